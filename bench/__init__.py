@@ -1,0 +1,1 @@
+"""Benchmarks, and checks against real TensorRT builders."""

@@ -1,0 +1,1 @@
+"""Rewrites written in Python, one a file."""

@@ -1,0 +1,1 @@
+"""The shipped `.pat` rules, one topic a file."""

@@ -1,0 +1,1 @@
+"""What is known of every value without running the model."""

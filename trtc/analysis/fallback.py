@@ -1,0 +1,95 @@
+"""Facts for operators that have no inference function: from ONNX's own inference, or from what the file declares."""
+
+from __future__ import annotations
+
+import onnx
+import onnx_ir as ir
+
+from trtc.analysis.dims import Dim, Origin
+from trtc.analysis.facts import Fact
+from trtc.analysis.site import NotInferable, Site
+from trtc.ir.dtypes import UNDEFINED
+from trtc.ir.nodes import op_of
+from trtc.ir.schema import schema_of
+
+_MAX_PASSED_CONSTANT = 1024  # elements
+
+
+def declared_fact(value: ir.Value) -> Fact:
+    return Fact(value.dtype or UNDEFINED, is_tensor=value.type is None or isinstance(value.type, ir.TensorType))
+
+
+def implied_dtype(site: Site, index: int) -> ir.DataType:
+    """The type of a result that the schema fixes, or ties to an operand."""
+    schema = schema_of(op_of(site.node))
+    if schema is None:
+        return UNDEFINED
+    result = schema.output(index)
+    if len(result.dtypes) == 1:
+        return next(iter(result.dtypes))
+    for position, value in enumerate(site.node.inputs):
+        if value is not None and schema.input(position).type_name == result.type_name:
+            return site[position].dtype
+    return UNDEFINED
+
+
+def infer_with_onnx(site: Site) -> list[Fact]:
+    node = site.node
+    schema = schema_of(op_of(node))
+    if schema is None:
+        return [_declared_result(site, value) for value in node.outputs]
+    if any(fact.dtype == UNDEFINED for fact in site.facts):
+        raise NotInferable
+
+    names: dict[Dim, str] = {}
+    types, constants = {}, {}
+    for index, value in enumerate(node.inputs):
+        if value is None:
+            continue
+        fact = site[index]
+        shape = fact.shape and [d if isinstance(d, int) else names.setdefault(d, f"d{len(names)}") for d in fact.shape]
+        tensor = onnx.helper.make_tensor_type_proto(fact.dtype, shape)
+        types[f"i{index}"] = tensor if fact.is_tensor else onnx.helper.make_sequence_type_proto(tensor)
+        if value.const_value is not None and value.const_value.size <= _MAX_PASSED_CONSTANT:
+            constants[f"i{index}"] = ir.serde.serialize_tensor(value.const_value)
+    outputs = [f"o{index}" for index in range(len(node.outputs))]
+    inputs = ["" if value is None else f"i{index}" for index, value in enumerate(node.inputs)]
+    proto = onnx.helper.make_node(node.op_type, inputs, outputs)
+    proto.attribute.extend(ir.serde.serialize_attribute(each) for each in node.attributes.values())
+    try:
+        inferred = onnx.shape_inference.infer_node_outputs(schema.onnx, proto, types, constants)
+    except (onnx.shape_inference.InferenceError, onnx.checker.ValidationError):
+        raise NotInferable from None
+    by_name = {name: dim for dim, name in names.items()}
+    return [_from_type(site, inferred[name], by_name) if name in inferred else Fact() for name in outputs]
+
+
+def _from_type(site: Site, proto: onnx.TypeProto, by_name: dict[str, Dim]) -> Fact:
+    if not proto.HasField("tensor_type"):
+        container = ir.serde.deserialize_type_proto_for_type(proto)
+        return Fact(container.dtype, is_tensor=False) if container else Fact()
+    tensor = proto.tensor_type
+    if not tensor.HasField("shape"):
+        return Fact(ir.DataType(tensor.elem_type))
+    # Only a short vector of integers can hold sizes; any other operand gives nothing but its shape.
+    causes = [fact for fact in site.facts if fact.content is not None]
+    shape = tuple(
+        dim.dim_value if dim.HasField("dim_value") else by_name.get(dim.dim_param) or site.unknown(*causes)
+        for dim in tensor.shape.dim
+    )
+    return Fact(ir.DataType(tensor.elem_type), shape)
+
+
+def _declared_result(site: Site, value: ir.Value) -> Fact:
+    fact = declared_fact(value)
+    if value.shape is None or not fact.is_tensor:
+        return fact
+    # A file promises that axes with the same name are the same size.
+    inputs = {symbol.name: symbol.dim for symbol in site.analysis.homes if symbol.is_input and symbol.is_size}
+    return Fact(
+        fact.dtype,
+        tuple(
+            dim if isinstance(dim, int) and dim >= 0 else inputs.get(str(dim)) or site.unknown(Origin.SHAPE)
+            for dim in value.shape
+        ),
+    )

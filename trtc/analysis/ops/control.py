@@ -1,0 +1,143 @@
+"""If, Loop and Scan."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+
+import onnx_ir as ir
+
+from trtc.analysis import dims
+from trtc.analysis.dims import Dim, Origin
+from trtc.analysis.facts import Fact, join_bounds
+from trtc.analysis.site import Site, infers
+from trtc.ir.dtypes import BOOL, I64, UNDEFINED
+from trtc.ir.nodes import constant_of, producer
+
+
+def _run(site: Site, graph: ir.Graph, arguments: Sequence[Fact] = ()) -> list[Fact]:
+    for value, fact in zip(graph.inputs, arguments):
+        site.analysis.set_fact(value, fact)
+    site.analysis.refresh(graph)
+    return [site.analysis.fact(value) for value in graph.outputs]
+
+
+def _visible(site: Site, dim: Dim) -> bool:
+    """Whether every symbol in `dim` has one value outside the node's subgraphs."""
+    owners = site.analysis.owners
+    for symbol in dims.symbols(dim):
+        home = site.analysis.homes.get(symbol)
+        graph = home.value.graph if home else None
+        if graph is None:
+            return False
+        while graph in owners:
+            if owners[graph] is site.node:
+                return False
+            graph = owners[graph].graph
+    return True
+
+
+def _join(site: Site, facts: Sequence[Fact], cause: Origin) -> Fact:
+    """What holds outside the node of a value that may be any of `facts`, with `cause` choosing among them."""
+    first = facts[0]
+    dtype = next((fact.dtype for fact in facts if fact.dtype != UNDEFINED), UNDEFINED)
+    shapes = [fact.shape for fact in facts if fact.shape is not None and fact.rank == first.rank]
+    if len(shapes) < len(facts):
+        return Fact(dtype, is_tensor=first.is_tensor)
+    shape = tuple(
+        sizes[0] if len(set(sizes)) == 1 and _visible(site, sizes[0]) else site.unknown(cause, dims.origin_of(sizes))
+        for sizes in zip(*shapes)
+    )
+    agreed = all(fact.content == first.content for fact in facts)
+    content = first.content if agreed and all(_visible(site, each) for each in first.content or ()) else None
+    return Fact(dtype, shape, content, join_bounds(facts))
+
+
+@infers("If")
+def if_(site: Site) -> list[Fact]:
+    branches = [site.attr("else_branch"), site.attr("then_branch")]
+    decided = site[0].ints
+    if decided and site.node.graph in site.analysis.certain:
+        taken = branches[decided[0]]
+        if taken not in site.analysis.certain:
+            site.analysis.certain.add(taken)
+            site.analysis.stale.update(taken)
+    results = [_run(site, branch) for branch in branches]
+    possible = [results[decided[0]]] if decided else results
+    return [_join(site, facts, site[0].origin) for facts in zip(*possible)]
+
+
+def _settle(site: Site, initial: Sequence[Fact], step: Callable[[list[Fact]], Sequence[Fact]]) -> list[Fact]:
+    """Facts of carried values that hold on every iteration: sizes are kept for as long as the body keeps them."""
+    varying: list[set[int] | None] = [None if fact.shape is None else set() for fact in initial]
+
+    def widened() -> list[Fact]:
+        return [
+            Fact(fact.dtype, None, is_tensor=fact.is_tensor)
+            if axes is None or fact.shape is None
+            else Fact(
+                fact.dtype, tuple(site.unknown(Origin.DATA) if i in axes else d for i, d in enumerate(fact.shape))
+            )
+            for fact, axes in zip(initial, varying)
+        ]
+
+    while True:
+        carried, before = widened(), [axes and set(axes) for axes in varying]
+        for index, (given, returned) in enumerate(zip(carried, step(carried))):
+            if given.shape is None or returned.shape is None or given.rank != returned.rank:
+                varying[index] = None
+            else:
+                changed = {axis for axis, size in enumerate(given.shape) if not dims.equal(size, returned.shape[axis])}
+                varying[index] = (varying[index] or set()) | changed
+        if varying == before:
+            return widened()
+
+
+def _stacked(site: Site, fact: Fact, count: Dim, axis: int = 0) -> Fact:
+    element = _join(site, [fact], Origin.SHAPE)
+    if element.shape is None:
+        return element
+    shape = list(element.shape)
+    shape.insert(site.axis(axis, len(shape) + 1), count)
+    return Fact(element.dtype, tuple(shape), bounds=element.bounds)
+
+
+def runs_every_trip(loop: ir.Node) -> bool:
+    """Whether nothing but its trip count ends a Loop."""
+    body = loop.attributes["body"].as_graph()
+    condition: ir.Value | None = body.outputs[0]
+    while node := producer(condition, "Identity"):
+        condition = node.inputs[0]
+    starts = len(loop.inputs) < 2 or loop.inputs[1] is None or bool(constant_of(loop.inputs[1]))
+    return starts and (condition is body.inputs[1] or bool(constant_of(condition)))
+
+
+@infers("Loop")
+def loop(site: Site) -> list[Fact]:
+    body = site.attr("body")
+    initial = [site[index] for index in range(2, len(site.node.inputs))]
+    trips = site[0].content[0] if site.has(0) and site[0].content else None
+    most = dims.MAX_SIZE if trips is None else max(min(dims.interval(trips)[1], dims.MAX_SIZE), 1)
+    counter = Fact(I64, (), (site.unknown(Origin.DATA, hi=most - 1, is_size=False),), (0, most - 1))
+    condition = Fact(BOOL, site[1].shape if site.has(1) else ())
+    carried = _settle(site, initial, lambda facts: _run(site, body, [counter, condition, *facts])[1:])
+    counted = trips is not None and runs_every_trip(site.node)
+    count = dims.maximum(trips, 0) if trips is not None and counted else site.unknown(Origin.DATA, hi=most)
+    return carried + [_stacked(site, fact, count) for fact in _run(site, body)[1 + len(initial) :]]
+
+
+@infers("Scan")
+def scan(site: Site) -> list[Fact]:
+    body, scanned = site.attr("body"), site.attr("num_scan_inputs")
+    initial, slices, lengths = site.facts[:-scanned], [], []
+    for fact, axis in zip(site.facts[-scanned:], site.attr("scan_input_axes", (0,) * scanned)):
+        shape = None if fact.shape is None else list(fact.shape)
+        if shape:
+            lengths.append(shape.pop(site.axis(axis, len(shape))))
+        slices.append(Fact(fact.dtype, None if shape is None else tuple(shape), bounds=fact.bounds))
+    count = lengths[0] if lengths else site.unknown()
+    for length in lengths[1:]:
+        count = site.same(count, length)
+    carried = _settle(site, initial, lambda facts: _run(site, body, [*facts, *slices]))
+    outputs = _run(site, body)[len(initial) :]
+    axes = site.attr("scan_output_axes", (0,) * len(outputs))
+    return carried + [_stacked(site, fact, count, axis) for fact, axis in zip(outputs, axes)]

@@ -1,0 +1,135 @@
+"""Operators that pick elements, or put them, by position."""
+
+from __future__ import annotations
+
+from trtc.analysis import dims
+from trtc.analysis.dims import MAX_SIZE, Dim, Origin
+from trtc.analysis.facts import Fact, all_known, join_bounds
+from trtc.analysis.ops.layout import moved
+from trtc.analysis.site import Site, infers, known
+from trtc.ir.dtypes import I64
+
+FAR = 10**9  # no axis is this long; tf2onnx writes it for "to the end"
+
+
+def slice_extent(size: Dim, start: Dim, end: Dim, step: int) -> tuple[Dim, Dim] | None:
+    """The first position and the length of a Slice along one axis; None if the sign of a bound is unknown."""
+    first = _position(size, start, 0, size if step > 0 else size - 1)
+    # onnxruntime reads the largest integer as "to the far end" in either direction.
+    backwards_to_end = step < 0 and end in (MAX_SIZE, 2**63 - 1)
+    last = -1 if backwards_to_end else _position(size, end, 0 if step > 0 else -1, size if step > 0 else size - 1)
+    if first is None or last is None:
+        return None
+    span = last - first if step > 0 else first - last
+    return first, dims.ceil_div(span if span == size else dims.maximum(span, 0), abs(step))
+
+
+def _position(size: Dim, index: Dim, lo: Dim, hi: Dim) -> Dim | None:
+    least, most = dims.interval(index)
+    if least >= FAR or index == size:
+        return hi
+    if index == 0 and hi == size:
+        return 0
+    if least >= 0:
+        return dims.minimum(index, hi)
+    if most < 0:
+        return dims.minimum(lo if most <= -FAR else dims.maximum(index + size, lo), hi)
+    return None
+
+
+@infers("Slice")
+def slice_(site: Site) -> Fact:
+    shape, starts, ends = list(site.shape()), site.dims(1), site.dims(2)
+    axes = site[3].ints if site.has(3) else range(len(starts))
+    if axes is None:
+        return Fact(shape=site.unknowns(len(shape), *site.facts[1:]), bounds=site[0].bounds)
+    steps = site.dims(4) if site.has(4) else (1,) * len(starts)
+    picks: dict[int, range] = {}
+    for axis, start, end, step in zip(axes, starts, ends, steps, strict=True):
+        axis = site.axis(axis, len(shape))
+        extent = slice_extent(shape[axis], start, end, step) if isinstance(step, int) else None
+        if extent is None:
+            most = min(dims.interval(shape[axis])[1], MAX_SIZE)
+            shape[axis] = site.unknown(dims.origin_of([start, end, step]), hi=most)
+            continue
+        shape[axis] = extent[1]
+        if (static := all_known(extent)) and isinstance(step, int):
+            picks[axis] = range(static[0], static[0] + static[1] * step, step)
+    if len(picks) < len(starts) or site[0].content is None:
+        return Fact(shape=tuple(shape), bounds=site[0].bounds)
+    index = tuple(
+        slice(picks[axis].start, picks[axis].stop if picks[axis].stop >= 0 else None, picks[axis].step)
+        if axis in picks
+        else slice(None)
+        for axis in range(len(shape))
+    )
+    return moved(site[0], tuple(shape), lambda array: array[index])
+
+
+@infers("Gather")
+def gather(site: Site) -> Fact:
+    shape, indices = site.shape(), site[1]
+    axis = site.axis(site.attr("axis"), len(shape))
+    result = (*shape[:axis], *site.shape(1), *shape[axis + 1 :])
+    if indices.origin == Origin.CONSTANT and indices.bounds and indices.content:
+        site.at_least(shape[axis], int(max(indices.bounds[1] + 1, -indices.bounds[0])))
+    if indices.ints is None:
+        return Fact(shape=result, bounds=site[0].bounds)
+    return moved(site[0], result, lambda array: array.take(site.ints(1), axis) if site.ints(1) else array[:0])
+
+
+@infers("GatherElements")
+def gather_elements(site: Site) -> Fact:
+    return Fact(shape=site.shape(1), bounds=site[0].bounds)
+
+
+@infers("GatherND")
+def gather_nd(site: Site) -> Fact:
+    *lead, depth = site.shape(1)
+    (used,) = known(all_known([depth]))
+    return Fact(shape=(*lead, *site.shape()[site.attr("batch_dims") + used :]), bounds=site[0].bounds)
+
+
+@infers("ScatterND ScatterElements")
+def scatter(site: Site) -> Fact:
+    accumulates = site.attr("reduction") in ("add", "mul")
+    return Fact(shape=site[0].shape, bounds=None if accumulates else join_bounds([site[0], site[2]]))
+
+
+def _largest(size: Dim | None) -> int:
+    return MAX_SIZE if size is None else min(dims.interval(size)[1], MAX_SIZE)
+
+
+@infers("NonZero")
+def non_zero(site: Site) -> Fact:
+    shape = site.shape()
+    count = site.unknown(site[0], hi=_largest(site[0].size))
+    return Fact(I64, (max(len(shape), 1), count), bounds=(0, max([1, *map(_largest, shape)]) - 1))
+
+
+@infers("Compress")
+def compress(site: Site) -> Fact:
+    count = site.unknown(site[1], hi=_largest(site[1].size))
+    if site.attr("axis") is None:
+        return Fact(shape=(count,), bounds=site[0].bounds)
+    shape = site.shape()
+    axis = site.axis(site.attr("axis"), len(shape))
+    return Fact(shape=(*shape[:axis], count, *shape[axis + 1 :]), bounds=site[0].bounds)
+
+
+@infers("Unique")
+def unique(site: Site) -> list[Fact]:
+    shape = site.shape() if site.attr("axis") is not None else (dims.product(site.shape()),)
+    axis = site.axis(site.attr("axis", 0), len(shape))
+    most = _largest(shape[axis])
+    count = site.unknown(site[0], hi=most)
+    values = Fact(shape=(*shape[:axis], count, *shape[axis + 1 :]), bounds=site[0].bounds)
+    return [values, *(Fact(I64, (size,), bounds=(0, most)) for size in (count, shape[axis], count))]
+
+
+@infers("NonMaxSuppression")
+def non_max_suppression(site: Site) -> Fact:
+    most = MAX_SIZE
+    if (scores := site[1].shape) and site.has(2) and (limit := site[2].content):
+        most = _largest(scores[0] * scores[1] * dims.minimum(scores[2], dims.maximum(limit[0], 0)))
+    return Fact(I64, (site.unknown(*site.facts, hi=most), 3), bounds=(0, MAX_SIZE))

@@ -1,0 +1,1 @@
+"""What a compiled program is written out as."""

@@ -1,0 +1,37 @@
+"""Every failure that trtc reports on purpose."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+
+class TrtcError(Exception):
+    """The model cannot be compiled, built or run. The text names the thing, the cause and the way out."""
+
+    exit_status = 1
+
+
+class UsageError(TrtcError):
+    """Bad usage, or input that cannot be read."""
+
+    exit_status = 2
+
+
+class VerificationError(TrtcError):
+    """The compiled model answers differently from the original."""
+
+
+def suggest(wrong: str, known: Iterable[str]) -> str:
+    """The end of a message about an unknown name: the closest known one, or all of them if they are few."""
+    import difflib
+
+    names = list(known)
+    by_lower = {name.lower(): name for name in names}
+    if close := difflib.get_close_matches(wrong.lower(), by_lower, n=1):
+        return f'; did you mean "{by_lower[close[0]]}"?'
+    return "; choose from " + ", ".join(f'"{name}"' for name in names) if 0 < len(names) <= 20 else ""
+
+
+def one_line(error: BaseException) -> str:
+    """Another library's message, made to fit in one of ours."""
+    return " ".join(str(error).split()) or type(error).__name__

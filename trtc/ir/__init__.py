@@ -1,0 +1,1 @@
+"""The canonical SSA form, and the way into it from ONNX."""

@@ -1,0 +1,126 @@
+"""Reading canonical nodes and graphs.
+
+A constant is a value with a `const_value` and no producer; it belongs to no graph until emission.
+Every graph output comes from an Identity of its own, its anchor, so a rewrite never has to touch the output list.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy as np
+import onnx_ir as ir
+
+from trtc.ir.dtypes import Array
+from trtc.ir.schema import RANDOM_OPS, is_default, schema_of
+
+# Node metadata for arithmetic that must never be narrowed to a smaller float.
+FULL_PRECISION = "trtc.full_precision"
+
+
+def op_of(node: ir.Node) -> str:
+    return f"{node.domain}.{node.op_type}" if node.domain else node.op_type
+
+
+def describe(node: ir.Node) -> str:
+    return f'{op_of(node)} "{node.name}"'
+
+
+def attribute(node: ir.Node, name: str, fallback: Any = None) -> Any:
+    """The attribute's value, else its default, else `fallback`."""
+    if (found := node.attributes.get(name)) is not None:
+        return found.value
+    schema = schema_of(op_of(node))
+    return schema.defaults.get(name, fallback) if schema else fallback
+
+
+def attributes(node: ir.Node) -> dict[str, Any]:
+    """The attributes that differ from their defaults, as `Builder.op` takes them."""
+    return {name: each.value for name, each in node.attributes.items()}
+
+
+def operand(node: ir.Node, index: int) -> ir.Value | None:
+    inputs = node.inputs
+    return inputs[index] if index < len(inputs) else None
+
+
+def operands(node: ir.Node) -> list[ir.Value]:
+    """The operands that are present."""
+    return [value for value in node.inputs if value is not None]
+
+
+def producer(value: ir.Value | None, *ops: str) -> ir.Node | None:
+    """The node that computes `value`, if it is one of `ops`."""
+    node = value.producer() if value is not None else None
+    return node if node is not None and op_of(node) in ops else None
+
+
+def constant_of(value: ir.Value | None) -> Array | None:
+    return None if value is None or value.const_value is None else value.const_value.numpy()
+
+
+def use_count(value: ir.Value) -> int:
+    # Value.uses() copies the list, which is quadratic over the many readers of one shape.
+    return len(value._uses)
+
+
+def is_anchor(node: ir.Node) -> bool:
+    return node.outputs[0].is_graph_output()
+
+
+def is_random(node: ir.Node) -> bool:
+    """Whether two runs on the same operands may differ. An unknown operator may."""
+    if node.op_type == "Dropout":
+        training = constant_of(operand(node, 2))
+        return operand(node, 2) is not None and (training is None or bool(training))
+    if node.domain or node.op_type in RANDOM_OPS:
+        return node.domain != "com.microsoft"
+    return any(is_random(inner) for graph in subgraphs(node) for inner in graph)
+
+
+def subgraphs(node: ir.Node) -> list[ir.Graph]:
+    return [each.value for each in node.attributes.values() if each.type == ir.AttributeType.GRAPH]
+
+
+def walk(graph: ir.Graph) -> Iterator[ir.Node]:
+    """Every node in order, those of a subgraph before the node that owns it."""
+    for node in graph:
+        for inner in subgraphs(node):
+            yield from walk(inner)
+        yield node
+
+
+def captures(node: ir.Node) -> list[ir.Value]:
+    """The values that the node's subgraphs read from outside it, constants included."""
+    inside = [inner for graph in subgraphs(node) for inner in walk(graph)]
+    own = {value for inner in inside for value in inner.outputs}
+    own.update(value for owner in (node, *inside) for graph in subgraphs(owner) for value in graph.inputs)
+    return list(dict.fromkeys(value for inner in inside for value in operands(inner) if value not in own))
+
+
+def make_attributes(op: str, values: Mapping[str, Any]) -> list[ir.Attr]:
+    """Typed attributes in canonical form. None stands for an absent one."""
+    schema = schema_of(op)
+    made = []
+    for name, value in values.items():
+        plain = value.value if isinstance(value, ir.Attr) else value
+        if plain is None or (schema and name not in schema.required and is_default(schema, name, plain)):
+            continue
+        if isinstance(value, ir.Attr):
+            made.append(value)
+        else:
+            made.append(_make_attribute(name, value, schema.attribute_types.get(name) if schema else None))
+    return made
+
+
+def _make_attribute(name: str, value: Any, kind: ir.AttributeType | None) -> ir.Attr:
+    if isinstance(value, (np.ndarray, np.generic)) and kind in (ir.AttributeType.TENSOR, None):
+        value = ir.Tensor(np.asarray(value))
+    elif kind == ir.AttributeType.INT:
+        value = int(value)
+    elif kind == ir.AttributeType.INTS:
+        value = tuple(int(each) for each in value)
+    elif kind == ir.AttributeType.FLOAT:
+        value = float(np.float32(value))
+    return ir.convenience.convert_attribute(name, value, kind)

@@ -1,0 +1,123 @@
+"""`manifest.json`: what a compiled folder holds, and how its stages connect."""
+
+from __future__ import annotations
+
+import json
+import types
+import typing
+from pathlib import Path
+from typing import Any
+
+import attrs
+
+from trtc.errors import UsageError, one_line
+
+FORMAT = 1
+FILE_NAME = "manifest.json"
+
+
+@attrs.frozen
+class Tensor:
+    """An input or output. A free axis has a name, and axes with one name are the same size."""
+
+    name: str
+    dtype: str
+    shape: list[int | str] | None
+
+
+@attrs.frozen
+class Values:
+    """The range of each element of an input that TensorRT reads as a shape tensor."""
+
+    min: list[int]
+    opt: list[int]
+    max: list[int]
+
+
+@attrs.frozen
+class StageInput:
+    """`dtype` is that of the stage's ONNX. An engine of TensorRT 8 has int32 where this says int64."""
+
+    name: str
+    dtype: str
+    min: list[int]
+    opt: list[int]
+    max: list[int]
+    values: Values | None = None
+
+
+@attrs.frozen
+class Stage:
+    """One network. Each input is the model's input, or an earlier stage's output, of the same name."""
+
+    onnx: str
+    engine: str | None
+    inputs: list[StageInput]
+    outputs: list[Tensor] = attrs.field(factory=list)
+
+
+@attrs.frozen
+class Verification:
+    verified: bool
+    detail: str  # what was compared, or why nothing was
+    largest_error: float | None = None  # as a share of the output's peak
+
+
+@attrs.frozen(kw_only=True)
+class Manifest:
+    """`inputs` and `outputs` are those of the original model."""
+
+    format: int = FORMAT
+    target: str
+    precision: str = "fp32"
+    inputs: list[Tensor]
+    outputs: list[Tensor]
+    stages: list[Stage]
+    rules: dict[str, int] = attrs.field(factory=dict)
+    preconditions: list[str] = attrs.field(factory=list)
+    verification: Verification | None = None
+
+    def to_json(self) -> str:
+        data = attrs.asdict(self, filter=lambda field, value: not (value is None and field.default is None))
+        return json.dumps(data, indent=2, ensure_ascii=False) + "\n"
+
+
+def read_manifest(folder: Path) -> Manifest:
+    path = folder / FILE_NAME
+    if not path.is_file():
+        problem = (
+            f"it has no {FILE_NAME}" if folder.is_dir() else "it is a file" if folder.exists() else "it does not exist"
+        )
+        raise UsageError(f"{folder} is not a folder that `trtc compile` made: {problem}")
+    try:
+        data = json.loads(path.read_bytes())
+        if isinstance(data, dict) and isinstance(data.get("format"), int) and data["format"] > FORMAT:
+            raise UsageError(f"{path} has format {data['format']}, and this trtc reads up to {FORMAT}; upgrade trtc")
+        manifest: Manifest = _structure(Manifest, data, "the manifest")
+    except (OSError, ValueError, RecursionError) as error:
+        raise UsageError(f"{path} is damaged: {one_line(error)}") from None
+    for name in (name for stage in manifest.stages for name in (stage.onnx, stage.engine) if name is not None):
+        if not (folder / name).resolve().is_relative_to(folder.resolve()):
+            raise UsageError(f'{path} names "{name}", which is outside its folder')
+    return manifest
+
+
+def _structure(kind: Any, data: Any, where: str) -> Any:
+    """`data` as the annotated type `kind`. Keys that the type lacks are ignored."""
+    origin, arguments = typing.get_origin(kind), typing.get_args(kind)
+    if origin is types.UnionType:
+        if type(data) in arguments:
+            return data
+        return _structure(arguments[0], data, where)
+    if attrs.has(kind) and isinstance(data, dict):
+        fields = attrs.fields(attrs.resolve_types(kind))
+        if missing := [each.name for each in fields if each.default is attrs.NOTHING and each.name not in data]:
+            raise ValueError(f'{where} lacks "{missing[0]}"')
+        return kind(**{f.name: _structure(f.type, data[f.name], f'"{f.name}"') for f in fields if f.name in data})
+    if origin is list and isinstance(data, list):
+        return [_structure(arguments[0], each, where) for each in data]
+    if origin is dict and isinstance(data, dict):
+        return {key: _structure(arguments[1], each, where) for key, each in data.items()}
+    if type(data) is kind or (kind is float and type(data) is int):
+        return data
+    raise ValueError(f"{where} holds a value of the wrong type")

@@ -1,0 +1,1 @@
+"""The `.pat` rule language."""

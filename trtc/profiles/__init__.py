@@ -1,0 +1,1 @@
+"""Optimization profiles: the sizes that each dynamic input may take."""

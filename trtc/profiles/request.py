@@ -1,0 +1,96 @@
+"""The sizes that the user asks for, and the flags that spell them."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from typing import TypeAlias
+
+import attrs
+
+from trtc.errors import UsageError
+
+ShapesLike: TypeAlias = str | Mapping[str, Sequence[int]] | None
+RangeLike: TypeAlias = str | int | Sequence[int]
+DimsLike: TypeAlias = Mapping[str, RangeLike] | Iterable[str] | None
+
+_LARGEST = 2**31 - 1
+_NUMBER = r"-?[0-9]{1,10}"
+
+
+@attrs.frozen
+class Range:
+    min: int
+    opt: int
+    max: int
+
+    def __str__(self) -> str:
+        return f"{self.min}:{self.opt}:{self.max}"
+
+
+@attrs.frozen
+class ShapeRequest:
+    """Shapes by input name, as trtexec takes them, and ranges by dimension name."""
+
+    min: Mapping[str, tuple[int, ...]] = attrs.field(factory=dict)
+    opt: Mapping[str, tuple[int, ...]] = attrs.field(factory=dict)
+    max: Mapping[str, tuple[int, ...]] = attrs.field(factory=dict)
+    dims: Mapping[str, Range] = attrs.field(factory=dict)
+    samples: Sequence[Mapping[str, tuple[int, ...]]] = ()  # shapes of real inputs, which the ranges must admit
+    allow_empty: bool = False  # with no range given, a size is otherwise at least 1
+
+    @classmethod
+    def parse(
+        cls,
+        min_shapes: ShapesLike = None,
+        opt_shapes: ShapesLike = None,
+        max_shapes: ShapesLike = None,
+        dims: DimsLike = None,
+    ) -> ShapeRequest:
+        shapes = zip((min_shapes, opt_shapes, max_shapes), ("--min-shapes", "--opt-shapes", "--max-shapes"))
+        smallest, usual, largest = (parse_shapes(given, flag) for given, flag in shapes)
+        return cls(smallest, usual, largest, parse_dims(dims))
+
+
+def parse_shapes(given: ShapesLike, flag: str) -> dict[str, tuple[int, ...]]:
+    """`a:1x3x8,b:1`. The last colon splits, so a name may hold colons; it may be quoted, and then hold commas."""
+    if not isinstance(given, str):
+        return {name: tuple(map(int, shape)) for name, shape in (given or {}).items()}
+    shapes: dict[str, tuple[int, ...]] = {}
+    for entry in filter(None, map(str.strip, re.findall(r"""\s*(?:'[^']*'|"[^"]*")?[^,]*""", given))):
+        name, colon, sizes = (part.strip() for part in entry.rpartition(":"))
+        if not (colon and name and re.fullmatch(rf"(scalar|{_NUMBER}(\s*[xX]\s*{_NUMBER})*)?", sizes)):
+            raise UsageError(f'{flag}: cannot read "{entry}"; write NAME:1x3x224x224, with commas between inputs')
+        if len(name) > 2 and name[0] == name[-1] and name[0] in "'\"":
+            name = name[1:-1]
+        if name in shapes:
+            raise UsageError(f'{flag} names "{name}" twice')
+        shapes[name] = tuple(map(int, re.findall(_NUMBER, sizes)))
+    return shapes
+
+
+def parse_dims(given: DimsLike) -> dict[str, Range]:
+    """Entries `NAME=MIN:OPT:MAX`, or a mapping from names to ranges."""
+    if isinstance(given, Mapping):
+        return {name: parse_range(value, f"--dim {name}") for name, value in given.items()}
+    ranges: dict[str, Range] = {}
+    for entry in [given] if isinstance(given, str) else given or ():
+        name, equals, value = (part.strip() for part in entry.rpartition("="))
+        if not (equals and name):
+            raise UsageError(f'--dim: cannot read "{entry}"; write NAME=MIN:OPT:MAX')
+        if name in ranges:
+            raise UsageError(f'--dim names "{name}" twice')
+        ranges[name] = parse_range(value, f"--dim {name}")
+    return ranges
+
+
+def parse_range(given: RangeLike, flag: str) -> Range:
+    """`MIN:OPT:MAX`; `MIN:MAX`, tuned for the largest; or one fixed size."""
+    parts = given.split(":") if isinstance(given, str) else [given] if isinstance(given, int) else list(given)
+    if not 1 <= len(parts) <= 3 or not all(re.fullmatch(_NUMBER, str(part).strip()) for part in parts):
+        raise UsageError(f'{flag}: cannot read "{given}"; write MIN:OPT:MAX, as in 1:4:8')
+    sizes = list(map(int, parts))
+    found = Range(sizes[0], sizes[min(1, len(sizes) - 1)], sizes[-1])
+    if not 0 <= found.min <= found.opt <= found.max <= _LARGEST:
+        raise UsageError(f"{flag}: {found} must have 0 <= MIN <= OPT <= MAX <= {_LARGEST}")
+    return found

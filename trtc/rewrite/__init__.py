@@ -1,0 +1,1 @@
+"""The program being compiled, and the machinery that changes it."""

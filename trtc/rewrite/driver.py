@@ -1,0 +1,157 @@
+"""Applying patterns to a fixpoint, with folding, common subexpressions and dead code along the way."""
+
+from __future__ import annotations
+
+from collections import ChainMap, Counter
+from collections.abc import Hashable, MutableMapping, Sequence
+
+import onnx_ir as ir
+
+from trtc.errors import TrtcError
+from trtc.ir.nodes import describe, is_anchor, is_random, op_of, subgraphs
+from trtc.rewrite.fold import fold
+from trtc.rewrite.patterns import ANY_OP, Kind, Pattern
+from trtc.rewrite.program import Program, Rewrite
+
+FOLD, MERGE = "fold_constants", "common_subexpressions"
+
+_REACH = 8  # how far above its root a pattern may look, and so how far down a change is noticed
+_MAX_GENERATION = 200  # rewrites of the result of a rewrite; no rule set that ends comes near
+_BUDGET_PER_NODE, _BUDGET_BASE = 50, 200_000
+
+
+class PatternIndex:
+    """Patterns by kind and root operator, in the order given. Those for any operator come last."""
+
+    def __init__(self, patterns: Sequence[Pattern]) -> None:
+        self._patterns = patterns
+        self._by_op: dict[tuple[Kind, str], list[Pattern]] = {}
+
+    def find(self, kind: Kind, op: str) -> list[Pattern]:
+        if (kind, op) not in self._by_op:
+            self._by_op[kind, op] = [
+                each for root in (op, ANY_OP) for each in self._patterns if each.kind == kind and root in each.roots
+            ]
+        return self._by_op[kind, op]
+
+
+class Driver:
+    """Sweeps the graph from top to bottom, visiting only the nodes near a change, until a sweep makes none."""
+
+    def __init__(self, program: Program, patterns: Sequence[Pattern], folds: bool = True) -> None:
+        self._program = program
+        self._index = PatternIndex(patterns)
+        self._folds = folds
+        self._reach: dict[ir.Node, int] = {}
+        self._generation: dict[ir.Node, int] = {}
+        self._reopened: set[ir.Node] = set()  # still there after a rewrite, and to be visited again
+        self._budget = 0
+
+    def run(self, everything: bool = True) -> None:
+        """With `everything` false, only what changed since a driver last ran is visited."""
+        program = self._program
+        nodes = list(program.graph.all_nodes())
+        if everything:
+            program.analysis.updated.update(nodes)
+        self._budget = len(program.journal) + _BUDGET_BASE + _BUDGET_PER_NODE * len(nodes)
+        while True:
+            before = len(program.journal)
+            self._sweep(program.graph, {})
+            if len(program.journal) == before:
+                return
+
+    def _sweep(self, graph: ir.Graph, seen: MutableMapping[Hashable, ir.Node]) -> None:
+        analysis = self._program.analysis
+        pending = list(reversed(graph))
+        while pending:
+            node = pending.pop()
+            if node.graph is None:
+                continue
+            if node in analysis.stale:
+                analysis.infer(node)
+            inner = subgraphs(node)
+            if self._merge(node, seen, inner):
+                continue
+            if self._needs_visit(node) and self._visit(node):
+                pending += [node, *reversed(self._descend(node))]
+                continue
+            for body in inner:
+                self._sweep(body, ChainMap({}, seen))
+            if node in analysis.stale:
+                analysis.infer(node)
+
+    def _needs_visit(self, node: ir.Node) -> bool:
+        updated = self._program.analysis.updated
+        reach = self._reach.pop(node, -1)
+        if node in updated:
+            updated.remove(node)
+            reach = _REACH
+        if reach > 0:
+            for value in node.outputs:
+                for reader, _ in value.uses():
+                    self._reach[reader] = max(self._reach.get(reader, 0), reach - 1)
+        return reach >= 0
+
+    def _merge(self, node: ir.Node, seen: MutableMapping[Hashable, ir.Node], inner: list[ir.Graph]) -> bool:
+        if not self._folds or inner or is_anchor(node) or is_random(node):
+            return False
+        key = _key(node)
+        twin = seen.get(key)
+        # An entry may be for a node that has gone, or, after a rewrite at that node, lie below this one.
+        if twin is None or twin is node or twin.graph is None or twin.inputs != node.inputs or twin in self._reopened:
+            seen[key] = node
+            self._reopened.discard(node)
+            return False
+        self._program.record(Rewrite(MERGE, describe(node)))
+        twin.metadata_props.update(node.metadata_props)
+        self._replace(node, twin.outputs)
+        return True
+
+    def _visit(self, node: ir.Node) -> bool:
+        program, op = self._program, op_of(node)
+        program.last_created = []
+        if self._folds and (arrays := fold(program, node)) is not None:
+            program.record(Rewrite(FOLD, describe(node)))
+            self._replace(node, [program.constants.of_array(array) for array in arrays])
+            return True
+        if is_anchor(node):
+            return False
+        if any(each.apply(program, node) is None for each in self._index.find("simplify", op)):
+            return True
+        offers = self._index.find("legalize", op)
+        return bool(offers) and not program.is_legal(node) and any(each.apply(program, node) is None for each in offers)
+
+    def _replace(self, node: ir.Node, results: Sequence[ir.Value]) -> None:
+        for old, new in zip(node.outputs, results):
+            self._program.replace(old, new)
+
+    def _descend(self, node: ir.Node) -> list[ir.Node]:
+        """The nodes that the rewrite at `node` made, once it is clear that rewriting is not going round in circles."""
+        program = self._program
+        generation = self._generation.pop(node, 0) + 1
+        self._generation.update(dict.fromkeys(program.last_created, generation))
+        if node.graph is not None:
+            self._generation[node] = generation
+            self._reopened.add(node)
+        if generation > _MAX_GENERATION or len(program.journal) > self._budget:
+            recent = Counter(
+                each.rule for each in program.journal[-_MAX_GENERATION // 2 :] if each.rule not in (FOLD, MERGE)
+            )
+            rules = ", ".join(sorted(recent))
+            raise TrtcError(f"rewriting never ends at {describe(node)}; these rules undo or repeat each other: {rules}")
+        return program.last_created
+
+
+def _key(node: ir.Node) -> Hashable:
+    values = (
+        (
+            name,
+            (each.value.dtype, each.value.tobytes()) if each.type == ir.AttributeType.TENSOR else _hashable(each.value),
+        )
+        for name, each in node.attributes.items()
+    )
+    return node.domain, node.op_type, node.inputs, len(node.outputs), frozenset(values)
+
+
+def _hashable(value: object) -> Hashable:
+    return tuple(value) if isinstance(value, list) else value

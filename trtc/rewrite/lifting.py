@@ -1,0 +1,39 @@
+"""From the user's model to a program."""
+
+from __future__ import annotations
+
+from trtc.errors import UsageError
+from trtc.ir.lift import Lifter, fed_inputs
+from trtc.ir.load import ModelLike, Source, load
+from trtc.ir.opsets import OLDEST_OPSET
+from trtc.ir.schema import CANONICAL_OPSET
+from trtc.profiles.request import ShapeRequest
+from trtc.rewrite.builder import Builder
+from trtc.rewrite.program import Program
+from trtc.targets import Target
+
+
+def lift(
+    model: ModelLike | Source,
+    target: Target | None = None,
+    request: ShapeRequest | None = None,
+    fuel: int | None = None,
+) -> Program:
+    """A canonical copy of `model`, with every fact inferred. Weights are shared with it, and not read."""
+    loaded = load(model)
+    source = loaded.model
+    opset = source.opset_imports.get("", source.opset_imports.get("ai.onnx", CANONICAL_OPSET))
+    if opset < OLDEST_OPSET:
+        raise UsageError(f"{loaded.label} uses opset {opset}, and the oldest supported is {OLDEST_OPSET}")
+    if opset > CANONICAL_OPSET:
+        raise UsageError(f"{loaded.label} uses opset {opset}, which the installed onnx lacks: pip install -U onnx")
+    program = Program(source, target, fuel)
+    inputs = program.inputs.declare(fed_inputs(source.graph), request or ShapeRequest())
+    program.graph.inputs.extend(inputs)
+    b = Builder(program, program.graph, folds=False)
+    results = Lifter(opset, source.functions).graph(b, source.graph, inputs)
+    for declared, result in zip(source.graph.outputs, results):
+        output = b.output(result, declared.name)
+        output.type, output.shape = declared.type, declared.shape
+    program.remove_dead(reversed(b.created))
+    return program

@@ -1,0 +1,65 @@
+"""Passes, and the manager that runs them to a fixpoint."""
+
+from __future__ import annotations
+
+import abc
+from collections.abc import Sequence
+
+import attrs
+import onnx_ir as ir
+
+from trtc.backend.onnx import emit
+from trtc.errors import TrtcError
+from trtc.profiles.request import ShapeRequest
+from trtc.rewrite.driver import Driver
+from trtc.rewrite.lifting import lift
+from trtc.rewrite.patterns import Pattern
+from trtc.rewrite.program import Program
+from trtc.targets import Target, find_target
+
+_MAX_ROUNDS = 100
+
+
+@attrs.frozen
+class Pass(ir.passes.FunctionalPass):
+    """A change to a whole program. Called on an `onnx_ir.Model`, it returns a new one and leaves that one as it was.
+
+    `target` and `shapes` serve such a call only. Inside trtc's own manager the program has both.
+    """
+
+    target: str | Target | None = attrs.field(default=None, kw_only=True)
+    shapes: ShapeRequest | None = attrs.field(default=None, kw_only=True)
+
+    @abc.abstractmethod
+    def run(self, program: Program) -> None:
+        """Change `program`, through `program.edit`."""
+
+    def call(self, model: ir.Model) -> ir.passes.PassResult:
+        program = lift(model, find_target(self.target) if self.target else None, self.shapes)
+        self.run(program)
+        return ir.passes.PassResult(emit(program), modified=bool(program.journal))
+
+
+@attrs.frozen
+class PassManager(Pass):
+    """Applies `patterns` until none fires, then tries `passes` in order; a pass that changes anything starts it over.
+
+    So a pass always sees a simplified graph, and a later one runs only when no earlier one has work to do.
+    """
+
+    patterns: Sequence[Pattern] = ()
+    passes: Sequence[Pass] = ()
+
+    def run(self, program: Program) -> None:
+        driver = Driver(program, self.patterns)
+        for round_ in range(_MAX_ROUNDS):
+            driver.run(everything=round_ == 0)
+            before = len(program.journal)
+            for each in self.passes:
+                each.run(program)
+                if len(program.journal) > before:
+                    break
+            else:
+                return
+        rules = ", ".join(sorted({each.rule for each in program.journal[before:]}))
+        raise TrtcError(f"rewriting never ends; these passes are undone and run again: {rules}")

@@ -1,0 +1,91 @@
+"""A pattern is a local rewrite with one root. `.pat` rules and Python functions both become one."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Literal, Protocol, TypeAlias
+
+import attrs
+import onnx_ir as ir
+
+from trtc.rewrite.builder import Decline
+from trtc.rewrite.program import Edit, Program
+
+Kind: TypeAlias = Literal["legalize", "simplify"]
+Results: TypeAlias = ir.Value | Sequence[ir.Value | None] | None
+Function: TypeAlias = Callable[[Edit, ir.Node], Results]
+
+ANY_OP = "*"
+
+
+@attrs.frozen
+class Miss:
+    """Why a pattern did not fire. `progress` says how far it got; 0 is for a node that is simply of another form."""
+
+    reason: str
+    progress: int = 0
+
+
+class Pattern(Protocol):
+    """`legalize` is tried only on an illegal node. `simplify` is tried anywhere, and may not add an illegal node."""
+
+    @property
+    def name(self) -> str: ...
+    @property
+    def kind(self) -> Kind: ...
+    @property
+    def description(self) -> str: ...
+    @property
+    def roots(self) -> Sequence[str]: ...
+
+    def apply(self, program: Program, node: ir.Node, dry_run: bool = False) -> Miss | None:
+        """Rewrite `node` and return None, or say why not. A dry run changes nothing."""
+
+
+def attempt(pattern: Pattern, program: Program, node: ir.Node, function: Function, dry_run: bool) -> str | None:
+    """Replace `node` with what `function` builds. Returns the reason if that is declined, and "" if it builds nothing."""
+    with program.edit(node, pattern.name, pattern.kind == "legalize") as edit:
+        results = function(edit, node)
+        if results is None and not edit.rewirings and not edit.replacements:
+            raise Decline("")
+        if results is not None:
+            edit.replace_node(node, results)
+        if pattern.kind == "simplify":
+            edit.require_legal()
+        if dry_run:
+            raise Decline(_WOULD_FIRE)
+    return None if edit.declined == _WOULD_FIRE else edit.declined
+
+
+_WOULD_FIRE = "this is a dry run"
+
+
+@attrs.frozen
+class PythonPattern:
+    """A function from a node to its replacement. It returns None for a node of another form, or raises Decline."""
+
+    kind: Kind
+    roots: Sequence[str]
+    function: Function
+
+    @property
+    def name(self) -> str:
+        return self.function.__name__
+
+    @property
+    def description(self) -> str:
+        return (self.function.__doc__ or "").strip().partition("\n")[0]
+
+    def apply(self, program: Program, node: ir.Node, dry_run: bool = False) -> Miss | None:
+        reason = attempt(self, program, node, self.function, dry_run)
+        return None if reason is None else Miss(reason, 1) if reason else Miss("the node is of another form")
+
+
+def legalize(*ops: str) -> Callable[[Function], PythonPattern]:
+    """Make a function a pattern for illegal nodes of `ops`, or of any operator if none is named."""
+    return lambda function: PythonPattern("legalize", ops or (ANY_OP,), function)
+
+
+def simplify(*ops: str) -> Callable[[Function], PythonPattern]:
+    """Make a function a pattern for every node of `ops`, or of any operator if none is named."""
+    return lambda function: PythonPattern("simplify", ops or (ANY_OP,), function)

@@ -1,0 +1,214 @@
+"""A model being compiled: its graph, the facts about it, its target, and the one way to change it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+
+import attrs
+import onnx_ir as ir
+
+from trtc.analysis import dims
+from trtc.analysis.dims import Dim
+from trtc.analysis.engine import Analysis
+from trtc.analysis.facts import Fact
+from trtc.errors import TrtcError
+from trtc.ir.dtypes import UNDEFINED
+from trtc.ir.nodes import describe, is_anchor, operands, subgraphs, use_count, walk
+from trtc.profiles.inputs import Inputs
+from trtc.rewrite.builder import Builder, Decline
+from trtc.rewrite.constants import Constants
+from trtc.targets import Target
+from trtc.targets.legality import Legality, Objection
+
+
+@attrs.frozen
+class Rewrite:
+    """One change, for the record."""
+
+    rule: str
+    node: str
+    legalizes: bool = False
+
+
+class OutOfFuel(Exception):
+    """The program has had as many rewrites as it was allowed."""
+
+
+class Edit(Builder):
+    """One change in the making. Nothing takes effect until the `with` block ends without a Decline."""
+
+    def __init__(self, program: Program, node: ir.Node) -> None:
+        assert node.graph is not None
+        super().__init__(program, node.graph, node)
+        self.replacements: list[tuple[ir.Value, ir.Value]] = []
+        self.rewirings: list[tuple[ir.Node, int, ir.Value | None]] = []
+        self.preconditions: list[str] = []
+        self.declined: str | None = None
+
+    def replace(self, old: ir.Value, new: ir.Value) -> None:
+        """Have every reader of `old`, other than the nodes built here, read `new`."""
+        if new is not old:
+            self.replacements.append((old, new))
+
+    def replace_node(self, node: ir.Node, results: ir.Value | Sequence[ir.Value | None]) -> None:
+        """Replace the node's results in order. Any that are left over must be unused."""
+        given = [results] if isinstance(results, ir.Value) else list(results)
+        for old, new in zip(node.outputs, given + [None] * len(node.outputs)):
+            if new is not None:
+                self.replace(old, new)
+            elif use_count(old):
+                raise Decline(f"result {old.index()} is used, and the rewrite does not give it")
+
+    def set_operand(self, node: ir.Node, index: int, value: ir.Value | None) -> None:
+        self.rewirings.append((node, index, value))
+
+    def assume(self, precondition: str) -> None:
+        """Record what must hold for this change to be exact. It is shown to the user."""
+        self.preconditions.append(precondition)
+
+    def upper(self, size: Dim) -> int:
+        """The most that `size` can be, using the profile's ranges if they say more than the facts."""
+        proved, profiled = dims.interval(size)[1], dims.interval(size, self.program.inputs.ranges())[1]
+        if profiled < proved:
+            self.preconditions += self.program.inputs.rely_on(dims.symbols(size))
+        return profiled
+
+    def require_legal(self) -> None:
+        for node in self.created:
+            if node.graph is not None and (objection := self.program.objection(node)):
+                raise Decline(f"it would add {node.op_type}, which is illegal: {objection.reason}")
+
+
+class Program:
+    """Make one with `trtc.rewrite.lifting.lift`."""
+
+    def __init__(self, source: ir.Model, target: Target | None, fuel: int | None = None) -> None:
+        self.source = source  # for its metadata and opsets only
+        self.target = target
+        self.graph = ir.Graph([], [], nodes=[], name=source.graph.name or "main")
+        self.analysis = Analysis(self.graph)
+        self.constants = Constants()
+        self.inputs = Inputs(self.analysis)
+        self.enclosing: dict[ir.Graph, ir.Graph] = {}
+        self.journal: list[Rewrite] = []
+        self.preconditions: dict[str, None] = {}
+        self.fuel = fuel  # how many rewrites may be made; verification bisects on it
+        self.last_created: list[ir.Node] = []
+        self._legality = Legality(target, self.analysis) if target else None
+
+    def fact(self, value: ir.Value) -> Fact:
+        return self.analysis.fact(value)
+
+    def objection(self, node: ir.Node) -> Objection | None:
+        return self._legality.objection(node) if self._legality else None
+
+    def is_legal(self, node: ir.Node) -> bool:
+        return self.objection(node) is None
+
+    def nodes(self, *ops: str) -> Iterator[ir.Node]:
+        """The nodes there are now, or those of the op types given, each with fresh facts when it is reached."""
+        for node in list(self._outermost_first(self.graph)):
+            if node.graph is not None:
+                if node in self.analysis.stale:
+                    self.analysis.infer(node)
+                if (not ops or node.op_type in ops) and not is_anchor(node):
+                    yield node
+
+    def refresh(self) -> None:
+        self.analysis.refresh(self.graph)
+
+    def is_visible(self, value: ir.Value, graph: ir.Graph | None) -> bool:
+        """Whether `value` still exists, in `graph` or one around it."""
+        while graph is not None and graph is not value.graph:
+            graph = self.enclosing.get(graph)
+        return graph is not None or value.const_value is not None
+
+    @contextmanager
+    def edit(self, node: ir.Node, rule: str, legalizes: bool = False) -> Iterator[Edit]:
+        """Change the graph at `node`: build what is new before it, and say what that replaces."""
+        edit = Edit(self, node)
+        try:
+            yield edit
+            if not edit.replacements and not edit.rewirings:
+                raise Decline("it changes nothing")
+            self._commit(edit, Rewrite(rule, describe(node), legalizes))
+        except Decline as decline:
+            edit.declined = str(decline)
+        finally:
+            self.remove_dead(reversed(edit.created))
+
+    def record(self, rewrite: Rewrite) -> None:
+        """Count a change that is about to be made."""
+        if self.fuel is not None and len(self.journal) >= self.fuel:
+            raise OutOfFuel
+        self.journal.append(rewrite)
+
+    def replace(self, old: ir.Value, new: ir.Value, except_in: Callable[[ir.Node], bool] | None = None) -> None:
+        """The bare step of an edit, for a caller that has recorded the change."""
+        self.analysis.inherit(old, new)
+        for reader, index in old.uses():
+            if except_in is None or not except_in(reader):
+                reader.replace_input_with(index, new)
+                self.analysis.invalidate(reader)
+        if node := old.producer():
+            self.remove_dead([node])
+
+    def remove_dead(self, candidates: Iterable[ir.Node]) -> None:
+        """Remove those of `candidates` that nothing reads, and in turn whatever only they read."""
+        pending = list(candidates)[::-1]
+        while pending:
+            node = pending.pop()
+            if node.graph is not None and not any(use_count(v) or v.is_graph_output() for v in node.outputs):
+                pending += self.remove(node)
+
+    def remove(self, node: ir.Node) -> list[ir.Node]:
+        """Take out a node that nothing reads. Returns those that it read."""
+        sources = []
+        for each in (*(inner for graph in subgraphs(node) for inner in walk(graph)), node):
+            read = operands(each)
+            assert each.graph is not None
+            each.resize_inputs(0)
+            each.graph.remove(each)
+            self.analysis.forget(each)
+            for value in read:
+                if (source := value.producer()) is not None:
+                    sources.append(source)
+                    if use_count(value) == 1:
+                        self.analysis.updated.update(value.consumers())  # a `once` pattern may now match
+        return sources
+
+    def _commit(self, edit: Edit, rewrite: Rewrite) -> None:
+        for old, new in edit.replacements:
+            _check_same_type(rewrite, self.fact(old), self.fact(new))
+        self.record(rewrite)
+        self.preconditions.update(dict.fromkeys(edit.preconditions))
+        built = {inner for node in edit.created for graph in subgraphs(node) for inner in walk(graph)}
+        built.update(edit.created)
+        released = [node.inputs[index] for node, index, _ in edit.rewirings]
+        # Held so that replacing one value cannot remove, as dead, the node that is to replace the next.
+        hold = ir.Node("", "Hold", [new for _, new in edit.replacements])
+        for node, index, value in edit.rewirings:
+            node.replace_input_with(index, value)
+            self.analysis.invalidate(node)
+        for old, new in edit.replacements:
+            self.replace(old, new, built.__contains__)
+        released += hold.inputs
+        hold.resize_inputs(0)
+        self.remove_dead(source for value in released if value is not None and (source := value.producer()))
+        self.last_created = edit.created
+
+    def _outermost_first(self, graph: ir.Graph) -> Iterator[ir.Node]:
+        for node in graph:
+            yield node
+            for inner in subgraphs(node):
+                yield from self._outermost_first(inner)
+
+
+def _check_same_type(rewrite: Rewrite, old: Fact, new: Fact) -> None:
+    """A rewrite that provably changes a type or a shape is wrong, whatever verification would find."""
+    differs = UNDEFINED not in (old.dtype, new.dtype) and old.dtype != new.dtype
+    if old.shape is not None and new.shape is not None and old.shape != new.shape:
+        differs |= old.rank != new.rank or any(dims.equal(*pair) is False for pair in zip(old.shape, new.shape))
+    if differs:
+        raise TrtcError(f"rule {rewrite.rule} is wrong: at {rewrite.node} it turns {old} into {new}")

@@ -1,0 +1,100 @@
+"""Whether a target can run a node, and why not."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+
+import attrs
+import onnx_ir as ir
+
+from trtc.analysis.dims import Origin
+from trtc.analysis.engine import Analysis
+from trtc.analysis.facts import Fact
+from trtc.analysis.site import NotInferable, Site
+from trtc.ir.dtypes import BF16, BOOL, F16, F32, I8, I32, I64, U8, UNDEFINED, dtype_name
+from trtc.ir.dtypes import LIMITS as INTEGER_LIMITS
+from trtc.ir.nodes import is_anchor, op_of
+from trtc.ir.opsets import why_inexpressible
+from trtc.targets.devices import Release, Target
+from trtc.targets.limits import LIMITS, SHAPE_OPERANDS, Limit
+from trtc.targets.operators import MISSING_FROM_RTX, SINCE
+
+MAX_RANK = 8
+_ORDINARY_TYPES = frozenset({F32, F16, I32, I64, BOOL})
+
+
+@attrs.frozen
+class Objection:
+    release: Release
+    reason: str
+
+
+class Legality:
+    """A target's tables, indexed by operator."""
+
+    def __init__(self, target: Target, analysis: Analysis) -> None:
+        self._analysis = analysis
+        self._target = target
+        self._oldest = min(target.releases, key=lambda release: release.version)
+        self._types = _ORDINARY_TYPES | ({BF16} if self._oldest.version >= (9, 0) else set())
+        self._limits: dict[str, list[tuple[Release, Limit]]] = defaultdict(list)
+        for limit in LIMITS:
+            if release := next(filter(limit.releases, target.releases), None):
+                for op in limit.ops.split():
+                    self._limits[op].append((release, limit))
+
+    def objection(self, node: ir.Node) -> Objection | None:
+        """The first reason for which the node is illegal, if there is one."""
+        op, site = op_of(node), Site(self._analysis, node)
+        results = [self._analysis.fact(value) for value in node.outputs]
+        if op not in SINCE or self._oldest.version < SINCE[op] or (self._oldest.rtx and op in MISSING_FROM_RTX):
+            return Objection(self._oldest, "it has no such operator")
+        for fact in (*site.facts, *results):
+            if reason := self._tensor_objection(site, fact, results):
+                return Objection(self._oldest, reason)
+        for release, limit in self._limits.get(op, ()):
+            try:
+                if limit.test(site):
+                    return Objection(release, limit.reason)
+            except NotInferable:
+                return Objection(release, f"{limit.reason}, and too little is known here to rule that out")
+        reason = self._operand_objection(site) or why_inexpressible(node, self._target.opset, site.analysis.fact)
+        return Objection(self._oldest, reason) if reason else None
+
+    def _tensor_objection(self, site: Site, fact: Fact, results: list[Fact]) -> str | None:
+        if not fact.is_tensor:
+            return "it has no sequences or optionals"
+        if fact.shape is not None and len(fact.shape) > MAX_RANK:
+            return f"a tensor has rank {len(fact.shape)}, and the most is {MAX_RANK}"
+        if fact.dtype in self._types or fact.dtype == UNDEFINED:
+            return None
+        if fact.dtype == I8 and site.node.op_type in ("QuantizeLinear", "DequantizeLinear"):
+            return None
+        if fact.dtype == U8 and self._oldest.version >= (8, 5) and _converts_at_boundary(site, results[0]):
+            return None
+        return f"it cannot compute with {dtype_name(fact.dtype)}"
+
+    def _operand_objection(self, site: Site) -> str | None:
+        node = site.node
+        for index in SHAPE_OPERANDS.get(node.op_type, ()):
+            if site.has(index) and site[index].origin == Origin.DATA:
+                return "a size must follow from the inputs' shapes, and here it depends on data"
+        if not self._target.has_int64 and node.op_type != "Slice":
+            lo, hi = INTEGER_LIMITS[I32]
+            for value, fact in zip(filter(None, node.inputs), site.facts):
+                is_wide = fact.dtype == I64 and fact.bounds and not lo <= fact.bounds[0] <= fact.bounds[1] <= hi
+                if is_wide and value.const_value is not None:
+                    return "it has 32-bit integers only, and a constant here does not fit"
+        return None
+
+
+def _converts_at_boundary(site: Site, result: Fact) -> bool:
+    """uint8 exists only as a model input cast to a float, or a float cast to a model output."""
+    node, source = site.node, site.node.inputs[0]
+    if is_anchor(node):
+        return source is not None and (cast := source.producer()) is not None and cast.op_type == "Cast"
+    if node.op_type != "Cast" or source is None:
+        return False
+    if site[0].dtype == U8:
+        return source.is_graph_input() and result.dtype in (F32, F16)
+    return site[0].dtype in (F32, F16) and all(is_anchor(use.node) for use in node.outputs[0].uses())

@@ -1,0 +1,1 @@
+"""Evidence that the answers are unchanged."""
