@@ -1,0 +1,72 @@
+import contextlib
+import os
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import pytest
+
+from trtc.errors import UsageError
+from trtc.isolate import CrashError, TimedOutError, Worker, isolated
+
+
+def run(source, **keywords):
+    return isolated(exec, source, {}, what="the job", **keywords)
+
+
+def test_result_comes_from_another_process():
+    assert isolated(os.getpid, what="the job") != os.getpid()
+
+
+def test_printing_does_not_corrupt_the_result():
+    assert isolated(os.write, 1, b"noise", what="the job") == 5
+
+
+def test_errors_keep_their_type():
+    with pytest.raises(UsageError, match="no such thing"):
+        run("from trtc.errors import UsageError; raise UsageError('no such thing')")
+    with pytest.raises(ZeroDivisionError):
+        run("1 / 0")
+
+
+def test_crash_quotes_the_last_line():
+    with pytest.raises(CrashError, match=r"the job crashed \(Abort.*\): last words"):
+        run("import os; os.write(2, b'first\\nlast words\\n'); os.abort()")
+
+
+def test_progress_reaches_the_parent(tmp_path, monkeypatch):
+    (tmp_path / "reporter.py").write_text("def work(progress):\n    progress('half', 0.5)\n    return 7")
+    monkeypatch.syspath_prepend(tmp_path)
+    heard = []
+    assert isolated(__import__("reporter").work, what="the job", progress=lambda *news: heard.append(news)) == 7
+    assert heard == [("half", 0.5)]
+
+
+def test_worker_is_reused_and_replaced_after_a_timeout():
+    with contextlib.closing(Worker()) as worker:
+        first = worker.call(os.getpid, what="the job")
+        assert worker.call(os.getpid, what="the job") == first
+        with pytest.raises(TimedOutError, match=r"did not finish in 0\.1 s"):
+            worker.call(time.sleep, 30, what="the job", timeout=0.1)
+        assert worker.call(os.getpid, what="the job") != first
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+def test_child_ends_with_its_parent():
+    script = (
+        "import os, time; from trtc.isolate import Worker; w = Worker();"
+        "print(w.call(os.getpid, what=''), flush=True); w.call(time.sleep, 60, what='')"
+    )
+    with subprocess.Popen([sys.executable, "-c", script], stdout=subprocess.PIPE) as parent:
+        status = Path(f"/proc/{int(parent.stdout.readline())}/status")
+        parent.kill()
+
+    def alive():
+        with contextlib.suppress(OSError):
+            return "zombie" not in status.read_text()
+
+    deadline = time.monotonic() + 10
+    while alive() and time.monotonic() < deadline:
+        time.sleep(0.05)
+    assert not alive()
