@@ -47,8 +47,8 @@ def infer_with_onnx(site: Site) -> list[Fact]:
         if value is None:
             continue
         fact = site[index]
-        shape = fact.shape and [d if isinstance(d, int) else names.setdefault(d, f"d{len(names)}") for d in fact.shape]
-        tensor = onnx.helper.make_tensor_type_proto(fact.dtype, shape)
+        shape = [d if isinstance(d, int) else names.setdefault(d, f"d{len(names)}") for d in fact.shape or ()]
+        tensor = onnx.helper.make_tensor_type_proto(fact.dtype, None if fact.shape is None else shape)
         types[f"i{index}"] = tensor if fact.is_tensor else onnx.helper.make_sequence_type_proto(tensor)
         if value.const_value is not None and value.const_value.size <= _MAX_PASSED_CONSTANT:
             constants[f"i{index}"] = ir.serde.serialize_tensor(value.const_value)
@@ -67,7 +67,7 @@ def infer_with_onnx(site: Site) -> list[Fact]:
 def _from_type(site: Site, proto: onnx.TypeProto, by_name: dict[str, Dim]) -> Fact:
     if not proto.HasField("tensor_type"):
         container = ir.serde.deserialize_type_proto_for_type(proto)
-        return Fact(container.dtype, is_tensor=False) if container else Fact()
+        return Fact(container.dtype or UNDEFINED, is_tensor=False) if container else Fact()
     tensor = proto.tensor_type
     if not tensor.HasField("shape"):
         return Fact(ir.DataType(tensor.elem_type))

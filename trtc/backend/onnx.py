@@ -252,4 +252,4 @@ def _renamed(tensor: ir.TensorProtocol, name: str) -> ir.TensorProtocol:
         )
     if tensor.dtype == ir.DataType.STRING:
         return ir.StringTensor(tensor.numpy().astype(np.bytes_), name=name)
-    return ir.LazyTensor(lambda: tensor, tensor.dtype, ir.Shape(tensor.shape), name=name)
+    return ir.LazyTensor(lambda: tensor, tensor.dtype, ir.Shape(tensor.shape.numpy()), name=name)

@@ -1,1 +1,55 @@
-"""The command line."""
+"""The command line. Each command is a module with `add_arguments` and `main`, which imports what it needs."""
+
+from __future__ import annotations
+
+import argparse
+import importlib
+import os
+import sys
+from collections.abc import Mapping, Sequence
+
+from trtc.errors import TrtcError
+
+_COMMANDS = {
+    "compile": "make a model legal on a target, verify it, and write a compiled folder",
+    "check": "list everything that a target cannot run, and what would fix it",
+    "inspect": "show the inputs, outputs and free dimensions of a model or a compiled folder",
+    "build": "build engines from a compiled folder, on the device itself",
+    "run": "run a compiled folder on arrays from an .npz file",
+    "rules": "list, test or explain rewrite rules",
+    "targets": "list the targets",
+}
+_INTERRUPTED, _PIPE_CLOSED = 130, 141
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    about = "Make ONNX models build on NVIDIA TensorRT, and show that the answers are unchanged."
+    return dispatch(argparse.ArgumentParser(prog="trtc", description=about), __name__, _COMMANDS, argv)
+
+
+def dispatch(
+    parser: argparse.ArgumentParser, package: str, commands: Mapping[str, str], argv: Sequence[str] | None
+) -> int:
+    """Run the command that `argv` names, which is a module of `package`, and give the exit status."""
+    arguments = list(sys.argv[1:] if argv is None else argv)
+    choices = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+    for name, summary in commands.items():
+        command = choices.add_parser(name, help=summary, description=summary, allow_abbrev=False)
+        if arguments[:1] == [name]:
+            module = importlib.import_module(f"{package}.{name}")
+            module.add_arguments(command)
+            command.set_defaults(main=module.main)
+    args = parser.parse_args(arguments)
+    try:
+        status: int = args.main(args)
+        sys.stdout.flush()
+    except TrtcError as error:
+        print(f"error: {error}", file=sys.stderr)
+        return error.exit_status
+    except KeyboardInterrupt:
+        print("interrupted", file=sys.stderr)
+        return _INTERRUPTED
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or Python complains again as it exits
+        return _PIPE_CLOSED
+    return status

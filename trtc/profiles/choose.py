@@ -59,16 +59,45 @@ class Wish:
 
 def choose_ranges(wishes: Mapping[Symbol, Wish], demands: Sequence[Demand]) -> dict[Symbol, Range]:
     """Ranges whose smallest, usual and largest shapes the graph accepts."""
-    usable = [each for each in demands if (used := dims.symbols(each.left, each.right)) and used <= wishes.keys()]
+    usable = _decidable(demands, wishes)
     groups = linked_groups(list(wishes), usable)
     wanted = [_wanted(group, wishes) for group in groups]
-    corners = [_solve(groups, wishes, usable, [each[corner] for each in wanted], corner) for corner in range(3)]
+    corners = []
+    for corner in range(3):
+        given = {symbol: size for symbol, wish in wishes.items() if (size := wish.asked[corner]) is not None}
+        corners.append(_solve(groups, given, usable, [each[corner] for each in wanted], corner))
+        for demand in usable:
+            asked = sorted(dims.symbols(demand.left, demand.right) & given.keys(), key=str)
+            if asked and not holds(demand, corners[-1]):
+                raise UsageError(_refusal(demand, asked, usable, corners[-1], corner))
     chosen = {}
     for symbol in wishes:
         smallest, usual, largest = (corner[symbol] for corner in corners)
         largest = max(smallest, largest)
         chosen[symbol] = Range(smallest, min(max(usual, smallest), largest), largest)
     return chosen
+
+
+def sample_sizes(ranges: Mapping[Symbol, Range], demands: Sequence[Demand]) -> list[dict[Symbol, int]]:
+    """Small sizes that differ from one dimension to the next, so that mixing two up shows; then the smallest."""
+    usable = _decidable(demands, ranges)
+    for symbol, span in ranges.items():
+        usable += [Demand(">=", symbol.dim, span.min, ""), Demand(">=", span.max, symbol.dim, "")]
+    groups = linked_groups(list(ranges), usable)
+    samples: list[dict[Symbol, int]] = []
+    for batch_step, step in ((1, 10), (2, 37), (0, 0)):
+        spans = [ranges[group[0]] for group in groups]
+        wanted = [
+            span.min + (batch_step if span.max <= _BATCH.max else step + (step > 0) * (3 * index + span.min // 2))
+            for index, span in enumerate(spans)
+        ]
+        if (sizes := _solve(groups, {}, usable, wanted, 1)) not in samples:
+            samples.append(sizes)
+    return samples
+
+
+def _decidable(demands: Sequence[Demand], known: Mapping[Symbol, object]) -> list[Demand]:
+    return [each for each in demands if (used := dims.symbols(each.left, each.right)) and used <= known.keys()]
 
 
 def linked_groups(symbols: Sequence[Symbol], demands: Sequence[Demand]) -> list[list[Symbol]]:
@@ -126,13 +155,12 @@ def _default(symbol: Symbol, wish: Wish) -> Range:
 
 def _solve(
     groups: Sequence[Sequence[Symbol]],
-    wishes: Mapping[Symbol, Wish],
+    given: Mapping[Symbol, int],
     demands: Sequence[Demand],
     wanted: Sequence[int],
     corner: int,
 ) -> dict[Symbol, int]:
-    """Sizes near `wanted` that meet every demand, found one group at a time. Those that the user gave stay."""
-    given = {symbol: size for symbol, wish in wishes.items() if (size := wish.asked[corner]) is not None}
+    """Sizes near `wanted` that meet every demand, found one group at a time. Those `given` stay."""
     sizes = {symbol: given.get(symbol, size) for group, size in zip(groups, wanted) for symbol in group}
     for joint in (False, True):
         # First each group meets the demands on it alone; then those that it shares, with the others as they stand.
@@ -141,10 +169,6 @@ def _solve(
             mine = [each for each in demands if _involves(each, group, joint)]
             if free and (found := _nearest(free, mine, sizes, size, corner)) is not None:
                 sizes.update(dict.fromkeys(free, found))
-    for demand in demands:
-        involved = sorted(dims.symbols(demand.left, demand.right), key=str)
-        if not holds(demand, sizes) and (asked := [symbol for symbol in involved if symbol in given]):
-            raise UsageError(_refusal(demand, asked, demands, sizes, corner))
     return sizes
 
 

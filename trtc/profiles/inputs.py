@@ -10,12 +10,12 @@ from collections.abc import Iterable, Sequence
 import attrs
 import onnx_ir as ir
 
-from trtc.analysis.dims import MAX_SIZE, Dim, Origin, Ranges, Symbol, as_symbol
+from trtc.analysis.dims import MAX_SIZE, Dim, Origin, Ranges, Symbol, as_symbol, symbols
 from trtc.analysis.engine import Analysis
 from trtc.analysis.facts import MAX_CONTENT, Fact, all_known
 from trtc.errors import UsageError, suggest
 from trtc.ir.dtypes import INTEGERS, LIMITS
-from trtc.profiles.choose import Wish, choose_ranges
+from trtc.profiles.choose import Wish, choose_ranges, sample_sizes
 from trtc.profiles.request import Range, ShapeRequest
 
 # Names that exporters give to any free axis, so that two axes with one of them need not be equal.
@@ -52,16 +52,26 @@ class Inputs:
             self._chosen = choose_ranges(self.symbols, list(self._analysis.demands))
         return self._chosen
 
+    def sample_sizes(self) -> list[dict[Symbol, int]]:
+        """A few different shapes within the ranges that the graph accepts."""
+        return sample_sizes(self.choose(), list(self._analysis.demands))
+
     def ranges(self) -> Ranges:
         return {symbol: (each.min, each.max) for symbol, each in self.choose().items()}
 
-    def rely_on(self, symbols: Iterable[Symbol]) -> list[str]:
-        """Keep the chosen maxima of `symbols` from growing. Returns them as preconditions."""
+    def rely_on(self, used: Iterable[Symbol]) -> list[str]:
+        """Keep the chosen maxima of these from growing. Returns them as preconditions."""
         chosen = self.choose()
-        relied = sorted((symbol for symbol in symbols if symbol in chosen), key=str)
+        relied = sorted((symbol for symbol in used if symbol in chosen), key=str)
         for symbol in relied:
             self.symbols[symbol] = attrs.evolve(self.symbols[symbol], ceiling=chosen[symbol].max)
         return [f"{symbol} is at most {chosen[symbol].max}" for symbol in relied]
+
+    def use_as_shape(self, value: ir.Value) -> None:
+        """Give the elements of an input ranges too, as it is a shape tensor."""
+        for symbol in sorted(symbols(*self._analysis.fact(value).content or ()), key=str):
+            self.symbols.setdefault(symbol, self.values[symbol])
+        self._demand_count = -1
 
     def check_dim_names(self, others: Iterable[str] = ()) -> None:
         """Refuse a `--dim` that names neither a dimension of an input nor one of `others`."""
@@ -84,7 +94,7 @@ class Inputs:
         for flag, shape in zip(_FLAGS, [] if values_given else given):
             _check_fits(flag, name, axes, shape)
         repeated = {label for label, count in Counter(axes).items() if count > 1}
-        shape = tuple(
+        shape: tuple[Dim, ...] = tuple(
             label if isinstance(label, int) else self._dim(name, axis, label, len(axes), given, repeated, by_name)
             for axis, label in enumerate(axes)
         )
@@ -131,7 +141,7 @@ class Inputs:
         seen = tuple(
             sample[input_name][axis] for sample in self.request.samples if len(sample.get(input_name, ())) == rank
         )
-        wish = Wish(*asked, label=label, axis=axis, rank=rank, seen=seen)
+        wish = Wish(asked[0], asked[1], asked[2], label=label, axis=axis, rank=rank, seen=seen)
 
         if not anonymous and label in by_name and (shared := self._share(by_name[label], wish)) is not None:
             return shared
@@ -176,7 +186,7 @@ class Inputs:
             lo, hi = LIMITS[dtype]
             lo, hi = lo if smallest is None else smallest, hi if largest is None else largest
             symbol = Symbol(f"{name}[{index}]" if shape else name, lo, hi, Origin.INPUT, is_input=True, is_size=False)
-            self.values[symbol] = Wish(smallest, usual, largest, label=name)
+            self.values[symbol] = Wish(smallest, usual, largest, label=name, rank=1)
             content.append(symbol.dim)
         return tuple(content)
 

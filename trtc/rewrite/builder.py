@@ -9,13 +9,13 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 import numpy as np
 import onnx_ir as ir
 
-from trtc.analysis.dims import Dim, Expr
+from trtc.analysis.dims import Dim, Expr, at_most
 from trtc.analysis.facts import Fact, Shape
 from trtc.ir.dtypes import BOOL, F32, I64, INTEGERS, LIMITS, UNDEFINED, Array, dtype_name
-from trtc.ir.nodes import FULL_PRECISION, constant_of, make_attributes
+from trtc.ir.nodes import FULL_PRECISION, constant_of, make_attributes, op_of
 from trtc.ir.schema import Parameter, Schema, schema_of
 from trtc.rewrite.fold import fold
-from trtc.rewrite.sizes import Sizes, Unavailable
+from trtc.rewrite.sizes import Sizes, Unavailable, plain_reshape
 
 if TYPE_CHECKING:
     from trtc.rewrite.program import Program
@@ -93,9 +93,8 @@ class Builder:
 
     def copy(self, node: ir.Node, operands: Sequence[Operand] | None = None, **changes: Any) -> Sequence[ir.Value]:
         """A node like `node`, which has no subgraphs, with other operands or attributes."""
-        op = f"{node.domain}.{node.op_type}" if node.domain else node.op_type
         inputs = node.inputs if operands is None else operands
-        results = self.ops(op, len(node.outputs), inputs, {**node.attributes, **changes}, node.outputs)
+        results = self.ops(op_of(node), len(node.outputs), inputs, {**node.attributes, **changes}, node.outputs)
         if FULL_PRECISION in node.metadata_props:
             self.full_precision(results[0])
         return results
@@ -103,7 +102,7 @@ class Builder:
     def constant(self, value: Any, dtype: ir.DataType | None = None) -> ir.Value:
         """An array as it is; a number, size or list as `dtype`, which defaults to bool, int64 or float32."""
         if isinstance(value, (np.ndarray, np.generic)):
-            array = np.asarray(value, dtype and dtype.numpy())
+            array = np.asarray(value) if dtype is None else np.asarray(value, dtype.numpy())
             return self.program.constants.of_array(array)
         elements = np.array(value, dtype=object)
         dtype = dtype or _natural_dtype(elements.flat)
@@ -121,6 +120,15 @@ class Builder:
 
     def cast(self, value: ir.Value, dtype: ir.DataType) -> ir.Value:
         return value if self.fact(value).dtype == dtype else self.Cast(value, to=dtype)
+
+    def reshape(self, value: ir.Value, shape: Sequence[Dim]) -> ir.Value:
+        """`value` in `shape`, by the plainest Reshape that is right even for sizes of 0."""
+        before = self.fact(value).shape
+        if before == tuple(shape):
+            return value
+        if (plain := plain_reshape(before or (), shape)) is not None:
+            return self.Reshape(value, plain)
+        return self.Reshape(value, list(shape), allowzero=int(not all(at_most(1, size) for size in shape)))
 
     def full_precision(self, value: ir.Value) -> ir.Value:
         """Keep the node that computes `value` from ever being narrowed to a smaller float."""

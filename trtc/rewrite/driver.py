@@ -93,7 +93,7 @@ class Driver:
         return reach >= 0
 
     def _merge(self, node: ir.Node, seen: MutableMapping[Hashable, ir.Node], inner: list[ir.Graph]) -> bool:
-        if not self._folds or inner or is_anchor(node) or is_random(node):
+        if inner or is_anchor(node) or is_random(node):
             return False
         key = _key(node)
         twin = seen.get(key)

@@ -26,7 +26,7 @@ _NUMPY_TYPES = INTEGERS | {BOOL, F16, F32, F64}
 _QUANTIZATION = ("QuantizeLinear", "DequantizeLinear")
 
 # Operators that numpy computes to the bit, given the node, the result's fact and the operands.
-_KERNELS: dict[str, Callable[..., Array]] = {
+_KERNELS: dict[str, Callable[..., object]] = {
     **dict.fromkeys(("Reshape", "Squeeze", "Unsqueeze", "Flatten"), lambda node, y, x, *_: x.reshape(y.shape)),
     "Identity": lambda node, y, x: x,
     "Add": lambda node, y, a, b: a + b,

@@ -22,7 +22,7 @@ ANY_OP = "*"
 class Miss:
     """Why a pattern did not fire. `progress` says how far it got; 0 is for a node that is simply of another form."""
 
-    reason: str
+    reason: object  # its str() says why
     progress: int = 0
 
 

@@ -46,8 +46,9 @@ class Sizes:
 
     def _vector(self, b: Builder, elements: Sequence[Dim]) -> ir.Value:
         parts = []
-        for is_known, run in itertools.groupby(elements, lambda element: isinstance(element, int)):
-            parts += [b.constant(list(run))] if is_known else [self._element(b, element) for element in run]
+        for is_known, group in itertools.groupby(elements, lambda element: isinstance(element, int)):
+            run = list(group)
+            parts += [b.constant(run)] if is_known else [self._element(b, element) for element in run]
         return parts[0] if len(parts) == 1 else b.Concat(*parts, axis=0)
 
     def _element(self, b: Builder, dim: Dim) -> ir.Value:
@@ -95,6 +96,18 @@ class Sizes:
             self._built[key] = b.Shape(flat) if home.is_dimension else b.cast(flat, I64)
         vector = self._built[key]
         return vector if b.fact(vector).shape == (1,) else b.Gather(vector, [home.index])
+
+
+def plain_reshape(before: Sequence[Dim], after: Sequence[Dim]) -> list[int] | None:
+    """A constant operand for a Reshape between these shapes: 0 keeps a size, and one -1 takes what is left."""
+    if 0 in after:
+        return None
+    target = [
+        size if isinstance(size, int) else 0 if axis < len(before) and before[axis] == size else -1
+        for axis, size in enumerate(after)
+    ]
+    divides = all(dims.at_most(1, size) for size, entry in zip(after, target) if entry == 0)
+    return target if -1 not in target or (target.count(-1) == 1 and divides) else None
 
 
 def _home(b: Builder, symbol: Symbol) -> Home:

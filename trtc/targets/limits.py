@@ -9,9 +9,9 @@ import attrs
 import onnx_ir as ir
 
 from trtc.analysis.dims import Origin
-from trtc.analysis.site import Site
+from trtc.analysis.site import Site, known
 from trtc.ir.dtypes import BOOL, FLOATS, I8, INTEGERS
-from trtc.ir.nodes import use_count
+from trtc.ir.nodes import operand, use_count
 from trtc.ir.schema import REDUCTIONS
 from trtc.targets.devices import Release
 
@@ -38,7 +38,7 @@ def before(major: int, minor: int) -> Releases:
 
 
 def computed(*indices: int) -> Test:
-    return lambda site: any(site.has(index) and site.node.inputs[index].const_value is None for index in indices)  # type: ignore[union-attr]
+    return lambda site: any(v is not None and v.const_value is None for v in (operand(site.node, i) for i in indices))
 
 
 def typed(dtypes: Container[ir.DataType], index: int = 0) -> Test:
@@ -100,7 +100,8 @@ LIMITS = (
     Limit("MatMul Gemm Einsum PRelu", every, typed(INTEGERS), "it takes floats only"),
     Limit("ArgMax ArgMin", before(8, 6), typed(INTEGERS), "it takes floats only"),
     Limit("TopK", before(10, 0), typed(INTEGERS), "it takes floats only, or computes in them"),
-    Limit("Pow", every, lambda s: s[0].dtype not in FLOATS or s[1].dtype != s[0].dtype, "it takes two floats of one type"),
+    Limit("Pow", every, lambda s: s[0].dtype not in FLOATS or s[1].dtype != s[0].dtype,
+          "it takes two floats of one type"),
     Limit("Relu", before(10, 0), typed(INTEGERS), "it takes floats only"),
     Limit("Clip Shrink Erf ReduceL2 ReduceLogSum ReduceLogSumExp ReduceMean Resize", every, typed(INTEGERS),
           "it takes floats only, or rounds integers differently"),
@@ -109,7 +110,7 @@ LIMITS = (
     Limit("Gather GatherND GatherElements", before(8, 5), typed({BOOL}), "it does not take bools"),
     Limit("Where", before(8, 5), typed({BOOL}, 1), "it does not take bools"),
     Limit("Cast", before(8, 5), lambda s: s.attr("to") == BOOL, "it cannot give bools"),
-    Limit("Mod", every, lambda s: s[0].dtype in INTEGERS and any(fact.value_range[0] < 0 for fact in s.facts),
+    Limit("Mod", every, lambda s: s[0].dtype in INTEGERS and any(known(fact.value_range)[0] < 0 for fact in s.facts),
           "it gives a remainder of the wrong sign for negative integers"),
     Limit(_QDQ, every, lambda s: not _is_symmetric_int8(s), "only int8 with a zero point of 0 is supported"),
     # Operands that must be constants
@@ -138,8 +139,8 @@ LIMITS = (
     Limit("Pad", before(10, 0), lambda s: s.attr("mode") == "wrap", "it has no wrap mode"),
     Limit("Pad", before(10, 0), lambda s: s[1].origin == Origin.CONSTANT and min(s.ints(1)) < 0,
           "it does not take negative amounts"),
-    Limit("TopK", every, lambda s: s[1].value_range[1] > MAX_TOP_K, f"K must be at most {MAX_TOP_K}"),
-    Limit("TopK", before(8, 5), lambda s: s[1].value_range[1] > 1024, "K must be at most 1024"),
+    Limit("TopK", every, lambda s: known(s[1].value_range)[1] > MAX_TOP_K, f"K must be at most {MAX_TOP_K}"),
+    Limit("TopK", before(8, 5), lambda s: known(s[1].value_range)[1] > 1024, "K must be at most 1024"),
     Limit("Resize", every, given("antialias", "axes", "keep_aspect_ratio_policy"),
           "it refuses or ignores antialias, axes and keep_aspect_ratio_policy"),
     Limit("Resize", every, lambda s: s.attr("coordinate_transformation_mode") not in _COORDINATE_MODES,
@@ -147,7 +148,8 @@ LIMITS = (
     Limit("Resize", every, _resizes_outer_axes, "it interpolates along the innermost axes only"),
     Limit("Resize", before(8, 5), lambda s: s.attr("mode") == "cubic", "it has no cubic mode"),
     Limit("GridSample", every, lambda s: len(s.shape()) != 4, "it takes rank 4 only"),
-    Limit("ConvTranspose", every, given("output_shape", "auto_pad"), "it misplaces the result unless pads are explicit"),
+    Limit("ConvTranspose", every, given("output_shape", "auto_pad"),
+          "it misplaces the result unless pads are explicit"),
     Limit("Conv ConvTranspose", every, lambda s: not isinstance(s.shape()[1], int) or s[1].static_shape is None,
           "the channel count and the kernel's shape must be static"),
     Limit(_POOLS, every, given("dilations"), "it has no dilation"),
@@ -156,7 +158,8 @@ LIMITS = (
     Limit("LayerNormalization", every, uses_result(1), "it cannot give the mean or deviation"),
     Limit(_RNNS, every, given("layout"), "it ignores layout"),
     Limit("LSTM", every, given("input_forget"), "it cannot couple the input and forget gates"),
-    Limit("Einsum", every, lambda s: not _plain_einsum(s), "it takes two operands at most, with no ellipsis or diagonal"),
+    Limit("Einsum", every, lambda s: not _plain_einsum(s),
+          "it takes two operands at most, with no ellipsis or diagonal"),
     Limit("Trilu", before(8, 6), lambda s: len(s.shape()) > 3, "it takes rank 2 or 3 only"),
     Limit("ReverseSequence", before(10, 0), lambda s: s[0].static_shape is None, "it takes static shapes only"),
     # Control flow

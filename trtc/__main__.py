@@ -1,0 +1,5 @@
+import sys
+
+from trtc.cli import main
+
+sys.exit(main())

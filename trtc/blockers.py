@@ -1,0 +1,110 @@
+"""The nodes that a target cannot run: why, and what became of each."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Sequence
+
+import attrs
+import onnx_ir as ir
+
+from trtc.errors import TrtcError
+from trtc.ir.nodes import is_anchor, op_of, walk
+from trtc.ir.schema import schema_of
+from trtc.rewrite.driver import PatternIndex
+from trtc.rewrite.patterns import Pattern
+from trtc.rewrite.program import Program
+
+_MAX_MISSES = 3
+_MAX_NAMED = 3
+
+
+@attrs.frozen
+class Blocker:
+    op: str
+    node: str
+    release: str
+    reason: str
+    fixed_by: str | None = None  # a rule or pass; None if the node is still there
+    misses: tuple[str, ...] = ()  # the rules that came nearest
+    help: str | None = None
+
+
+class IllegalModel(TrtcError):
+    """Some nodes stay illegal whatever the rules do. `blockers` has them all."""
+
+    def __init__(self, target: str, blockers: Sequence[Blocker]) -> None:
+        self.blockers = tuple(blockers)
+        self.target = target
+        super().__init__("\nerror: ".join(_explain(target, group) for group in grouped(blockers)))
+
+    def __reduce__(self) -> tuple[type[IllegalModel], tuple[str, Sequence[Blocker]]]:
+        return IllegalModel, (self.target, self.blockers)
+
+
+def find_blockers(program: Program) -> list[Blocker]:
+    return [blocker for _, blocker in _illegal_nodes(program)]
+
+
+def with_fixes(blockers: Sequence[Blocker], program: Program, remaining: Sequence[Blocker]) -> list[Blocker]:
+    """The original blockers that rewriting removed, each with the rewrite that did it."""
+    rules: dict[str, str] = {}
+    for rewrite in program.journal:
+        if rewrite.legalizes or rewrite.node not in rules:
+            rules.setdefault(rewrite.node, rewrite.rule)
+    stuck = {each.node for each in remaining}
+    return [
+        attrs.evolve(each, fixed_by=rules.get(f'{each.op} "{each.node}"', "rewriting its operands"))
+        for each in blockers
+        if each.node not in stuck
+    ]
+
+
+def explain_remaining(program: Program, patterns: Sequence[Pattern]) -> list[Blocker]:
+    """The nodes that are illegal after rewriting, each with why the rules for its operator did not apply."""
+    index, explained = PatternIndex(patterns), []
+    for node, blocker in _illegal_nodes(program):
+        misses = [(each.name, each.apply(program, node, dry_run=True)) for each in index.find("legalize", blocker.op)]
+        nearest = sorted(
+            ((name, miss) for name, miss in misses if miss and miss.progress), key=lambda m: -m[1].progress
+        )
+        texts = tuple(f"rule {name} did not apply: {miss.reason}" for name, miss in nearest[:_MAX_MISSES])
+        explained.append(attrs.evolve(blocker, misses=texts, help=_help(program, node)))
+    return explained
+
+
+def grouped(blockers: Sequence[Blocker]) -> list[list[Blocker]]:
+    """Blockers that differ only in their node, together."""
+    groups: dict[Blocker, list[Blocker]] = defaultdict(list)
+    for each in blockers:
+        groups[attrs.evolve(each, node="")].append(each)
+    return list(groups.values())
+
+
+def name_nodes(group: Sequence[Blocker], most: int = _MAX_NAMED) -> str:
+    names = list(dict.fromkeys(each.node for each in group))
+    more = f" and {len(names) - most} more" if len(names) > most else ""
+    return f"{group[0].op} " + ", ".join(f'"{name}"' for name in names[:most]) + more
+
+
+def _illegal_nodes(program: Program) -> list[tuple[ir.Node, Blocker]]:
+    program.refresh()
+    objections = {node: objection for node in walk(program.graph) if (objection := program.objection(node))}
+    return [
+        (node, Blocker("output" if is_anchor(node) else op_of(node), node.name or "", str(each.release), each.reason))
+        for node, each in objections.items()
+        if not (is_anchor(node) and node.inputs[0] is not None and node.inputs[0].producer() in objections)
+    ]
+
+
+def _help(program: Program, node: ir.Node) -> str:
+    if schema_of(op_of(node)) is None:
+        return "write a rule that spells it with standard operators, and pass it with --rules"
+    facts = ", ".join(str(program.fact(value)) for value in node.inputs if value is not None)
+    return f"its operands are {facts}; a rule of your own (--rules) can offer another form"
+
+
+def _explain(target: str, group: Sequence[Blocker]) -> str:
+    first = group[0]
+    lines = [f"{name_nodes(group)} cannot run on {target} ({first.release})", first.reason, *first.misses]
+    return "\n  ".join(lines + [f"help: {first.help}"] * bool(first.help))

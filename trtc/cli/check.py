@@ -1,0 +1,28 @@
+"""`trtc check`."""
+
+from __future__ import annotations
+
+import argparse
+
+from trtc.cli.flags import add_model_flags, settings
+from trtc.cli.output import progress, say
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_model_flags(parser)
+
+
+def main(args: argparse.Namespace) -> int:
+    from trtc.blockers import IllegalModel
+    from trtc.cli.summary import show_diagnosis
+    from trtc.compiler import check
+
+    with progress() as report:
+        diagnosis = check(args.model, args.target, progress=report, **settings(args))
+    fixed, remaining = len(diagnosis.fixed), len(diagnosis.remaining)
+    found = f"{fixed} node{'s' * (fixed != 1)} that `trtc compile` fixes, and {remaining or 'none'} that it cannot"
+    say(f"{args.model} on {args.target}: {found if fixed or remaining else 'every node is legal'}")
+    show_diagnosis(diagnosis, "fixable")
+    if remaining:
+        say(f"error: {IllegalModel(args.target, diagnosis.remaining)}")
+    return int(remaining > 0)

@@ -1,0 +1,91 @@
+"""`trtc compile`."""
+
+from __future__ import annotations
+
+import argparse
+import shlex
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from trtc.cli.flags import add_model_flags, settings
+from trtc.cli.output import progress, say, section
+from trtc.errors import UsageError
+
+if TYPE_CHECKING:
+    from trtc.compiled import Compiled
+    from trtc.manifest import Manifest
+
+_MAX_FIXES_SHOWN = 8
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_model_flags(parser)
+    parser.add_argument(
+        "-o", "--output", type=Path, metavar="FOLDER", help="where to write (default: MODEL.trtc, beside the model)"
+    )
+    parser.add_argument(
+        "--emit",
+        action="extend",
+        type=_emitted,
+        metavar="onnx|engine|both",
+        help="what to write (default: ONNX, and engines if the target's TensorRT can build here)",
+    )
+    parser.add_argument("--precision", default="fp32", help="fp32 (default) or tf32")
+    parser.add_argument("--inputs", action="append", metavar="FEED.npz", help="real inputs to verify with")
+    parser.add_argument("--no-verify", action="store_true", help="do not compare the answers with the original's")
+
+
+def main(args: argparse.Namespace) -> int:
+    from trtc.compiler import compile
+    from trtc.folder import check_replaceable
+    from trtc.targets import find_target
+
+    folder = args.output or Path(f"{Path(args.model).with_suffix('') if Path(args.model).name else 'model'}.trtc")
+    check_replaceable(folder)
+    if args.emit and "engine" not in args.emit:
+        obstacle: str | None = "--emit onnx was given"
+    else:
+        from trtc.backend.tensorrt import why_cannot_build
+
+        if (obstacle := why_cannot_build(find_target(args.target))) and args.emit:
+            raise UsageError(f"--emit engine: {obstacle}")
+    chosen = settings(args)
+    chosen.update({"inputs": args.inputs, "precision": args.precision, "verify": not args.no_verify})
+    with progress() as report:
+        result = compile(args.model, args.target, progress=report, **chosen)
+        manifest = result.save(folder, engines=obstacle is None, progress=report)
+    _summarize(args.model, result, manifest, folder, obstacle)
+    return 0
+
+
+def _emitted(text: str) -> list[str]:
+    kinds = ["onnx", "engine"] if text == "both" else text.split(",")
+    if not set(kinds) <= {"onnx", "engine"}:
+        raise argparse.ArgumentTypeError(f'"{text}" is not onnx, engine or both')
+    return kinds
+
+
+def _summarize(model: str, result: Compiled, manifest: Manifest, folder: Path, obstacle: str | None) -> None:
+    from trtc.cli.summary import show_diagnosis
+
+    diagnosis = result.diagnosis
+    before, after = (sum(counts.values()) for counts in (diagnosis.operators_before, diagnosis.operators_after))
+    say(f"compiled {model} for {manifest.target}: {before} nodes -> {after}")
+    show_diagnosis(diagnosis, "fixed", _MAX_FIXES_SHOWN)
+    if (outcome := manifest.verification) and outcome.verified:
+        section("verified", [f"{outcome.detail}; largest error {outcome.largest_error:.1g} of the peak"])
+    elif outcome:
+        section("warning", [f"not verified: {outcome.detail}"])
+    files = [name for stage in manifest.stages for name in (stage.onnx, stage.engine) if name]
+    section(
+        "wrote", [f"{folder}: {', '.join(files)}, manifest.json", *([f"no engine: {obstacle}"] if obstacle else [])]
+    )
+    quoted = shlex.quote(str(folder))
+    section(
+        "next",
+        [
+            f"trtc build {quoted}   (on the device)"
+            if obstacle
+            else f"trtc run {quoted} --inputs feed.npz -o result.npz"
+        ],
+    )

@@ -1,0 +1,49 @@
+"""Writing to the terminal. Text from a model is never read as markup, and a pipe gets plain lines."""
+
+from __future__ import annotations
+
+import re
+import sys
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+
+from trtc.progress import Progress, silent
+
+_CONTROL_CHARACTERS = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]")
+_LABEL_WIDTH = 10
+
+
+def say(text: str = "") -> None:
+    print(_CONTROL_CHARACTERS.sub(lambda found: repr(found[0])[1:-1], text))
+
+
+def section(label: str, lines: Iterable[str]) -> None:
+    """Lines beside a label. Nothing, if there are none."""
+    for line in lines:
+        say(f"{label:<{_LABEL_WIDTH}}{line}")
+        label = ""
+
+
+def columns(rows: Sequence[Sequence[str]]) -> list[str]:
+    widths = [max(map(len, column)) for column in zip(*rows)]
+    return ["  ".join(cell.ljust(width) for cell, width in zip(row, widths)).rstrip() for row in rows]
+
+
+@contextmanager
+def progress() -> Iterator[Progress]:
+    """A bar that is shown on a terminal only, and is gone afterwards."""
+    if not sys.stderr.isatty():
+        yield silent
+        return
+    from rich import console
+    from rich import progress as bars
+
+    parts = bars.TextColumn("{task.description}", markup=False), bars.BarColumn(), bars.TimeElapsedColumn()
+    with bars.Progress(*parts, console=console.Console(stderr=True), transient=True) as bar:
+        busy, measured = bar.add_task("starting", total=None), bar.add_task("", total=1, visible=False)
+
+        def report(step: str, done: float | None) -> None:
+            bar.update(busy, description=step, visible=done is None)
+            bar.update(measured, description=step, completed=done, visible=done is not None)
+
+        yield report

@@ -1,0 +1,133 @@
+"""The way through: lift, rewrite, profile, emit, verify."""
+
+from __future__ import annotations
+
+import contextlib
+from collections import Counter
+from typing import TYPE_CHECKING
+
+import attrs
+
+from trtc.analysis.dims import Origin
+from trtc.backend.onnx import emit
+from trtc.blockers import IllegalModel, explain_remaining, find_blockers, with_fixes
+from trtc.compiled import Compiled, Diagnosis
+from trtc.errors import UsageError, suggest
+from trtc.ir.dtypes import I32, I64, LIMITS
+from trtc.ir.load import ModelLike, Source, load
+from trtc.ir.nodes import is_anchor, op_of, walk
+from trtc.manifest import Manifest, Stage, Verification
+from trtc.options import Options, Settings
+from trtc.pipeline import default_pipeline
+from trtc.profiles.describe import dimensions, stage_inputs, tensors
+from trtc.progress import Progress, silent
+from trtc.rewrite.lifting import lift
+from trtc.rewrite.program import OutOfFuel, Program
+from trtc.targets import Target
+from trtc.verify.generate import index_limits, input_specs
+from trtc.verify.verifier import verify
+
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
+
+
+def compile(
+    model: ModelLike, target: str | Target, *, progress: Progress = silent, **settings: Unpack[Settings]
+) -> Compiled:
+    """Make `model` legal on `target`, and verify that its answers are unchanged. `model` is left as it was."""
+    job = _Job(Options.read(target, settings), load(model), progress)
+    program = job.lift()
+    limits = index_limits(program)
+    diagnosis = job.legalize(program)
+    if diagnosis.remaining:
+        raise IllegalModel(job.options.target.name, diagnosis.remaining)
+
+    outputs = tensors(program, program.graph.outputs)
+    stages = [emit(program)]
+    manifest = Manifest(
+        target=job.options.target.name,
+        precision=job.options.precision,
+        inputs=tensors(program, program.graph.inputs),
+        outputs=outputs,
+        stages=[Stage("model.onnx", None, stage_inputs(program), outputs)],
+        rules=dict(Counter(each.rule for each in program.journal)),
+        preconditions=list(diagnosis.preconditions),
+        verification=Verification(False, "verification was turned off"),
+    )
+    if job.options.verify:
+        progress("verifying", None)
+        specs = input_specs(program, limits)
+        verification = verify(job.source, stages, job.options.feeds, specs, program.journal, job.replay)
+        manifest = attrs.evolve(manifest, verification=verification)
+    return Compiled(stages, manifest, diagnosis)
+
+
+def check(
+    model: ModelLike, target: str | Target, *, progress: Progress = silent, **settings: Unpack[Settings]
+) -> Diagnosis:
+    """Every node that `target` cannot run, and what would fix it. Nothing is run or written."""
+    job = _Job(Options.read(target, settings), load(model), progress)
+    return job.legalize(job.lift())
+
+
+@attrs.frozen
+class _Job:
+    options: Options
+    source: Source
+    progress: Progress
+
+    def lift(self, fuel: int | None = None) -> Program:
+        program = lift(self.source, self.options.target, self.options.shapes, fuel)
+        _check_feed_names(program, self.options)
+        return program
+
+    def legalize(self, program: Program) -> Diagnosis:
+        self.progress("rewriting", None)
+        pipeline = default_pipeline(self.options.patterns)
+        blockers, before = find_blockers(program), _count_operators(program)
+        pipeline.run(program)
+        remaining = explain_remaining(program, pipeline.patterns)
+        program.inputs.check_dim_names()
+        if not remaining:
+            stage_inputs(program)  # finds the inputs that are shape tensors, which need ranges too
+        return Diagnosis(
+            with_fixes(blockers, program, remaining),
+            remaining,
+            dimensions(program),
+            [*program.preconditions, *_narrowing(program, self.options.target)],
+            (self.source.model.opset_imports.get("", 0), self.options.target.opset),
+            before,
+            _count_operators(program),
+        )
+
+    def replay(self, rewrites: int) -> Program:
+        program = self.lift(fuel=rewrites)
+        with contextlib.suppress(OutOfFuel):
+            default_pipeline(self.options.patterns).run(program)
+        return program
+
+
+def _check_feed_names(program: Program, options: Options) -> None:
+    names = [value.name or "" for value in program.graph.inputs]
+    for feed in options.feeds:
+        for name in feed.keys() - set(names):
+            raise UsageError(f'--inputs: the model has no input "{name}"' + suggest(name, names))
+        for name in (name for name in names if name not in feed):
+            raise UsageError(f'--inputs: there is no array for the input "{name}"')
+
+
+def _count_operators(program: Program) -> dict[str, int]:
+    return dict(Counter(op_of(node) for node in walk(program.graph) if not is_anchor(node)).most_common())
+
+
+def _narrowing(program: Program, target: Target) -> list[str]:
+    """TensorRT 8 computes int64 in 32 bits. Sizes always fit; data may not."""
+    lo, hi = LIMITS[I32]
+    values = (*program.graph.inputs, *(value for node in walk(program.graph) for value in node.outputs))
+    may_not_fit = any(
+        fact.dtype == I64
+        and fact.origin > Origin.SHAPE
+        and not (fact.bounds and lo <= fact.bounds[0] and fact.bounds[1] <= hi)
+        for fact in map(program.fact, values)
+    )
+    return ["int64 values fit in 32 bits, as TensorRT 8 has no wider integers"] * (may_not_fit and not target.has_int64)

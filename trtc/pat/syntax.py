@@ -1,0 +1,217 @@
+"""The syntax tree of a `.pat` file."""
+
+from __future__ import annotations
+
+from typing import Literal, TypeAlias
+
+import attrs
+
+from trtc.errors import UsageError
+
+
+@attrs.frozen
+class File:
+    name: str
+    text: str = attrs.field(repr=False)
+
+
+@attrs.frozen
+class Span:
+    """A stretch of a file, by character."""
+
+    file: File
+    start: int
+    end: int
+
+    @property
+    def text(self) -> str:
+        return " ".join(self.file.text[self.start : self.end].split())
+
+    @property
+    def line(self) -> int:
+        return self.file.text.count("\n", 0, self.start) + 1
+
+    def __str__(self) -> str:
+        return f"{self.file.name}:{self.line}"
+
+
+class PatError(UsageError):
+    """A fault in a rule file, shown under the line that has it."""
+
+    def __init__(self, span: Span, message: str) -> None:
+        text = span.file.text
+        line_start = text.rfind("\n", 0, span.start) + 1
+        line = text[line_start:].partition("\n")[0]
+        column = span.start - line_start
+        indent = len(line[:column].expandtabs(4))
+        carets = "^" * max(min(span.end - span.start, len(line) - column), 1)
+        super().__init__(f"{span}:{column + 1}: {message}\n  {line.expandtabs(4)}\n  {' ' * indent}{carets}")
+
+
+@attrs.frozen
+class Syntax:
+    span: Span = attrs.field(repr=False)
+
+
+# Expressions
+
+
+@attrs.frozen
+class Constant(Syntax):
+    value: int | float | str
+
+
+@attrs.frozen
+class Name(Syntax):
+    name: str
+
+
+@attrs.frozen
+class Spread(Syntax):
+    items: Expression
+
+
+@attrs.frozen
+class List(Syntax):
+    items: tuple[Expression | Spread, ...]
+
+
+@attrs.frozen
+class Call(Syntax):
+    """A helper, or an operator to build."""
+
+    callee: Name
+    arguments: tuple[Expression | Spread, ...]
+    keywords: tuple[tuple[Name, Expression], ...]
+    other_attributes: Name | None
+
+
+@attrs.frozen
+class Operation(Syntax):
+    """An infix or prefix operator; `[]` is indexing, `[:]` slicing, and `if` takes (condition, then, else)."""
+
+    symbol: str
+    operands: tuple[Expression, ...]
+
+
+Expression: TypeAlias = Constant | Name | List | Call | Operation
+
+
+# Patterns
+
+
+@attrs.frozen
+class Run(Syntax):
+    """Any number of operands or dimensions."""
+
+    name: str
+
+
+@attrs.frozen
+class TensorType(Syntax):
+    is_constant: bool
+    dtypes: tuple[Name, ...]  # types, families of them, or one variable
+    dims: tuple[Constant | Name | Run, ...] | None
+
+
+@attrs.frozen
+class Variable(Syntax):
+    name: str
+    type: TensorType | None
+
+
+@attrs.frozen
+class Optional(Syntax):
+    variable: Variable
+    default: Expression | None
+
+
+@attrs.frozen
+class Number(Syntax):
+    """A constant operand with this value: exactly, or within rounding."""
+
+    value: Expression
+    is_exact: bool
+
+
+@attrs.frozen
+class Node(Syntax):
+    op: Name
+    operands: tuple[Operand | Run | Optional, ...]
+    attributes: tuple[tuple[Name, Expression], ...]
+    other_attributes: Name | None
+    commutes: bool
+    result: int = 0
+    result_names: tuple[Name, ...] = ()
+
+
+@attrs.frozen
+class Alias(Syntax):
+    name: str
+    pattern: Operand
+
+
+@attrs.frozen
+class Once(Syntax):
+    pattern: Operand
+
+
+Operand: TypeAlias = Variable | Number | Node | Alias | Once
+
+
+# Rules
+
+
+@attrs.frozen
+class Each(Syntax):
+    """One copy of a rule or example for each item."""
+
+    names: tuple[Name, ...]
+    items: Expression
+
+
+@attrs.frozen
+class When(Syntax):
+    condition: Expression
+
+
+@attrs.frozen
+class Let(Syntax):
+    names: tuple[Name, ...]
+    value: Expression
+
+
+@attrs.frozen
+class Input(Syntax):
+    name: str
+    is_constant: bool
+    dtype: Name
+    dims: tuple[Expression, ...]
+    limits: tuple[Expression, Expression] | None
+
+
+@attrs.frozen
+class Example(Syntax):
+    fires: bool
+    each: Each | None
+    inputs: tuple[Input, ...]
+    outputs: tuple[Expression, ...]
+    expected: tuple[Expression, ...]  # what the outputs mean, for an operator that onnxruntime lacks
+
+
+@attrs.frozen
+class Rule(Syntax):
+    kind: Literal["legalize", "simplify"]
+    name: Name
+    description: str
+    each: Each | None
+    pattern: Operand
+    steps: tuple[When | Let, ...]
+    results: tuple[Expression, ...]
+    examples: tuple[Example, ...]
+
+
+def root_of(pattern: Operand) -> Node | None:
+    while isinstance(pattern, (Alias, Once)):
+        pattern = pattern.pattern
+    return pattern if isinstance(pattern, Node) else None

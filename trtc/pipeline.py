@@ -1,0 +1,37 @@
+"""The default pipeline: the one place in the framework that names the shipped rules and passes."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Sequence
+from pathlib import Path
+
+import trtc.patterns
+from trtc.passes.shape_arithmetic import FoldShapeArithmetic
+from trtc.passes.splits import split_into_slices
+from trtc.pat.load import load_rules
+from trtc.pat.rule import Rule
+from trtc.rewrite.manager import Pass, PassManager
+from trtc.rewrite.patterns import Pattern
+
+# Tried after the `.pat` rules for the same operator, in this order.
+PYTHON_PATTERNS: tuple[Pattern, ...] = (
+    split_into_slices,
+)  # fmt: skip
+
+# Each runs only when no pattern fires and no pass above it has work to do.
+PASSES: tuple[Pass, ...] = (
+    FoldShapeArithmetic(),
+)  # fmt: skip
+
+
+@functools.cache
+def shipped_rules() -> Sequence[Rule]:
+    return tuple(load_rules([Path(trtc.patterns.__file__).parent]))
+
+
+def default_pipeline(own_patterns: Sequence[Pattern] = ()) -> PassManager:
+    """The user's patterns come first, and take the place of shipped ones of the same name."""
+    own_names = {each.name for each in own_patterns}
+    shipped = [each for each in (*shipped_rules(), *PYTHON_PATTERNS) if each.name not in own_names]
+    return PassManager([*own_patterns, *shipped], PASSES)

@@ -1,0 +1,84 @@
+"""A program's inputs, outputs and ranges, as the manifest and the summary give them."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+
+import attrs
+import onnx_ir as ir
+
+from trtc import manifest
+from trtc.analysis import dims
+from trtc.analysis.dims import Dim, Symbol
+from trtc.errors import TrtcError
+from trtc.ir.dtypes import dtype_name
+from trtc.ir.nodes import operand, operands, walk
+from trtc.profiles.request import Range
+from trtc.rewrite.program import Program
+from trtc.targets.limits import SHAPE_OPERANDS
+
+
+@attrs.frozen
+class Dimension:
+    """A free dimension, the range that it got, and whether the user chose any of that."""
+
+    name: str
+    range: Range
+    is_default: bool
+
+
+def shape_tensor_inputs(program: Program) -> list[ir.Value]:
+    """The inputs whose elements reach an operand that TensorRT reads as a shape."""
+    pending = [operand(node, index) for node in walk(program.graph) for index in SHAPE_OPERANDS.get(node.op_type, ())]
+    reached: set[ir.Value] = set()
+    while pending:
+        value = pending.pop()
+        if value is not None and value not in reached:
+            reached.add(value)
+            if (node := value.producer()) is not None and node.op_type not in ("Shape", "Size"):
+                pending += operands(node)
+    return [value for value in program.graph.inputs if value in reached and program.fact(value).content is not None]
+
+
+def stage_inputs(program: Program) -> list[manifest.StageInput]:
+    shape_tensors = shape_tensor_inputs(program)
+    for value in shape_tensors:
+        program.inputs.use_as_shape(value)
+    ranges, described = program.inputs.choose(), []
+    for value in program.graph.inputs:
+        fact = program.fact(value)
+        if fact.shape is None:
+            raise TrtcError(f'input "{value.name}" is a sequence or an optional, and TensorRT takes only tensors')
+        values = manifest.Values(*_corners(fact.content or (), ranges)) if value in shape_tensors else None
+        smallest, usual, largest = _corners(fact.shape, ranges)
+        described.append(
+            manifest.StageInput(value.name or "", dtype_name(fact.dtype), smallest, usual, largest, values)
+        )
+    return described
+
+
+def tensors(program: Program, values: Sequence[ir.Value]) -> list[manifest.Tensor]:
+    facts = map(program.fact, values)
+    return [
+        manifest.Tensor(
+            value.name or "", dtype_name(fact.dtype), None if fact.shape is None else [*map(_label, fact.shape)]
+        )
+        for value, fact in zip(values, facts)
+    ]
+
+
+def dimensions(program: Program) -> list[Dimension]:
+    wishes = program.inputs.symbols
+    return [
+        Dimension(symbol.name, span, wishes[symbol].asked == (None,) * 3)
+        for symbol, span in program.inputs.choose().items()
+    ]
+
+
+def _label(dim: Dim) -> int | str:
+    return dim if isinstance(dim, int) else str(dim)
+
+
+def _corners(shape: Sequence[Dim], ranges: Mapping[Symbol, Range]) -> list[list[int]]:
+    corners = ({symbol: attrs.astuple(span)[corner] for symbol, span in ranges.items()} for corner in range(3))
+    return [[dims.evaluate(dim, sizes) for dim in shape] for sizes in corners]

@@ -1,0 +1,29 @@
+"""The user's own inputs."""
+
+from __future__ import annotations
+
+import os
+import zipfile
+from collections.abc import Mapping
+from typing import TypeAlias
+
+import numpy as np
+
+from trtc.errors import UsageError, one_line
+from trtc.ir.dtypes import Array
+
+Feed: TypeAlias = dict[str, Array]
+FeedLike: TypeAlias = str | os.PathLike[str] | Mapping[str, Array]
+
+
+def read_feed(feed: FeedLike) -> Feed:
+    """Arrays by input name, from a mapping or from an `.npz` file."""
+    if isinstance(feed, Mapping):
+        return {name: np.asarray(array) for name, array in feed.items()}
+    try:
+        with np.lib.npyio.NpzFile(os.fspath(feed), allow_pickle=False) as archive:  # type: ignore[arg-type]
+            return {name: archive[name] for name in archive.files}
+    except OSError as error:
+        raise UsageError(f"cannot read {feed}: {(error.strerror or one_line(error)).lower()}") from None
+    except (ValueError, EOFError, zipfile.BadZipFile) as error:
+        raise UsageError(f"{feed} is not an .npz file of arrays, as numpy.savez writes: {one_line(error)}") from None

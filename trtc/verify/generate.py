@@ -1,0 +1,109 @@
+"""Generated inputs. Nothing says which values a model accepts, so each shape comes with several guesses."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+
+import attrs
+import numpy as np
+import onnx_ir as ir
+
+from trtc.analysis import dims
+from trtc.analysis.dims import Symbol
+from trtc.ir.dtypes import BOOL, LIMITS, Array
+from trtc.rewrite.program import Program
+from trtc.verify.feeds import Feed
+
+# These pass an index on as it is, or as good as.
+_KEEPS_INDICES = frozenset({"Cast", "Identity", "Reshape", "Flatten", "Squeeze", "Unsqueeze", "Transpose", "Expand", "Slice", "Concat", "Gather"})  # fmt: skip
+_INDEXED = frozenset({"Gather", "GatherElements", "ScatterElements", "GatherND", "ScatterND"})
+_GUESSES = 5
+_WIDE = 1000
+
+
+@attrs.frozen
+class InputSpec:
+    """One input at one shape."""
+
+    name: str
+    dtype: ir.DataType
+    shape: tuple[int, ...]
+    index_limit: int | None = None  # the length of the shortest axis that its elements index
+    elements: tuple[int, ...] | None = None  # what they must be, for a shape tensor
+
+
+def input_specs(program: Program, limits: Mapping[ir.Value, list[dims.Dim]]) -> list[list[InputSpec]]:
+    """The inputs at each of a few shapes within the profile."""
+    return [
+        [_spec(program, value, limits[value], sizes) for value in program.graph.inputs]
+        for sizes in program.inputs.sample_sizes()
+    ]
+
+
+def index_limits(program: Program) -> dict[ir.Value, list[dims.Dim]]:
+    """For each input, the lengths of the axes that it indexes."""
+    return {value: list(_indexed_lengths(program, value)) for value in program.graph.inputs}
+
+
+def guesses(specs: list[InputSpec], seed: int) -> Iterator[Feed]:
+    """Feeds for one shape, from varied values to the tamest."""
+    longest = max((size for spec in specs for size in spec.shape[-1:]), default=1)
+    for guess in range(_GUESSES):
+        random = np.random.default_rng([seed, guess])
+        yield {spec.name: _values(spec, guess, seed, max(longest, 1), random) for spec in specs}
+
+
+def _spec(program: Program, value: ir.Value, limits: list[dims.Dim], sizes: Mapping[Symbol, int]) -> InputSpec:
+    fact = program.fact(value)
+    lengths = [dims.evaluate(limit, sizes) for limit in limits if dims.symbols(limit) <= sizes.keys()]
+    is_shape_tensor = fact.content and dims.symbols(*fact.content) <= sizes.keys()
+    return InputSpec(
+        value.name or "",
+        fact.dtype,
+        tuple(dims.evaluate(dim, sizes) for dim in fact.shape or ()),
+        min(lengths, default=None),
+        tuple(dims.evaluate(each, sizes) for each in fact.content or ()) if is_shape_tensor else None,
+    )
+
+
+def _indexed_lengths(program: Program, start: ir.Value) -> Iterator[dims.Dim]:
+    pending, seen = [start], {start}
+    while pending and program.fact(start).dtype in LIMITS:
+        for node, position in pending.pop().uses():
+            table = node.inputs[0]
+            if node.op_type in _INDEXED and position == 1:
+                if table is not None and (shape := program.fact(table).shape):
+                    yield shape[node.attributes.get_int("axis", 0) or node.attributes.get_int("batch_dims", 0) or 0]
+            elif node.op_type in _KEEPS_INDICES and (position == 0 or node.op_type == "Concat"):
+                result = node.outputs[0]
+                if result not in seen and program.fact(result).dtype != BOOL:
+                    seen.add(result)
+                    pending.append(result)
+
+
+def _values(spec: InputSpec, guess: int, seed: int, longest: int, random: np.random.Generator) -> Array:
+    dtype = spec.dtype.numpy()
+    if spec.elements is not None:
+        return np.array(spec.elements, dtype).reshape(spec.shape)
+    if spec.dtype == BOOL:
+        return np.asarray(random.random(spec.shape) < 0.6) if spec.shape else np.array((seed + guess) % 2 == 0)
+    if spec.dtype not in LIMITS:
+        # A few floats on their own are settings, such as a scale or a speed, and those are positive.
+        is_setting = len(spec.shape) <= 1 and sum(spec.shape) <= 4
+        tame = guess % 2 or is_setting
+        return np.asarray(random.uniform(0.5, 1, spec.shape) if tame else random.standard_normal(spec.shape), dtype)
+    lo, hi = _integer_range(spec, guess, seed, longest)
+    least, most = LIMITS[spec.dtype]
+    return np.asarray(random.integers(max(lo, least), min(hi, most), spec.shape, endpoint=True), dtype)
+
+
+def _integer_range(spec: InputSpec, guess: int, seed: int, longest: int) -> tuple[int, int]:
+    if spec.index_limit and guess < _GUESSES - 2:
+        return 0, spec.index_limit - 1
+    if guess >= 2:
+        return ((0, 1), (1, 1), (0, 0))[guess - 2]
+    if spec.dtype.bitwidth == 8:
+        return LIMITS[spec.dtype]
+    if len(spec.shape) <= 1:
+        return max(longest // 2, 1), longest  # most likely the lengths of a batch of sequences
+    return (0, _WIDE) if seed % 2 and guess == 0 else (0, 1)  # most likely a mask

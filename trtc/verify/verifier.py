@@ -1,0 +1,123 @@
+"""Running the original and the result side by side, and finding the rewrite to blame when they differ."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+
+import attrs
+import numpy as np
+import onnx_ir as ir
+
+from trtc.backend.onnx import emit, to_proto
+from trtc.errors import TrtcError, UsageError, VerificationError
+from trtc.ir.load import Source
+from trtc.manifest import Verification
+from trtc.rewrite.program import Program, Rewrite
+from trtc.verify.compare import Difference, compare
+from trtc.verify.feeds import Feed
+from trtc.verify.generate import InputSpec, guesses
+from trtc.verify.reference import Reference, RunError
+
+
+@attrs.frozen
+class Trial:
+    """Inputs, and the original's answers to them."""
+
+    feed: Feed
+    expected: Feed
+
+    def __str__(self) -> str:
+        return ", ".join(f"{name} {'x'.join(map(str, array.shape)) or 'scalar'}" for name, array in self.feed.items())
+
+
+def verify(
+    source: Source,
+    stages: Sequence[ir.Model],
+    feeds: Sequence[Feed],
+    specs: Sequence[list[InputSpec]],
+    journal: Sequence[Rewrite],
+    replay: Callable[[int], Program],
+) -> Verification:
+    """`replay(n)` gives the program after the first n rewrites of `journal`."""
+    try:
+        original = Reference(source.path or to_proto(source.model))
+    except RunError as error:
+        return Verification(False, f"the original cannot be run: {error}")
+    failures: list[str] = []
+    trials = [*_given_trials(original, feeds), *_generated_trials(original, specs, failures)]
+    del original
+    if not trials:
+        return Verification(
+            False, f"the original rejects generated inputs ({failures[0]}); give real ones with --inputs"
+        )
+    largest = 0.0
+    for trial, difference in zip(trials, _differences(stages, trials)):
+        if not difference.agrees:
+            culprit = _blame(trial, journal, replay)
+            raise VerificationError(f"the answers changed: {difference.detail}\n  for inputs {trial}\n  {culprit}")
+        largest = max(largest, difference.error)
+    shapes = len({str(trial) for trial in trials})
+    kinds = " and ".join(
+        [f"{len(feeds)} given"] * bool(feeds) + [f"{len(trials) - len(feeds)} generated"] * (len(trials) > len(feeds))
+    )
+    detail = f"matches the original in onnxruntime on {kinds} inputs, at {shapes} shape{'s' * (shapes > 1)}"
+    return Verification(True, detail, largest)
+
+
+def _given_trials(original: Reference, feeds: Sequence[Feed]) -> Iterator[Trial]:
+    for feed in feeds:
+        try:
+            yield Trial(feed, original.run(feed))
+        except RunError as error:
+            raise UsageError(f"the original model fails on the inputs given: {error}") from None
+
+
+def _generated_trials(original: Reference, specs: Sequence[list[InputSpec]], failures: list[str]) -> Iterator[Trial]:
+    """For each shape, the first guess that gives finite answers; failing that, the first that runs."""
+    for seed, shape in enumerate(specs if len(specs) > 1 else [*specs, *specs]):
+        chosen = None
+        for feed in guesses(shape, seed):
+            try:
+                trial = Trial(feed, original.run(feed))
+            except RunError as error:
+                failures.append(str(error))
+                continue
+            is_finite = all(
+                array.dtype.kind != "f" or np.isfinite(array).all()
+                for array in map(np.asarray, trial.expected.values())
+            )
+            chosen = trial if is_finite or chosen is None else chosen
+            if is_finite:
+                break
+        if chosen:
+            yield chosen
+
+
+def _differences(stages: Sequence[ir.Model], trials: Sequence[Trial]) -> Iterator[Difference]:
+    try:
+        sessions = [Reference(to_proto(stage)) for stage in stages]
+        for trial in trials:
+            tensors = dict(trial.feed)
+            for session in sessions:
+                tensors |= session.run({name: tensors[name] for name in session.input_names})
+            yield compare(trial.expected, tensors)
+    except RunError as error:
+        yield Difference(False, 1, f"the result fails where the original runs: {error}")
+
+
+def _blame(trial: Trial, journal: Sequence[Rewrite], replay: Callable[[int], Program]) -> str:
+    """Bisect on the number of rewrites made."""
+
+    def agrees(count: int) -> bool:
+        try:
+            return next(_differences([emit(replay(count))], [trial])).agrees
+        except TrtcError:
+            return False
+
+    good, bad = -1, len(journal) + 1
+    while bad - good > 1:
+        middle = (good + bad) // 2
+        good, bad = (middle, bad) if agrees(middle) else (good, middle)
+    if not 0 < bad <= len(journal):
+        return "no rule is to blame: this is a fault in trtc itself; please report it"
+    return f"the first rewrite to change them is rule {journal[bad - 1].rule}, at {journal[bad - 1].node}"
