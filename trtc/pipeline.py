@@ -3,21 +3,18 @@
 from __future__ import annotations
 
 import functools
+import importlib
+import pkgutil
 from collections.abc import Sequence
 from pathlib import Path
 
+import trtc.passes
 import trtc.patterns
 from trtc.passes.shape_arithmetic import FoldShapeArithmetic
-from trtc.passes.splits import split_into_slices
 from trtc.pat.load import load_rules
 from trtc.pat.rule import Rule
 from trtc.rewrite.manager import Pass, PassManager
-from trtc.rewrite.patterns import Pattern
-
-# Tried after the `.pat` rules for the same operator, in this order.
-PYTHON_PATTERNS: tuple[Pattern, ...] = (
-    split_into_slices,
-)  # fmt: skip
+from trtc.rewrite.patterns import Pattern, PythonPattern
 
 # Each runs only when no pattern fires and no pass above it has work to do.
 PASSES: tuple[Pass, ...] = (
@@ -30,8 +27,18 @@ def shipped_rules() -> Sequence[Rule]:
     return tuple(load_rules([Path(trtc.patterns.__file__).parent]))
 
 
+@functools.cache
+def python_patterns() -> Sequence[PythonPattern]:
+    """Every `@legalize` and `@simplify` function in `trtc.passes`, in file order."""
+    modules = (
+        importlib.import_module(each.name) for each in pkgutil.iter_modules(trtc.passes.__path__, "trtc.passes.")
+    )
+    found = (each for module in modules for each in vars(module).values() if isinstance(each, PythonPattern))
+    return tuple(dict.fromkeys(found))
+
+
 def default_pipeline(own_patterns: Sequence[Pattern] = ()) -> PassManager:
     """The user's patterns come first, and take the place of shipped ones of the same name."""
     own_names = {each.name for each in own_patterns}
-    shipped = [each for each in (*shipped_rules(), *PYTHON_PATTERNS) if each.name not in own_names]
+    shipped = [each for each in (*shipped_rules(), *python_patterns()) if each.name not in own_names]
     return PassManager([*own_patterns, *shipped], PASSES)

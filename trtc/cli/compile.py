@@ -21,7 +21,7 @@ _MAX_FIXES_SHOWN = 8
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_model_flags(parser)
     parser.add_argument(
-        "-o", "--output", type=Path, metavar="FOLDER", help="where to write (default: MODEL.trtc, beside the model)"
+        "-o", "--output", type=Path, metavar="FOLDER", help="where to write (default: MODEL.trtc, here)"
     )
     parser.add_argument(
         "--emit",
@@ -40,7 +40,7 @@ def main(args: argparse.Namespace) -> int:
     from trtc.folder import check_replaceable
     from trtc.targets import find_target
 
-    folder = args.output or Path(f"{Path(args.model).with_suffix('') if Path(args.model).name else 'model'}.trtc")
+    folder = args.output or Path(f"{Path(args.model).stem}.trtc")
     check_replaceable(folder)
     if args.emit and "engine" not in args.emit:
         obstacle: str | None = "--emit onnx was given"

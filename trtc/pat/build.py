@@ -85,13 +85,13 @@ class Evaluator:
         return self.b.ops(op, max(count, least), operands, given)[:count]
 
     def _items(self, items: Sequence[s.Expression | s.Spread]) -> Any:
-        found = []
+        found: list[Any] = []
         for item in items:
             value = self.value(item.items if isinstance(item, s.Spread) else item)
             if value is UNKNOWN:
                 return UNKNOWN
             found += value if isinstance(item, s.Spread) else [value]
-        _check_length(sum(map(_weight, found)))
+        _check_length(_weight(found))
         return found
 
     def _call_helper(self, call: s.Call) -> Any:

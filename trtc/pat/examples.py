@@ -146,7 +146,7 @@ class _Case:
         limits = declared.limits and tuple(map(self._static.value, declared.limits))
         if dtype not in LIMITS:
             return np.asarray(
-                random.uniform(*limits, size=shape) if limits else random.standard_normal(shape), dtype.numpy()
+                random.uniform(limits[0], limits[1], shape) if limits else random.standard_normal(shape), dtype.numpy()
             )
         lo, hi = limits or _USUAL_INTEGERS
         lo, hi = max(int(lo), LIMITS[dtype][0]), min(int(hi), LIMITS[dtype][1])

@@ -117,7 +117,7 @@ def linked_groups(symbols: Sequence[Symbol], demands: Sequence[Demand]) -> list[
 
 
 def holds(demand: Demand, sizes: Mapping[Symbol, Any], strictly: bool = False) -> Any:
-    """Whether `sizes`, numbers or arrays of them, meet a demand. `strictly` rules out stretching a 1 to a fixed size."""
+    """Whether `sizes`, numbers or arrays of them, meet a demand. `strictly` rules out broadcasting a 1."""
     with np.errstate(all="ignore"):
         left, right = (dims.evaluate(side, sizes, _ARRAY_OPERATIONS) for side in (demand.left, demand.right))
     if demand.relation == ">=":

@@ -91,8 +91,8 @@ class Inputs:
         given = [shapes.get(name) for shapes in (self.request.min, self.request.opt, self.request.max)]
         axes = self._axes(declared, given)
         values_given = _gives_values(declared, axes, given)
-        for flag, shape in zip(_FLAGS, [] if values_given else given):
-            _check_fits(flag, name, axes, shape)
+        for flag, asked in zip(_FLAGS, [] if values_given else given):
+            _check_fits(flag, name, axes, asked)
         repeated = {label for label, count in Counter(axes).items() if count > 1}
         shape: tuple[Dim, ...] = tuple(
             label if isinstance(label, int) else self._dim(name, axis, label, len(axes), given, repeated, by_name)

@@ -43,7 +43,7 @@ class Pattern(Protocol):
 
 
 def attempt(pattern: Pattern, program: Program, node: ir.Node, function: Function, dry_run: bool) -> str | None:
-    """Replace `node` with what `function` builds. Returns the reason if that is declined, and "" if it builds nothing."""
+    """Replace `node` with what `function` builds. Returns why that is declined; "" if it builds nothing."""
     with program.edit(node, pattern.name, pattern.kind == "legalize") as edit:
         results = function(edit, node)
         if results is None and not edit.rewirings and not edit.replacements:

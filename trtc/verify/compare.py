@@ -21,7 +21,7 @@ class Difference:
 
 
 def compare(expected: Mapping[str, Array], actual: Mapping[str, Array], tolerance: float | None = None) -> Difference:
-    """Types, shapes, integers, NaN and infinities must be identical. `tolerance` can only widen that of a float type."""
+    """Types, shapes, integers, NaN and infinities must be identical. `tolerance` can only widen a float's."""
     largest = 0.0
     for name, wanted in expected.items():
         found = (

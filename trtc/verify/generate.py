@@ -15,7 +15,21 @@ from trtc.rewrite.program import Program
 from trtc.verify.feeds import Feed
 
 # These pass an index on as it is, or as good as.
-_KEEPS_INDICES = frozenset({"Cast", "Identity", "Reshape", "Flatten", "Squeeze", "Unsqueeze", "Transpose", "Expand", "Slice", "Concat", "Gather"})  # fmt: skip
+_KEEPS_INDICES = frozenset(
+    {
+        "Cast",
+        "Identity",
+        "Reshape",
+        "Flatten",
+        "Squeeze",
+        "Unsqueeze",
+        "Transpose",
+        "Expand",
+        "Slice",
+        "Concat",
+        "Gather",
+    }
+)
 _INDEXED = frozenset({"Gather", "GatherElements", "ScatterElements", "GatherND", "ScatterND"})
 _GUESSES = 5
 _WIDE = 1000
