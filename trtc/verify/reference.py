@@ -1,15 +1,20 @@
-"""Running a model on the CPU, in onnxruntime with its optimizer off."""
+"""Running a model on the CPU: in onnxruntime with its optimizer off, or failing that in ONNX's own evaluator."""
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
+import numpy as np
 import onnx
 import onnx_ir as ir
 
 from trtc.errors import TrtcError, one_line
 from trtc.ir.dtypes import Array
+
+ONNXRUNTIME, EVALUATOR = "onnxruntime", "ONNX's reference evaluator"
 
 _FATAL_ONLY = 4  # onnxruntime logs what it also raises
 
@@ -19,28 +24,50 @@ class RunError(TrtcError):
 
 
 class Reference:
-    """A loaded model."""
+    """A loaded model. `runtime` says what runs it."""
 
     def __init__(self, model: Path | onnx.ModelProto | ir.Model, threads: int = 0) -> None:
-        import onnxruntime
-
-        options = onnxruntime.SessionOptions()
-        options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-        options.log_severity_level = _FATAL_ONLY
-        options.intra_op_num_threads = threads
-        options.add_session_config_entry("session.intra_op.allow_spinning", "0")
-        if isinstance(model, ir.Model):
-            model = ir.to_proto(model)
+        source = ir.to_proto(model) if isinstance(model, ir.Model) else model
+        self.input_names: list[str]
+        self.output_names: list[str]
         try:
-            source = str(model) if isinstance(model, Path) else model.SerializeToString()
-            self._session = onnxruntime.InferenceSession(source, options, providers=["CPUExecutionProvider"])
+            self._session, self.runtime = _session(source, threads), ONNXRUNTIME
+            self.input_names = [each.name for each in self._session.get_inputs()]
+            self.output_names = [each.name for each in self._session.get_outputs()]
         except Exception as error:  # its errors share no base class
-            raise RunError(f"onnxruntime cannot load it: {one_line(error)}") from None
-        self.input_names: list[str] = [each.name for each in self._session.get_inputs()]
-        self.output_names: list[str] = [each.name for each in self._session.get_outputs()]
+            try:
+                self._session, self.runtime = _evaluator(source), EVALUATOR
+            except Exception:
+                raise RunError(f"onnxruntime cannot load it: {one_line(error)}") from None
+            self.input_names = [name for name in self._session.input_names if name not in self._session.rt_inits_]
+            self.output_names = self._session.output_names
 
     def run(self, feed: Mapping[str, Array]) -> dict[str, Array]:
         try:
-            return dict(zip(self.output_names, self._session.run(None, dict(feed))))
+            with np.errstate(all="ignore"), warnings.catch_warnings():
+                warnings.simplefilter("ignore")  # numpy remarks on every NaN that the evaluator makes
+                results = self._session.run(None, dict(feed))
         except Exception as error:
-            raise RunError(f"onnxruntime cannot run it: {one_line(error)}") from None
+            raise RunError(f"{self.runtime} cannot run it: {one_line(error)}") from None
+        arrays = (np.asarray(each) if isinstance(each, np.generic) else each for each in results)
+        return dict(zip(self.output_names, arrays))
+
+
+def _session(model: Path | onnx.ModelProto, threads: int) -> Any:
+    import onnxruntime
+
+    options = onnxruntime.SessionOptions()
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    options.log_severity_level = _FATAL_ONLY
+    options.intra_op_num_threads = threads
+    options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+    source = str(model) if isinstance(model, Path) else model.SerializeToString()
+    return onnxruntime.InferenceSession(source, options, providers=["CPUExecutionProvider"])
+
+
+def _evaluator(model: Path | onnx.ModelProto) -> Any:
+    """For a valid model that is too new for onnxruntime, or needs a kernel that it lacks."""
+    from onnx.reference import ReferenceEvaluator
+
+    onnx.checker.check_model(model, full_check=True)  # the evaluator would run an ill-typed graph
+    return ReferenceEvaluator(onnx.load(model) if isinstance(model, Path) else model)

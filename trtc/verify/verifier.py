@@ -45,6 +45,7 @@ def verify(
         return Verification(False, f"the original cannot be run: {error}")
     failures: list[str] = []
     trials = [*_given_trials(original, feeds), *_generated_trials(original, specs, failures)]
+    runtime = original.runtime
     del original
     if not trials:
         return Verification(
@@ -60,7 +61,7 @@ def verify(
     kinds = " and ".join(
         [f"{len(feeds)} given"] * bool(feeds) + [f"{len(trials) - len(feeds)} generated"] * (len(trials) > len(feeds))
     )
-    detail = f"matches the original in onnxruntime on {kinds} inputs, at {shapes} shape{'s' * (shapes > 1)}"
+    detail = f"matches the original in {runtime} on {kinds} inputs, at {shapes} shape{'s' * (shapes > 1)}"
     return Verification(True, detail, largest)
 
 
