@@ -27,6 +27,7 @@ _ORDINARY_TYPES = frozenset({F32, F16, I32, I64, BOOL})
 class Objection:
     release: Release
     reason: str
+    is_missing: bool = False  # the release lacks the operator in every form
 
 
 class Legality:
@@ -48,7 +49,7 @@ class Legality:
         op, site = op_of(node), Site(self._analysis, node)
         results = [self._analysis.fact(value) for value in node.outputs]
         if op not in SINCE or self._oldest.version < SINCE[op] or (self._oldest.rtx and op in MISSING_FROM_RTX):
-            return Objection(self._oldest, "it has no such operator")
+            return Objection(self._oldest, "it has no such operator", is_missing=True)
         for fact in (*site.facts, *results):
             if reason := self._tensor_objection(site, fact, results):
                 return Objection(self._oldest, reason)
