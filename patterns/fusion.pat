@@ -1,0 +1,67 @@
+# Operators that exporters spell out. Each rule fires only where the target has the operator.
+
+simplify fuse_layer_norm "Dividing by the deviation over the last axes is a LayerNormalization."
+  for     Square in [Pow, Mul]
+  match   Div(gap @ Sub(x: f32|f16, ReduceMean(x, axes: const)),
+              once Sqrt(Add{ReduceMean(Square(gap, other), again: const), eps: const}))
+  when    (other == gap if Square == "Mul" else value(other) == 2) and max(rank(other), rank(eps)) <= rank(x)
+  let     over = sorted(wrap(values(axes), rank(x)))
+  when    over == range(over[0], rank(x)) and over == sorted(wrap(values(again), rank(x)))
+  when    constant(shape(x)[over[0]:])
+  let     ones = Expand(tensor(1, dtype(x)), shape(x)[over[0]:])
+  rewrite LayerNormalization(x, ones, axis=over[0] - rank(x), epsilon=value(eps))
+  example for axes in [[-1], [2, 1]] (x: f32[n, 3, 8]) => Div(
+            Sub(x, ReduceMean(x, axes)),
+            Sqrt(Add(0.01, ReduceMean(
+              Square(Sub(x, ReduceMean(x, axes)), 2 if Square == "Pow" else Sub(x, ReduceMean(x, axes))), axes))))
+  reject  for first, second, power in [[1, 1, 2], [2, 1, 2], [2, 2, 4]] (x: f32[n, 3, 8]) => Div(
+            Sub(x, ReduceMean(x, [first])),
+            Sqrt(Add(0.01, ReduceMean(Square(Sub(x, ReduceMean(x, [first])), power), [second]))))
+
+simplify layer_norm_scale "A LayerNormalization that does not scale can take over the Mul after it."
+  match   y @ Mul{once LayerNormalization(x, ones: const, **rest), scale: const}
+  when    lower(ones) == 1 and upper(ones) == 1 and rank(y) == rank(x)
+  when    shape(scale)[-rank(ones):] == shape(ones) and size(scale) == size(ones)
+  rewrite LayerNormalization(x, reshaped(scale, shape(ones)), **rest)
+  example (x: f32[n, 8], s: const f32[1, 8]) => Mul(s, LayerNormalization(x, [1] * 8))
+  reject  (x: f32[8, 8], s: const f32[8, 1]) => Mul(s, LayerNormalization(x, [1] * 8))
+  reject  (x: f32[n, 8], s: const f32[8]) => Mul(s, LayerNormalization(x, s))
+
+simplify layer_norm_bias "A LayerNormalization with no bias can take over the Add after it."
+  match   y @ Add{once LayerNormalization(x, scale, **rest), bias: const}
+  when    shape(bias)[-rank(scale):] == shape(scale) and size(bias) == size(scale) and rank(y) == rank(x)
+  rewrite LayerNormalization(x, scale, reshaped(bias, shape(scale)), **rest)
+  example (x: f32[n, 8], s: const f32[8], b: const f32[8]) => Add(LayerNormalization(x, s), b)
+  reject  (x: f32[8, 8], s: const f32[8], b: const f32[8, 1]) => Add(LayerNormalization(x, s), b)
+
+# GELU is the product of x, a gate and 0.5, and exporters take the three in every order.
+
+simplify fuse_gelu "x * (1 + erf(x / sqrt(2))) * 0.5 is a Gelu."
+  for     Scale, factor in [[Div, 1.41421356], [Mul, 0.70710678]]
+  match   Mul{once Mul{x, Add{Erf(Scale(x, ~factor)), ~1}}, ~0.5}
+  rewrite Gelu(x)
+  example (x: f32[n, 8]) => Mul(Mul(x, Add(Erf(Scale(x, factor)), 1)), 0.5)
+  reject  (x: f32[n, 8]) => Mul(Mul(x, Add(Erf(Scale(x, 2)), 1)), 0.5)
+
+simplify fuse_gelu_halved_input "x * 0.5 * (1 + erf(x / sqrt(2))) is a Gelu."
+  for     Scale, factor in [[Div, 1.41421356], [Mul, 0.70710678]]
+  match   Mul{Mul{x, ~0.5}, once Add{Erf(Scale(x, ~factor)), ~1}}
+  rewrite Gelu(x)
+  example (x: f32[n, 8]) => Mul(Mul(x, 0.5), Add(Erf(Scale(x, factor)), 1))
+
+simplify fuse_gelu_halved_gate "0.5 * (1 + erf(x / sqrt(2))) * x is a Gelu."
+  for     Scale, factor in [[Div, 1.41421356], [Mul, 0.70710678]]
+  match   Mul{once Mul{Add{Erf(Scale(x, ~factor)), ~1}, ~0.5}, x}
+  rewrite Gelu(x)
+  example (x: f32[n, 8]) => Mul(x, Mul(0.5, Add(Erf(Scale(x, factor)), 1)))
+
+simplify fuse_gelu_tanh "x * 0.5 * (1 + tanh(sqrt(2 / pi) * (x + 0.044715 * x ** 3))) is an approximate Gelu."
+  match   Mul{Mul{x, ~0.5}, once Add{Tanh(Mul{Add{x, Mul{Pow(x, 3), ~0.044715}}, ~sqrt(2 / pi)}), ~1}}
+  rewrite Gelu(x, approximate="tanh")
+  example (x: f32[n, 8]) => Mul(Mul(x, 0.5), Add(Tanh(Mul(Add(x, Mul(Pow(x, 3), 0.044715)), sqrt(2 / pi))), 1))
+  reject  (x: f32[n, 8]) => Mul(Mul(x, 0.5), Add(Tanh(Mul(Add(x, Mul(Pow(x, 3), 0.045)), sqrt(2 / pi))), 1))
+
+simplify fuse_gelu_tanh_halved_gate "The same with the gate halved first."
+  match   Mul{once Mul{Add{Tanh(Mul{Add{x, Mul{Pow(x, 3), ~0.044715}}, ~sqrt(2 / pi)}), ~1}, ~0.5}, x}
+  rewrite Gelu(x, approximate="tanh")
+  example (x: f32[n, 8]) => Mul(x, Mul(0.5, Add(Tanh(Mul(Add(x, Mul(Pow(x, 3), 0.044715)), sqrt(2 / pi))), 1)))
