@@ -40,5 +40,5 @@ def python_patterns() -> Sequence[PythonPattern]:
 def default_pipeline(own_patterns: Sequence[Pattern] = ()) -> PassManager:
     """The user's patterns come first, and take the place of shipped ones of the same name."""
     own_names = {each.name for each in own_patterns}
-    shipped = [each for each in (*shipped_rules(), *python_patterns()) if each.name not in own_names]
-    return PassManager([*own_patterns, *shipped], PASSES)
+    shipped: list[Pattern] = [*shipped_rules(), *python_patterns()]
+    return PassManager([*own_patterns, *(each for each in shipped if each.name not in own_names)], PASSES)

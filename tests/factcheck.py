@@ -1,0 +1,56 @@
+"""Holding every inferred fact against what onnxruntime computes."""
+
+import numpy as np
+
+from trtc.analysis import dims
+from trtc.backend.onnx import emit, to_proto
+from trtc.ir.dtypes import UNDEFINED
+from trtc.ir.nodes import describe, use_count
+from trtc.verify.reference import Reference, RunError
+
+
+class FactChecker:
+    def __init__(self, program):
+        self.program = program
+        program.refresh()
+        self.values = [
+            value
+            for node in program.graph
+            for value in node.outputs
+            if use_count(value) and program.fact(value).is_tensor and program.fact(value).dtype != UNDEFINED
+        ]
+        self.reference = Reference(to_proto(emit(program, self.values)), threads=1)
+
+    def check(self, feed):
+        """Assert that the facts hold for `feed`. False if the model does not accept it."""
+        sizes = {}
+        for value in self.program.graph.inputs:
+            self._bind(self.program.fact(value), feed[value.name], sizes)
+        if not all(symbol.lo <= size <= symbol.hi for symbol, size in sizes.items()):
+            return False
+        try:
+            results = self.reference.run(feed)
+        except RunError:
+            return False
+        for index, value in enumerate(self.values):
+            fact, array = self.program.fact(value), results[f"probe{index}"]
+            where = f"{describe(value.producer())} is said to be {fact!r} at {sizes}, and is {array.shape}"
+            assert array.dtype == fact.dtype.numpy(), where
+            assert fact.rank in (None, array.ndim), where
+            self._bind(fact, array, sizes)
+            for dim, actual in self._pairs(fact, array):
+                assert dims.evaluate(dim, sizes) == actual, where
+                assert all(symbol.lo <= sizes[symbol] <= symbol.hi for symbol in dims.symbols(dim)), where
+            if fact.bounds and array.size:
+                assert fact.bounds[0] <= array.min().item() and array.max().item() <= fact.bounds[1], where
+        return True
+
+    def _pairs(self, fact, array):
+        yield from zip(fact.shape or (), array.shape)
+        if fact.content is not None:
+            yield from zip(fact.content, map(int, np.ravel(array)), strict=True)
+
+    def _bind(self, fact, array, sizes):
+        for dim, actual in self._pairs(fact, array):
+            if symbol := dims.as_symbol(dim):
+                sizes.setdefault(symbol, actual)

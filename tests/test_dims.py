@@ -1,0 +1,66 @@
+"""Symbolic integers agree with Python's."""
+
+import itertools
+import operator
+import random
+
+import pytest
+
+from trtc.analysis import dims
+from trtc.analysis.dims import Symbol
+
+A, B = Symbol("a", 0, 9), Symbol("b", -4, 6)
+POINTS = [{A: a, B: b} for a, b in itertools.product(range(10), range(-4, 7))]
+OPERATIONS = [
+    (operator.add, operator.add),
+    (operator.sub, operator.sub),
+    (operator.mul, operator.mul),
+    (operator.floordiv, operator.floordiv),
+    (operator.mod, operator.mod),
+    (dims.minimum, min),
+    (dims.maximum, max),
+]
+
+
+def random_expression(rng, depth):
+    """An expression, and its value at each point."""
+    if depth == 0 or rng.random() < 0.15:
+        leaf = rng.choice([A.dim, A.dim, B.dim, rng.randint(-5, 8), rng.randint(2, 4)])
+        return leaf, [dims.evaluate(leaf, point) for point in POINTS]
+    (left, lefts), (right, rights) = random_expression(rng, depth - 1), random_expression(rng, rng.randrange(depth))
+    symbolic, plain = rng.choice(OPERATIONS)
+    if plain in (operator.floordiv, operator.mod) and 0 in rights:
+        return left, lefts
+    return symbolic(left, right), list(map(plain, lefts, rights))
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_simplified_expressions_keep_their_values_and_bounds(seed):
+    rng = random.Random(seed)
+    for _ in range(60):
+        expression, values = random_expression(rng, 4)
+        assert [dims.evaluate(expression, point) for point in POINTS] == values, expression
+        lo, hi = dims.interval(expression)
+        assert lo <= min(values) and max(values) <= hi, expression
+
+
+def test_a_symbol_may_be_zero():
+    n = Symbol("n").dim
+    assert dims.at_most(1, n) is None
+    assert dims.at_most(0, n) is True
+
+
+def test_unknowns_are_not_equal_for_having_one_name():
+    assert dims.equal(Symbol("?").dim, Symbol("?").dim) is None
+
+
+def test_stacked_strides_are_one_division():
+    n = Symbol("n").dim
+    assert ((n + 1) // 2 + 1) // 2 == (n + 3) // 4
+
+
+def test_terms_that_share_a_symbol_are_compared_together():
+    n = Symbol("n").dim
+    assert dims.interval(n % 4) == (0, 3)
+    assert dims.minimum(n // 2, n) == n // 2
+    assert (n * n + n) // n == n + 1
