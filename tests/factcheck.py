@@ -1,16 +1,32 @@
 """Holding every inferred fact against what onnxruntime computes."""
 
+import functools
+
 import numpy as np
+import onnx
 
 from trtc.analysis import dims
 from trtc.backend.onnx import emit, to_proto
 from trtc.ir.dtypes import UNDEFINED
 from trtc.ir.nodes import describe, use_count
+from trtc.isolate import CrashError
 from trtc.verify.reference import Reference, RunError
 
 
+@functools.lru_cache(maxsize=1)
+def _loaded(model):
+    return Reference(onnx.load_from_string(model), threads=1)
+
+
+def _run(model, feed):
+    return _loaded(model).run(feed)
+
+
 class FactChecker:
-    def __init__(self, program):
+    """Runs the model in `worker`, as some of onnxruntime's kernels crash on empty tensors."""
+
+    def __init__(self, program, worker):
+        self.worker = worker
         self.program = program
         program.refresh()
         self.values = [
@@ -19,7 +35,7 @@ class FactChecker:
             for value in node.outputs
             if use_count(value) and program.fact(value).is_tensor and program.fact(value).dtype != UNDEFINED
         ]
-        self.reference = Reference(to_proto(emit(program, self.values)), threads=1)
+        self.model = to_proto(emit(program, self.values)).SerializeToString()
 
     def check(self, feed):
         """Assert that the facts hold for `feed`. False if the model does not accept it."""
@@ -29,8 +45,8 @@ class FactChecker:
         if not all(symbol.lo <= size <= symbol.hi for symbol, size in sizes.items()):
             return False
         try:
-            results = self.reference.run(feed)
-        except RunError:
+            results = self.worker.call(_run, self.model, feed, what="onnxruntime")
+        except (RunError, CrashError):
             return False
         for index, value in enumerate(self.values):
             fact, array = self.program.fact(value), results[f"probe{index}"]

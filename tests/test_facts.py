@@ -1,5 +1,6 @@
 """An unknown is fine; a wrong fact is not."""
 
+import contextlib
 import itertools
 
 import numpy as np
@@ -9,10 +10,17 @@ from factcheck import FactChecker
 from support import corpus_cases, corpus_feeds, floats, parse
 from trtc.analysis import dims
 from trtc.analysis.dims import Origin
+from trtc.isolate import Worker
 from trtc.profiles.request import ShapeRequest
 from trtc.rewrite.lifting import lift
 
 ANY_SIZE = ShapeRequest(allow_empty=True)
+
+
+@pytest.fixture(scope="module")
+def worker():
+    with contextlib.closing(Worker()) as running:
+        yield running
 
 
 def resized_feeds(program, feed, count=12):
@@ -36,17 +44,17 @@ def resized_feeds(program, feed, count=12):
 
 
 @pytest.mark.parametrize("case", corpus_cases("idioms") + corpus_cases("models"))
-def test_facts_hold_on_the_corpus(case):
+def test_facts_hold_on_the_corpus(worker, case):
     program = lift(case / "model.onnx", request=ANY_SIZE)
-    checker, feeds = FactChecker(program), corpus_feeds(case)
+    checker, feeds = FactChecker(program, worker), corpus_feeds(case)
     assert all(checker.check(feed) for feed in feeds)
     for feed in resized_feeds(program, feeds[0]):
         checker.check(feed)
 
 
-def check_at_all_small_sizes(model, largest=6):
+def check_at_all_small_sizes(worker, model, largest=6):
     program = lift(model, request=ANY_SIZE)
-    checker, accepted = FactChecker(program), 0
+    checker, accepted = FactChecker(program, worker), 0
     symbols = list(program.inputs.symbols)
     for sizes in itertools.product(range(largest + 1), repeat=len(symbols)):
         shapes = {v.name: [dims.evaluate(d, dict(zip(symbols, sizes))) for d in program.fact(v).shape] for v in program.graph.inputs}
@@ -58,13 +66,13 @@ BOUNDS = [-(2**63) + 1, -5, -2, -1, 0, 1, 3, 2**31 - 1, 2**63 - 1]
 
 
 @pytest.mark.parametrize("step", [1, 2, -1, -3])
-def test_slices_with_constant_bounds(step):
+def test_slices_with_constant_bounds(worker, step):
     pairs = list(itertools.product(range(len(BOUNDS)), repeat=2))
     nodes = "\n".join(f"s{i}_{j} = Slice(x, b{i}, b{j}, axis, step)" for i, j in pairs)
     joined = ", ".join(f"s{i}_{j}" for i, j in pairs)
     bounds = {f"b{i}": [bound] for i, bound in enumerate(BOUNDS)}
     graph = f"g (float[n] x) => (float[m] y) {{ {nodes} y = Concat<axis=0>({joined}) }}"
-    check_at_all_small_sizes(parse(graph, axis=[0], step=[step], **bounds))
+    check_at_all_small_sizes(worker, parse(graph, axis=[0], step=[step], **bounds))
 
 
 SIZE_GRAPHS = {
@@ -86,10 +94,10 @@ SIZE_GRAPHS = {
 
 
 @pytest.mark.parametrize("body", SIZE_GRAPHS.values(), ids=SIZE_GRAPHS)
-def test_arithmetic_on_sizes(body):
+def test_arithmetic_on_sizes(worker, body):
     graph = f"g (float[N] a, float[M] b) => (float[] y) {{ n = Shape(a) m = Shape(b) {body} }}"
     constants = {"one": [1], "two": [2], "minus": [-1], "big": [10**9 + 77], "zero_f": np.float32(0)}
-    check_at_all_small_sizes(parse(graph, **constants, lo=np.int32(-1), hi=np.int32(1)))
+    check_at_all_small_sizes(worker, parse(graph, **constants, lo=np.int32(-1), hi=np.int32(1)))
 
 
 WINDOWS = [
@@ -100,9 +108,9 @@ WINDOWS = [
 
 
 @pytest.mark.parametrize("node", WINDOWS)
-def test_windows(node):
+def test_windows(worker, node):
     graph = f"g (float[1,1,n] x) => (float[] z) {{ y = {node} z = Neg(y) }}"
-    check_at_all_small_sizes(parse(graph, w=floats(1, 1, 3)), largest=12)
+    check_at_all_small_sizes(worker, parse(graph, w=floats(1, 1, 3)), largest=12)
 
 
 def facts_of(model):

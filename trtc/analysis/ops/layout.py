@@ -49,7 +49,9 @@ def reshape(site: Site) -> Fact:
             left.remove(size) if size in left else right.append(size)
         site.at_least(given, 1)
         total, given = dims.product(left), dims.product(right)
-        rest = total // given
+        # onnxruntime runs some reshapes of empty tensors that ONNX forbids, so nothing may divide by 0 here.
+        divides = dims.at_most(1, given) or dims.exact_quotient(total, given) is not None
+        rest = total // given if divides else site.unknown(site[1])
         site.same(rest * given, total)
     return _reshaped(site, tuple(rest if size is None else size for size in shape))
 
