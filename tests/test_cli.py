@@ -32,7 +32,9 @@ def test_compile_needs_only_a_target(trtc, tmp_path):
     manifest = json.loads((tmp_path / "model.trtc" / "manifest.json").read_text())
     assert status == 0
     assert (manifest["format"], manifest["target"], manifest["verification"]["verified"]) == (1, "orin", True)
-    assert manifest["stages"][0]["inputs"] == [{"name": "x", "dtype": "float32", "min": [1, 6], "opt": [1, 6], "max": [8, 6]}]
+    assert manifest["stages"][0]["inputs"] == [
+        {"name": "x", "dtype": "float32", "min": [1, 6], "opt": [1, 6], "max": [8, 6]}
+    ]
     assert all(part in out for part in ("MatMul", "int_outer_product", "--dim batch=1:1:8", "trtc build model.trtc"))
 
 
@@ -43,7 +45,9 @@ def test_check_lists_blockers_and_writes_nothing(trtc, tmp_path):
 
 
 def test_every_blocker_is_reported_at_once(trtc):
-    onnx.save(parse("g (float[n] x) => (float[n] y) { a = acme.One(x)  y = acme.Two(a) }", domains=["acme"]), "custom.onnx")
+    onnx.save(
+        parse("g (float[n] x) => (float[n] y) { a = acme.One(x)  y = acme.Two(a) }", domains=["acme"]), "custom.onnx"
+    )
     status, _, err = trtc("compile custom.onnx --target orin")
     assert status == 1
     assert 'acme.One "a" cannot run on orin' in err and 'acme.Two "y" cannot run on orin' in err
@@ -53,7 +57,10 @@ def test_every_blocker_is_reported_at_once(trtc):
 def test_the_report_quotes_the_guard_that_failed(trtc, tmp_path):
     onnx.save(parse("g (float[n] x) => (float[n] y) { y = acme.One(x) }", domains=["acme"]), "custom.onnx")
     (tmp_path / "mine.pat").write_text('legalize short_only "" match acme.One(x: f32[n]) when n <= 4 rewrite Neg(x)')
-    assert "rule short_only did not apply: n <= 4 could not be proved" in trtc("compile custom.onnx -t orin --rules mine.pat")[2]
+    assert (
+        "rule short_only did not apply: n <= 4 could not be proved"
+        in trtc("compile custom.onnx -t orin --rules mine.pat")[2]
+    )
     assert "n <= 4 could not be proved" in trtc("rules explain short_only custom.onnx --rules mine.pat")[1]
     status, out, _ = trtc("compile custom.onnx -t orin --rules mine.pat --dim n=1:2:4")
     assert status == 0 and "not verified" in out

@@ -57,7 +57,10 @@ def check_at_all_small_sizes(worker, model, largest=6):
     checker, accepted = FactChecker(program, worker), 0
     symbols = list(program.inputs.symbols)
     for sizes in itertools.product(range(largest + 1), repeat=len(symbols)):
-        shapes = {v.name: [dims.evaluate(d, dict(zip(symbols, sizes))) for d in program.fact(v).shape] for v in program.graph.inputs}
+        shapes = {
+            v.name: [dims.evaluate(d, dict(zip(symbols, sizes))) for d in program.fact(v).shape]
+            for v in program.graph.inputs
+        }
         accepted += checker.check({name: floats(*shape) for name, shape in shapes.items()})
     assert accepted
 
@@ -102,9 +105,19 @@ def test_arithmetic_on_sizes(worker, body):
 
 WINDOWS = [
     f"{op}<{attributes}>({operands})"
-    for op, operands, kernel in [("Conv", "x, w", ""), ("MaxPool", "x", "kernel_shape=[3], "), ("ConvTranspose", "x, w", "")]
-    for attributes in [kernel + each for each in ("strides=[2]", "strides=[3], pads=[1,2]", 'strides=[2], auto_pad="SAME_LOWER"', "dilations=[2]")]
-] + [f"AveragePool<kernel_shape=[{k}], strides=[{s}], pads=[{p},{p}], ceil_mode=1>(x)" for k, s, p in [(2, 2, 1), (3, 2, 0), (2, 3, 0)]]
+    for op, operands, kernel in [
+        ("Conv", "x, w", ""),
+        ("MaxPool", "x", "kernel_shape=[3], "),
+        ("ConvTranspose", "x, w", ""),
+    ]
+    for attributes in [
+        kernel + each
+        for each in ("strides=[2]", "strides=[3], pads=[1,2]", 'strides=[2], auto_pad="SAME_LOWER"', "dilations=[2]")
+    ]
+] + [
+    f"AveragePool<kernel_shape=[{k}], strides=[{s}], pads=[{p},{p}], ceil_mode=1>(x)"
+    for k, s, p in [(2, 2, 1), (3, 2, 0), (2, 3, 0)]
+]
 
 
 @pytest.mark.parametrize("node", WINDOWS)

@@ -15,7 +15,7 @@ from trtc.targets import find_target
 X = floats(2, 3, 4, 4)
 OLD_FORMS = [
     (7, "y = Clip<min=-0.5, max=0.25>(x)"),
-    (7, 'y = Pad<pads=[0,0,1,2,0,0,0,1], value=1.5>(x)'),
+    (7, "y = Pad<pads=[0,0,1,2,0,0,0,1], value=1.5>(x)"),
     (7, "y = Slice<starts=[1], ends=[-1], axes=[2]>(x)"),
     (7, "y, i = TopK<k=2, axis=1>(x)"),
     (7, "y = Upsample<scales=[1.0,1.0,2.0,1.5]>(x)"),
@@ -138,7 +138,9 @@ def test_weights_too_large_for_one_file_go_beside_it(external, tmp_path, monkeyp
 
 
 def test_the_argument_is_not_changed():
-    model = parse("g (float[n,80] x) => (float[n,80] y) { m = MatMul(x, w) i = Identity(m) y = Gelu(i) }", 20, w=floats(80, 80))
+    model = parse(
+        "g (float[n,80] x) => (float[n,80] y) { m = MatMul(x, w) i = Identity(m) y = Gelu(i) }", 20, w=floats(80, 80)
+    )
     before, in_memory = model.SerializeToString(), ir.from_proto(model)
     text = str(in_memory)
     results = [to_proto(trtc.compile(each, "orin").model).SerializeToString() for each in (model, in_memory)]

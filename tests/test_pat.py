@@ -70,7 +70,11 @@ def test_examples_fail_when_they_should():
         """simplify wrong "" match Relu(x) rewrite x
            example (x: f32[n, 8]) => Relu(x)  example (x: f32[n]) => Tanh(x)  reject (x: f32[n]) => Relu(x)"""
     )
-    assert wrong.startswith("the answers differ") and idle.startswith("the rule did not fire") and eager == "the rule fired"
+    assert (
+        wrong.startswith("the answers differ")
+        and idle.startswith("the rule did not fire")
+        and eager == "the rule fired"
+    )
 
 
 FAULTS = [
@@ -126,7 +130,9 @@ def test_two_rules_cannot_share_a_name():
 @pytest.mark.parametrize("seed", range(4))
 def test_mangled_files_give_errors_and_not_crashes(seed):
     rng = random.Random(seed)
-    rules = re.split(r"\n\n", (ROOT / "patterns" / "layout.pat").read_text() + (ROOT / "patterns" / "cleanup.pat").read_text())
+    rules = re.split(
+        r"\n\n", (ROOT / "patterns" / "layout.pat").read_text() + (ROOT / "patterns" / "cleanup.pat").read_text()
+    )
     pool = re.findall(r'"[^"\n]*"|\w+|\S', "".join(rules))
     loaded = refused = 0
     for _ in range(250):

@@ -37,8 +37,10 @@ def python_patterns() -> Sequence[PythonPattern]:
     return tuple(dict.fromkeys(found))
 
 
-def default_pipeline(own_patterns: Sequence[Pattern] = ()) -> PassManager:
+def default_pipeline(own_patterns: Sequence[Pattern] = (), target: str | None = None) -> PassManager:
     """The user's patterns come first, and take the place of shipped ones of the same name."""
     own_names = {each.name for each in own_patterns}
     shipped: list[Pattern] = [*shipped_rules(), *python_patterns()]
-    return PassManager([*own_patterns, *(each for each in shipped if each.name not in own_names)], PASSES)
+    return PassManager(
+        [*own_patterns, *(each for each in shipped if each.name not in own_names)], PASSES, target=target
+    )
