@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import json
-import os
 import tempfile
 import warnings
 from collections.abc import Sequence
@@ -12,6 +11,8 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 import onnx
+
+from trtc.bench.models import cache_folder
 
 if TYPE_CHECKING:
     from onnx.backend.test.case.test_case import TestCase
@@ -22,7 +23,7 @@ _OTHER_DOMAINS = ("ai.onnx.ml", "ai.onnx.preview.training")
 
 def node_test_folders() -> list[Path]:
     """One folder a test. Collecting them is slow, so they are kept in the user's cache, by version of ONNX."""
-    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "trtc"
+    cache = cache_folder()
     root = cache / f"node-tests-{onnx.__version__}"
     if not root.is_dir():
         cache.mkdir(parents=True, exist_ok=True)
