@@ -22,7 +22,9 @@ from trtc.pipeline import default_pipeline
 from trtc.profiles.describe import dimensions, stage_inputs, tensors
 from trtc.progress import Progress, silent
 from trtc.rewrite.lifting import lift
+from trtc.rewrite.manager import PassManager
 from trtc.rewrite.program import OutOfFuel, Program
+from trtc.rewrite.selection import without
 from trtc.targets import Target
 from trtc.verify.generate import index_limits, input_specs
 from trtc.verify.verifier import verify
@@ -81,9 +83,12 @@ class _Job:
         _check_feed_names(program, self.options)
         return program
 
+    def pipeline(self) -> PassManager:
+        return without(default_pipeline(self.options.patterns), self.options.disabled)
+
     def legalize(self, program: Program) -> Diagnosis:
         self.progress("rewriting", None)
-        pipeline = default_pipeline(self.options.patterns)
+        pipeline = self.pipeline()
         blockers, before = find_blockers(program), _count_operators(program)
         pipeline.run(program)
         remaining = explain_remaining(program, pipeline.patterns)
@@ -103,7 +108,7 @@ class _Job:
     def replay(self, rewrites: int) -> Program:
         program = self.lift(fuel=rewrites)
         with contextlib.suppress(OutOfFuel):
-            default_pipeline(self.options.patterns).run(program)
+            self.pipeline().run(program)
         return program
 
 

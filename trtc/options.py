@@ -28,6 +28,7 @@ class Settings(TypedDict, total=False):
     max_shapes: ShapesLike
     dims: DimsLike
     rules: RuleLike | Iterable[RuleLike]
+    disable: str | Iterable[str]
     inputs: FeedLike | Iterable[FeedLike] | None
     precision: str
     verify: bool
@@ -41,6 +42,7 @@ class Options:
     feeds: Sequence[Feed]
     precision: str
     verify: bool
+    disabled: Sequence[str] = attrs.field(default=(), kw_only=True)
 
     @classmethod
     def read(cls, target: str | Target, settings: Settings) -> Options:
@@ -57,8 +59,15 @@ class Options:
         )
         samples = [{name: array.shape for name, array in feed.items()} for feed in feeds]
         patterns = read_patterns(settings.get("rules") or ())
+        disabled = settings.get("disable") or ()
         return cls(
-            found, attrs.evolve(shapes, samples=samples), patterns, feeds, precision, settings.get("verify", True)
+            found,
+            attrs.evolve(shapes, samples=samples),
+            patterns,
+            feeds,
+            precision,
+            settings.get("verify", True),
+            disabled=[disabled] if isinstance(disabled, str) else list(disabled),
         )
 
 

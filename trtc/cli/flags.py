@@ -21,6 +21,9 @@ def add_model_flags(parser: argparse.ArgumentParser, default_target: str | None 
     parser.add_argument(
         "--rules", action="append", default=[], metavar="FILE", help="a .pat file of your own, or a folder of them"
     )
+    parser.add_argument(
+        "--disable", action="append", default=[], metavar="RULE", help="switch off a rule, or a file of them by name"
+    )
     shapes = parser.add_argument_group("shapes", "Every free dimension gets a default range; these change it.")
     shapes.add_argument(
         "--dim", action="append", default=[], metavar="NAME=MIN:OPT:MAX", help="the range of a named dimension"
@@ -46,4 +49,5 @@ def settings(args: argparse.Namespace) -> Settings:
         "max_shapes": ",".join(args.max_shapes or args.shapes),
         "dims": args.dim,
         "rules": args.rules,
+        "disable": args.disable,
     }

@@ -60,9 +60,10 @@ def _explain(args: argparse.Namespace) -> int:
     from trtc.pipeline import default_pipeline
     from trtc.rewrite.lifting import lift
     from trtc.rewrite.patterns import ANY_OP
+    from trtc.rewrite.selection import without
 
     options = Options.read(args.target, settings(args))
-    pipeline = default_pipeline(options.patterns)
+    pipeline = without(default_pipeline(options.patterns), options.disabled)
     by_name = {each.name: each for each in pipeline.patterns}
     if (rule := by_name.get(args.rule)) is None:
         raise UsageError(f'there is no rule "{args.rule}"' + suggest(args.rule, by_name))

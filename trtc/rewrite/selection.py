@@ -1,0 +1,40 @@
+"""Switching rules off by name."""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+from pathlib import Path
+
+import attrs
+
+from trtc.errors import UsageError, suggest
+from trtc.pat.rule import Rule
+from trtc.rewrite.manager import Pass, PassManager
+from trtc.rewrite.patterns import Pattern, PythonPattern
+
+
+def without(pipeline: PassManager, disabled: Collection[str]) -> PassManager:
+    """The pipeline less the rules and passes that answer to any of these names."""
+    if not disabled:
+        return pipeline
+    steps: list[Pattern | Pass] = [*pipeline.patterns, *pipeline.passes]
+    known = {name for each in steps for name in names_of(each)}
+    for name in sorted(set(disabled) - known):
+        raise UsageError(f'--disable: there is no rule, pass or file of them named "{name}"' + suggest(name, known))
+    return attrs.evolve(
+        pipeline,
+        patterns=[each for each in pipeline.patterns if names_of(each).isdisjoint(disabled)],
+        passes=[each for each in pipeline.passes if names_of(each).isdisjoint(disabled)],
+    )
+
+
+def names_of(step: Pattern | Pass) -> set[str]:
+    """A rule answers to its name, its kind and its file's name less the suffix; a pass to its file's name."""
+    if isinstance(step, Pass):
+        return {type(step).__module__.rpartition(".")[2]}
+    names = {step.name, step.kind}
+    if isinstance(step, Rule):
+        names.add(Path(step.syntax.span.file.name).stem)
+    elif isinstance(step, PythonPattern):
+        names.add(step.function.__module__.rpartition(".")[2])
+    return names
