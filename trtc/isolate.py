@@ -20,9 +20,9 @@ from queue import SimpleQueue
 from typing import IO, Any, TypeVar
 
 from trtc.errors import TrtcError
+from trtc.progress import Progress
 
 T = TypeVar("T")
-Progress = Callable[[str, "float | None"], None]
 
 _BOOTSTRAP = "import sys; sys.path[:] = sys.argv[1:]; from trtc.isolate import _serve; _serve()"
 _PR_SET_PDEATHSIG = 1

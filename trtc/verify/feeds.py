@@ -5,11 +5,13 @@ from __future__ import annotations
 import os
 import zipfile
 from collections.abc import Mapping
+from pathlib import Path
 from typing import TypeAlias
 
 import numpy as np
 
 from trtc.errors import UsageError, one_line
+from trtc.folder import replacing_file
 from trtc.ir.dtypes import Array
 
 Feed: TypeAlias = dict[str, Array]
@@ -27,3 +29,11 @@ def read_feed(feed: FeedLike) -> Feed:
         raise UsageError(f"cannot read {feed}: {(error.strerror or one_line(error)).lower()}") from None
     except (ValueError, EOFError, zipfile.BadZipFile) as error:
         raise UsageError(f"{feed} is not an .npz file of arrays, as numpy.savez writes: {one_line(error)}") from None
+
+
+def write_arrays(path: Path, arrays: Mapping[str, Array]) -> None:
+    """An `.npz` file. `numpy.savez` takes names as keywords, so it would misread "file" and "allow_pickle"."""
+    with replacing_file(path) as fresh, zipfile.ZipFile(fresh, "w") as archive:
+        for name, array in arrays.items():
+            with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
+                np.save(member, array, allow_pickle=False)

@@ -1,0 +1,6 @@
+"""The direct backend: engines from network-definition calls, with no ONNX parser involved."""
+
+from trtc.backend.tensorrt.api import why_cannot_build
+from trtc.backend.tensorrt.folder import build_folder
+
+__all__ = ["build_folder", "why_cannot_build"]

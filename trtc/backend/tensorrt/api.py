@@ -1,0 +1,240 @@
+"""One installed TensorRT. Every difference between the Python APIs of 8.5 to 11 and RTX is here."""
+
+from __future__ import annotations
+
+import ctypes
+import functools
+import importlib
+import sys
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+import onnx_ir as ir
+
+from trtc.errors import TrtcError, one_line
+from trtc.ir.dtypes import BF16, BOOL, F16, F32, I8, I32, I64, U8, Array, dtype_name
+from trtc.progress import Progress
+from trtc.targets import Release, Target, find_target
+from trtc.targets.installed import installed_releases
+
+# TensorRT ships no type stubs.
+Tensor: TypeAlias = Any
+Layer: TypeAlias = Any
+
+_OLDEST = (8, 5)
+_TYPE_NAMES = {
+    F32: "FLOAT",
+    F16: "HALF",
+    BF16: "BF16",
+    I8: "INT8",
+    I32: "INT32",
+    I64: "INT64",
+    U8: "UINT8",
+    BOOL: "BOOL",
+}
+_MAX_QUOTED_ERRORS = 3
+# Layers that compute nothing, and that refuse a precision.
+_PLUMBING = ("SHAPE", "TRIP_LIMIT", "RECURRENCE", "ITERATOR", "LOOP_OUTPUT", "CONDITION", "CONDITIONAL_INPUT",
+             "CONDITIONAL_OUTPUT", "IDENTITY", "CAST", "QUANTIZE", "DEQUANTIZE")  # fmt: skip
+
+
+def why_cannot_build(target: str | Target) -> str | None:
+    """What keeps this machine from building engines for `target`. It does not load TensorRT."""
+    try:
+        release = release_for(target)
+    except TrtcError as error:
+        return str(error)
+    return None if release.rtx or has_gpu() else f"{release} needs a GPU to build, and there is none here"
+
+
+def release_for(target: str | Target) -> Release:
+    """The installed release that belongs to `target`."""
+    target, installed = find_target(target), installed_releases()
+    release = next(filter(target.covers, installed), None)
+    if release is None and not installed:
+        extra = "rtx" if target.releases[0].rtx else "tensorrt"
+        raise TrtcError(f"TensorRT is not installed (pip install 'trtc[{extra}]')")
+    if release is None:
+        raise TrtcError(f"{target.name} does not run {' or '.join(map(str, installed))}, which is what is installed")
+    if release.version < _OLDEST:
+        raise TrtcError(f"trtc drives {Release(_OLDEST)} and later, and this is {release}; give the ONNX to trtexec")
+    return release
+
+
+@functools.cache
+def has_gpu() -> bool:
+    try:
+        driver = ctypes.CDLL("nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1")
+    except OSError:
+        return False
+    count = ctypes.c_int()
+    return bool(driver.cuInit(0) == 0 and driver.cuDeviceGetCount(ctypes.byref(count)) == 0 and count.value)
+
+
+@functools.cache
+def load_api(release: Release) -> Api:
+    """One a process, as TensorRT keeps the first logger that it is given."""
+    return Api(release)
+
+
+class Api:
+    def __init__(self, release: Release) -> None:
+        try:
+            self.trt: Any = importlib.import_module("tensorrt_rtx" if release.rtx else "tensorrt")
+        except (ImportError, OSError) as error:
+            raise TrtcError(f"{release} is installed, but cannot be loaded: {one_line(error)}") from None
+        self.release = release
+        self.errors: list[str] = []
+        self.logger = self.implement("ILogger", log=self._log)
+        self.is_strongly_typed = hasattr(self.trt.NetworkDefinitionCreationFlag, "STRONGLY_TYPED")
+        self.has_cumulative = hasattr(self.trt.INetworkDefinition, "add_cumulative")
+        self.has_int8_constants = self.is_strongly_typed
+        if not release.rtx:
+            self.trt.init_libnvinfer_plugins(self.logger, "")
+
+    def implement(self, interface: str, **methods: Callable[..., object]) -> Any:
+        """An object of one of TensorRT's callback interfaces."""
+        return type(interface, (getattr(self.trt, interface),), {n: staticmethod(f) for n, f in methods.items()})()
+
+    def failure(self, what: str) -> TrtcError:
+        """An error that says `what` TensorRT could not do, and quotes what it has logged."""
+        quoted = list(dict.fromkeys(self.errors))[:_MAX_QUOTED_ERRORS]
+        self.errors.clear()
+        return TrtcError("\n  ".join([f"{self.release} {what}", *quoted]))
+
+    def _log(self, severity: Any, message: str) -> None:
+        if int(severity) <= int(self.trt.ILogger.Severity.ERROR):
+            self.errors.append(" ".join(message.split()))
+
+    # Types
+
+    def stored(self, dtype: ir.DataType) -> ir.DataType:
+        """The type in which this release holds `dtype`."""
+        return I32 if dtype == I64 and not self.release.has_int64 else dtype
+
+    def dtype(self, dtype: ir.DataType) -> Any:
+        found = getattr(self.trt.DataType, _TYPE_NAMES.get(self.stored(dtype), ""), None)
+        if found is None:
+            raise TrtcError(f"{self.release} has no {dtype_name(dtype)}")
+        return found
+
+    def numpy_dtype(self, dtype: Any) -> np.dtype[Any]:
+        return next(ours for ours, name in _TYPE_NAMES.items() if name == dtype.name).numpy()
+
+    def weights(self, array: Array) -> Any:
+        """A view of a contiguous array, which must outlive the build."""
+        if array.dtype == BF16.numpy():
+            return self.trt.Weights(self.dtype(BF16), array.ctypes.data, array.size)
+        return self.trt.Weights(array.view(array.dtype.type))  # the bindings know only the plain dtype objects
+
+    # Layers
+
+    def add_cast(self, network: Any, tensor: Tensor, dtype: ir.DataType) -> Layer:
+        if self.is_strongly_typed:
+            return network.add_cast(tensor, self.dtype(dtype))
+        return self._typed(network.add_identity(tensor), dtype)
+
+    def add_fill(self, network: Any, shape: Sequence[int], operation: str, dtype: ir.DataType) -> Layer:
+        arguments = shape, getattr(self.trt.FillOperation, operation)
+        if self.is_strongly_typed:
+            return network.add_fill(*arguments, self.dtype(dtype))
+        return self._typed(network.add_fill(*arguments), dtype)
+
+    def add_quantization(self, network: Any, kind: str, tensor: Tensor, scale: Tensor, dtype: ir.DataType) -> Layer:
+        """`kind` is quantize or dequantize."""
+        return getattr(network, f"add_{kind}")(tensor, scale, *([self.dtype(dtype)] if self.is_strongly_typed else []))
+
+    def add_plugin(self, network: Any, name: str, inputs: Sequence[Tensor], fields: Mapping[str, Array]) -> Layer:
+        """One of NVIDIA's plugins, whose version 2 is version 1 on the newer plugin interface."""
+        trt, registry = self.trt, self.trt.get_plugin_registry()
+        kinds = {"i": trt.PluginFieldType.INT32, "f": trt.PluginFieldType.FLOAT32}
+        described = [trt.PluginField(key, array, kinds[array.dtype.kind]) for key, array in fields.items()]
+        collection = trt.PluginFieldCollection(described)
+        if self.release.version >= (10, 3) and (creator := registry.get_creator(name, "2")):
+            plugin = creator.create_plugin(name, collection, trt.TensorRTPhase.BUILD)
+            return network.add_plugin_v3(list(inputs), [], plugin)
+        creator = registry.get_plugin_creator(name, "1")
+        return creator and network.add_plugin_v2(list(inputs), creator.create_plugin(name, collection))
+
+    def mark_output(self, network: Any, tensor: Tensor, dtype: ir.DataType) -> None:
+        network.mark_output(tensor)
+        if not self.is_strongly_typed:
+            tensor.dtype = self.dtype(dtype)
+
+    def _typed(self, layer: Layer, dtype: ir.DataType) -> Layer:
+        if layer is not None:
+            layer.set_output_type(0, self.dtype(dtype))
+        return layer
+
+    # Building
+
+    @functools.cached_property
+    def builder(self) -> Any:
+        try:
+            return self.trt.Builder(self.logger)
+        except (TypeError, RuntimeError):  # how the bindings report a null builder
+            raise self.failure("cannot start") from None
+
+    def create_network(self) -> Any:
+        flags = self.trt.NetworkDefinitionCreationFlag
+        return self.builder.create_network(
+            1 << int(flags.STRONGLY_TYPED if self.is_strongly_typed else flags.EXPLICIT_BATCH)
+        )
+
+    def obey_types(self, network: Any, config: Any, dtypes: set[ir.DataType]) -> None:
+        """Have a weakly typed release use the graph's narrow `dtypes` where the graph does, and nowhere else."""
+        if self.is_strongly_typed:
+            return
+        trt = self.trt
+        if I8 in dtypes:
+            config.set_flag(trt.BuilderFlag.INT8)
+        if F16 in dtypes:
+            config.set_flag(trt.BuilderFlag.FP16)
+            config.set_flag(trt.BuilderFlag.OBEY_PRECISION_CONSTRAINTS)
+            for layer in [
+                layer for layer in network if layer.type.name not in _PLUMBING and _reads(layer, trt.float32)
+            ]:
+                layer.precision = trt.float32
+                if layer.get_output(0).dtype == trt.float32:
+                    layer.set_output_type(0, trt.float32)
+
+    def watch(self, config: Any, progress: Progress) -> object:
+        """Report the builder's phases, on releases that tell. The result must outlive the build."""
+        if not hasattr(self.trt, "IProgressMonitor"):
+            return None
+        phases: dict[str, list[int]] = {}  # steps done and in all, outermost first
+
+        def start(name: str, parent: str | None, steps: int) -> None:
+            phases[name] = [0, max(steps, 1)]
+
+        def step(name: str, index: int) -> bool:
+            if name in phases:
+                phases[name][0] = index + 1
+            fraction = 0.0
+            for done, steps in reversed(phases.values()):
+                fraction = min((done + fraction) / steps, 1.0)
+            progress("building", fraction)
+            return True
+
+        monitor = self.implement(
+            "IProgressMonitor", phase_start=start, step_complete=step, phase_finish=lambda name: phases.pop(name, None)
+        )
+        config.progress_monitor = monitor
+        return monitor
+
+    # Running
+
+    def can_capture(self, context: Any, stream: int) -> bool:
+        """False where the release knows beforehand that a CUDA graph cannot be recorded."""
+        return not hasattr(context, "is_stream_capturable") or bool(context.is_stream_capturable(stream))
+
+
+def shadowed_input(name: str) -> str:
+    """An engine's name for an input that is also an output. NVIDIA's parser chooses the same."""
+    return f"__{name}"
+
+
+def _reads(layer: Layer, dtype: Any) -> bool:
+    inputs = (layer.get_input(index) for index in range(layer.num_inputs))
+    return any(tensor is not None and tensor.dtype == dtype for tensor in inputs)

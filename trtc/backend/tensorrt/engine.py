@@ -1,0 +1,113 @@
+"""Building one engine in this process. TensorRT can crash it: `build_folder` calls this in a child."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import attrs
+import onnx_ir as ir
+
+import trtc.backend.tensorrt.ops  # noqa: F401  (fills CONVERTERS)
+from trtc.backend.tensorrt.api import Api, load_api, release_for, shadowed_input
+from trtc.backend.tensorrt.network import Network
+from trtc.backend.tensorrt.prepare import prepare
+from trtc.errors import TrtcError
+from trtc.ir.load import load
+from trtc.ir.nodes import attribute
+from trtc.manifest import StageInput
+from trtc.progress import Progress, silent
+from trtc.targets import Target, find_target
+
+
+@attrs.frozen
+class Built:
+    engine: bytes = attrs.field(repr=False)
+    timing_cache: bytes = attrs.field(repr=False)
+
+
+def build_engine(
+    model: Path,
+    inputs: Sequence[StageInput],
+    target: str | Target,
+    precision: str = "fp32",
+    parser: bool = False,
+    timing_cache: bytes = b"",
+    progress: Progress = silent,
+) -> Built:
+    """With `parser`, NVIDIA's ONNX parser defines the network, and all else is the same."""
+    api = load_api(release_for(target))
+    api.errors.clear()
+    progress("defining", None)
+    definition, config = api.create_network(), api.builder.create_builder_config()
+    source = load(model)
+    dtypes = _dtypes(source.model)
+    if parser:
+        owner = _parse(api, definition, model)
+    else:
+        owner = Network(api, definition, prepare(source, inputs, find_target(target)))
+        owner.define()
+    del source
+    api.obey_types(definition, config, dtypes)
+    (config.clear_flag if precision == "fp32" else config.set_flag)(api.trt.BuilderFlag.TF32)
+    config.add_optimization_profile(_profile(api, definition, inputs))
+    if api.errors:
+        raise api.failure(f"refuses {model.name}")
+    cache = _attach_cache(api, config, timing_cache)
+    monitor = api.watch(config, progress)
+    progress("building", None)
+    engine = api.builder.build_serialized_network(definition, config)
+    del owner, monitor  # TensorRT has borrowed them until now
+    if engine is None:
+        raise api.failure(f"cannot build {model.name}")
+    return Built(bytes(engine), bytes(cache.serialize() or b"") if cache else b"")
+
+
+def _parse(api: Api, definition: Any, model: Path) -> Any:
+    parser = api.trt.OnnxParser(definition, api.logger)
+    if not parser.parse(model.read_bytes(), str(model)):
+        errors = [parser.get_error(index) for index in range(parser.num_errors)]
+        api.errors[:] = [
+            *(each for each in api.errors if "Error Code" in each),
+            *(" ".join(str(e).split()) for e in errors),
+        ]
+        raise api.failure(f"cannot parse {model.name}")
+    return parser
+
+
+def _dtypes(model: ir.Model) -> set[ir.DataType]:
+    """The types that enter the model as an input, a weight, a cast or a quantization."""
+    values = [*model.graph.inputs, *model.graph.initializers.values()]
+    casts = {ir.DataType(attribute(node, "to")) for node in model.graph.all_nodes() if node.op_type == "Cast"}
+    quantized = {ir.DataType.INT8 for node in model.graph.all_nodes() if node.op_type == "QuantizeLinear"}
+    return {value.dtype for value in values if value.dtype is not None} | casts | quantized
+
+
+def _profile(api: Api, definition: Any, inputs: Sequence[StageInput]) -> Any:
+    profile = api.builder.create_optimization_profile()
+    by_name = {shadowed_input(each.name): each for each in inputs} | {each.name: each for each in inputs}
+    for tensor in map(definition.get_input, range(definition.num_inputs)):
+        if (given := by_name.get(tensor.name)) is None:
+            raise TrtcError(f'the manifest has no range for the input "{tensor.name}"; compile the model again')
+        if tensor.is_shape_tensor and given.values is None:
+            raise TrtcError(
+                f'{api.release} computes a size from the values of "{given.name}", and they have no range; '
+                "compile with --min-shapes, --opt-shapes and --max-shapes for it"
+            )
+        if tensor.is_shape_tensor and given.values:
+            profile.set_shape_input(tensor.name, given.values.min, given.values.opt, given.values.max)
+        elif -1 in tuple(tensor.shape):
+            profile.set_shape(tensor.name, given.min, given.opt, given.max)
+    return profile
+
+
+def _attach_cache(api: Api, config: Any, earlier: bytes) -> Any:
+    """A cache that is damaged, or from another release or GPU, only costs time: it is replaced by an empty one."""
+    for content in (earlier, b""):
+        cache = config.create_timing_cache(content)
+        attached = cache is not None and config.set_timing_cache(cache, False)
+        api.errors.clear()
+        if attached:
+            return cache
+    return None

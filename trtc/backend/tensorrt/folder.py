@@ -1,0 +1,69 @@
+"""Building the engines of a compiled folder."""
+
+from __future__ import annotations
+
+import contextlib
+from pathlib import Path
+
+import attrs
+
+from trtc.backend.tensorrt.api import why_cannot_build
+from trtc.errors import TrtcError, UsageError, one_line
+from trtc.folder import TIMING_CACHE, replacing_file
+from trtc.isolate import Worker
+from trtc.manifest import FILE_NAME, Manifest, read_manifest
+from trtc.progress import Progress
+
+
+def build_folder(
+    folder: Path,
+    *,
+    parser: bool = False,
+    timing_cache: Path | None = None,
+    progress: Progress | None = None,
+    in_process: bool = False,
+) -> Manifest:
+    """Build every stage's engine. The folder changes only if all of them build.
+
+    `parser` goes through NVIDIA's ONNX parser, for comparison. `timing_cache` is read and updated in place of the
+    folder's own. `in_process` is for a caller that is itself a child process, and can afford to crash.
+    """
+    from trtc.backend.tensorrt.engine import build_engine
+
+    folder = Path(folder)
+    manifest = read_manifest(folder)
+    if reason := why_cannot_build(manifest.target):
+        raise TrtcError(f"cannot build {folder} here: {reason}")
+    cache_path = Path(timing_cache or folder / TIMING_CACHE)
+    cache = _read_cache(cache_path)
+    stages = [attrs.evolve(stage, engine=str(Path(stage.onnx).with_suffix(".engine"))) for stage in manifest.stages]
+    manifest = attrs.evolve(manifest, stages=stages)
+    with contextlib.ExitStack() as files, contextlib.closing(Worker()) as worker:
+        # Entered first so that it is replaced last, and never names an engine that is not there.
+        files.enter_context(replacing_file(folder / FILE_NAME)).write_text(manifest.to_json(), encoding="utf-8")
+        fresh_cache = files.enter_context(replacing_file(cache_path))
+        fresh_cache.write_bytes(cache)  # finds an unwritable place before the build, and not after it
+        for index, stage in enumerate(stages):
+
+            def report(label: str, fraction: float | None, name: str = stage.onnx, done: int = index) -> None:
+                if progress:
+                    progress(f"{label} {name}", None if fraction is None else (done + fraction) / len(stages))
+
+            job = (folder / stage.onnx, stage.inputs, manifest.target, manifest.precision, parser, cache)
+            if in_process:
+                built = build_engine(*job, progress=report)
+            else:
+                built = worker.call(build_engine, *job, what=f"the TensorRT build of {stage.onnx}", progress=report)
+            files.enter_context(replacing_file(folder / str(stage.engine))).write_bytes(built.engine)
+            cache = built.timing_cache
+        fresh_cache.write_bytes(cache)
+    return manifest
+
+
+def _read_cache(path: Path) -> bytes:
+    try:
+        return path.read_bytes()
+    except FileNotFoundError:
+        return b""
+    except OSError as error:
+        raise UsageError(f"cannot read {path}: {(error.strerror or one_line(error)).lower()}") from None

@@ -1,0 +1,38 @@
+"""From a stage's ONNX to a program that the converters can take."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from trtc.backend.tensorrt.network import CONVERTERS
+from trtc.errors import TrtcError
+from trtc.ir.load import Source
+from trtc.ir.nodes import describe, op_of
+from trtc.manifest import StageInput
+from trtc.profiles.request import ShapeRequest
+from trtc.rewrite.driver import Driver
+from trtc.rewrite.lifting import lift
+from trtc.rewrite.patterns import Pattern
+from trtc.rewrite.program import Program
+from trtc.targets import Target
+
+
+def prepare(source: Source, inputs: Sequence[StageInput], target: Target) -> Program:
+    """Facts in the program hold within the ranges of `inputs`."""
+    ranges = [(each.name, each.values or each) for each in inputs]
+    corners = ({name: getattr(each, corner) for name, each in ranges} for corner in ("min", "opt", "max"))
+    program = lift(source, target, ShapeRequest.parse(*corners))
+    Driver(program, []).run()
+    while lacking := [node for node in program.nodes() if op_of(node) not in CONVERTERS]:
+        for node in lacking:
+            if node.graph is not None and all(each.apply(program, node) for each in rewrites_of(op_of(node))):
+                raise TrtcError(f"{describe(node)} has no converter, and no rule spells it out; try --parser")
+    program.refresh()
+    return program
+
+
+def rewrites_of(op: str) -> list[Pattern]:
+    """The rules that spell `op` out for releases that lack it. With no layer for it, they do so on every release."""
+    from trtc.pipeline import default_pipeline  # only now, as reading the rules takes time
+
+    return [each for each in default_pipeline().patterns if each.kind == "legalize" and op in each.roots]

@@ -1,0 +1,87 @@
+"""Refusing input that the model was not compiled for, by name. An engine would answer it wrongly, or not say why."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from trtc.errors import UsageError, one_line, suggest
+from trtc.ir.dtypes import Array
+from trtc.manifest import StageInput, Tensor
+
+
+def checked_feed(inputs: Sequence[Tensor], feed: Mapping[str, Any]) -> dict[str, Array]:
+    """The feed as arrays, once it fits the model's own inputs."""
+    if not isinstance(feed, Mapping):
+        raise UsageError(f"a feed maps input names to arrays, and this is a {type(feed).__name__}")
+    names = [each.name for each in inputs]
+    for name in feed:
+        if name not in names:
+            raise UsageError(f'the model has no input "{name}"' + suggest(str(name), names))
+    arrays: dict[str, Array] = {}
+    named: dict[str, tuple[int, int, str]] = {}
+    for each in inputs:
+        if each.name not in feed:
+            raise UsageError(f'input "{each.name}" is missing; it is {each.dtype} of shape {_spelled(each.shape)}')
+        array = arrays[each.name] = _as_array(each, feed[each.name])
+        if each.shape is None:
+            continue
+        if array.ndim != len(each.shape) or any(isinstance(a, int) and a != b for a, b in zip(each.shape, array.shape)):
+            raise UsageError(
+                f'input "{each.name}" has shape {_spelled(array.shape)}, and must be {_spelled(each.shape)}'
+            )
+        for axis, (label, size) in enumerate(zip(each.shape, array.shape)):
+            if isinstance(label, str) and (first := named.setdefault(label, (size, axis, each.name)))[0] != size:
+                raise UsageError(
+                    f'axis {axis} of "{each.name}" is {size} and axis {first[1]} of "{first[2]}" is {first[0]}, '
+                    f'but both are "{label}" and must be equal'
+                )
+    return arrays
+
+
+def check_profile(given: StageInput, value: Any) -> None:
+    """`value` is an array, here or on the device."""
+    shape = value.shape
+    if len(shape) != len(given.min) or not all(lo <= n <= hi for lo, n, hi in zip(given.min, shape, given.max)):
+        raise UsageError(
+            f'input "{given.name}" has shape {_spelled(shape)}, outside the compiled range {_spelled(given.min)} to '
+            f"{_spelled(given.max)}; compile with --min-shapes or --max-shapes to widen it"
+        )
+    if limits := given.values:
+        elements = np.asarray(value).ravel().tolist()
+        if not all(lo <= n <= hi for lo, n, hi in zip(limits.min, elements, limits.max)):
+            raise UsageError(
+                f'input "{given.name}" holds {elements}, outside the compiled range {limits.min} to {limits.max}; '
+                "compile with --min-shapes or --max-shapes to widen it"
+            )
+
+
+def converted(name: str, array: Array, dtype: np.dtype[Any]) -> Array:
+    """The array in the type that a stage takes, unless an integer would not survive that."""
+    if array.dtype != dtype and array.size and dtype.kind in "iu" and not np.can_cast(array.dtype, dtype):
+        limits = np.iinfo(dtype)
+        for extreme in (int(array.min()), int(array.max())):
+            if not limits.min <= extreme <= limits.max:
+                raise UsageError(f'input "{name}" holds {extreme}, which does not fit the {dtype} that it runs in')
+    return array.astype(dtype, copy=False)
+
+
+def _as_array(declared: Tensor, given: Any) -> Array:
+    try:
+        array = np.asarray(given)
+    except (ValueError, TypeError) as error:
+        raise UsageError(f'input "{declared.name}" is not an array: {one_line(error)}') from None
+    dtype = np.dtype(declared.dtype)
+    # Python's numbers have no width of their own.
+    is_plain = type(given) in (bool, int, float, list, tuple)
+    if is_plain and (array.dtype.kind in {"f": "fi", "u": "i"}.get(dtype.kind, dtype.kind) or not array.size):
+        return converted(declared.name, array, dtype)
+    if array.dtype != dtype:
+        raise UsageError(f'input "{declared.name}" is {array.dtype}, and must be {declared.dtype}')
+    return array
+
+
+def _spelled(shape: Sequence[int | str] | None) -> str:
+    return "[...]" if shape is None else f"[{', '.join(map(str, shape))}]"

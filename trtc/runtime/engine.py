@@ -1,0 +1,163 @@
+"""Running one stage on its TensorRT engine."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Container, Mapping
+from pathlib import Path
+from typing import Any
+
+import attrs
+import numpy as np
+
+from trtc.backend.tensorrt.api import Api, has_gpu, load_api, release_for, shadowed_input
+from trtc.errors import TrtcError, UsageError
+from trtc.manifest import Manifest
+from trtc.runtime.checks import converted
+from trtc.runtime.cuda import Buffer, DeviceArray, Stream
+
+
+def load_engines(folder: Path, manifest: Manifest, cuda_graphs: bool) -> list[EngineRunner]:
+    paths = [folder / stage.engine for stage in manifest.stages if stage.engine and (folder / stage.engine).is_file()]
+    if len(paths) < len(manifest.stages):
+        raise UsageError(f"{folder} has no engine; make one with `trtc build {folder}`")
+    release = release_for(manifest.target)
+    if not has_gpu():
+        raise TrtcError("an engine needs a GPU to run, and there is none here")
+    stream, results = Stream(), {each.name for each in manifest.outputs}
+    return [EngineRunner(load_api(release), path, stream, results, cuda_graphs) for path in paths]
+
+
+@attrs.define
+class _Port:
+    """One of an engine's inputs or outputs."""
+
+    name: str
+    dtype: np.dtype[Any]
+    on_host: bool  # TensorRT reads and writes shape tensors there
+    buffer: Buffer = attrs.field(factory=Buffer)
+    shape: tuple[int, ...] = ()
+    allocator: object = None  # for an output whose shape depends on data
+
+
+class EngineRunner:
+    """Outputs named in `results` come back as arrays. The others stay on the device, for a later stage."""
+
+    def __init__(self, api: Api, path: Path, stream: Stream, results: Container[str], cuda_graphs: bool) -> None:
+        self._api, self._name, self._stream, self._results = api, path.name, stream, results
+        api.errors.clear()
+        self._runtime = api.trt.Runtime(api.logger)
+        self._engine = engine = self._runtime.deserialize_cuda_engine(path.read_bytes())
+        self._context = None if engine is None else engine.create_execution_context()
+        if self._context is None:
+            raise api.failure(
+                f"cannot load {path}; an engine runs only on the release and kind of GPU it was built for"
+            )
+        self._inputs: list[_Port] = []
+        self._outputs: list[_Port] = []
+        for name in map(engine.get_tensor_name, range(engine.num_io_tensors)):
+            on_host = engine.get_tensor_location(name) == api.trt.TensorLocation.HOST
+            ports = self._inputs if engine.get_tensor_mode(name) == api.trt.TensorIOMode.INPUT else self._outputs
+            ports.append(_Port(name, api.numpy_dtype(engine.get_tensor_dtype(name)), on_host))
+        self._may_record = cuda_graphs
+        self._bound: object = None  # the shapes and addresses that the context has now
+        # A recording holds only while the context is unchanged, so there is one, for the latest shapes.
+        self._replay: Callable[[], None] | None = None
+
+    @property
+    def replays(self) -> bool:
+        """Whether the latest run was a CUDA graph."""
+        return self._replay is not None
+
+    def run(self, feed: Mapping[str, Any]) -> Mapping[str, Any]:
+        self._api.errors.clear()
+        feed = {shadowed_input(name): value for name, value in feed.items()} | dict(feed)
+        inputs = [self._stage(port, feed[port.name]) for port in self._inputs]
+        uploads = [each for port, each in zip(self._inputs, inputs) if each.buffer is port.buffer and not port.on_host]
+        binding = [
+            (each.shape, each.pinned().tobytes() if port.on_host else each.buffer.device)
+            for port, each in zip(self._inputs, inputs)
+        ]
+        if binding != self._bound:
+            self._bound = self._replay = None
+            self._bind(inputs)
+            self._bound = binding
+        elif self._may_record and self._replay is None:
+            if self._api.can_capture(self._context, int(self._stream.handle)):
+                self._replay = self._stream.record(lambda: self._enqueue(uploads))
+            self._may_record = self._replay is not None
+            self._api.errors.clear()
+        if self._replay:
+            self._replay()
+        elif not self._enqueue(uploads):
+            self._bound = None
+            raise self._api.failure(f"cannot run {self._name}")
+        self._stream.wait()
+        return {
+            port.name: self._view(port).pinned().copy() if self._comes_back(port) else self._view(port)
+            for port in self._outputs
+        }
+
+    def _stage(self, port: _Port, value: Any) -> DeviceArray:
+        """Where the engine is to read `value`: where it lies, or the port's own buffer."""
+        if isinstance(value, DeviceArray) and value.dtype == port.dtype and not port.on_host:
+            return value
+        array = converted(port.name, np.asarray(value), port.dtype)
+        port.shape = array.shape
+        port.buffer.reserve(array.nbytes)
+        staged = self._view(port)
+        staged.pinned()[...] = array
+        return staged
+
+    def _bind(self, inputs: list[DeviceArray]) -> None:
+        context = self._context
+        for port, each in zip(self._inputs, inputs):
+            if not context.set_input_shape(port.name, each.shape):
+                raise self._api.failure(f'refuses the shape {list(each.shape)} for "{port.name}"')
+            context.set_tensor_address(port.name, each.buffer.host if port.on_host else each.buffer.device)
+        for port in self._outputs:
+            shape = context.get_tensor_shape(port.name)
+            if self._api.errors:
+                raise self._api.failure(f"cannot run {self._name} on inputs of these shapes")
+            port.shape = tuple(shape)
+            if port.allocator is not None or min(port.shape, default=0) < 0:
+                self._allocate_on_demand(port)
+            else:
+                port.buffer.reserve(self._view(port).nbytes)
+                if self._comes_back(port):
+                    self._view(port).pinned()  # allocated now, which a recording could not do
+                context.set_tensor_address(port.name, port.buffer.host if port.on_host else port.buffer.device)
+
+    def _allocate_on_demand(self, port: _Port) -> None:
+        def allocate(name: str, memory: object, size: int, *_: object) -> int | None:
+            port.buffer.reserve(size)
+            try:
+                return port.buffer.device
+            except TrtcError:
+                return None  # TensorRT then fails the run
+
+        def notify(name: str, shape: Any) -> None:
+            port.shape = tuple(shape)
+
+        if port.allocator is None:
+            port.allocator = self._api.implement(
+                "IOutputAllocator", reallocate_output=allocate, reallocate_output_async=allocate, notify_shape=notify
+            )
+            port.buffer.reserve(0)
+            self._context.set_output_allocator(port.name, port.allocator)
+            self._may_record = False
+
+    def _enqueue(self, uploads: list[DeviceArray]) -> bool:
+        for each in uploads:
+            each.upload()
+        if not self._context.execute_async_v3(int(self._stream.handle)) or self._api.errors:
+            return False
+        for port in self._outputs:
+            if port.name in self._results and not port.on_host:
+                self._view(port).download()
+        return True
+
+    def _comes_back(self, port: _Port) -> bool:
+        return port.on_host or port.name in self._results
+
+    def _view(self, port: _Port) -> DeviceArray:
+        return DeviceArray(port.buffer, port.shape, port.dtype, self._stream)

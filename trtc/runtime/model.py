@@ -1,0 +1,82 @@
+"""A compiled model: its stages, run one after another."""
+
+from __future__ import annotations
+
+import os
+import threading
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any, Protocol
+
+import numpy as np
+
+from trtc.errors import TrtcError, UsageError, suggest
+from trtc.ir.dtypes import Array
+from trtc.manifest import Manifest, Stage, read_manifest
+from trtc.runtime.checks import check_profile, checked_feed, converted
+from trtc.verify.reference import Reference
+
+BACKENDS = ("onnxruntime", "tensorrt")
+
+
+class Runner(Protocol):
+    """Runs one stage. A value has a `shape`, and `np.asarray` reads it: it may lie on the device."""
+
+    def run(self, feed: Mapping[str, Any]) -> Mapping[str, Any]: ...
+
+
+class Model:
+    """Make one with `load`. Calls from several threads take turns."""
+
+    def __init__(self, manifest: Manifest, runners: Sequence[Runner], backend: str) -> None:
+        self.manifest = manifest
+        self.backend = backend
+        self.why_not_tensorrt: str | None = None  # set when `load` was left to choose, and chose onnxruntime
+        self._runners = runners
+        self._turn = threading.Lock()
+
+    def run(self, feed: Mapping[str, Any]) -> dict[str, Array]:
+        """Takes and returns the names, dtypes and shapes of the original model."""
+        values: dict[str, Any] = checked_feed(self.manifest.inputs, feed)
+        with self._turn:
+            for stage, runner in zip(self.manifest.stages, self._runners):
+                for each in stage.inputs:
+                    check_profile(each, values[each.name])
+                values.update(runner.run({each.name: values[each.name] for each in stage.inputs}))
+            return {each.name: np.asarray(values[each.name], each.dtype) for each in self.manifest.outputs}
+
+
+class OnnxRunner:
+    def __init__(self, stage: Stage, reference: Reference) -> None:
+        self._dtypes = {each.name: np.dtype(each.dtype) for each in stage.inputs}
+        self._reference = reference
+
+    def run(self, feed: Mapping[str, Any]) -> Mapping[str, Any]:
+        return self._reference.run({name: converted(name, feed[name], dtype) for name, dtype in self._dtypes.items()})
+
+
+def load(folder: str | os.PathLike[str], backend: str | None = None, *, cuda_graphs: bool = True) -> Model:
+    """Load a compiled folder. With no `backend`, its engines are used if they can run here, and else onnxruntime.
+
+    With `cuda_graphs`, an engine that is called again with the same shapes replays a recording of its kernels.
+    """
+    if backend not in (None, *BACKENDS):
+        raise UsageError(f'unknown backend "{backend}"' + suggest(str(backend), BACKENDS))
+    path = Path(folder)
+    manifest = read_manifest(path)
+    reason = None
+    if backend != "onnxruntime":
+        from trtc.runtime.engine import load_engines
+
+        try:
+            return Model(manifest, load_engines(path, manifest, cuda_graphs), "tensorrt")
+        except TrtcError as error:
+            if backend:
+                raise
+            reason = str(error)
+    for stage in manifest.stages:
+        if not (path / stage.onnx).is_file():
+            raise UsageError(f"{path / stage.onnx} is missing" + (f", and {reason}" if reason else ""))
+    model = Model(manifest, [OnnxRunner(each, Reference(path / each.onnx)) for each in manifest.stages], "onnxruntime")
+    model.why_not_tensorrt = reason
+    return model
