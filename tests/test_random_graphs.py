@@ -1,0 +1,42 @@
+"""The whole pipeline against onnxruntime. TRTC_RANDOM_GRAPHS=20000 runs more than the usual 300."""
+
+import os
+
+import numpy as np
+import pytest
+
+import trtc
+from graphgen import Generator
+
+COUNT, GROUP = int(os.environ.get("TRTC_RANDOM_GRAPHS", "300")), 50
+TARGETS = ("orin", "rtx")
+
+
+def check_graph(seed, folder):
+    generator = Generator(seed)
+    model, outputs = generator.generate()
+    trtc.compile(model, TARGETS[seed % 2], inputs=generator.feeds, verify=False).save(folder)
+    compiled = trtc.load(folder, backend="onnxruntime")
+    for index, feed in enumerate(generator.feeds):
+        results = compiled.run(feed)
+        for output in outputs:
+            tolerance = 0 if output.exact else 1e-3
+            np.testing.assert_allclose(
+                results[output.name], output.arrays[index], tolerance, tolerance, err_msg=f"seed {seed}", strict=True
+            )
+
+
+@pytest.mark.parametrize("first", range(0, COUNT, GROUP))
+def test_random_graphs_compile_and_keep_their_answers(first, tmp_path):
+    for seed in range(first, first + GROUP):
+        check_graph(seed, tmp_path / "out")
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_the_same_input_gives_the_same_bytes(seed, tmp_path):
+    model, _ = Generator(seed).generate()
+    for folder in ("a", "b"):
+        trtc.compile(model, "orin", verify=False).save(tmp_path / folder)
+    assert [path.read_bytes() for path in sorted((tmp_path / "a").iterdir())] == [
+        path.read_bytes() for path in sorted((tmp_path / "b").iterdir())
+    ]
