@@ -43,7 +43,9 @@ class Generator:
         self.opset = self.rng.choice([13, 14, 17, 18, 20])
         self.nodes, self.weights, self.inputs, self.pool = [], [], [], []
         for dtype in (F32, self.rng.choice([F32, I32, I64, BOOL])):
-            shape = self.rng.choice([["n", "t"], ["n", "t", 4], ["n", 2, "t"], ["n", 2, "t", 4], ["t"], ["n", 1, 4], [3, 4]])
+            shape = self.rng.choice(
+                [["n", "t"], ["n", "t", 4], ["n", 2, "t"], ["n", 2, "t", 4], ["t"], ["n", 1, 4], [3, 4]]
+            )
             name = f"x{len(self.inputs)}"
             self.inputs.append(helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(dtype), shape))
             self.pool.append(Tensor(name, [self.sample([sizes.get(d, d) for d in shape], dtype) for sizes in SIZES]))
@@ -85,7 +87,9 @@ class Generator:
         if roll < 0.3:
             return self.constant(np.full([1] * self.rng.randint(0, 2), self.rng.choice([0, 1, 1, -1, 2])), x.dtype)
         if roll < 0.5:
-            shape = [d if len({a.shape[i] for a in x.arrays}) == 1 and self.flip() else 1 for i, d in enumerate(x.shape)]
+            shape = [
+                d if len({a.shape[i] for a in x.arrays}) == 1 and self.flip() else 1 for i, d in enumerate(x.shape)
+            ]
             return self.constant(self.sample(shape, x.dtype), x.dtype)
         return self.rng.choice([t for t in self.pool if t.dtype == x.dtype and t.exact >= exact] or [x])
 
@@ -106,14 +110,18 @@ class Generator:
         names = [f"v{len(self.nodes)}_{index}" for index in range(results)]
         node = helper.make_node(op, [each.name if each else "" for each in operands], names, **attributes)
         given = {each.name: each for each in operands if each}
-        inputs = [helper.make_tensor_value_info(n, helper.np_dtype_to_tensor_dtype(t.dtype), None) for n, t in given.items()]
+        inputs = [
+            helper.make_tensor_value_info(n, helper.np_dtype_to_tensor_dtype(t.dtype), None) for n, t in given.items()
+        ]
         chosen = self.rng.choice(names)
         try:
             session = Reference(self.model([node], inputs, [chosen]), threads=1)
             arrays = [session.run({n: t.arrays[i] for n, t in given.items()})[chosen] for i in range(len(SIZES))]
         except RunError:
             raise Invalid from None
-        if len({a.ndim for a in arrays}) > 1 or not all(0 < a.size < 4000 and np.abs(a * 1.0).max() < 2000 for a in arrays):
+        if len({a.ndim for a in arrays}) > 1 or not all(
+            0 < a.size < 4000 and np.abs(a * 1.0).max() < 2000 for a in arrays
+        ):
             raise Invalid
         self.nodes.append(node)
         is_dyadic = all((a * 256.0 % 1 == 0).all() for a in arrays)
@@ -136,22 +144,44 @@ def divide(g):
 
 
 def smooth(g):
-    op = g.rng.choice(["Tanh", "Sigmoid", "Erf", "Softplus", "Softsign", "HardSigmoid", "Elu", "LeakyRelu", "Gelu", "HardSwish", "Mish", "Softmax"])
+    op = g.rng.choice(
+        [
+            "Tanh",
+            "Sigmoid",
+            "Erf",
+            "Softplus",
+            "Softsign",
+            "HardSigmoid",
+            "Elu",
+            "LeakyRelu",
+            "Gelu",
+            "HardSwish",
+            "Mish",
+            "Softmax",
+        ]
+    )
     return g.op(op, g.pick(F32, ranks=range(1, 6)), rounds=True)
 
 
 def stepwise(g):
-    return g.op(g.rng.choice(["Neg", "Abs", "Relu", "Sign", "Floor", "Ceil", "Round", "Identity"]), g.pick(F32, I32, I64, exact=True))
+    return g.op(
+        g.rng.choice(["Neg", "Abs", "Relu", "Sign", "Floor", "Ceil", "Round", "Identity"]),
+        g.pick(F32, I32, I64, exact=True),
+    )
 
 
 def clip(g):
     x = g.pick(F32, I32, I64)
-    return g.op("Clip", x, *(g.constant(g.rng.randint(-2, 2) + shift, x.dtype) if g.flip() else None for shift in (-1, 2)))
+    return g.op(
+        "Clip", x, *(g.constant(g.rng.randint(-2, 2) + shift, x.dtype) if g.flip() else None for shift in (-1, 2))
+    )
 
 
 def comparison(g):
     x = g.pick(F32, I32, I64, exact=True)
-    return g.op(g.rng.choice(["Less", "Greater", "Equal", "LessOrEqual", "GreaterOrEqual"]), x, g.partner(x, exact=True))
+    return g.op(
+        g.rng.choice(["Less", "Greater", "Equal", "LessOrEqual", "GreaterOrEqual"]), x, g.partner(x, exact=True)
+    )
 
 
 def logic(g):
@@ -170,7 +200,9 @@ def cast(g):
 
 def transpose(g):
     x = g.pick(ranks=range(1, 6))
-    return g.op("Transpose", x, perm=g.rng.sample(range(x.rank), x.rank)) if g.rng.random() < 0.9 else g.op("Transpose", x)
+    return (
+        g.op("Transpose", x, perm=g.rng.sample(range(x.rank), x.rank)) if g.rng.random() < 0.9 else g.op("Transpose", x)
+    )
 
 
 def reshape(g):
@@ -186,7 +218,11 @@ def add_or_drop_axes(g):
     x = g.pick(ranks=range(5))
     if x.rank and 1 in x.shape and g.flip():
         return g.op("Squeeze", x, [x.shape.index(1)]) if g.flip() else g.op("Squeeze", x)
-    return g.op("Flatten", x, axis=g.axis(x.rank)) if x.rank and g.rng.random() < 0.2 else g.op("Unsqueeze", x, [g.axis(x.rank + 1)])
+    return (
+        g.op("Flatten", x, axis=g.axis(x.rank))
+        if x.rank and g.rng.random() < 0.2
+        else g.op("Unsqueeze", x, [g.axis(x.rank + 1)])
+    )
 
 
 def slice_(g):
@@ -217,7 +253,9 @@ def from_sizes(g):
 
 def repeat(g):
     x = g.pick(ranks=range(1, 5))
-    return g.op("Expand", x, g.op("Shape", g.pick())) if g.flip() else g.op("Tile", x, g.rng.choices([1, 1, 2], k=x.rank))
+    return (
+        g.op("Expand", x, g.op("Shape", g.pick())) if g.flip() else g.op("Tile", x, g.rng.choices([1, 1, 2], k=x.rank))
+    )
 
 
 def concat(g):
@@ -247,7 +285,9 @@ def gather(g):
 
 def reduce(g):
     x = g.pick(F32, I32, I64, ranks=range(1, 6))
-    op = g.rng.choice(["ReduceSum", "ReduceMax", "ReduceMin", "ReduceL1"] + ["ReduceMean", "ReduceL2"] * (x.dtype == F32))
+    op = g.rng.choice(
+        ["ReduceSum", "ReduceMax", "ReduceMin", "ReduceL1"] + ["ReduceMean", "ReduceL2"] * (x.dtype == F32)
+    )
     options = {"keepdims": int(g.flip()), "rounds": op in ("ReduceMean", "ReduceL2")}
     if op == "ReduceSum" or g.opset >= 18:
         return g.op(op, x, g.axes(x.rank) if g.rng.random() < 0.8 else None, **options)
@@ -258,7 +298,13 @@ def order(g):
     x = g.pick(F32, I32, ranks=range(1, 5), exact=True)
     if g.flip():
         return g.op("TopK", x, [g.rng.choice([1, 2])], results=2, axis=g.axis(x.rank), largest=int(g.flip()))
-    return g.op(g.rng.choice(["ArgMax", "ArgMin"]), x, axis=g.axis(x.rank), keepdims=int(g.flip()), select_last_index=int(g.flip()))
+    return g.op(
+        g.rng.choice(["ArgMax", "ArgMin"]),
+        x,
+        axis=g.axis(x.rank),
+        keepdims=int(g.flip()),
+        select_last_index=int(g.flip()),
+    )
 
 
 def accumulate(g):

@@ -5,8 +5,8 @@ import itertools
 
 import numpy as np
 import pytest
-
 from factcheck import FactChecker
+
 from support import corpus_cases, corpus_feeds, floats, parse
 from trtc.analysis import dims
 from trtc.analysis.dims import Origin

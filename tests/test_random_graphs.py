@@ -4,9 +4,9 @@ import os
 
 import numpy as np
 import pytest
+from graphgen import Generator
 
 import trtc
-from graphgen import Generator
 
 COUNT, GROUP = int(os.environ.get("TRTC_RANDOM_GRAPHS", "300")), 50
 TARGETS = ("orin", "rtx")

@@ -10,42 +10,66 @@ if TYPE_CHECKING:
     from trtc.compiled import Compiled, Diagnosis
     from trtc.compiler import check, compile
     from trtc.errors import TrtcError, UsageError, VerificationError
+    from trtc.extensions import Extension
+    from trtc.manifest import Manifest
     from trtc.pat.load import load_rules
     from trtc.pipeline import default_pipeline
+    from trtc.rewrite.builder import Builder, Decline
     from trtc.rewrite.manager import Pass, PassManager
+    from trtc.rewrite.patterns import legalize, simplify
+    from trtc.rewrite.program import Edit, Program
+    from trtc.rewrite.trace import Trace
     from trtc.runtime import load
 
 # Imported on first use, so that `trtc --help` does not wait for onnx.
 _HOMES = {
+    "Builder": "trtc.rewrite.builder",
     "Compiled": "trtc.compiled",
+    "Decline": "trtc.rewrite.builder",
     "Diagnosis": "trtc.compiled",
+    "Edit": "trtc.rewrite.program",
+    "Extension": "trtc.extensions",
     "IllegalModel": "trtc.blockers",
+    "Manifest": "trtc.manifest",
     "Pass": "trtc.rewrite.manager",
     "PassManager": "trtc.rewrite.manager",
+    "Program": "trtc.rewrite.program",
+    "Trace": "trtc.rewrite.trace",
     "TrtcError": "trtc.errors",
     "UsageError": "trtc.errors",
     "VerificationError": "trtc.errors",
     "check": "trtc.compiler",
     "compile": "trtc.compiler",
     "default_pipeline": "trtc.pipeline",
+    "legalize": "trtc.rewrite.patterns",
     "load": "trtc.runtime",
     "load_rules": "trtc.pat.load",
+    "simplify": "trtc.rewrite.patterns",
 }
 
 __all__ = [
+    "Builder",
     "Compiled",
+    "Decline",
     "Diagnosis",
+    "Edit",
+    "Extension",
     "IllegalModel",
+    "Manifest",
     "Pass",
     "PassManager",
+    "Program",
+    "Trace",
     "TrtcError",
     "UsageError",
     "VerificationError",
     "check",
     "compile",
     "default_pipeline",
+    "legalize",
     "load",
     "load_rules",
+    "simplify",
 ]
 
 

@@ -18,13 +18,10 @@ from trtc.ir.load import ModelLike, Source, load
 from trtc.ir.nodes import is_anchor, op_of, walk
 from trtc.manifest import Manifest, Stage, Verification
 from trtc.options import Options, Settings
-from trtc.pipeline import default_pipeline
 from trtc.profiles.describe import dimensions, stage_inputs, tensors
 from trtc.progress import Progress, silent
 from trtc.rewrite.lifting import lift
-from trtc.rewrite.manager import PassManager
 from trtc.rewrite.program import OutOfFuel, Program
-from trtc.rewrite.selection import without
 from trtc.targets import Target
 from trtc.verify.generate import index_limits, input_specs
 from trtc.verify.verifier import verify
@@ -83,13 +80,11 @@ class _Job:
         _check_feed_names(program, self.options)
         return program
 
-    def pipeline(self) -> PassManager:
-        return without(default_pipeline(self.options.patterns), self.options.disabled)
-
     def legalize(self, program: Program) -> Diagnosis:
         self.progress("rewriting", None)
-        pipeline = self.pipeline()
+        pipeline = self.options.pipeline
         blockers, before = find_blockers(program), _count_operators(program)
+        program.trace = self.options.trace
         pipeline.run(program)
         remaining = explain_remaining(program, pipeline.patterns)
         program.inputs.check_dim_names()
@@ -108,7 +103,7 @@ class _Job:
     def replay(self, rewrites: int) -> Program:
         program = self.lift(fuel=rewrites)
         with contextlib.suppress(OutOfFuel):
-            self.pipeline().run(program)
+            self.options.pipeline.run(program)
         return program
 
 

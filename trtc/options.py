@@ -4,20 +4,20 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterable, Mapping, Sequence
-from typing import TypeAlias, TypedDict
+from typing import TypedDict
 
 import attrs
 
 from trtc.errors import UsageError, suggest
-from trtc.pat.load import load_rules
+from trtc.extensions import RulesLike
+from trtc.pipeline import default_pipeline
 from trtc.profiles.request import DimsLike, ShapeRequest, ShapesLike
-from trtc.rewrite.patterns import Pattern
+from trtc.rewrite.manager import PassManager
+from trtc.rewrite.trace import Trace
 from trtc.targets import Target, find_target
 from trtc.verify.feeds import Feed, FeedLike, read_feed
 
 PRECISIONS = ("fp32", "tf32")
-
-RuleLike: TypeAlias = str | os.PathLike[str] | Pattern
 
 
 class Settings(TypedDict, total=False):
@@ -27,22 +27,23 @@ class Settings(TypedDict, total=False):
     opt_shapes: ShapesLike
     max_shapes: ShapesLike
     dims: DimsLike
-    rules: RuleLike | Iterable[RuleLike]
+    rules: RulesLike
     disable: str | Iterable[str]
     inputs: FeedLike | Iterable[FeedLike] | None
     precision: str
     verify: bool
+    trace: Trace | None
 
 
 @attrs.frozen
 class Options:
     target: Target
     shapes: ShapeRequest
-    patterns: Sequence[Pattern]
+    pipeline: PassManager
     feeds: Sequence[Feed]
     precision: str
     verify: bool
-    disabled: Sequence[str] = attrs.field(default=(), kw_only=True)
+    trace: Trace | None = attrs.field(default=None, kw_only=True)
 
     @classmethod
     def read(cls, target: str | Target, settings: Settings) -> Options:
@@ -58,21 +59,13 @@ class Options:
             settings.get("min_shapes"), settings.get("opt_shapes"), settings.get("max_shapes"), settings.get("dims")
         )
         samples = [{name: array.shape for name, array in feed.items()} for feed in feeds]
-        patterns = read_patterns(settings.get("rules") or ())
-        disabled = settings.get("disable") or ()
+        pipeline = default_pipeline(rules=settings.get("rules") or (), disable=settings.get("disable") or ())
         return cls(
             found,
             attrs.evolve(shapes, samples=samples),
-            patterns,
+            pipeline,
             feeds,
             precision,
             settings.get("verify", True),
-            disabled=[disabled] if isinstance(disabled, str) else list(disabled),
+            trace=settings.get("trace"),
         )
-
-
-def read_patterns(rules: RuleLike | Iterable[RuleLike]) -> list[Pattern]:
-    """Patterns as they are, then the rules of the files named."""
-    given = list(rules) if isinstance(rules, Iterable) and not isinstance(rules, str) else [rules]
-    paths = [each for each in given if isinstance(each, (str, os.PathLike))]
-    return [*(each for each in given if not isinstance(each, (str, os.PathLike))), *load_rules(paths)]

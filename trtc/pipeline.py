@@ -5,16 +5,19 @@ from __future__ import annotations
 import functools
 import importlib
 import pkgutil
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 import trtc.passes
 import trtc.patterns
+from trtc.extensions import RulesLike, gather
 from trtc.passes.shape_arithmetic import FoldShapeArithmetic
 from trtc.pat.load import load_rules
 from trtc.pat.rule import Rule
 from trtc.rewrite.manager import Pass, PassManager
 from trtc.rewrite.patterns import Pattern, PythonPattern
+from trtc.rewrite.selection import without
+from trtc.targets import Target
 
 # Each runs only when no pattern fires and no pass above it has work to do.
 PASSES: tuple[Pass, ...] = (
@@ -37,10 +40,14 @@ def python_patterns() -> Sequence[PythonPattern]:
     return tuple(dict.fromkeys(found))
 
 
-def default_pipeline(own_patterns: Sequence[Pattern] = (), target: str | None = None) -> PassManager:
-    """The user's patterns come first, and take the place of shipped ones of the same name."""
-    own_names = {each.name for each in own_patterns}
-    shipped: list[Pattern] = [*shipped_rules(), *python_patterns()]
-    return PassManager(
-        [*own_patterns, *(each for each in shipped if each.name not in own_names)], PASSES, target=target
-    )
+def default_pipeline(
+    target: str | Target | None = None, *, rules: RulesLike = (), disable: str | Iterable[str] = ()
+) -> PassManager:
+    """The user's rules and passes come first, and a rule takes the place of a shipped one of the same name."""
+    own_patterns, own_passes = gather(rules)
+    candidates: list[Pattern] = [*own_patterns, *shipped_rules(), *python_patterns()]
+    by_name: dict[str, Pattern] = {}
+    for each in candidates:
+        by_name.setdefault(each.name, each)
+    pipeline = PassManager(list(by_name.values()), [*own_passes, *PASSES], target=target)
+    return without(pipeline, [disable] if isinstance(disable, str) else list(disable))

@@ -8,6 +8,7 @@ import os
 import sys
 from collections.abc import Mapping, Sequence
 
+from trtc.cli.output import say
 from trtc.errors import TrtcError
 
 _COMMANDS = {
@@ -44,7 +45,7 @@ def dispatch(
         status: int = args.main(args)
         sys.stdout.flush()
     except TrtcError as error:
-        print(f"error: {error}", file=sys.stderr)
+        say(f"error: {error}", sys.stderr)
         return error.exit_status
     except KeyboardInterrupt:
         print("interrupted", file=sys.stderr)

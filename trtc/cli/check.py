@@ -6,10 +6,12 @@ import argparse
 
 from trtc.cli.flags import add_model_flags, settings
 from trtc.cli.output import progress, say
+from trtc.cli.tracing import add_trace_flags, tracing
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_model_flags(parser)
+    add_trace_flags(parser)
 
 
 def main(args: argparse.Namespace) -> int:
@@ -17,8 +19,10 @@ def main(args: argparse.Namespace) -> int:
     from trtc.cli.summary import show_diagnosis
     from trtc.compiler import check
 
-    with progress() as report:
-        diagnosis = check(args.model, args.target, progress=report, **settings(args))
+    chosen = settings(args)
+    with tracing(args) as trace, progress() as report:
+        chosen["trace"] = trace
+        diagnosis = check(args.model, args.target, progress=report, **chosen)
     fixed, remaining = len(diagnosis.fixed), len(diagnosis.remaining)
     found = f"{fixed} node{'s' * (fixed != 1)} that `trtc compile` fixes, and {remaining or 'none'} that it cannot"
     say(f"{args.model} on {args.target}: {found if fixed or remaining else 'every node is legal'}")

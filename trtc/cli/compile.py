@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 
 from trtc.cli.flags import add_model_flags, settings
 from trtc.cli.output import progress, say, section
+from trtc.cli.tracing import add_trace_flags, tracing
 from trtc.errors import UsageError
 
 if TYPE_CHECKING:
@@ -20,6 +21,7 @@ _MAX_FIXES_SHOWN = 8
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_model_flags(parser)
+    add_trace_flags(parser)
     parser.add_argument(
         "-o", "--output", type=Path, metavar="FOLDER", help="where to write (default: MODEL.trtc, here)"
     )
@@ -51,7 +53,8 @@ def main(args: argparse.Namespace) -> int:
             raise UsageError(f"--emit engine: {obstacle}")
     chosen = settings(args)
     chosen.update({"inputs": args.inputs, "precision": args.precision, "verify": not args.no_verify})
-    with progress() as report:
+    with tracing(args) as trace, progress() as report:
+        chosen["trace"] = trace
         result = compile(args.model, args.target, progress=report, **chosen)
         manifest = result.save(folder, engines=obstacle is None, progress=report)
     _summarize(args.model, result, manifest, folder, obstacle)

@@ -19,7 +19,7 @@ def add_model_flags(parser: argparse.ArgumentParser, default_target: str | None 
         help="a device or release: see `trtc targets`",
     )
     parser.add_argument(
-        "--rules", action="append", default=[], metavar="FILE", help="a .pat file of your own, or a folder of them"
+        "--rules", action="append", default=[], metavar="FILE", help="a .pat file, a folder of them, or a .py extension"
     )
     parser.add_argument(
         "--disable", action="append", default=[], metavar="RULE", help="switch off a rule, or a file of them by name"

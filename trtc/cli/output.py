@@ -6,6 +6,7 @@ import re
 import sys
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from typing import TextIO
 
 from trtc.progress import Progress, silent
 
@@ -13,8 +14,8 @@ _CONTROL_CHARACTERS = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]")
 _LABEL_WIDTH = 10
 
 
-def say(text: str = "") -> None:
-    print(_CONTROL_CHARACTERS.sub(lambda found: repr(found[0])[1:-1], text))
+def say(text: str = "", file: TextIO | None = None) -> None:
+    print(_CONTROL_CHARACTERS.sub(lambda found: repr(found[0])[1:-1], text), file=file)
 
 
 def section(label: str, lines: Iterable[str]) -> None:

@@ -3,10 +3,15 @@
 from __future__ import annotations
 
 import argparse
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
 from trtc.cli.flags import add_model_flags, settings
 from trtc.cli.output import columns, say
 from trtc.errors import UsageError, suggest
+
+if TYPE_CHECKING:
+    from trtc.rewrite.patterns import Pattern
 
 _MAX_EXPLAINED = 5
 
@@ -26,22 +31,25 @@ def main(args: argparse.Namespace) -> int:
     return {"list": _list, "test": _test, "explain": _explain}[args.action](args)
 
 
-def _list(args: argparse.Namespace) -> int:
-    from trtc.pat.load import load_rules
+def _patterns(files: list[str]) -> Sequence[Pattern]:
+    from trtc.extensions import gather
     from trtc.pipeline import default_pipeline
 
-    patterns = load_rules(args.files) if args.files else default_pipeline().patterns
+    return gather(files)[0] if files else default_pipeline().patterns
+
+
+def _list(args: argparse.Namespace) -> int:
+    patterns = _patterns(args.files)
     say("\n".join(columns([(each.kind, each.name, each.description) for each in patterns])))
     return 0
 
 
 def _test(args: argparse.Namespace) -> int:
     from trtc.pat.examples import run_examples
-    from trtc.pat.load import load_rules
-    from trtc.pipeline import shipped_rules
+    from trtc.pat.rule import Rule
 
     passed = failed = 0
-    for rule in load_rules(args.files) if args.files else shipped_rules():
+    for rule in (each for each in _patterns(args.files) if isinstance(each, Rule)):
         if not any(example.fires for example in rule.syntax.examples):
             failed += 1
             say(f"{rule.syntax.span}: rule {rule.name} has no example, so nothing shows that it is right")
@@ -57,13 +65,11 @@ def _test(args: argparse.Namespace) -> int:
 def _explain(args: argparse.Namespace) -> int:
     from trtc.ir.nodes import describe, op_of
     from trtc.options import Options
-    from trtc.pipeline import default_pipeline
     from trtc.rewrite.lifting import lift
     from trtc.rewrite.patterns import ANY_OP
-    from trtc.rewrite.selection import without
 
     options = Options.read(args.target, settings(args))
-    pipeline = without(default_pipeline(options.patterns), options.disabled)
+    pipeline = options.pipeline
     by_name = {each.name: each for each in pipeline.patterns}
     if (rule := by_name.get(args.rule)) is None:
         raise UsageError(f'there is no rule "{args.rule}"' + suggest(args.rule, by_name))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -18,14 +18,15 @@ from trtc.pat.rule import Rule
 from trtc.pat.syntax import File, PatError
 
 
-def load_rules(paths: Iterable[str | os.PathLike[str]], helpers: Mapping[str, Helper] = HELPERS) -> list[Rule]:
+def load_rules(paths: Iterable[str | os.PathLike[str]], helpers: Sequence[Callable[..., Any]] = ()) -> list[Rule]:
     """The rules of these files, and of the `.pat` files in these folders, in order."""
     files = [file for path in map(Path, paths) for file in (sorted(path.glob("*.pat")) if path.is_dir() else [path])]
     return _distinct([rule for file in dict.fromkeys(files) for rule in parse_rules(_read(file), str(file), helpers)])
 
 
-def parse_rules(text: str, file_name: str = "<rules>", helpers: Mapping[str, Helper] = HELPERS) -> list[Rule]:
-    return _distinct([_checked(rule, helpers) for rule in parse(File(file_name, text))])
+def parse_rules(text: str, file_name: str = "<rules>", helpers: Sequence[Callable[..., Any]] = ()) -> list[Rule]:
+    known = HELPERS | {Helper(function).name: Helper(function) for function in helpers}
+    return _distinct([_checked(rule, known) for rule in parse(File(file_name, text))])
 
 
 def _read(path: Path) -> str:

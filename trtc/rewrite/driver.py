@@ -102,7 +102,7 @@ class Driver:
             seen[key] = node
             self._reopened.discard(node)
             return False
-        self._program.record(Rewrite(MERGE, describe(node)))
+        self._program.record(Rewrite(MERGE, describe(node)), [node])
         twin.metadata_props.update(node.metadata_props)
         self._replace(node, twin.outputs)
         return True
@@ -111,15 +111,22 @@ class Driver:
         program, op = self._program, op_of(node)
         program.last_created = []
         if self._folds and (arrays := fold(program, node)) is not None:
-            program.record(Rewrite(FOLD, describe(node)))
+            program.record(Rewrite(FOLD, describe(node)), [node])
             self._replace(node, [program.constants.of_array(array) for array in arrays])
             return True
         if is_anchor(node):
             return False
-        if any(each.apply(program, node) is None for each in self._index.find("simplify", op)):
+        if any(self._fires(each, node) for each in self._index.find("simplify", op)):
             return True
         offers = self._index.find("legalize", op)
-        return bool(offers) and not program.is_legal(node) and any(each.apply(program, node) is None for each in offers)
+        return bool(offers) and not program.is_legal(node) and any(self._fires(each, node) for each in offers)
+
+    def _fires(self, pattern: Pattern, node: ir.Node) -> bool:
+        program = self._program
+        if program.trace is None:
+            return pattern.apply(program, node) is None
+        with program.trace.timing(pattern.name):
+            return pattern.apply(program, node) is None
 
     def _replace(self, node: ir.Node, results: Sequence[ir.Value]) -> None:
         for old, new in zip(node.outputs, results):

@@ -15,6 +15,7 @@ from trtc.rewrite.driver import Driver
 from trtc.rewrite.lifting import lift
 from trtc.rewrite.patterns import Pattern
 from trtc.rewrite.program import Program
+from trtc.rewrite.trace import Trace
 from trtc.targets import Target, find_target
 
 _MAX_ROUNDS = 100
@@ -52,12 +53,17 @@ class PassManager(Pass):
 
     def run(self, program: Program) -> None:
         driver = Driver(program, self.patterns)
+        trace = program.trace or Trace()
+        trace.finished(program, "start")
         for round_ in range(_MAX_ROUNDS):
             driver.run(everything=round_ == 0)
+            trace.finished(program, "rules")
             before = len(program.journal)
             for each in self.passes:
-                each.run(program)
+                with trace.timing(type(each).__name__):
+                    each.run(program)
                 if len(program.journal) > before:
+                    trace.finished(program, type(each).__name__)
                     break
             else:
                 return

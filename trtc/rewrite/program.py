@@ -18,6 +18,7 @@ from trtc.ir.nodes import describe, is_anchor, operands, subgraphs, use_count, w
 from trtc.profiles.inputs import Inputs
 from trtc.rewrite.builder import Builder, Decline
 from trtc.rewrite.constants import Constants
+from trtc.rewrite.trace import Trace
 from trtc.targets import Target
 from trtc.targets.legality import Legality, Objection
 
@@ -94,6 +95,7 @@ class Program:
         self.journal: list[Rewrite] = []
         self.preconditions: dict[str, None] = {}
         self.fuel = fuel  # how many rewrites may be made; verification bisects on it
+        self.trace: Trace | None = None
         self.last_created: list[ir.Node] = []
         self._legality = Legality(target, self.analysis) if target else None
 
@@ -138,11 +140,13 @@ class Program:
         finally:
             self.remove_dead(reversed(edit.created))
 
-    def record(self, rewrite: Rewrite) -> None:
+    def record(self, rewrite: Rewrite, old: Iterable[ir.Node] = (), new: Iterable[ir.Node] = ()) -> None:
         """Count a change that is about to be made."""
         if self.fuel is not None and len(self.journal) >= self.fuel:
             raise OutOfFuel
         self.journal.append(rewrite)
+        if self.trace:
+            self.trace.rewriting(self, rewrite, old, new)
 
     def replace(self, old: ir.Value, new: ir.Value, except_in: Callable[[ir.Node], bool] | None = None) -> None:
         """The bare step of an edit, for a caller that has recorded the change."""
@@ -181,7 +185,8 @@ class Program:
     def _commit(self, edit: Edit, rewrite: Rewrite) -> None:
         for old, new in edit.replacements:
             _check_same_type(rewrite, self.fact(old), self.fact(new))
-        self.record(rewrite)
+        replaced = [node for old, _ in edit.replacements if (node := old.producer())]
+        self.record(rewrite, replaced + [node for node, _, _ in edit.rewirings], edit.created)
         self.preconditions.update(dict.fromkeys(edit.preconditions))
         built = {inner for node in edit.created for graph in subgraphs(node) for inner in walk(graph)}
         built.update(edit.created)
