@@ -286,6 +286,12 @@ def evaluate(dim: Dim, values: Mapping[Symbol, Any], operations: Mapping[str, Ca
     return total
 
 
+def substitute(dim: Dim, values: Mapping[Symbol, Dim]) -> Dim:
+    """The expression with some of its symbols replaced."""
+    result: Dim = evaluate(dim, {symbol: values.get(symbol, symbol.dim) for symbol in symbols(dim)})
+    return result
+
+
 def complexity(dim: Dim) -> int:
     """About the length of the expression's text."""
     return (
