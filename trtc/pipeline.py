@@ -11,6 +11,7 @@ from pathlib import Path
 import trtc.passes
 import trtc.patterns
 from trtc.extensions import RulesLike, gather
+from trtc.passes.dense_masks import DenseMasks
 from trtc.passes.shape_arithmetic import FoldShapeArithmetic
 from trtc.pat.load import load_rules
 from trtc.pat.rule import Rule
@@ -21,6 +22,7 @@ from trtc.targets import Target
 
 # Each runs only when no pattern fires and no pass above it has work to do.
 PASSES: tuple[Pass, ...] = (
+    DenseMasks(),
     FoldShapeArithmetic(),
 )  # fmt: skip
 
