@@ -1,0 +1,101 @@
+import contextlib
+import functools
+
+import onnx_ir as ir
+import pytest
+from converter_cases import CASES
+from support import assert_same
+
+import trtc
+from trtc.backend.onnx import emit
+from trtc.backend.tensorrt.api import has_gpu, load_api, why_cannot_build
+from trtc.backend.tensorrt.network import CONVERTERS, Network
+from trtc.backend.tensorrt.prepare import prepare, rewrites_of
+from trtc.bench.harness import Trial, answers, case_shapes, judge_in
+from trtc.ir.load import load
+from trtc.ir.nodes import walk
+from trtc.isolate import Worker
+from trtc.profiles.request import ShapeRequest
+from trtc.rewrite.lifting import lift
+from trtc.targets import find_target
+from trtc.targets.installed import installed_releases
+from trtc.targets.operators import SINCE
+from trtc.verify.reference import Reference
+
+needs_builder = pytest.mark.skipif(bool(reason := why_cannot_build("native")), reason=str(reason))
+STATIC = ("reshapes", "slices", "pads", "uneven_pools", "cumulative", "lstm_in_full", "counted_loop")
+VARIANTS = [pytest.param(name, False, id=name) for name in CASES]
+VARIANTS += [pytest.param(name, True, id=f"{name}-static") for name in STATIC]
+
+
+@pytest.fixture(scope="module")
+def worker():
+    with contextlib.closing(Worker()) as made:
+        yield made
+
+
+def legal_case(name, folder, static=False):
+    """The case as a folder. Skips if the installed release cannot take it as it stands."""
+    case = CASES[name].write(folder / name, static)
+    program = lift(case / "model.onnx", find_target("native"), ShapeRequest.parse(**case_shapes(case)))
+    for node in walk(program.graph):
+        if objection := program.objection(node):
+            pytest.skip(f"{node.op_type} is illegal on {objection.release}: {objection.reason}")
+    return case
+
+
+def test_every_legal_operator_can_be_converted():
+    assert {op for op in SINCE if op not in CONVERTERS and not rewrites_of(op)} == set()
+    assert CONVERTERS.keys() <= SINCE.keys()
+
+
+def test_every_legal_operator_has_a_case():
+    used = {node.op_type for case in CASES.values() for node in ir.from_proto(case.model()).graph.all_nodes()}
+    assert SINCE.keys() - used == set()
+
+
+@needs_builder
+@pytest.mark.skipif(has_gpu(), reason="test_engine_agrees builds these too")
+@pytest.mark.parametrize(("name", "static"), VARIANTS)
+def test_builds(name, static, tmp_path, worker):
+    verdict = judge_in(worker, Trial(legal_case(name, tmp_path, static), "direct", "native", compiles=False))
+    assert verdict.status == "built", verdict.detail
+
+
+@pytest.mark.gpu
+@needs_builder
+@pytest.mark.skipif(not has_gpu(), reason="there is no GPU")
+@pytest.mark.parametrize("way", ["direct", "parser"])
+@pytest.mark.parametrize(("name", "static"), VARIANTS)
+def test_engine_agrees(name, static, way, tmp_path, worker):
+    """Through the parser, this tests the target tables: what they call legal must come out right."""
+    trial = Trial(legal_case(name, tmp_path, static), way, "native", compiles=way == "parser")
+    verdict = judge_in(worker, trial)
+    assert verdict.status == "ok", verdict.detail
+
+
+@needs_builder
+@pytest.mark.parametrize("name", CASES)
+def test_spelled_out_operators_agree(name, tmp_path, monkeypatch):
+    """Many converters spell their operator out in simpler ones, and that much can be run without a GPU."""
+    case, spelled = legal_case(name, tmp_path), []
+
+    def recording(converter, net, b, node):
+        results = converter(net, b, node)
+        pairs = zip(node.outputs, results if isinstance(results, (list, tuple)) else [results])
+        spelled.extend((old, new) for old, new in pairs if isinstance(new, ir.Value))
+        return results
+
+    for op, converter in CONVERTERS.items():
+        monkeypatch.setitem(CONVERTERS, op, functools.partial(recording, converter))
+    api = load_api(installed_releases()[0])
+    inputs = trtc.compile(case / "model.onnx", "native", verify=False, **case_shapes(case)).manifest.stages[0].inputs
+    program = prepare(load(case / "model.onnx"), inputs, find_target("native"))
+    Network(api, api.create_network(), program).define()
+    for old, new in spelled:
+        if not old.is_graph_output():
+            old.replace_all_uses_with(new)
+    program.target = None
+    result = Reference(emit(program), threads=1)
+    for feed, expected in answers(case):
+        assert_same(list(result.run(feed).values()), list(expected.values()))
