@@ -45,7 +45,7 @@ class Case:
         inferred = {each.name: each for each in onnx.shape_inference.infer_shapes(model).graph.value_info}
         for name in (name for node in model.graph.node for name in node.output if name):
             if len(re.findall(rf"\b{name}\b(?!\s*[(<])", self.body)) == 1:
-                model.graph.output.append(onnx.helper.make_tensor_value_info(name, _type(inferred[name]), None))
+                model.graph.output.append(inferred[name])
         return model
 
     def feed(self, sizes, seed):
@@ -118,7 +118,7 @@ CASES = {
         "int64[n, m] x<-20..20>, int64[m] y<1..5>, int32[n, m] z",
         each_of("Add Sub Mul Div Max Min Greater Equal", "(x, y)")
         + each_of("Abs Neg Sign", "(z)")
-        + """ low = Max(x, #0)  size = Abs(y)  a = Mod(low, size)  b = ReduceSum(x, #[1])  c = ReduceMax <axes=[0]> (z)
+        + """ low = Max(x, #0)  size = Max(y, #1)  a = Mod(low, size)  b = ReduceSum(x, #[1])  c = ReduceMax <axes=[0]> (z)
         d = ReduceProd <axes=[0]> (z)""",
     ),
     "logic": Case(
@@ -222,7 +222,7 @@ CASES = {
         c, d = TopK <axis=1> (x, #[3])  e, f = TopK <largest=0> (v, #[2])  g = ArgMax(v)""",
     ),
     "top_k_outer_axis": Case("float[5, 1, 2, 1, n] x", "a, b = TopK <axis=0> (x, #[2])"),
-    "top_k_computed": Case("float[n, m] x, int64[1] size<1..4>", "a, b = TopK(x, size)"),
+    "top_k_computed": Case("float[n, m] x, int64[1] size<1..4>", "few = Min(size, #[4])  a, b = TopK(x, few)"),
     "cumulative": Case(
         "float[n, m] x, int64[n, m] i",
         "a = CumSum(x, #1)  b = CumSum <exclusive=1, reverse=1> (x, #-1)  c = CumSum(i, #1)  d = CumSum(x, #0)",

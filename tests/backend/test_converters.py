@@ -4,7 +4,6 @@ import functools
 import onnx_ir as ir
 import pytest
 from converter_cases import CASES
-from support import assert_same
 
 import trtc
 from trtc.backend.onnx import emit
@@ -20,6 +19,7 @@ from trtc.rewrite.lifting import lift
 from trtc.targets import find_target
 from trtc.targets.installed import installed_releases
 from trtc.targets.operators import SINCE
+from trtc.verify.compare import compare
 from trtc.verify.reference import Reference
 
 needs_builder = pytest.mark.skipif(bool(reason := why_cannot_build("native")), reason=str(reason))
@@ -95,7 +95,9 @@ def test_spelled_out_operators_agree(name, tmp_path, monkeypatch):
     for old, new in spelled:
         if not old.is_graph_output():
             old.replace_all_uses_with(new)
+    program.graph.sort()
     program.target = None
     result = Reference(emit(program), threads=1)
     for feed, expected in answers(case):
-        assert_same(list(result.run(feed).values()), list(expected.values()))
+        difference = compare(expected, result.run(feed))
+        assert difference.agrees, difference.detail

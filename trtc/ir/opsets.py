@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 import attrs
 import onnx_ir as ir
@@ -79,9 +80,14 @@ def why_inexpressible(node: ir.Node, opset: int, fact: Callable[[ir.Value], Fact
     for name in {*node.attributes, *implied} - schema.attribute_types.keys():
         if name == "num_outputs" and _splits_evenly(node, fact):
             continue
-        if name not in implied or attribute(node, name) != implied[name]:
+        if name not in implied or not _is_same(attribute(node, name), implied[name]):
             return f"opset {opset} has no attribute {name}"
     return None
+
+
+def _is_same(stored: Any, implied: object) -> bool:
+    """A float attribute is stored in 32 bits."""
+    return math.isclose(stored, implied, rel_tol=1e-7) if isinstance(implied, float) else bool(stored == implied)
 
 
 def _splits_evenly(node: ir.Node, fact: Callable[[ir.Value], Fact]) -> bool:

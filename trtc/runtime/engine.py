@@ -111,7 +111,8 @@ class EngineRunner:
     def _bind(self, inputs: list[DeviceArray]) -> None:
         context = self._context
         for port, each in zip(self._inputs, inputs):
-            if not context.set_input_shape(port.name, each.shape):
+            is_dynamic = -1 in tuple(self._engine.get_tensor_shape(port.name))
+            if is_dynamic and not context.set_input_shape(port.name, each.shape):
                 raise self._api.failure(f'refuses the shape {list(each.shape)} for "{port.name}"')
             context.set_tensor_address(port.name, each.buffer.host if port.on_host else each.buffer.device)
         for port in self._outputs:

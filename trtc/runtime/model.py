@@ -32,14 +32,14 @@ class Model:
         self.manifest = manifest
         self.backend = backend
         self.why_not_tensorrt: str | None = None  # set when `load` was left to choose, and chose onnxruntime
-        self._runners = runners
+        self.runners = runners
         self._turn = threading.Lock()
 
     def run(self, feed: Mapping[str, Any]) -> dict[str, Array]:
         """Takes and returns the names, dtypes and shapes of the original model."""
         values: dict[str, Any] = checked_feed(self.manifest.inputs, feed)
         with self._turn:
-            for stage, runner in zip(self.manifest.stages, self._runners):
+            for stage, runner in zip(self.manifest.stages, self.runners):
                 for each in stage.inputs:
                     check_profile(each, values[each.name])
                 values.update(runner.run({each.name: values[each.name] for each in stage.inputs}))

@@ -9,7 +9,6 @@ from typing import Any
 import attrs
 import onnx_ir as ir
 
-import trtc.backend.tensorrt.ops  # noqa: F401  (fills CONVERTERS)
 from trtc.backend.tensorrt.api import Api, load_api, release_for, shadowed_input
 from trtc.backend.tensorrt.network import Network
 from trtc.backend.tensorrt.prepare import prepare

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+import trtc.backend.tensorrt.ops  # noqa: F401  (fills CONVERTERS)
 from trtc.backend.tensorrt.network import CONVERTERS
 from trtc.errors import TrtcError
 from trtc.ir.load import Source

@@ -33,7 +33,7 @@ def resize(net: Network, b: Builder, node: ir.Node) -> Result:
         ),
         nearest_rounding=getattr(trt.ResizeRoundMode, roundings[attribute(node, "nearest_mode")]),
         selector_for_single_pixel=getattr(trt.ResizeSelector, "UPPER" if "pytorch" in coordinates else "FORMULA"),
-        exclude_outside=attribute(node, "exclude_outside"),
+        exclude_outside=bool(attribute(node, "exclude_outside")),
         cubic_coeff=attribute(node, "cubic_coeff_a"),
     )
     if sizes is None and (factors := constant_of(scales)) is not None:
