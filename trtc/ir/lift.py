@@ -29,7 +29,6 @@ class Lifter:
     functions: Mapping[ir.OperatorIdentifier, ir.Function] = attrs.field(factory=dict)
     values: dict[ir.Value, ir.Value | None] = attrs.field(factory=dict)
     arguments: Mapping[str, ir.Attr] = attrs.field(factory=dict)  # what attribute references stand for
-    callers: tuple[ir.OperatorIdentifier, ...] = ()
     prefix: str = ""
 
     def graph(self, b: Builder, graph: ir.Graph, inputs: Sequence[ir.Value | None]) -> list[ir.Value]:
@@ -48,14 +47,11 @@ class Lifter:
         self, b: Builder, function: ir.Function, node: ir.Node, inputs: Sequence[ir.Value | None]
     ) -> list[ir.Value]:
         """Inline `function` as `node` calls it."""
-        if function.identifier() in self.callers:
-            raise UsageError(f'function "{function.name}" calls itself, which ONNX forbids')
         defaults = {name: each for name, each in function.attributes.items() if each.value is not None}
         inner = Lifter(
             function.opset_imports.get("", self.opset),
             self.functions,
             arguments=defaults | self._attributes(node),
-            callers=(*self.callers, function.identifier()),
             prefix=f"{self._name(node)}/",
         )
         return inner.graph(b, function.graph, [*inputs, *[None] * (len(function.inputs) - len(inputs))])

@@ -12,7 +12,7 @@ import onnx_ir as ir
 from google.protobuf.message import DecodeError
 
 from trtc.errors import UsageError, one_line
-from trtc.ir.nodes import subgraphs
+from trtc.ir.measure import check_expansion, nodes_by_depth, too_deep
 
 ModelLike: TypeAlias = str | os.PathLike[str] | onnx.ModelProto | ir.Model
 
@@ -41,28 +41,27 @@ def load(model: ModelLike | Source) -> Source:
     elif isinstance(model, (str, os.PathLike)):
         path = Path(model)
         source = Source(_deserialize(_read(path), str(path)), path)
-        for tensor in external_tensors(source.model):
-            tensor.base_dir = path.absolute().parent
     else:
         raise UsageError(f"a model is a path, an onnx.ModelProto or an onnx_ir.Model, not {type(model).__name__}")
+    check_expansion(source.model, source.label)
     for tensor in external_tensors(source.model):
+        if source.path:
+            tensor.base_dir = source.path.absolute().parent
         _check_external(tensor, source.label)
     return source
 
 
 def external_tensors(model: ir.Model) -> list[ir.ExternalTensor]:
-    tensors: list[object] = []
-    pending: list[ir.Graph] = [model.graph, *(function.graph for function in model.functions.values())]
-    while pending:
-        graph = pending.pop()
-        tensors += [value.const_value for value in graph.initializers.values()]
-        for node in graph:
-            tensors += [each.value for each in node.attributes.values()]
-            pending += filter(None, subgraphs(node))
+    graphs = [model.graph, *(function.graph for function in model.functions.values())]
+    held = [each.value for graph in graphs for node, _ in nodes_by_depth(graph) for each in node.attributes.values()]
+    graphs += [each for each in held if isinstance(each, ir.Graph)]
+    tensors = held + [value.const_value for graph in graphs for value in graph.initializers.values()]
     return [tensor for tensor in tensors if isinstance(tensor, ir.ExternalTensor)]
 
 
 def _read(path: Path) -> onnx.ModelProto:
+    if path.is_char_device():
+        raise UsageError(f"{path} is a device, not an ONNX model")
     try:
         data = path.read_bytes()
     except OSError as error:
@@ -73,7 +72,9 @@ def _read(path: Path) -> onnx.ModelProto:
         raise UsageError(f"{path} is a Git LFS pointer, not the model; fetch it with `git lfs pull`")
     try:
         return onnx.ModelProto.FromString(data)
-    except DecodeError:
+    except DecodeError as error:
+        if "depth" in str(error).lower():
+            raise too_deep(str(path)) from None
         # A model starts with its IR version: field 1, a small integer.
         starts_well = len(data) > 1 and data[0] == 0x08 and data[1] <= 2 * onnx.IR_VERSION
         problem = "is truncated or damaged; copy or download it again" if starts_well else "is not an ONNX model"
@@ -86,16 +87,31 @@ def _deserialize(proto: onnx.ModelProto, label: str) -> ir.Model:
         raise UsageError(f"{label} is truncated or is not an ONNX model: it has no {missing}")
     try:
         return ir.serde.deserialize_model(proto)
-    except (ir.serde.SerdeError, ValueError, TypeError, NotImplementedError) as error:
+    except (ir.serde.SerdeError, RecursionError, ValueError, TypeError, NotImplementedError) as error:
         cause: BaseException = error
         while cause.__cause__:
             cause = cause.__cause__
+        if isinstance(cause, RecursionError):
+            raise too_deep(label) from None
         raise UsageError(f"{label} is not a valid ONNX model: {one_line(cause)}") from None
 
 
 def _check_external(tensor: ir.ExternalTensor, label: str) -> None:
+    if not tensor.base_dir:
+        raise UsageError(
+            f"{label} keeps its weights in other files, and does not say where it came from; pass its path"
+        )
     path = Path(tensor.path)
+    if "\0" in str(path) or not path.resolve().is_relative_to(Path(tensor.base_dir).resolve()):
+        raise UsageError(
+            f'{label} keeps its weights in "{tensor.location}", which leads out of its folder; put a real copy there'
+        )
     if not path.is_file():
         raise UsageError(f"{label} keeps its weights in {path}, which is missing; copy it along with the model")
     if path.stat().st_size < (tensor.offset or 0) + tensor.nbytes:
         raise UsageError(f"{label} keeps its weights in {path}, which is truncated; copy or download it again")
+    try:
+        tensor.numpy()  # maps the file, and reads none of it
+    except (OSError, ValueError, TypeError) as error:
+        raise UsageError(f"{label} keeps its weights in {path}, which cannot be used: {one_line(error)}") from None
+    tensor.release()

@@ -13,6 +13,7 @@ from trtc.pat.helpers import Helper
 from trtc.pat.syntax import PatError
 from trtc.pat.types import ANY, DTYPE, NUMBER, TENSOR, TRUTH, Type, fits, list_of
 
+_MAX_RUNS = 2
 _COMPARISONS = ("<", "<=", ">", ">=")
 
 
@@ -82,6 +83,7 @@ class Checker:
         ):
             raise PatError(node.span, "braces match two operands in either order")
         self._check_arity(node.op, schema, node.operands)
+        _check_runs(node.operands)
         if schema and max(node.result + 1, len(node.result_names)) >= schema.output_count.stop:
             raise PatError(node.span, f"{node.op.name} has fewer results than this")
         for result in node.result_names:
@@ -107,6 +109,7 @@ class Checker:
                     each.span, f'unknown dtype "{each.name}" (a variable has a capital)' + suggest(each.name, known)
                 )
             self._bind(each.span, each.name, DTYPE)
+        _check_runs(type_.dims or ())
         for dim in type_.dims or ():
             if not isinstance(dim, s.Constant):
                 self._bind(dim.span, dim.name, list_of(NUMBER) if isinstance(dim, s.Run) else NUMBER)
@@ -304,6 +307,12 @@ class Checker:
             else:
                 self.expect(argument, parameters[min(position, len(parameters) - 1)][1])
         return result
+
+
+def _check_runs(items: Sequence[s.Syntax]) -> None:
+    """Each further run would multiply the ways in which a long list can match."""
+    if extra := [item for item in items if isinstance(item, s.Run)][_MAX_RUNS:]:
+        raise PatError(extra[0].span, f"a list can have at most {_MAX_RUNS} runs")
 
 
 def is_operator(name: str) -> bool:

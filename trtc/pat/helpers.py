@@ -23,6 +23,7 @@ from trtc.rewrite.builder import Builder, Decline
 from trtc.rewrite.program import Edit
 from trtc.rewrite.sizes import plain_reshape
 
+_MAX_FACTORS = 16
 MAX_LIST = 1 << 16  # items in a list that a rule computes
 
 
@@ -257,6 +258,8 @@ def max_(b: Builder, *numbers: Any) -> Dim | float | None:
 @_builtin
 def product(b: Builder, numbers: Sequence[Dim]) -> Dim:
     """The product of a list."""
+    if len(numbers) > _MAX_FACTORS:
+        raise Decline(f"a product would have more than {_MAX_FACTORS} factors")
     return dims.product(numbers)
 
 

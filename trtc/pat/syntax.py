@@ -8,6 +8,8 @@ import attrs
 
 from trtc.errors import UsageError
 
+_CONTEXT = 120  # characters shown on each side of a fault
+
 
 @attrs.frozen
 class File:
@@ -43,9 +45,13 @@ class PatError(UsageError):
         line_start = text.rfind("\n", 0, span.start) + 1
         line = text[line_start:].partition("\n")[0]
         column = span.start - line_start
-        indent = len(line[:column].expandtabs(4))
+        shown_from = max(column - _CONTEXT, 0)
+        line = line[: column + _CONTEXT]
+        indent = len(line[shown_from:column].expandtabs(4))
         carets = "^" * max(min(span.end - span.start, len(line) - column), 1)
-        super().__init__(f"{span}:{column + 1}: {message}\n  {line.expandtabs(4)}\n  {' ' * indent}{carets}")
+        super().__init__(
+            f"{span}:{column + 1}: {message}\n  {line[shown_from:].expandtabs(4)}\n  {' ' * indent}{carets}"
+        )
 
 
 @attrs.frozen

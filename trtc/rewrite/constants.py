@@ -6,7 +6,7 @@ import onnx_ir as ir
 
 from trtc.ir.dtypes import Array
 
-_MAX_INTERNED = 4096  # elements; a larger tensor stays where it is stored, unread
+_MAX_INTERNED = 4096  # elements; a larger tensor is never hashed
 
 
 class Constants:
@@ -14,7 +14,9 @@ class Constants:
         self._small: dict[tuple[object, ...], ir.Value] = {}
 
     def of_tensor(self, tensor: ir.TensorProtocol, name: str | None = None) -> ir.Value:
-        if tensor.size > _MAX_INTERNED or tensor.dtype == ir.DataType.STRING:
+        # A protobuf hands out a fresh copy of its bytes on every read, so those are read once, here.
+        is_stored = tensor.size > _MAX_INTERNED and not isinstance(tensor, ir.TensorProtoTensor)
+        if is_stored or tensor.dtype == ir.DataType.STRING:
             return ir.Value(name=name, const_value=tensor)
         return self.of_array(tensor.numpy(), name)
 

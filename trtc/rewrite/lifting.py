@@ -19,7 +19,7 @@ def lift(
     request: ShapeRequest | None = None,
     fuel: int | None = None,
 ) -> Program:
-    """A canonical copy of `model`, with every fact inferred. Weights are shared with it, and not read."""
+    """A canonical copy of `model`, with every fact inferred. External weights are not read."""
     loaded = load(model)
     source = loaded.model
     opset = source.opset_imports.get("", source.opset_imports.get("ai.onnx", CANONICAL_OPSET))

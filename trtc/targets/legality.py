@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections import defaultdict
 
 import attrs
@@ -20,6 +21,7 @@ from trtc.targets.limits import LIMITS, SHAPE_OPERANDS, Limit
 from trtc.targets.operators import MISSING_FROM_RTX, SINCE
 
 MAX_RANK = 8
+MAX_ELEMENTS = 2**31 - 1
 _ORDINARY_TYPES = frozenset({F32, F16, I32, I64, BOOL})
 
 
@@ -65,6 +67,8 @@ class Legality:
     def _tensor_objection(self, site: Site, fact: Fact, results: list[Fact]) -> str | None:
         if not fact.is_tensor:
             return "it has no sequences or optionals"
+        if math.prod(size for size in fact.shape or () if isinstance(size, int)) > MAX_ELEMENTS:
+            return f"a tensor is {fact}, and the most that one can hold is {MAX_ELEMENTS:,} elements"
         if fact.shape is not None and len(fact.shape) > MAX_RANK:
             return f"a tensor has rank {len(fact.shape)}, and the most is {MAX_RANK}"
         if fact.dtype in self._types or fact.dtype == UNDEFINED:
