@@ -37,7 +37,7 @@ def test_a_large_weight_is_folded_when_that_frees_as_much():
 
 def test_random_operators_are_neither_folded_nor_merged():
     graph = "g (float[2] x) => (float[2] y) { a = RandomNormalLike(w)  b = RandomNormalLike(w)  s = Sub(a, b)  y = Add(s, x) }"
-    assert ops(compiled(parse(graph, w=floats(2)), verify=False)).count("RandomNormalLike") == 2
+    assert ops(compiled(parse(graph, w=floats(2)), verify=False)).count("RandomNormal") == 2
 
 
 def test_shape_arithmetic_becomes_a_constant_where_it_can():

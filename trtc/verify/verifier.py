@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
 
 import attrs
 import numpy as np
@@ -16,6 +17,7 @@ from trtc.rewrite.program import Program, Rewrite
 from trtc.verify.compare import Difference, compare
 from trtc.verify.feeds import Feed
 from trtc.verify.generate import InputSpec, guesses
+from trtc.verify.noise import has_noise, with_fixed_noise
 from trtc.verify.reference import Reference, RunError
 
 
@@ -40,7 +42,7 @@ def verify(
 ) -> Verification:
     """`replay(n)` gives the program after the first n rewrites of `journal`."""
     try:
-        original = Reference(source.path or to_proto(source.model))
+        original = _load(source.model, source.path)
     except RunError as error:
         return Verification(False, f"the original cannot be run: {error}")
     failures: list[str] = []
@@ -63,6 +65,10 @@ def verify(
     )
     detail = f"matches the original in {runtime} on {kinds} inputs, at {shapes} shape{'s' * (shapes > 1)}"
     return Verification(True, detail, largest)
+
+
+def _load(model: ir.Model, path: Path | None = None) -> Reference:
+    return Reference(with_fixed_noise(to_proto(model)) if has_noise(model) else path or to_proto(model))
 
 
 def _given_trials(original: Reference, feeds: Sequence[Feed]) -> Iterator[Trial]:
@@ -96,7 +102,7 @@ def _generated_trials(original: Reference, specs: Sequence[list[InputSpec]], fai
 
 def _differences(stages: Sequence[ir.Model], trials: Sequence[Trial]) -> Iterator[Difference]:
     try:
-        sessions = [Reference(to_proto(stage)) for stage in stages]
+        sessions = [_load(stage) for stage in stages]
         for trial in trials:
             tensors = dict(trial.feed)
             for session in sessions:
