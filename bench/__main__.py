@@ -6,7 +6,8 @@ import sys
 from trtc.cli import dispatch
 
 _COMMANDS = {
-    "engines": "build case folders both ways, run them on a GPU if there is one, and compare with onnxruntime",
+    "conformance": "build ONNX's own node tests with and without trtc, run them if there is a GPU, and compare",
+    "corpus": "do the same for case folders",
 }
 
 if __name__ == "__main__":

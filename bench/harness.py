@@ -8,10 +8,11 @@ from __future__ import annotations
 
 import contextlib
 import json
+import math
 import queue
 import tempfile
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
 from pathlib import Path
 from typing import Any
@@ -24,18 +25,17 @@ from trtc.backend.tensorrt import build_folder
 from trtc.backend.tensorrt.api import has_gpu
 from trtc.errors import TrtcError, one_line
 from trtc.ir.load import load
+from trtc.ir.schema import RANDOM_OPS
 from trtc.isolate import CrashError, TimedOutError, Worker
 from trtc.manifest import FILE_NAME, Manifest, Stage
 from trtc.profiles.describe import stage_inputs, tensors
 from trtc.profiles.request import ShapeRequest
 from trtc.progress import Progress, silent
 from trtc.rewrite.lifting import lift
-from trtc.verify.compare import compare
+from trtc.verify.compare import Difference, compare
 from trtc.verify.feeds import Feed, read_feed
-from trtc.verify.reference import Reference
+from trtc.verify.reference import Reference, RunError
 
-# Compiled, then the direct backend; compiled, then NVIDIA's parser; the unmodified model through that parser.
-WAYS = ("direct", "parser", "stock")
 PASSED = ("ok", "built")
 _RUNS_PER_FEED = 3  # a plain run, the one that records a CUDA graph, and a replay
 
@@ -43,15 +43,22 @@ _RUNS_PER_FEED = 3  # a plain run, the one that records a CUDA graph, and a repl
 @attrs.frozen
 class Trial:
     case: Path
-    way: str
+    way: str  # direct, parser, stock or onnx
     target: str
     tolerance: float | None = None
     compiles: bool = True  # False gives the direct backend a model that is legal as it stands
 
+    @property
+    def is_compiled(self) -> bool:
+        return self.compiles and self.way != "stock"
+
 
 @attrs.frozen
 class Verdict:
-    """`status` is ok, built (there is no GPU to run on), refused, build-fail, run-fail, wrong, crash or timeout."""
+    """`status` is ok, built (there is no GPU to run on), refused, build-fail, run-fail, wrong, crash or timeout.
+
+    A case is disputed if its stored answers are random, or are not onnxruntime's and the model's are.
+    """
 
     case: str
     way: str
@@ -61,25 +68,30 @@ class Verdict:
     build_seconds: float | None = None
 
 
-def judge_all(trials: Sequence[Trial], jobs: int, timeout: float | None = None) -> Iterator[Verdict]:
-    """Verdicts as they are reached, by `jobs` processes that each take many trials."""
+def judge_all(trials: Sequence[Trial], jobs: int, timeout: float, time_limit: float | None = None) -> Iterator[Verdict]:
+    """Verdicts as they are reached, by `jobs` processes that each take many trials. None come after `time_limit`."""
+    deadline = time.monotonic() + (math.inf if time_limit is None else time_limit)
     workers = [Worker() for _ in range(jobs)]
     idle: queue.LifoQueue[Worker] = queue.LifoQueue()
     for worker in workers:
         idle.put(worker)
 
-    def attempt(trial: Trial) -> Verdict:
+    def attempt(trial: Trial) -> Verdict | None:
+        if (left := deadline - time.monotonic()) <= 0:
+            return None
         worker = idle.get()
         try:
-            return judge_in(worker, trial, timeout)
+            verdict = judge_in(worker, trial, min(timeout, left))
         finally:
             idle.put(worker)
+        return None if verdict.status == "timeout" and left < timeout else verdict
 
     with ThreadPoolExecutor(jobs) as pool, contextlib.ExitStack() as cleanup:
         for worker in workers:
             cleanup.callback(worker.close)
         cleanup.callback(pool.shutdown, wait=False, cancel_futures=True)
-        yield from (future.result() for future in as_completed([pool.submit(attempt, each) for each in trials]))
+        futures = [pool.submit(attempt, each) for each in trials]
+        yield from filter(None, (future.result() for future in as_completed(futures)))
 
 
 def judge_in(worker: Worker, trial: Trial, timeout: float | None = None) -> Verdict:
@@ -101,39 +113,69 @@ def judge_in(worker: Worker, trial: Trial, timeout: float | None = None) -> Verd
 
 
 def judge(trial: Trial, scratch: Path, progress: Progress = silent) -> Verdict:
-    """In this process, which TensorRT may crash."""
+    """In this process, which TensorRT may crash. Where no engine runs, the compiled ONNX is compared in its place."""
     verdict, folder = Verdict(trial.case.name, trial.way, "refused"), scratch / "compiled"
+    builds = trial.way != "onnx"
     try:
         progress("compiling", None)
         _write_folder(trial, folder)
-        verdict, start = attrs.evolve(verdict, status="build-fail"), time.monotonic()
-        build_folder(folder, parser=trial.way != "direct", progress=progress, in_process=True)
-        verdict = attrs.evolve(verdict, status="run-fail", build_seconds=round(time.monotonic() - start, 2))
-        if not has_gpu():
+        if builds:
+            verdict, start = attrs.evolve(verdict, status="build-fail"), time.monotonic()
+            build_folder(folder, parser=trial.way != "direct", progress=progress, in_process=True)
+            verdict = attrs.evolve(verdict, build_seconds=round(time.monotonic() - start, 2))
+        runs_engine = builds and has_gpu()
+        if not runs_engine and not trial.is_compiled:
             return attrs.evolve(verdict, status="built")
         progress("running", None)
-        model, largest = trtc.load(folder, "tensorrt"), 0.0
-        for feed, expected in answers(trial.case):
-            for _ in range(_RUNS_PER_FEED):
-                actual = model.run(feed)
-                found = [compare({name: array}, actual, trial.tolerance) for name, array in expected.items()]
-                largest = max(largest, *(each.error for each in found))
-                if wrong := [each.detail for each in found if not each.agrees]:
-                    return attrs.evolve(verdict, status="wrong", detail="; ".join(wrong), error=largest)
+        verdict = attrs.evolve(verdict, status="run-fail")
+        model = trtc.load(folder, "tensorrt" if runs_engine else "onnxruntime")
+        found = _difference(model.run, answers(trial.case), trial.tolerance, _RUNS_PER_FEED if runs_engine else 1)
+        if found.agrees:
+            return attrs.evolve(verdict, status="built" if builds and not runs_engine else "ok", error=found.error)
+        doubt = _doubt(trial, model.run)
     except TrtcError as error:
         return attrs.evolve(verdict, detail=str(error))
-    return attrs.evolve(verdict, status="ok", error=largest)
+    return attrs.evolve(
+        verdict, status="disputed" if doubt else "wrong", detail=doubt or found.detail, error=found.error
+    )
 
 
-def answers(case: Path) -> Iterator[tuple[Feed, Feed]]:
+def _difference(
+    run: Callable[[Feed], Feed], cases: Iterable[tuple[Feed, Feed]], tolerance: float | None, runs: int = 1
+) -> Difference:
+    """The first run that is wrong, with every output that is; else the largest error."""
+    largest = 0.0
+    for feed, expected in cases:
+        for _ in range(runs):
+            actual = run(feed)
+            found = [compare({name: array}, actual, tolerance) for name, array in expected.items()]
+            largest = max(largest, *(each.error for each in found))
+            if wrong := [each.detail for each in found if not each.agrees]:
+                return Difference(False, largest, "; ".join(wrong))
+    return Difference(True, largest)
+
+
+def _doubt(trial: Trial, run: Callable[[Feed], Feed]) -> str | None:
+    """Why stored answers that a model misses are not the only right ones."""
+    if not any(trial.case.glob("expected*.npz")):
+        return None
+    if any(node.op_type in RANDOM_OPS for node in load(trial.case / "model.onnx").model.graph.all_nodes()):
+        return "the answers are random"
+    with contextlib.suppress(RunError):
+        if _difference(run, answers(trial.case, stored=False), trial.tolerance).agrees:
+            return "it agrees with onnxruntime on the original, and neither gives the stored answers"
+    return None
+
+
+def answers(case: Path, stored: bool = True) -> Iterator[tuple[Feed, Feed]]:
     """Each of the case's feeds, with the right outputs."""
     paths, reference = sorted(case.glob("feed*.npz")), None
     if not paths:
         raise TrtcError(f"{case} has no feed*.npz to run on")
     for path in paths:
-        feed, stored = read_feed(path), path.with_name(path.name.replace("feed", "expected"))
-        if stored.is_file():
-            yield feed, read_feed(stored)
+        feed, expected = read_feed(path), path.with_name(path.name.replace("feed", "expected"))
+        if stored and expected.is_file():
+            yield feed, read_feed(expected)
         else:
             reference = reference or Reference(case / "model.onnx", threads=1)
             yield feed, reference.run(feed)
@@ -149,7 +191,7 @@ def case_shapes(case: Path) -> dict[str, Any]:
 def _write_folder(trial: Trial, folder: Path) -> None:
     model, shapes = trial.case / "model.onnx", case_shapes(trial.case)
     feeds = [read_feed(path) for path in sorted(trial.case.glob("feed*.npz"))]
-    if trial.compiles and trial.way != "stock":
+    if trial.is_compiled:
         trtc.compile(model, trial.target, inputs=feeds, **shapes).save(folder)
         return
     samples = [{name: array.shape for name, array in feed.items()} for feed in feeds]

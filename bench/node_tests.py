@@ -12,12 +12,16 @@ from typing import TYPE_CHECKING
 import numpy as np
 import onnx
 
+from trtc.ir.dtypes import Array
+
 from trtc.bench.models import cache_folder
 
 if TYPE_CHECKING:
     from onnx.backend.test.case.test_case import TestCase
 
 _ORDINARY_KINDS = "biuf"  # of numpy's own types, so no strings, bfloat16, float8 or int4
+# Their first input is a size, so a profile must give its values.
+_SIZED_BY_FIRST = ("BlackmanWindow", "ConstantOfShape", "HammingWindow", "HannWindow", "MelWeightMatrix", "Range")
 _OTHER_DOMAINS = ("ai.onnx.ml", "ai.onnx.preview.training")
 
 
@@ -72,8 +76,14 @@ def write_case(test: TestCase, folder: Path) -> None:
     onnx.save(model, folder / "model.onnx")
     np.savez(folder / "feed0.npz", **feed)
     np.savez(folder / "expected0.npz", **{each.name: array for each, array in zip(model.graph.output, wanted)})
-    (folder / "case.json").write_text(json.dumps({"idiom": test.name}), encoding="utf-8")
+    is_sized = model.graph.node[0].op_type in _SIZED_BY_FIRST
+    shapes = {
+        name: dict.fromkeys(("min", "opt", "max"), array.ravel().tolist())
+        for name, array in feed.items()
+        if is_sized and array.dtype.kind == "i"
+    }
+    (folder / "case.json").write_text(json.dumps({"idiom": test.name, "shapes": shapes}), encoding="utf-8")
 
 
-def _as_array(value: object) -> np.ndarray:
+def _as_array(value: object) -> Array:
     return onnx.numpy_helper.to_array(value) if isinstance(value, onnx.TensorProto) else np.asarray(value)
