@@ -56,6 +56,22 @@ def scatter_over_grid(b: Edit, node: ir.Node) -> Results:
     return _assign(b, data, spans, updates)
 
 
+@simplify("GatherND", "ScatterND")
+def one_element_a_row(b: Edit, node: ir.Node) -> Results:
+    """`x[arange(n), columns]` needs no arange, which would hide that selected rows are independent."""
+    data, indices, *updates = operands(node)
+    shape = b.shape(data)
+    if len(shape) != 2 or b.shape(indices) != (shape[0], 2) or attribute(node, "batch_dims"):
+        return None
+    row = Symbol("@0").dim
+    if dims.origin_of(shape[:1]) != Origin.DATA or element_at(b.program.analysis, indices, (row, 0)) != row:
+        return None
+    columns = b.Slice(indices, [1], [2], [1])
+    if node.op_type == "GatherND":
+        return b.Squeeze(b.GatherElements(data, columns, axis=1), [1])
+    return b.ScatterElements(data, columns, b.Unsqueeze(updates[0], [1]), axis=1, **node.attributes)
+
+
 def _spans(b: Edit, data: ir.Value, indices: ir.Value) -> list[_Span] | None:
     """The axes that `indices` take only a part of. None unless they list a box of `data` row by row."""
     *grid, depth = b.shape(indices)

@@ -13,6 +13,7 @@ import onnx_ir as ir
 from trtc.analysis import dims
 from trtc.analysis.dims import Apply, Atom, Dim, Expr, Symbol
 from trtc.analysis.engine import Home
+from trtc.analysis.site import known
 from trtc.ir.dtypes import I64
 
 if TYPE_CHECKING:
@@ -46,9 +47,14 @@ class Sizes:
 
     def _vector(self, b: Builder, elements: Sequence[Dim]) -> ir.Value:
         parts = []
-        for is_known, group in itertools.groupby(elements, lambda element: isinstance(element, int)):
+        for source, group in itertools.groupby(elements, lambda element: _source(b, element)):
             run = list(group)
-            parts += [b.constant(run)] if is_known else [self._element(b, element) for element in run]
+            if source is int:
+                parts.append(b.constant(run))
+            elif source is None or len(run) == 1:
+                parts += [self._element(b, element) for element in run]
+            else:
+                parts.append(self._read(b, *(_home(b, known(dims.as_symbol(element))) for element in run)))
         return parts[0] if len(parts) == 1 else b.Concat(*parts, axis=0)
 
     def _element(self, b: Builder, dim: Dim) -> ir.Value:
@@ -63,11 +69,13 @@ class Sizes:
         return self._built[dim]
 
     def _polynomial(self, b: Builder, dim: Expr) -> ir.Value:
+        if factors := _factors(dim):
+            return b.Mul(*(self._element(b, factor) for factor in factors))
         total: ir.Value | None = None
         for monomial, factor in dim.sorted_terms():
             scale = factor if total is None else abs(factor)
-            factors = [self._element(b, Expr({(atom,): 1})) for atom in monomial]
-            term = functools.reduce(b.Mul, factors + [self._element(b, scale)] * (scale != 1 or not monomial))
+            atoms = [self._element(b, Expr({(atom,): 1})) for atom in monomial]
+            term = functools.reduce(b.Mul, atoms + [self._element(b, scale)] * (scale != 1 or not monomial))
             total = term if total is None else b.Add(total, term) if factor > 0 else b.Sub(total, term)
         assert total is not None
         return total
@@ -89,13 +97,15 @@ class Sizes:
             top = b.Add(top, b.Mul(is_negative, self._element(b, atom.right - 1)))
         return b.Div(top, bottom)
 
-    def _read(self, b: Builder, home: Home) -> ir.Value:
+    def _read(self, b: Builder, home: Home, *neighbours: Home) -> ir.Value:
+        """Sizes from one and the same vector."""
         key = (home.value, home.is_dimension)
         if not self._has(b, key):
             flat = home.value if home.is_dimension or b.fact(home.value).rank == 1 else b.Reshape(home.value, [-1])
             self._built[key] = b.Shape(flat) if home.is_dimension else b.cast(flat, I64)
-        vector = self._built[key]
-        return vector if b.fact(vector).shape == (1,) else b.Gather(vector, [home.index])
+        vector, indices = self._built[key], [each.index for each in (home, *neighbours)]
+        is_whole = b.fact(vector).shape == (len(indices),) and indices == [*range(len(indices))]
+        return vector if is_whole else b.Gather(vector, indices)
 
 
 def plain_reshape(before: Sequence[Dim], after: Sequence[Dim]) -> list[int] | None:
@@ -108,6 +118,24 @@ def plain_reshape(before: Sequence[Dim], after: Sequence[Dim]) -> list[int] | No
     ]
     divides = all(dims.at_most(1, size) for size, entry in zip(after, target) if entry == 0)
     return target if -1 not in target or (target.count(-1) == 1 and divides) else None
+
+
+def _source(b: Builder, element: Dim) -> object:
+    """What neighbouring elements must share to be fetched at once: `int`, or a tensor whose dimensions they are."""
+    if isinstance(element, int):
+        return int
+    symbol = dims.as_symbol(element)
+    return home.value if symbol and (home := _home(b, symbol)).is_dimension else None
+
+
+def _factors(dim: Expr) -> tuple[Dim, Dim] | None:
+    """A sum as a product, if its terms share an atom: `n * (t - 1)` needs fewer nodes than `n*t - n`."""
+    first, *others = (monomial for monomial, _ in dim.sorted_terms())
+    for atom in first if others else ():
+        if all(atom in monomial for monomial in others):
+            shared = Expr({(atom,): 1})
+            return shared, known(dims.exact_quotient(dim, shared))
+    return None
 
 
 def _home(b: Builder, symbol: Symbol) -> Home:

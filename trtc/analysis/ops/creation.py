@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import numpy as np
 import onnx_ir as ir
 
 from trtc.analysis import dims
 from trtc.analysis.facts import MAX_CONTENT, Fact, constant_fact
+from trtc.analysis.ops.layout import moved
 from trtc.analysis.site import Site, infers, known
-from trtc.ir.dtypes import F32, I64, LIMITS, UNDEFINED
+from trtc.ir.dtypes import F32, I64, LIMITS, UNDEFINED, Array
 
 
 @infers("Shape")
@@ -55,8 +57,17 @@ def one_hot(site: Site) -> Fact:
     depth = site[1].content[0] if site[1].content else None
     if (constant := site.constant(1)) is not None:
         depth = int(constant.item())
-    shape.insert(site.axis(site.attr("axis"), len(shape) + 1), site.unknown(site[1]) if depth is None else depth)
-    return Fact(shape=tuple(shape), bounds=site[2].bounds)
+    axis = site.axis(site.attr("axis"), len(shape) + 1)
+    shape.insert(axis, site.unknown(site[1]) if depth is None else depth)
+    if site[0].ints is None or not isinstance(depth, int):
+        return Fact(shape=tuple(shape), bounds=site[2].bounds)
+
+    def place(values: Array) -> Array:
+        indices = known(site[0].content_array()).astype(np.int64)[..., None]
+        is_hot = np.where(indices < 0, indices + depth, indices) == np.arange(depth)
+        return values[np.moveaxis(is_hot, -1, axis).astype(np.int64)]
+
+    return moved(site[2], tuple(shape), place)
 
 
 @infers("RandomNormalLike RandomUniformLike EyeLike Bernoulli")

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import numpy as np
+
 from trtc.analysis import dims
 from trtc.analysis.dims import MAX_SIZE, Dim, Origin
 from trtc.analysis.facts import Fact, all_known, join_bounds
 from trtc.analysis.ops.layout import moved
 from trtc.analysis.site import Site, infers, known
-from trtc.ir.dtypes import I64
+from trtc.ir.dtypes import I64, Array
 
 FAR = 10**9  # no axis is this long; tf2onnx writes it for "to the end"
 
@@ -80,20 +82,40 @@ def gather(site: Site) -> Fact:
 
 @infers("GatherElements")
 def gather_elements(site: Site) -> Fact:
-    return Fact(shape=site.shape(1), bounds=site[0].bounds)
+    if site[1].ints is None:
+        return Fact(shape=site.shape(1), bounds=site[0].bounds)
+    return moved(site[0], site.shape(1), lambda array: array[_addressed(site)])
 
 
 @infers("GatherND")
 def gather_nd(site: Site) -> Fact:
     *lead, depth = site.shape(1)
     (used,) = known(all_known([depth]))
-    return Fact(shape=(*lead, *site.shape()[site.attr("batch_dims") + used :]), bounds=site[0].bounds)
+    shape = (*lead, *site.shape()[site.attr("batch_dims") + used :])
+    if site[1].ints is None or site.attr("batch_dims"):
+        return Fact(shape=shape, bounds=site[0].bounds)
+    return moved(site[0], shape, lambda array: array[_addressed(site)])
 
 
 @infers("ScatterND ScatterElements")
 def scatter(site: Site) -> Fact:
     accumulates = site.attr("reduction") in ("add", "mul")
-    return Fact(shape=site[0].shape, bounds=None if accumulates else join_bounds([site[0], site[2]]))
+    content = None
+    if site[0].content and site[1].ints and site[2].content and site.attr("reduction") == "none":
+        array, updates = known(site[0].content_array()), known(site[2].content_array())
+        array[_addressed(site)] = updates if updates.ndim else updates.item()
+        content = tuple(array.flat)
+    return Fact(shape=site[0].shape, content=content, bounds=None if accumulates else join_bounds([site[0], site[2]]))
+
+
+def _addressed(site: Site) -> tuple[Array, ...]:
+    """The known indices of an ND or Elements operator, as numpy takes them."""
+    indices = known(site[1].content_array()).astype(np.int64)
+    if site.node.op_type.endswith("ND"):
+        return tuple(np.moveaxis(indices, -1, 0))
+    grid = list(np.indices(indices.shape))
+    grid[site.attr("axis")] = indices
+    return tuple(grid)
 
 
 def _largest(size: Dim | None) -> int:

@@ -170,7 +170,12 @@ def pad(site: Site) -> Fact:
         shape[axis] = shape[axis] + before + after
         site.at_least(shape[axis], 0)
     fill = [site[2] if site.has(2) else Fact(bounds=(0, 0))] if site.attr("mode") == "constant" else []
-    return Fact(shape=tuple(shape), bounds=join_bounds([site[0], *fill]))
+    content = None
+    if fill and len(shape) == 1 and site[0].content and (amounts := site[1].ints) and min(amounts) >= 0:
+        element = fill[0].content if site.has(2) else (0,)
+        if element and max(amounts) <= MAX_CONTENT:
+            content = element * amounts[0] + site[0].content + element * amounts[1]
+    return Fact(shape=tuple(shape), content=content, bounds=join_bounds([site[0], *fill]))
 
 
 @infers("DepthToSpace")

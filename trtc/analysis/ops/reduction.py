@@ -79,7 +79,11 @@ def cumulative_sum(site: Site) -> Fact:
     x = site[0]
     if x.dtype not in LIMITS or x.shape is None or not site[1].ints:
         return Fact(shape=x.shape)
-    return Fact(shape=x.shape, bounds=_sum_bounds(x.value_range, x.shape[site.axis(site.ints(1)[0], len(x.shape))]))
+    axis = site.axis(site.ints(1)[0], len(x.shape))
+    if (terms := x.content_array()) is not None:
+        sums = np.flip(np.flip(terms, axis).cumsum(axis), axis) if site.attr("reverse") else terms.cumsum(axis)
+        return Fact(shape=x.shape, content=tuple((sums - terms if site.attr("exclusive") else sums).flat))
+    return Fact(shape=x.shape, bounds=_sum_bounds(x.value_range, x.shape[axis]))
 
 
 @infers("MatMul MatMulInteger")
