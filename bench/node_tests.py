@@ -12,9 +12,8 @@ from typing import TYPE_CHECKING
 import numpy as np
 import onnx
 
-from trtc.ir.dtypes import Array
-
 from trtc.bench.models import cache_folder
+from trtc.ir.dtypes import Array
 
 if TYPE_CHECKING:
     from onnx.backend.test.case.test_case import TestCase

@@ -11,8 +11,8 @@ import re
 import attrs
 import numpy as np
 import onnx
-from support import parse
 
+from support import parse
 from trtc.ir.dtypes import BY_SHORT_NAME
 
 # The sizes of the free axes in each of the two feeds.

@@ -327,7 +327,14 @@ def window(g):
         raise Invalid
     op = g.rng.choice(["Conv", "Conv", "ConvTranspose", "MaxPool", "AveragePool"])
     if "Pool" in op:
-        return g.op(op, x, kernel_shape=[kernel] * spatial, ceil_mode=int(g.flip() and kernel > 1 + any(options["pads"])), rounds=op != "MaxPool", **options)
+        return g.op(
+            op,
+            x,
+            kernel_shape=[kernel] * spatial,
+            ceil_mode=int(g.flip() and kernel > 1 + any(options["pads"])),
+            rounds=op != "MaxPool",
+            **options,
+        )
     channels = [2, x.shape[1]] if op == "Conv" else [x.shape[1], 2]
     weight, bias = g.sample(channels + [kernel] * spatial, F32), g.sample([2], F32)
     return g.op(op, x, g.constant(weight, F32), g.constant(bias, F32) if g.flip() else None, **options)

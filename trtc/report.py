@@ -8,6 +8,7 @@ from pathlib import Path
 
 from trtc.blockers import Blocker, grouped, name_nodes
 from trtc.compiled import Diagnosis
+from trtc.folder import replacing_file
 from trtc.manifest import Manifest, Stage
 
 _MAX_LISTED = 6  # tensors on one arrow of the diagram
@@ -18,8 +19,13 @@ class _Html(str):
     """Markup. Any other text is escaped on its way into the page."""
 
 
-def render_report(model: str, target: str, diagnosis: Diagnosis, manifest: Manifest | None = None) -> str:
-    """With no manifest, the page is about a model that could not be compiled."""
+def write_report(path: Path, model: str, target: str, diagnosis: Diagnosis, manifest: Manifest | None = None) -> None:
+    """With no manifest, the page is about a model that was only checked."""
+    with replacing_file(path) as fresh:
+        fresh.write_text(_render(model, target, diagnosis, manifest), encoding="utf-8", errors="backslashreplace")
+
+
+def _render(model: str, target: str, diagnosis: Diagnosis, manifest: Manifest | None) -> str:
     title = f"{model} on {target}"
     body = [_tag("h1", title), _verdict(diagnosis, manifest)]
     body += _section("Blockers that remain", _blockers(diagnosis.remaining, "Rules tried, and help"))
@@ -55,8 +61,12 @@ def _table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> _Html |
 
 def _verdict(diagnosis: Diagnosis, manifest: Manifest | None) -> _Html:
     outcome = manifest.verification if manifest else None
+    if diagnosis.remaining:
+        return _tag(
+            "p", f"Cannot be compiled: {len(diagnosis.remaining)} of its nodes cannot run.", class_="verdict bad"
+        )
     if outcome is None:
-        return _tag("p", f"Not compiled: {len(diagnosis.remaining)} of its nodes cannot run.", class_="verdict bad")
+        return _tag("p", "Checked, and not compiled: every blocker has a fix.", class_="verdict unsure")
     if outcome.verified:
         return _tag("p", f"Verified: it {outcome.detail}.", class_="verdict good")
     return _tag("p", f"Compiled, and not verified: {outcome.detail}.", class_="verdict unsure")
@@ -87,7 +97,9 @@ def _operators(diagnosis: Diagnosis) -> _Html | None:
 
     def row(op: str) -> list[object]:
         counts = {"before": before.get(op, 0), "after": after.get(op, 0)}
-        bars = (_tag("div", class_=f"bar {when}", style=f"width:{100 * n / longest:.1f}%") for when, n in counts.items())
+        bars = (
+            _tag("div", class_=f"bar {when}", style=f"width:{100 * n / longest:.1f}%") for when, n in counts.items()
+        )
         return [op, *counts.values(), _tag("div", *bars, class_="bars")]
 
     total = [_tag("b", each) for each in ("All", sum(before.values()), sum(after.values()), "")]
@@ -105,7 +117,9 @@ def _diagram(manifest: Manifest) -> _Html:
             labels[_MAX_LISTED - 1 :] = [f"and {len(labels) - _MAX_LISTED + 1} more"]
         end = top + 2 * _MARGIN + _LINE * max(len(labels), 1)
         shapes.append(_tag("path", d=f"M{middle} {top}V{end}m-5 -8l5 8l5 -8", class_="arrow"))
-        shapes.extend(_tag("text", text, x=middle + _MARGIN, y=top + 2 * _MARGIN + _LINE * i) for i, text in enumerate(labels))
+        shapes.extend(
+            _tag("text", text, x=middle + _MARGIN, y=top + 2 * _MARGIN + _LINE * i) for i, text in enumerate(labels)
+        )
         top = end
 
     for stage in manifest.stages:

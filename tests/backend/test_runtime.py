@@ -2,9 +2,9 @@ import json
 
 import numpy as np
 import pytest
-from support import assert_same, floats, parse, run
 
 import trtc
+from support import assert_same, floats, parse, run
 from trtc.backend.tensorrt import build_folder, why_cannot_build
 from trtc.backend.tensorrt.api import has_gpu
 from trtc.cli import main

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import argparse
 
-from trtc.cli.flags import add_model_flags, settings
+from trtc.cli.flags import add_model_flags, add_report_flag, settings
 from trtc.cli.output import progress, say
 from trtc.cli.tracing import add_trace_flags, tracing
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_model_flags(parser)
+    add_report_flag(parser)
     add_trace_flags(parser)
 
 
@@ -23,6 +24,10 @@ def main(args: argparse.Namespace) -> int:
     with tracing(args) as trace, progress() as report:
         chosen["trace"] = trace
         diagnosis = check(args.model, args.target, progress=report, **chosen)
+    if args.report:
+        from trtc.report import write_report
+
+        write_report(args.report, args.model, args.target, diagnosis)
     fixed, remaining = len(diagnosis.fixed), len(diagnosis.remaining)
     found = f"{fixed} node{'s' * (fixed != 1)} that `trtc compile` fixes, and {remaining or 'none'} that it cannot"
     say(f"{args.model} on {args.target}: {found if fixed or remaining else 'every node is legal'}")

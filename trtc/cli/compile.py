@@ -7,7 +7,7 @@ import shlex
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from trtc.cli.flags import add_model_flags, settings
+from trtc.cli.flags import add_model_flags, add_report_flag, settings
 from trtc.cli.output import progress, say, section
 from trtc.cli.tracing import add_trace_flags, tracing
 from trtc.errors import UsageError
@@ -21,6 +21,7 @@ _MAX_FIXES_SHOWN = 8
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_model_flags(parser)
+    add_report_flag(parser)
     add_trace_flags(parser)
     parser.add_argument(
         "-o", "--output", type=Path, metavar="FOLDER", help="where to write (default: MODEL.trtc, here)"
@@ -57,6 +58,10 @@ def main(args: argparse.Namespace) -> int:
         chosen["trace"] = trace
         result = compile(args.model, args.target, progress=report, **chosen)
         manifest = result.save(folder, engines=obstacle is None, progress=report)
+    if args.report:
+        from trtc.report import write_report
+
+        write_report(args.report, args.model, manifest.target, result.diagnosis, manifest)
     _summarize(args.model, result, manifest, folder, obstacle)
     return 0
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
@@ -39,6 +40,12 @@ def add_model_flags(parser: argparse.ArgumentParser, default_target: str | None 
         )
     shapes.add_argument(
         "--shapes", action="append", default=[], metavar="SHAPES", help="one fixed shape for each input named"
+    )
+
+
+def add_report_flag(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--report", type=Path, metavar="FILE.html", help="write one self-contained page about the result"
     )
 
 

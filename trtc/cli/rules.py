@@ -21,6 +21,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     for name, summary in (("list", "list rules"), ("test", "run every rule's own examples")):
         action = actions.add_parser(name, help=summary, description=summary)
         action.add_argument("files", nargs="*", metavar="FILE", help=".pat files (default: the shipped rules)")
+    actions.add_parser("helpers", help="list the functions that rules can call")
     summary = "show where a rule fires in a model, and why it does not elsewhere"
     explain = actions.add_parser("explain", help=summary, description=summary)
     explain.add_argument("rule", help="the rule's name")
@@ -28,7 +29,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def main(args: argparse.Namespace) -> int:
-    return {"list": _list, "test": _test, "explain": _explain}[args.action](args)
+    return {"list": _list, "test": _test, "helpers": _helpers, "explain": _explain}[args.action](args)
 
 
 def _patterns(files: list[str]) -> Sequence[Pattern]:
@@ -41,6 +42,15 @@ def _patterns(files: list[str]) -> Sequence[Pattern]:
 def _list(args: argparse.Namespace) -> int:
     patterns = _patterns(args.files)
     say("\n".join(columns([(each.kind, each.name, each.description) for each in patterns])))
+    return 0
+
+
+def _helpers(args: argparse.Namespace) -> int:
+    from trtc.pat.helpers import HELPERS
+
+    say("| Helper | Gives |\n|---|---|")
+    for helper in HELPERS.values():
+        say(f"| `{helper.name}({', '.join(each.name for each, _ in helper.signature()[0])})` | {helper.description} |")
     return 0
 
 
