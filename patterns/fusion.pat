@@ -65,3 +65,10 @@ simplify fuse_gelu_tanh_halved_gate "The same with the gate halved first."
   match   Mul{once Mul{Add{Tanh(Mul{Add{x, Mul{Pow(x, 3), ~0.044715}}, ~sqrt(2 / pi)}), ~1}, ~0.5}, x}
   rewrite Gelu(x, approximate="tanh")
   example (x: f32[n, 8]) => Mul(x, Mul(0.5, Add(Tanh(Mul(Add(x, Mul(Pow(x, 3), 0.044715)), sqrt(2 / pi))), 1)))
+
+simplify fuse_hard_swish "x * clip(x + 3, 0, 6) / 6 is a HardSwish."
+  match   Div(once Mul{x: float, Clip(Add{x, ~3}, ~0, ~6)}, ~6)
+  rewrite HardSwish(x)
+  example (x: f32[n, 8] in -5..5) => Div(Mul(x, Clip(Add(x, 3), 0, 6)), 6)
+  reject  (x: f32[n, 8]) => Div(Mul(x, Clip(Add(x, 3), 0, 5)), 6)
+  reject  (x: i32[n, 8]) => Div(Mul(x, Clip(Add(x, 3), 0, 6)), 6)

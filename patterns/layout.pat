@@ -107,7 +107,7 @@ legalize squeeze_all "Name the axes that a Squeeze removes."
   example (x: f32[1, 4, 1]) => Squeeze(x)
   reject  (x: f32[n, 4, 1]) => Squeeze(x)
 
-legalize reverse_whole_sequences "Reversing every sequence at its full length is a backward Slice."
+simplify reverse_whole_sequences "Reversing every sequence at its full length is a backward Slice."
   match   ReverseSequence(x, lengths, batch_axis=_, time_axis=time)
   when    filled_with(lengths) == shape(x)[time]
   rewrite Slice(x, [-1], [-END], [time], [-1])

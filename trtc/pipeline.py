@@ -11,7 +11,9 @@ from pathlib import Path
 import trtc.passes
 import trtc.patterns
 from trtc.extensions import RulesLike, gather
+from trtc.passes.bidirectional import MergeDirections
 from trtc.passes.dense_masks import DenseMasks
+from trtc.passes.projections import MergeProjections
 from trtc.passes.shape_arithmetic import FoldShapeArithmetic
 from trtc.pat.load import load_rules
 from trtc.pat.rule import Rule
@@ -24,6 +26,8 @@ from trtc.targets import Target
 PASSES: tuple[Pass, ...] = (
     DenseMasks(),
     FoldShapeArithmetic(),
+    MergeDirections(),
+    MergeProjections(),
 )  # fmt: skip
 
 

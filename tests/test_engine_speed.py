@@ -1,0 +1,128 @@
+"""Rewrites that make an engine smaller or faster. Each compile here is also verified against the original."""
+
+import numpy as np
+import pytest
+
+import trtc
+from support import floats, ops, parse
+from trtc.errors import UsageError
+
+
+def compiled(model, target="orin", **settings):
+    result = trtc.compile(model, target, **settings)
+    assert result.manifest.verification.verified
+    return ops(result.model)
+
+
+def statistics(channels):
+    return {name: np.abs(floats(channels, seed=seed)) + 0.1 for seed, name in enumerate(("g", "o", "m", "v"))}
+
+
+@pytest.mark.parametrize(
+    ("layer", "x", "w"),
+    [
+        ("Conv<group=2, pads=[1, 1]>(x, w, b)", "n, 4, 7", (6, 2, 3)),
+        ("Conv(x, w)", "n, 4, 5, 5", (6, 4, 3, 3)),
+        ("ConvTranspose<group=2, strides=[2]>(x, w, b)", "n, 4, 7", (4, 3, 3)),
+        ("Gemm<alpha=0.5, beta=2.0>(x, w, b)", "n, 6", (6, 6)),
+        ("Gemm<transB=1>(x, w)", "n, 6", (6, 6)),
+    ],
+)
+def test_batch_norm_and_arithmetic_go_into_the_weights(layer, x, w):
+    graph = f"""g (float[{x}] x) => (y) {{
+        a = {layer}  n = BatchNormalization(a, g, o, m, v)  s = Mul(c, n)  t = Sub(s, c)  d = Div(t, k)  y = Add(d, k)
+    }}"""
+    c = floats(6, *[1] * (len(w) - 2), seed=9)
+    model = parse(graph, w=floats(*w), b=floats(6, seed=8), c=c, k=np.float32(3), **statistics(6))
+    assert compiled(model) == [layer.partition("(")[0].partition("<")[0]]
+
+
+@pytest.mark.parametrize(
+    "factor", [floats(4), floats(1, 1, 1, 1), np.float32(np.inf)], ids=["by position", "adds an axis", "infinite"]
+)
+def test_other_factors_stay_outside_the_weights(factor):
+    model = parse("g (float[n, 4, 4] x) => (y) { a = Conv(x, w)  y = Mul(a, c) }", w=floats(4, 4, 1), c=factor)
+    assert compiled(model) == ["Conv", "Mul"]
+
+
+def test_shared_weights_are_not_copied():
+    graph = "g (float[n, 4, 4] x) => (y) { a = Conv(x, w)  s = Mul(a, c)  r = Relu(s)  y = Conv(r, w) }"
+    assert compiled(parse(graph, w=floats(4, 4, 1), c=np.float32(2))) == ["Conv", "Mul", "Relu", "Conv"]
+
+
+def test_a_scale_before_a_convolution_goes_into_the_weights():
+    graph = "g (float[n, 4, 7] x) => (y) { s = Div(x, c)  y = Conv<pads=[1, 1]>(s, w, b) }"
+    assert compiled(parse(graph, w=floats(6, 4, 3), b=floats(6), c=np.float32(255))) == ["Conv"]
+
+
+CHANNEL_NORM = """g (float[n, 6, t] x) => (y) <int64[1] last = {-1}, float two = {2}, float eps = {1e-5}> {
+    a = Transpose<perm=[0, 2, 1]>(x)
+    mean = ReduceMean(a, last)  gap = Sub(a, mean)  square = Pow(gap, two)  variance = ReduceMean(square, last)
+    safe = Add(variance, eps)  deviation = Sqrt(safe)  unit = Div(gap, deviation)
+    scaled = Mul(unit, g)  shifted = Add(scaled, o)
+    y = Transpose<perm=[0, 2, 1]>(shifted)
+}"""
+
+
+def test_layer_norm_is_one_operator_where_the_target_has_it():
+    assert compiled(parse(CHANNEL_NORM, **statistics(6)), "rtx") == ["Transpose", "LayerNormalization", "Transpose"]
+
+
+def test_layer_norm_loses_its_transposes_elsewhere():
+    assert "Transpose" not in compiled(parse(CHANNEL_NORM, **statistics(6)))
+
+
+def test_transposes_cancel_around_a_join():
+    graph = """g (float[n, 2, 3, 4] x, float[n, 5, 3, 4] z) => (y) {
+        a = Transpose<perm=[0, 2, 3, 1]>(x)  b = Transpose<perm=[0, 2, 3, 1]>(z)
+        r = Mul(a, c)  j = Concat<axis=-1>(r, b)  s = Softmax(j)  y = Transpose<perm=[0, 3, 1, 2]>(s)
+    }"""
+    assert compiled(parse(graph, c=floats(4, 2))) == ["Mul", "Concat", "Softmax"]
+
+
+def test_transposes_stay_when_the_work_between_has_another_reader():
+    graph = """g (float[n, 2, 3] x) => (y, r) {
+        a = Transpose<perm=[0, 2, 1]>(x)  r = Relu(a)  y = Transpose<perm=[0, 2, 1]>(r)
+    }"""
+    assert compiled(parse(graph)) == ["Transpose", "Relu", "Transpose"]
+
+
+@pytest.mark.parametrize(
+    ("layers", "shape", "op"),
+    [
+        ("p = MatMul(x, wq)  q = Add(b, p)  k = MatMul(x, wk)", (8, 4), "MatMul"),
+        ("q = Conv(x, wq, b)  k = Conv(x, wk)", (4, 8, 1), "Conv"),
+    ],
+)
+def test_projections_are_merged(layers, shape, op):
+    graph = f"""g (float[n, 8, 8] x) => (y, z) <int64[3] heads = {{0, 2, 16}}> {{
+        {layers}  y = Reshape(q, heads)  z = Reshape(k, heads)
+    }}"""
+    model = parse(graph, wq=floats(*shape), wk=floats(*shape, seed=1), b=floats(4))
+    assert compiled(model).count(op) == 1
+    assert compiled(model, disable="projections").count(op) == 2
+
+
+@pytest.mark.parametrize(("op", "gates"), [("LSTM", 4), ("GRU", 3)])
+@pytest.mark.parametrize("order", [1, -1])
+def test_opposite_recurrences_are_merged(op, gates, order):
+    layers = [f"y, h = {op}<hidden_size=3>(x, w, r, b)", f"z, k = {op}<hidden_size=3>(back, w2, r2, b2)"][::order]
+    graph = f"""g (float[t, n, 2] x) => (y, h, z, k)
+        <int64[1] last = {{-1}}, int64[1] before = {{-9223372036854775807}}, int64[1] time = {{0}}> {{
+        back = Slice(x, last, before, time, last)  {" ".join(layers)}
+    }}"""
+    shapes = {"w": (1, gates * 3, 2), "r": (1, gates * 3, 3), "b": (1, gates * 6)}
+    weights = {name + end: floats(*shape, seed=len(end)) for name, shape in shapes.items() for end in ("", "2")}
+    assert compiled(parse(graph, **weights)).count(op) == 1
+
+
+@pytest.mark.parametrize("name", ["fold_into_weights", "weight_folding", "simplify"])
+def test_a_rule_is_disabled_by_its_name_its_file_or_its_kind(name):
+    model = parse("g (float[n, 4, 4] x) => (y) { a = Conv(x, w)  y = Add(a, c) }", w=floats(4, 4, 1), c=floats(4, 1))
+    assert compiled(model) == ["Conv"]
+    assert compiled(model, disable=[name]) == ["Conv", "Add"]
+
+
+def test_an_unknown_rule_cannot_be_disabled():
+    with pytest.raises(UsageError, match='did you mean "fusion"'):
+        trtc.compile(parse("g (float[n] x) => (y) { y = Relu(x) }"), "orin", disable="fuson")
