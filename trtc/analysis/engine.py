@@ -38,6 +38,8 @@ class Analysis:
 
     def __init__(self, main: ir.Graph) -> None:
         self.demands: dict[Demand, None] = {}  # those of nodes that always run, in graph order
+        # Those of nodes in a branch or loop body. They are not facts, but TensorRT checks them on every run.
+        self.conditional_demands: dict[ir.Node, list[Demand]] = {}
         self.homes: dict[Symbol, Home] = {}
         self.owners: dict[ir.Graph, ir.Node] = {}  # the If, Loop or Scan of each subgraph
         self.stale: set[ir.Node] = set()
@@ -81,6 +83,7 @@ class Analysis:
     def forget(self, node: ir.Node) -> None:
         self.stale.discard(node)
         self.updated.discard(node)
+        self.conditional_demands.pop(node, None)
         for value in node.outputs:
             self._facts.pop(value, None)
 
@@ -93,6 +96,7 @@ class Analysis:
 
     def infer(self, node: ir.Node) -> None:
         site = Site(self, node)
+        self.conditional_demands.pop(node, None)
         for graph in subgraphs(node):
             self.owners[graph] = node
         results = _apply_inference(site)
@@ -112,7 +116,10 @@ class Analysis:
         return symbol.dim
 
     def demand(self, node: ir.Node, demand: Demand) -> None:
-        if node.graph not in self.certain or demand in self.demands:
+        if demand in self.demands:
+            return
+        if node.graph not in self.certain:
+            self.conditional_demands.setdefault(node, []).append(demand)
             return
         self.demands[demand] = None
         slack = demand.left - demand.right

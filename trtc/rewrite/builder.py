@@ -37,6 +37,7 @@ class Builder:
         self.before = before
         self.name = before.name if before is not None else None  # new nodes answer to the one that they replace
         self.created: list[ir.Node] = []
+        self.drafts: list[ir.Graph] = []  # the subgraphs begun here, outermost first
         self.sizes = Sizes()
         self._folds = folds
 
@@ -140,13 +141,24 @@ class Builder:
         self, input_types: Sequence[ir.TypeProtocol | None], body: Callable[..., Sequence[ir.Value]]
     ) -> ir.Graph:
         """A branch or loop body, whose outputs are those of `body(inner_builder, *inputs)`."""
+        inner = self.nested(input_types)
+        return inner.finish(body(inner, *inner.graph.inputs))
+
+    def nested(self, input_types: Sequence[ir.TypeProtocol | None] = ()) -> Builder:
+        """A builder for a new branch or loop body."""
         graph = ir.Graph([ir.Value(type=each) for each in input_types], [], nodes=[], name="body")
         self.program.enclosing[graph] = self.graph
         inner = Builder(self.program, graph, folds=self._folds)
-        inner.name = self.name
-        for result in body(inner, *graph.inputs):
-            inner.output(result)
-        return graph
+        inner.name, inner.drafts = self.name, self.drafts
+        self.drafts.append(graph)
+        return inner
+
+    def finish(self, results: Iterable[ir.Value]) -> ir.Graph:
+        """The graph of a nested builder, with these outputs and only the nodes that they need."""
+        for result in results:
+            self.output(result)
+        self.program.remove_dead(reversed(self.created))
+        return self.graph
 
     def output(self, value: ir.Value, name: str | None = None) -> ir.Value:
         """Make `value` an output of the graph, through an anchor of its own."""

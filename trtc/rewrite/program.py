@@ -46,6 +46,7 @@ class Edit(Builder):
         self.rewirings: list[tuple[ir.Node, int, ir.Value | None]] = []
         self.preconditions: list[str] = []
         self.declined: str | None = None
+        self.only_moves = False  # what is built copies nodes that go, so it adds no illegal one
 
     def replace(self, old: ir.Value, new: ir.Value) -> None:
         """Have every reader of `old`, other than the nodes built here, read `new`."""
@@ -76,7 +77,7 @@ class Edit(Builder):
         return profiled
 
     def require_legal(self) -> None:
-        for node in self.created:
+        for node in () if self.only_moves else self.created:
             if node.graph is not None and (objection := self.program.objection(node)):
                 raise Decline(f"it would add {node.op_type}, which is illegal: {objection.reason}")
 
@@ -138,6 +139,10 @@ class Program:
         except Decline as decline:
             edit.declined = str(decline)
         finally:
+            for draft in reversed(edit.drafts):
+                if draft not in self.analysis.owners:
+                    for unowned in reversed(list(draft)):
+                        self.remove(unowned)
             self.remove_dead(reversed(edit.created))
 
     def record(self, rewrite: Rewrite, old: Iterable[ir.Node] = (), new: Iterable[ir.Node] = ()) -> None:
