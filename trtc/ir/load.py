@@ -13,6 +13,7 @@ from google.protobuf.message import DecodeError
 
 from trtc.errors import UsageError, one_line
 from trtc.ir.measure import check_expansion, nodes_by_depth, too_deep
+from trtc.ir.repair import repair_integer_types
 
 ModelLike: TypeAlias = str | os.PathLike[str] | onnx.ModelProto | ir.Model
 
@@ -25,6 +26,7 @@ class Source:
 
     model: ir.Model
     path: Path | None = None
+    is_repaired: bool = False  # `model` is the file's, with its integer types mended
 
     @property
     def label(self) -> str:
@@ -48,7 +50,8 @@ def load(model: ModelLike | Source) -> Source:
         if source.path:
             tensor.base_dir = source.path.absolute().parent
         _check_external(tensor, source.label)
-    return source
+    repaired = repair_integer_types(source.model, source.label)
+    return source if repaired is None else Source(repaired, source.path, is_repaired=True)
 
 
 def external_tensors(model: ir.Model) -> list[ir.ExternalTensor]:

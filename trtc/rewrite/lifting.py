@@ -6,6 +6,7 @@ from trtc.errors import UsageError
 from trtc.ir.lift import Lifter, fed_inputs
 from trtc.ir.load import ModelLike, Source, load
 from trtc.ir.opsets import OLDEST_OPSET
+from trtc.ir.repair import PRECONDITION
 from trtc.ir.schema import CANONICAL_OPSET
 from trtc.profiles.request import ShapeRequest
 from trtc.rewrite.builder import Builder
@@ -28,6 +29,7 @@ def lift(
     if opset > CANONICAL_OPSET:
         raise UsageError(f"{loaded.label} uses opset {opset}, which the installed onnx lacks: pip install -U onnx")
     program = Program(source, target, fuel)
+    program.preconditions.update(dict.fromkeys([PRECONDITION] * loaded.is_repaired))
     inputs = program.inputs.declare(fed_inputs(source.graph), request or ShapeRequest())
     program.graph.inputs.extend(inputs)
     b = Builder(program, program.graph, folds=False)

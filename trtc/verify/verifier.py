@@ -42,7 +42,7 @@ def verify(
 ) -> Verification:
     """`replay(n)` gives the program after the first n rewrites of `journal`."""
     try:
-        original = _load(source.model, source.path)
+        original = _load(source.model, None if source.is_repaired else source.path)
     except RunError as error:
         return Verification(False, f"the original cannot be run: {error}")
     failures: list[str] = []
@@ -63,7 +63,8 @@ def verify(
     kinds = " and ".join(
         [f"{len(feeds)} given"] * bool(feeds) + [f"{len(trials) - len(feeds)} generated"] * (len(trials) > len(feeds))
     )
-    detail = f"matches the original in {runtime} on {kinds} inputs, at {shapes} shape{'s' * (shapes > 1)}"
+    reference = "the original, with its integer types repaired," if source.is_repaired else "the original"
+    detail = f"matches {reference} in {runtime} on {kinds} inputs, at {shapes} shape{'s' * (shapes > 1)}"
     return Verification(True, detail, largest)
 
 
