@@ -32,6 +32,7 @@ from trtc.profiles.describe import stage_inputs, tensors
 from trtc.profiles.request import ShapeRequest
 from trtc.progress import Progress, silent
 from trtc.rewrite.lifting import lift
+from trtc.stages.partition import partition
 from trtc.verify.compare import Difference, compare
 from trtc.verify.feeds import Feed, read_feed
 from trtc.verify.reference import Reference, RunError
@@ -197,7 +198,7 @@ def _write_folder(trial: Trial, folder: Path) -> None:
     samples = [{name: array.shape for name, array in feed.items()} for feed in feeds]
     program = lift(model, request=attrs.evolve(ShapeRequest.parse(**shapes), samples=samples))
     inputs, outputs = (tensors(program, values) for values in (program.graph.inputs, program.graph.outputs))
-    stage = Stage(model.name, None, stage_inputs(program), outputs)
+    stage = Stage(model.name, None, stage_inputs(program, partition(program)[0]), outputs)
     folder.mkdir()
     save_model(load(model).model, folder / model.name)
     manifest = Manifest(target=trial.target, inputs=inputs, outputs=outputs, stages=[stage])

@@ -9,19 +9,21 @@ from typing import TYPE_CHECKING
 import attrs
 
 from trtc.analysis.dims import Origin
-from trtc.backend.onnx import emit
 from trtc.blockers import IllegalModel, explain_remaining, find_blockers, with_fixes
 from trtc.compiled import Compiled, Diagnosis
 from trtc.errors import UsageError, suggest
 from trtc.ir.dtypes import I32, I64, LIMITS
 from trtc.ir.load import ModelLike, Source, load
-from trtc.ir.nodes import is_anchor, op_of, walk
-from trtc.manifest import Manifest, Stage, Verification
+from trtc.ir.nodes import READ_BACK, is_anchor, op_of, walk
+from trtc.manifest import Manifest, Verification
 from trtc.options import Options, Settings
-from trtc.profiles.describe import dimensions, stage_inputs, tensors
+from trtc.profiles.describe import dimensions, tensors
 from trtc.progress import Progress, silent
 from trtc.rewrite.lifting import lift
 from trtc.rewrite.program import OutOfFuel, Program
+from trtc.stages.assemble import assemble, describe_stages, model_outputs
+from trtc.stages.cuts import Cuts
+from trtc.stages.partition import partition
 from trtc.targets import Target
 from trtc.verify.generate import index_limits, input_specs
 from trtc.verify.verifier import verify
@@ -41,14 +43,13 @@ def compile(
     if diagnosis.remaining:
         raise IllegalModel(job.options.target.name, diagnosis.remaining)
 
-    outputs = tensors(program, program.graph.outputs)
-    stages = [emit(program)]
+    assembly = assemble(program)
     manifest = Manifest(
         target=job.options.target.name,
         precision=job.options.precision,
         inputs=tensors(program, program.graph.inputs),
-        outputs=outputs,
-        stages=[Stage("model.onnx", None, stage_inputs(program), outputs)],
+        outputs=model_outputs(program),
+        stages=assembly.stages,
         rules=dict(Counter(each.rule for each in program.journal)),
         preconditions=list(diagnosis.preconditions),
         verification=Verification(False, "verification was turned off"),
@@ -56,9 +57,9 @@ def compile(
     if job.options.verify:
         progress("verifying", None)
         specs = input_specs(program, limits)
-        verification = verify(job.source, stages, job.options.feeds, specs, program.journal, job.replay)
+        verification = verify(job.source, assembly, job.options.feeds, specs, program.journal, job.replay)
         manifest = attrs.evolve(manifest, verification=verification)
-    return Compiled(stages, manifest, diagnosis)
+    return Compiled(assembly.models, manifest, diagnosis)
 
 
 def check(
@@ -77,6 +78,7 @@ class _Job:
 
     def lift(self, fuel: int | None = None) -> Program:
         program = lift(self.source, self.options.target, self.options.shapes, fuel)
+        program.cuts = Cuts()
         _check_feed_names(program, self.options)
         return program
 
@@ -87,9 +89,9 @@ class _Job:
         program.trace = self.options.trace
         pipeline.run(program)
         remaining = explain_remaining(program, pipeline.patterns)
-        program.inputs.check_dim_names()
         if not remaining:
-            stage_inputs(program)  # finds the inputs that are shape tensors, which need ranges too
+            describe_stages(program, partition(program))  # finds the further sizes that need ranges
+        program.inputs.check_dim_names()
         return Diagnosis(
             with_fixes(blockers, program, remaining),
             remaining,
@@ -117,7 +119,8 @@ def _check_feed_names(program: Program, options: Options) -> None:
 
 
 def _count_operators(program: Program) -> dict[str, int]:
-    return dict(Counter(op_of(node) for node in walk(program.graph) if not is_anchor(node)).most_common())
+    ops = (op_of(node) for node in walk(program.graph) if not is_anchor(node))
+    return dict(Counter(op for op in ops if op != READ_BACK).most_common())
 
 
 def _narrowing(program: Program, target: Target) -> list[str]:

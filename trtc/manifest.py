@@ -17,12 +17,21 @@ FILE_NAME = "manifest.json"
 
 
 @attrs.frozen
+class Trim:
+    """The model's output is `tensor[:count]` along `axis`. The rest is padding."""
+
+    axis: int
+    count: str  # another output, which holds one integer
+
+
+@attrs.frozen
 class Tensor:
     """An input or output. A free axis has a name, and axes with one name are the same size."""
 
     name: str
     dtype: str
     shape: list[int | str] | None
+    trim: Trim | None = None  # on a stage's output only
 
 
 @attrs.frozen
@@ -47,6 +56,16 @@ class StageInput:
 
 
 @attrs.frozen
+class Size:
+    """An output of one int32 that later stages take as a size. They are right only while it is in this range."""
+
+    name: str
+    min: int
+    opt: int
+    max: int
+
+
+@attrs.frozen
 class Stage:
     """One network. Each input is the model's input, or an earlier stage's output, of the same name."""
 
@@ -54,6 +73,7 @@ class Stage:
     engine: str | None
     inputs: list[StageInput]
     outputs: list[Tensor] = attrs.field(factory=list)
+    sizes: list[Size] | None = None
 
 
 @attrs.frozen
@@ -99,7 +119,19 @@ def read_manifest(folder: Path) -> Manifest:
     for name in (name for stage in manifest.stages for name in (stage.onnx, stage.engine) if name is not None):
         if not (folder / name).resolve().is_relative_to(folder.resolve()):
             raise UsageError(f'{path} names "{name}", which is outside its folder')
+    if problem := _loose_end(manifest):
+        raise UsageError(f"{path} is damaged: {problem}")
     return manifest
+
+
+def _loose_end(manifest: Manifest) -> str | None:
+    """A size or count that no stage gives."""
+    given = {each.name for stage in manifest.stages for each in stage.outputs}
+    counts = (each.trim.count for stage in manifest.stages for each in stage.outputs if each.trim)
+    for name in (*counts, *(size.name for stage in manifest.stages for size in stage.sizes or ())):
+        if name not in given:
+            return f'no stage gives "{name}"'
+    return None
 
 
 def _structure(kind: Any, data: Any, where: str) -> Any:

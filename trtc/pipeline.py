@@ -12,6 +12,7 @@ import trtc.passes
 import trtc.patterns
 from trtc.extensions import RulesLike, gather
 from trtc.passes.bidirectional import MergeDirections
+from trtc.passes.cut_stages import CutStages
 from trtc.passes.dense_masks import DenseMasks
 from trtc.passes.projections import MergeProjections
 from trtc.passes.shape_arithmetic import FoldShapeArithmetic
@@ -28,6 +29,7 @@ PASSES: tuple[Pass, ...] = (
     FoldShapeArithmetic(),
     MergeDirections(),
     MergeProjections(),
+    CutStages(),
 )  # fmt: skip
 
 

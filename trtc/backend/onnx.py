@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -14,12 +14,24 @@ from trtc.analysis import dims
 from trtc.errors import TrtcError
 from trtc.ir.dtypes import UNDEFINED
 from trtc.ir.load import external_tensors
-from trtc.ir.nodes import attribute, constant_of, describe, is_anchor, op_of, operand, use_count, walk
+from trtc.ir.nodes import (
+    READ_BACK,
+    attribute,
+    constant_of,
+    describe,
+    is_anchor,
+    op_of,
+    operand,
+    operands,
+    use_count,
+    walk,
+)
 from trtc.ir.opsets import GRID_SAMPLE_RENAMED_IN, OLD_GRID_SAMPLE_MODES, still_attributes, why_inexpressible
 from trtc.ir.schema import CANONICAL_OPSET, is_default, schema_of
 
 if TYPE_CHECKING:
     from trtc.rewrite.program import Program
+    from trtc.stages.partition import Part
 
 _BASE_OPSET = 17  # for a program with no target: the oldest that has every common operator
 _MAX_INLINE_BYTES = 2**31 - 2**26  # protobuf's limit on a file, less room for the graph
@@ -30,11 +42,18 @@ def emit(program: Program, outputs: Sequence[ir.Value] = ()) -> ir.Model:
     """A model that shares the program's weights. `outputs` are further values to expose, as `probe0`, `probe1`..."""
     program.refresh()
     emitter = _Emitter(program, _choose_opset(program, list(walk(program.graph))))
-    emitter.reserve(program.graph)
+    emitter.reserve(value.name or "" for value in (*program.graph.inputs, *program.graph.outputs))
     graph = emitter.graph(program.graph)
     for index, value in enumerate(outputs):
         emitter.expose(graph, value, f"probe{index}")
     return emitter.model(graph)
+
+
+def emit_part(program: Program, part: Part) -> ir.Model:
+    """The model of one stage."""
+    emitter = _Emitter(program, _choose_opset(program, part.all_nodes()))
+    emitter.reserve([*part.inputs, *part.outputs])
+    return emitter.model(emitter.part(program.graph.name, part.inputs, part.nodes, part.outputs))
 
 
 def emit_node(program: Program, node: ir.Node) -> ir.Model:
@@ -96,8 +115,8 @@ class _Emitter:
         self._node_names: dict[str, int] = {}
         self._dim_names: dict[dims.Dim, str] = {}
 
-    def reserve(self, graph: ir.Graph) -> None:
-        self._names.update({value.name or "": 0 for value in (*graph.inputs, *graph.outputs)})
+    def reserve(self, names: Iterable[str]) -> None:
+        self._names.update(dict.fromkeys(names, 0))
 
     def model(self, graph: ir.Graph) -> ir.Model:
         source = self._program.source
@@ -117,17 +136,29 @@ class _Emitter:
         )
 
     def graph(self, source: ir.Graph) -> ir.Graph:
-        is_main = source is self._program.graph
-        for value in source.inputs:
-            self._values[value] = self._typed(value, value.name if is_main else _unique(self._names, "input"))
-        graph = ir.Graph([self._values[value] for value in source.inputs], [], nodes=[], name=source.name)
-        anchors = []
-        for node in source:
-            anchors.append(node) if is_anchor(node) else graph.append(self.node(node))
-        for value in source.outputs:
-            anchor = value.producer()
-            assert anchor is not None and anchor.inputs[0] is not None
-            self.expose(graph, anchor.inputs[0], value.name if is_main else _unique(self._names, "output"), value)
+        def named(values: Iterable[ir.Value], role: str) -> dict[str, ir.Value]:
+            is_main = source is self._program.graph
+            return {value.name or "" if is_main else _unique(self._names, role): value for value in values}
+
+        return self.part(source.name, named(source.inputs, "input"), source, named(source.outputs, "output"))
+
+    def part(
+        self,
+        name: str | None,
+        inputs: Mapping[str, ir.Value],
+        nodes: Iterable[ir.Node],
+        outputs: Mapping[str, ir.Value],
+    ) -> ir.Graph:
+        self._values.update({value: self._typed(value, each) for each, value in inputs.items()})
+        graph = ir.Graph([self._values[value] for value in inputs.values()], [], nodes=[], name=name)
+        for node in nodes:
+            if op_of(node) == READ_BACK:
+                self._values[node.outputs[0]] = self._value(operands(node)[0])
+            elif not is_anchor(node):
+                graph.append(self.node(node))
+        for each, value in outputs.items():
+            anchor = value.producer() if value.is_graph_output() else None
+            self.expose(graph, operands(anchor)[0] if anchor else value, each, value)
         return graph
 
     def expose(self, graph: ir.Graph, value: ir.Value, name: str | None, declared: ir.Value | None = None) -> None:

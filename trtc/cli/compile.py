@@ -74,12 +74,13 @@ def _emitted(text: str) -> list[str]:
 
 
 def _summarize(model: str, result: Compiled, manifest: Manifest, folder: Path, obstacle: str | None) -> None:
-    from trtc.cli.summary import show_diagnosis
+    from trtc.cli.summary import show_diagnosis, stage_lines
 
     diagnosis = result.diagnosis
     before, after = (sum(counts.values()) for counts in (diagnosis.operators_before, diagnosis.operators_after))
     say(f"compiled {model} for {manifest.target}: {before} nodes -> {after}")
     show_diagnosis(diagnosis, "fixed", _MAX_FIXES_SHOWN)
+    section("stages", list(stage_lines(manifest)))
     if (outcome := manifest.verification) and outcome.verified:
         section("verified", [f"{outcome.detail}; largest error {outcome.largest_error:.1g} of the peak"])
     elif outcome:

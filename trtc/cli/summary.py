@@ -8,6 +8,7 @@ from collections.abc import Iterator, Sequence
 from trtc.blockers import grouped, name_nodes
 from trtc.cli.output import columns, section
 from trtc.compiled import Diagnosis
+from trtc.manifest import Manifest
 from trtc.profiles.describe import Dimension
 
 
@@ -19,6 +20,15 @@ def show_diagnosis(diagnosis: Diagnosis, label: str, most: int | None = None) ->
     section(label, lines)
     section("profile", _profile(diagnosis.dimensions))
     section("assumes", diagnosis.preconditions)
+
+
+def stage_lines(manifest: Manifest) -> Iterator[str]:
+    for stage in manifest.stages:
+        for size in stage.sizes or ():
+            yield f'{stage.onnx} computes the size "{size.name}" from data, and later stages take it as an input'
+        for tensor in stage.outputs:
+            if trim := tensor.trim:
+                yield f'"{tensor.name}" is padded along axis {trim.axis}; the runtime keeps the first "{trim.count}"'
 
 
 def _fixes(diagnosis: Diagnosis) -> Iterator[str]:

@@ -6,7 +6,8 @@ Every graph output comes from an Identity of its own, its anchor, so a rewrite n
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+import itertools
+from collections.abc import Container, Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -17,6 +18,8 @@ from trtc.ir.schema import RANDOM_OPS, is_default, schema_of
 
 # Node metadata for arithmetic that must never be narrowed to a smaller float.
 FULL_PRECISION = "trtc.full_precision"
+# The operator at which a program is cut into stages.
+READ_BACK = "trtc.ReadBack"
 
 
 def op_of(node: ir.Node) -> str:
@@ -97,6 +100,12 @@ def captures(node: ir.Node) -> list[ir.Value]:
     own = {value for inner in inside for value in inner.outputs}
     own.update(value for owner in (node, *inside) for graph in subgraphs(owner) for value in graph.inputs)
     return list(dict.fromkeys(value for inner in inside for value in operands(inner) if value not in own))
+
+
+def fresh_name(wanted: str, taken: Container[str]) -> str:
+    """`wanted`, or failing that `wanted_2`, `wanted_3`..."""
+    names = itertools.chain([wanted], (f"{wanted}_{count}" for count in itertools.count(2)))
+    return next(name for name in names if name not in taken)
 
 
 def make_attributes(op: str, values: Mapping[str, Any]) -> list[ir.Attr]:

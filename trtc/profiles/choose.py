@@ -40,6 +40,7 @@ class Wish:
     axis: int = 0
     rank: int = 0
     seen: tuple[int, ...] = ()  # its sizes in the user's sample inputs
+    default: Range | None = None  # in place of one that its role suggests
     ceiling: int | None = None  # a default maximum that a rewrite relies on
 
     @property
@@ -127,7 +128,7 @@ def holds(demand: Demand, sizes: Mapping[Symbol, Any], strictly: bool = False) -
 
 def _wanted(group: Sequence[Symbol], wishes: Mapping[Symbol, Wish]) -> tuple[int, int, int]:
     members = [wishes[symbol] for symbol in group]
-    default = _default(group[0], members[0])
+    default = members[0].default or _default(group[0], members[0])
     seen = [size for wish in members for size in wish.seen]
     smallest, usual, largest = (next((w.asked[i] for w in members if w.asked[i] is not None), None) for i in range(3))
     known = [size for size in (smallest, usual, largest) if size is not None]

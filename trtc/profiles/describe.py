@@ -12,9 +12,10 @@ from trtc.analysis import dims
 from trtc.analysis.dims import Dim, Symbol
 from trtc.errors import TrtcError
 from trtc.ir.dtypes import dtype_name
-from trtc.ir.nodes import operand, operands, walk
+from trtc.ir.nodes import operand, operands
 from trtc.profiles.request import Range
 from trtc.rewrite.program import Program
+from trtc.stages.partition import Part
 from trtc.targets.limits import SHAPE_OPERANDS
 
 
@@ -27,33 +28,31 @@ class Dimension:
     is_default: bool
 
 
-def shape_tensor_inputs(program: Program) -> list[ir.Value]:
+def shape_tensor_inputs(program: Program, part: Part) -> list[ir.Value]:
     """The inputs whose elements reach an operand that TensorRT reads as a shape."""
-    pending = [operand(node, index) for node in walk(program.graph) for index in SHAPE_OPERANDS.get(node.op_type, ())]
+    pending = [operand(node, index) for node in part.all_nodes() for index in SHAPE_OPERANDS.get(node.op_type, ())]
     reached: set[ir.Value] = set()
     while pending:
         value = pending.pop()
         if value is not None and value not in reached:
             reached.add(value)
-            if (node := value.producer()) is not None and node.op_type not in ("Shape", "Size"):
+            if (node := value.producer()) is not None and node.op_type not in ("Shape", "Size", "ReadBack"):
                 pending += operands(node)
-    return [value for value in program.graph.inputs if value in reached and program.fact(value).content is not None]
+    return [value for value in part.inputs.values() if value in reached and program.fact(value).content is not None]
 
 
-def stage_inputs(program: Program) -> list[manifest.StageInput]:
-    shape_tensors = shape_tensor_inputs(program)
+def stage_inputs(program: Program, part: Part) -> list[manifest.StageInput]:
+    shape_tensors = shape_tensor_inputs(program, part)
     for value in shape_tensors:
         program.inputs.use_as_shape(value)
     ranges, described = program.inputs.choose(), []
-    for value in program.graph.inputs:
+    for name, value in part.inputs.items():
         fact = program.fact(value)
         if fact.shape is None:
             raise TrtcError(f'input "{value.name}" is a sequence or an optional, and TensorRT takes only tensors')
         values = manifest.Values(*_corners(fact.content or (), ranges)) if value in shape_tensors else None
         smallest, usual, largest = _corners(fact.shape, ranges)
-        described.append(
-            manifest.StageInput(value.name or "", dtype_name(fact.dtype), smallest, usual, largest, values)
-        )
+        described.append(manifest.StageInput(name, dtype_name(fact.dtype), smallest, usual, largest, values))
     return described
 
 
@@ -81,4 +80,6 @@ def _label(dim: Dim) -> int | str:
 
 def _corners(shape: Sequence[Dim], ranges: Mapping[Symbol, Range]) -> list[list[int]]:
     corners = ({symbol: attrs.astuple(span)[corner] for symbol, span in ranges.items()} for corner in range(3))
-    return [[dims.evaluate(dim, sizes) for dim in shape] for sizes in corners]
+    smallest, usual, largest = ([dims.evaluate(dim, sizes) for dim in shape] for sizes in corners)
+    # What passes between stages may shrink as the model's input grows.
+    return [[*map(min, smallest, usual, largest)], usual, [*map(max, smallest, usual, largest)]]

@@ -15,12 +15,15 @@ from trtc.analysis.engine import Analysis
 from trtc.analysis.facts import MAX_CONTENT, Fact, all_known
 from trtc.errors import UsageError, suggest
 from trtc.ir.dtypes import INTEGERS, LIMITS
+from trtc.ir.nodes import fresh_name
 from trtc.profiles.choose import Wish, choose_ranges, sample_sizes
 from trtc.profiles.request import Range, ShapeRequest
 
 # Names that exporters give to any free axis, so that two axes with one of them need not be equal.
 _PLACEHOLDER = re.compile(r"(?i)\W*(|-?1|none|null|unk|unknown|dyn|dynamic|dim|any|var|variable)\W*")
 _FLAGS = ("--min-shapes", "--opt-shapes", "--max-shapes")
+_COMPUTED = Range(0, 256, 4096)  # for a size that nothing bounds: 47 seconds of Piper's speech
+_MAX_DEFAULT = 1 << 24
 
 
 class Inputs:
@@ -69,9 +72,28 @@ class Inputs:
 
     def use_as_shape(self, value: ir.Value) -> None:
         """Give the elements of an input ranges too, as it is a shape tensor."""
-        for symbol in sorted(symbols(*self._analysis.fact(value).content or ()), key=str):
-            self.symbols.setdefault(symbol, self.values[symbol])
+        for symbol in sorted(symbols(*self._analysis.fact(value).content or ()) - self.symbols.keys(), key=str):
+            self.symbols[symbol] = self.values[symbol]
         self._demand_count = -1
+
+    def computed_size(self, taken: Iterable[str], lo: int, hi: int, most: int) -> Symbol:
+        """A name and a range for a size in `lo..hi` that the model computes. `most` bounds it within the profile."""
+        name = fresh_name("length", {*taken, *self._dim_names})
+        self._dim_names.add(name)
+        lo, largest = max(lo, 0), most if most <= _MAX_DEFAULT else max(_COMPUTED.max, lo)
+        wish = Wish(label=name, rank=1, default=Range(lo, min(max(_COMPUTED.opt, lo), largest), largest))
+        if asked := self.request.dims.get(name):
+            wish, lo, hi = attrs.evolve(wish, min=asked.min, opt=asked.opt, max=asked.max), asked.min, asked.max
+        symbol = Symbol(name, lo, min(hi, MAX_SIZE), is_input=True)
+        self.symbols[symbol] = wish
+        self._demand_count = -1
+        return symbol
+
+    def give_range(self, lost: Symbol) -> None:
+        """Treat a size that inference lost as a free dimension, since a stage's input has it."""
+        if lost not in self.symbols:
+            named = self.computed_size((), max(lost.lo, 1), lost.hi, lost.hi)
+            lost.name, self.symbols[lost] = named.name, self.symbols.pop(named)
 
     def check_dim_names(self, others: Iterable[str] = ()) -> None:
         """Refuse a `--dim` that names neither a dimension of an input nor one of `others`."""

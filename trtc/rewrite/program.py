@@ -19,6 +19,7 @@ from trtc.profiles.inputs import Inputs
 from trtc.rewrite.builder import Builder, Decline
 from trtc.rewrite.constants import Constants
 from trtc.rewrite.trace import Trace
+from trtc.stages.cuts import Cuts
 from trtc.targets import Target
 from trtc.targets.legality import Legality, Objection
 
@@ -93,6 +94,7 @@ class Program:
         self.constants = Constants()
         self.inputs = Inputs(self.analysis)
         self.enclosing: dict[ir.Graph, ir.Graph] = {}
+        self.cuts: Cuts | None = None  # set where the program may be cut into stages
         self.journal: list[Rewrite] = []
         self.preconditions: dict[str, None] = {}
         self.fuel = fuel  # how many rewrites may be made; verification bisects on it

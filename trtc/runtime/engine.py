@@ -24,6 +24,8 @@ def load_engines(folder: Path, manifest: Manifest, cuda_graphs: bool) -> list[En
     if not has_gpu():
         raise TrtcError("an engine needs a GPU to run, and there is none here")
     stream, results = Stream(), {each.name for each in manifest.outputs}
+    for stage in manifest.stages:  # the host reads these, so they come back along with the stage's own work
+        results |= {size.name for size in stage.sizes or ()} | {each.trim.count for each in stage.outputs if each.trim}
     return [EngineRunner(load_api(release), path, stream, results, cuda_graphs) for path in paths]
 
 

@@ -14,6 +14,7 @@ from trtc.errors import TrtcError, UsageError, suggest
 from trtc.ir.dtypes import Array
 from trtc.manifest import Manifest, Stage, read_manifest
 from trtc.runtime.checks import check_profile, checked_feed, converted
+from trtc.runtime.stages import run_stages
 from trtc.verify.reference import Reference
 
 BACKENDS = ("onnxruntime", "tensorrt")
@@ -39,11 +40,13 @@ class Model:
         """Takes and returns the names, dtypes and shapes of the original model."""
         values: dict[str, Any] = checked_feed(self.manifest.inputs, feed)
         with self._turn:
-            for stage, runner in zip(self.manifest.stages, self.runners):
-                for each in stage.inputs:
-                    check_profile(each, values[each.name])
-                values.update(runner.run({each.name: values[each.name] for each in stage.inputs}))
+            values = run_stages(self.manifest.stages, self._run_stage, values)
             return {each.name: np.asarray(values[each.name], each.dtype) for each in self.manifest.outputs}
+
+    def _run_stage(self, index: int, feed: Mapping[str, Any]) -> Mapping[str, Any]:
+        for each in self.manifest.stages[index].inputs:
+            check_profile(each, feed[each.name])
+        return self.runners[index].run(feed)
 
 
 class OnnxRunner:

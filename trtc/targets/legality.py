@@ -14,7 +14,7 @@ from trtc.analysis.facts import Fact
 from trtc.analysis.site import NotInferable, Site
 from trtc.ir.dtypes import BF16, BOOL, F16, F32, I8, I32, I64, U8, UNDEFINED, dtype_name
 from trtc.ir.dtypes import LIMITS as INTEGER_LIMITS
-from trtc.ir.nodes import is_anchor, op_of
+from trtc.ir.nodes import READ_BACK, is_anchor, op_of
 from trtc.ir.opsets import why_inexpressible
 from trtc.targets.devices import Release, Target
 from trtc.targets.limits import LIMITS, SHAPE_OPERANDS, Limit
@@ -49,6 +49,8 @@ class Legality:
     def objection(self, node: ir.Node) -> Objection | None:
         """The first reason for which the node is illegal, if there is one."""
         op, site = op_of(node), Site(self._analysis, node)
+        if op == READ_BACK:
+            return None
         results = [self._analysis.fact(value) for value in node.outputs]
         if op not in SINCE or self._oldest.version < SINCE[op] or (self._oldest.rtx and op in MISSING_FROM_RTX):
             return Objection(self._oldest, "it has no such operator", is_missing=True)

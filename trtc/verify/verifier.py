@@ -9,11 +9,13 @@ import attrs
 import numpy as np
 import onnx_ir as ir
 
-from trtc.backend.onnx import emit, to_proto
+from trtc.backend.onnx import to_proto
 from trtc.errors import TrtcError, UsageError, VerificationError
 from trtc.ir.load import Source
 from trtc.manifest import Verification
 from trtc.rewrite.program import Program, Rewrite
+from trtc.runtime.stages import SizeOutOfRange, run_stages
+from trtc.stages.assemble import Assembly, assemble
 from trtc.verify.compare import Difference, compare
 from trtc.verify.feeds import Feed
 from trtc.verify.generate import InputSpec, guesses
@@ -34,7 +36,7 @@ class Trial:
 
 def verify(
     source: Source,
-    stages: Sequence[ir.Model],
+    result: Assembly,
     feeds: Sequence[Feed],
     specs: Sequence[list[InputSpec]],
     journal: Sequence[Rewrite],
@@ -54,7 +56,14 @@ def verify(
             False, f"the original rejects generated inputs ({failures[0]}); give real ones with --inputs"
         )
     largest = 0.0
-    for trial, difference in zip(trials, _differences(stages, trials)):
+    for index, (trial, difference) in enumerate(zip(list(trials), _differences(result, list(trials)))):
+        if isinstance(difference, SizeOutOfRange):
+            if index < len(feeds):
+                raise UsageError(f"--inputs: {difference}")
+            trials = [each for each in trials if each is not trial]
+            if not trials:
+                return Verification(False, f"generated inputs do not fit: {difference}")
+            continue
         if not difference.agrees:
             culprit = _blame(trial, journal, replay)
             raise VerificationError(f"the answers changed: {difference.detail}\n  for inputs {trial}\n  {culprit}")
@@ -101,14 +110,16 @@ def _generated_trials(original: Reference, specs: Sequence[list[InputSpec]], fai
             yield chosen
 
 
-def _differences(stages: Sequence[ir.Model], trials: Sequence[Trial]) -> Iterator[Difference]:
+def _differences(result: Assembly, trials: Sequence[Trial]) -> Iterator[Difference | SizeOutOfRange]:
     try:
-        sessions = [_load(stage) for stage in stages]
+        sessions = [_load(stage) for stage in result.models]
         for trial in trials:
-            tensors = dict(trial.feed)
-            for session in sessions:
-                tensors |= session.run({name: tensors[name] for name in session.input_names})
-            yield compare(trial.expected, tensors)
+            try:
+                yield compare(
+                    trial.expected, run_stages(result.stages, lambda i, feed: sessions[i].run(feed), trial.feed)
+                )
+            except SizeOutOfRange as error:
+                yield error
     except RunError as error:
         yield Difference(False, 1, f"the result fails where the original runs: {error}")
 
@@ -118,7 +129,8 @@ def _blame(trial: Trial, journal: Sequence[Rewrite], replay: Callable[[int], Pro
 
     def agrees(count: int) -> bool:
         try:
-            return next(_differences([emit(replay(count))], [trial])).agrees
+            found = next(_differences(assemble(replay(count), profiled=False), [trial]))
+            return isinstance(found, Difference) and found.agrees
         except TrtcError:
             return False
 

@@ -1,0 +1,80 @@
+"""From a program to one ONNX model for each stage, and the manifest's account of them."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import attrs
+import onnx_ir as ir
+
+from trtc.analysis import dims
+from trtc.backend.onnx import emit_part
+from trtc.errors import TrtcError
+from trtc.ir.dtypes import dtype_name
+from trtc.manifest import Size, Stage, StageInput, Tensor
+from trtc.profiles.describe import stage_inputs, tensors
+from trtc.rewrite.program import Program
+from trtc.stages.partition import Part, partition
+
+
+@attrs.frozen
+class Assembly:
+    models: Sequence[ir.Model]
+    stages: list[Stage]
+
+
+def assemble(program: Program, profiled: bool = True) -> Assembly:
+    """A program that is only partly rewritten may have no profile, and can still be run."""
+    parts = partition(program)
+    stages = describe_stages(program, parts, profiled)
+    return Assembly([emit_part(program, part) for part in parts], stages)
+
+
+def describe_stages(program: Program, parts: Sequence[Part], profiled: bool = True) -> list[Stage]:
+    for part in parts if profiled else ():
+        _give_ranges(program, part)  # all of them first, since one can bear on the choice of another
+    ranges = {symbol.name: span for symbol, span in program.inputs.choose().items()}
+    return [
+        Stage(
+            f"stage{index}.onnx" if len(parts) > 1 else "model.onnx",
+            None,
+            stage_inputs(program, part) if profiled else _bare_inputs(program, part),
+            _outputs(program, part),
+            [Size(name, *attrs.astuple(ranges[name])) for name in part.sizes] or None,
+        )
+        for index, part in enumerate(parts)
+    ]
+
+
+def model_outputs(program: Program) -> list[Tensor]:
+    """The original's outputs, as the runtime returns them."""
+    cuts = program.cuts
+    values = [value for value in program.graph.outputs if not cuts or value not in cuts.extra_outputs]
+    described = tensors(program, values)
+    for value, tensor in zip(values, described):
+        if cuts and tensor.shape and (trim := cuts.trims.get(value)):
+            tensor.shape[trim.axis] = trim.count
+    return described
+
+
+def _give_ranges(program: Program, part: Part) -> None:
+    for name, value in part.inputs.items():
+        if not value.is_graph_input():
+            if (shape := program.fact(value).shape) is None:
+                raise TrtcError(f'"{name}" must pass from one stage to the next, and its rank is unknown')
+            for symbol in sorted(dims.symbols(*shape), key=str):
+                program.inputs.give_range(symbol)
+    stage_inputs(program, part)
+
+
+def _bare_inputs(program: Program, part: Part) -> list[StageInput]:
+    return [StageInput(name, dtype_name(program.fact(value).dtype), [], [], []) for name, value in part.inputs.items()]
+
+
+def _outputs(program: Program, part: Part) -> list[Tensor]:
+    trims = program.cuts.trims if program.cuts else {}
+    described = tensors(program, list(part.outputs.values()))
+    return [
+        attrs.evolve(tensor, name=name, trim=trims.get(value))
+        for (name, value), tensor in zip(part.outputs.items(), described)
+    ]

@@ -1,0 +1,93 @@
+"""Which nodes go in which stage, and which tensors pass between them."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+import attrs
+import onnx_ir as ir
+
+from trtc.analysis.dims import Origin
+from trtc.ir.nodes import READ_BACK, captures, fresh_name, op_of, operands, producer, subgraphs, walk
+from trtc.rewrite.program import Program
+
+
+@attrs.frozen
+class Part:
+    """One stage, with its inputs and outputs by name."""
+
+    inputs: dict[str, ir.Value]
+    nodes: list[ir.Node]
+    outputs: dict[str, ir.Value]
+    sizes: list[str]  # the outputs that the host reads
+
+    def all_nodes(self) -> list[ir.Node]:
+        return [*self.nodes, *(each for node in self.nodes for graph in subgraphs(node) for each in walk(graph))]
+
+
+def partition(program: Program) -> list[Part]:
+    """Every node runs in the first stage that it can, so there are as few as the sizes allow."""
+    program.refresh()
+    graph, levels = program.graph, _levels(program.graph)
+    names = {value: value.name or "" for value in (*graph.inputs, *graph.outputs)}
+    taken = set(names.values())
+    outputs: list[dict[str, ir.Value]] = [{} for _ in range(max(levels.values(), default=0) + 1)]
+    sizes: list[list[str]] = [[] for _ in outputs]
+    read_backs = {size: producer(size, READ_BACK) for size in program.cuts.sizes} if program.cuts else {}
+    size_names = {node.meta[READ_BACK].name for node in read_backs.values() if node}
+    for value in graph.outputs:
+        if names[value] not in size_names:
+            outputs[levels[value]][names[value]] = value
+    for size, node in read_backs.items():
+        assert node is not None
+        names[size] = node.meta[READ_BACK].name
+        outputs[levels[size] - 1][names[size]] = operands(node)[0]
+        sizes[levels[size] - 1].append(names[size])
+
+    parts = []
+    for level in reversed(range(len(outputs))):
+        nodes, needed = _needed(program, outputs[level].values(), levels, level)
+        for value in needed:
+            if value not in names:
+                taken.add(name := fresh_name(value.name or "tensor", taken))
+                names[value] = name
+                outputs[levels[value]][name] = value
+        # The first stage takes every input that no other does, as the runtime and a server hand them all over.
+        later = {value for part in parts for value in part.inputs.values()}
+        own = [value for value in graph.inputs if value in needed or (level == 0 and value not in later)]
+        inputs = {names[value]: value for value in (*own, *needed)}
+        if outputs[level]:
+            parts.append(Part(inputs, [node for node in graph if node in nodes], outputs[level], sizes[level]))
+    return parts[::-1]
+
+
+def _read_by(node: ir.Node) -> list[ir.Value]:
+    return [value for value in (*operands(node), *captures(node)) if value.const_value is None]
+
+
+def _levels(graph: ir.Graph) -> dict[ir.Value, int]:
+    """For each value, how many sizes must be read one after another before it can be computed."""
+    levels = dict.fromkeys(graph.inputs, 0)
+    for node in graph:
+        level = max((levels[value] for value in _read_by(node)), default=0) + (op_of(node) == READ_BACK)
+        levels.update(dict.fromkeys(node.outputs, level))
+    return levels
+
+
+def _needed(
+    program: Program, results: Iterable[ir.Value], levels: dict[ir.Value, int], level: int
+) -> tuple[set[ir.Node], dict[ir.Value, None]]:
+    """The nodes of one stage, and its inputs. What follows from shapes alone is computed again, not handed over."""
+    nodes: set[ir.Node] = set()
+    inputs: dict[ir.Value, None] = {}
+    pending = list(results)
+    while pending:
+        value = pending.pop()
+        node = value.producer()
+        is_earlier = levels[value] < level and program.fact(value).origin == Origin.DATA
+        if node is None or op_of(node) == READ_BACK or is_earlier:
+            inputs[value] = None
+        elif node not in nodes:
+            nodes.add(node)
+            pending += _read_by(node)
+    return nodes, inputs
