@@ -1,5 +1,3 @@
-import sys
+from trtc.cli.startup import run
 
-from trtc.cli import main
-
-sys.exit(main())
+run()

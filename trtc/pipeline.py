@@ -16,7 +16,7 @@ from trtc.passes.cut_stages import CutStages
 from trtc.passes.dense_masks import DenseMasks
 from trtc.passes.projections import MergeProjections
 from trtc.passes.shape_arithmetic import FoldShapeArithmetic
-from trtc.pat.load import load_rules
+from trtc.pat.cache import load_cached
 from trtc.pat.rule import Rule
 from trtc.rewrite.manager import Pass, PassManager
 from trtc.rewrite.patterns import Pattern, PythonPattern
@@ -35,7 +35,7 @@ PASSES: tuple[Pass, ...] = (
 
 @functools.cache
 def shipped_rules() -> Sequence[Rule]:
-    return tuple(load_rules([Path(trtc.patterns.__file__).parent]))
+    return tuple(load_cached(Path(trtc.patterns.__file__).parent))
 
 
 @functools.cache

@@ -13,7 +13,6 @@ from trtc.pat import types as t
 from trtc.pat.build import Bindings
 from trtc.pat.check import check_rule
 from trtc.pat.helpers import HELPERS, Helper
-from trtc.pat.parse import parse
 from trtc.pat.rule import Rule
 from trtc.pat.syntax import File, PatError
 
@@ -25,6 +24,8 @@ def load_rules(paths: Iterable[str | os.PathLike[str]], helpers: Sequence[Callab
 
 
 def parse_rules(text: str, file_name: str = "<rules>", helpers: Sequence[Callable[..., Any]] = ()) -> list[Rule]:
+    from trtc.pat.parse import parse  # lark is slow to start, and the shipped rules are cached
+
     known = HELPERS | {Helper(function).name: Helper(function) for function in helpers}
     return _distinct([_checked(rule, known) for rule in parse(File(file_name, text))])
 
@@ -55,7 +56,7 @@ def _checked(rule: s.Rule, helpers: Mapping[str, Helper]) -> Rule:
         assert root is not None
         values = {name: value for name, (_, value) in bound.items()}
         copies.setdefault(operators.get(root.op.name, root.op.name), []).append(values)
-    return Rule(rule, helpers, copies)
+    return Rule.of(rule, helpers, copies)
 
 
 def _copies(each: s.Each | None) -> list[dict[str, tuple[t.Type, Any]]]:

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import functools
+import pickle
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, cast
 
 import attrs
 import onnx_ir as ir
@@ -22,23 +24,27 @@ from trtc.rewrite.patterns import Kind, Miss, attempt
 from trtc.rewrite.program import Edit, Program
 
 
-@attrs.frozen
+@attrs.frozen(slots=False)
 class Rule:
-    syntax: s.Rule
-    helpers: Mapping[str, Helper] = attrs.field(repr=False)
+    """Its syntax tree stays packed until a node of its root operator turns up, as most rules never meet one."""
+
+    name: str
+    kind: Kind
+    description: str
+    file: str
     copies: Mapping[str, Sequence[Bindings]]  # what the `for` clause binds, by the root operator that results
+    helpers: Mapping[str, Helper] = attrs.field(repr=False)
+    _packed: bytes = attrs.field(repr=False)
 
-    @property
-    def name(self) -> str:
-        return self.syntax.name.name
+    @classmethod
+    def of(cls, rule: s.Rule, helpers: Mapping[str, Helper], copies: Mapping[str, Sequence[Bindings]]) -> Rule:
+        return cls(
+            rule.name.name, rule.kind, rule.description, rule.span.file.name, copies, helpers, pickle.dumps(rule)
+        )
 
-    @property
-    def kind(self) -> Kind:
-        return self.syntax.kind
-
-    @property
-    def description(self) -> str:
-        return self.syntax.description
+    @functools.cached_property
+    def syntax(self) -> s.Rule:
+        return cast(s.Rule, pickle.loads(self._packed))
 
     @property
     def roots(self) -> Sequence[str]:

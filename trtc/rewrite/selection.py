@@ -34,7 +34,7 @@ def names_of(step: Pattern | Pass) -> set[str]:
         return {type(step).__module__.rpartition(".")[2]}
     names = {step.name, step.kind}
     if isinstance(step, Rule):
-        names.add(Path(step.syntax.span.file.name).stem)
+        names.add(Path(step.file).stem)
     elif isinstance(step, PythonPattern):
         names.add(step.function.__module__.rpartition(".")[2])
     return names
