@@ -31,9 +31,8 @@ class CutStages(Pass):
         for node in program.nodes(*SHAPE_OPERANDS):
             if values := _data_operands(program, node):
                 cutter.cut(node, values)
-        # A later node may have shown that a size is positive, which makes the facts above it plainer.
-        program.refresh()
-        if cutter.known:
+                program.refresh()
+        if cutter.known:  # a later node may have shown that a size is positive, which makes earlier facts plainer
             program.analysis.stale.update(program.graph.all_nodes())
 
 

@@ -10,11 +10,13 @@ from trtc.rewrite.patterns import simplify
 
 # A text-to-speech model in small: each row is repeated for its predicted duration.
 DURATIONS = """g (float[n, 4] x, float[1] speed) => (float[frames, 4] y)
-<int64[1] last = {1}, int64 zero = {0}, int64 one = {1}, int64[1] first = {0}, float least = {1.0}> {
+<int64[1] last = {1}, int64 zero = {0}, int64 one = {1}, int64[1] first = {0}, float least = {1.0},
+ float nought = {0.0}> {
     size = Abs(x)  row = ReduceSum<keepdims=0>(size, last)  scaled = Mul(row, speed)
     whole = Ceil(scaled)  duration = Max(whole, least)  end = CumSum(duration, zero)  start = Sub(end, duration)
     total = ReduceSum<keepdims=0>(duration)  count = Cast<to=7>(total)
-    steps = Range(zero, count, one)  times = Cast<to=1>(steps)  time = Unsqueeze(times, last)
+    steps = Range(zero, count, one)  frames = Size(steps)  whole_frames = Cast<to=1>(frames)
+    times = Range(nought, whole_frames, least)  time = Unsqueeze(times, last)
     begun = GreaterOrEqual(time, start)  open = Less(time, end)  within = And(begun, open)
     weights = Cast<to=1>(within)  y = MatMul(weights, x)
 }"""

@@ -98,8 +98,12 @@ class Manifest:
     verification: Verification | None = None
 
     def to_json(self) -> str:
-        data = attrs.asdict(self, filter=lambda field, value: not (value is None and field.default is None))
-        return json.dumps(data, indent=2, ensure_ascii=False) + "\n"
+        return json.dumps(as_data(self), indent=2, ensure_ascii=False) + "\n"
+
+
+def as_data(entry: attrs.AttrsInstance) -> dict[str, Any]:
+    """A manifest or a part of one as JSON has it, less the optional keys that are unset."""
+    return attrs.asdict(entry, filter=lambda field, value: not (value is None and field.default is None))
 
 
 def read_manifest(folder: Path) -> Manifest:

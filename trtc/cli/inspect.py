@@ -39,13 +39,14 @@ def _of_model(path: Path) -> dict[str, Any]:
     import attrs
 
     from trtc.ir.nodes import op_of
+    from trtc.manifest import as_data
     from trtc.profiles.describe import dimensions, tensors
     from trtc.rewrite.lifting import lift
 
     program = lift(path)
     return {
-        "inputs": [attrs.asdict(each) for each in tensors(program, program.graph.inputs)],
-        "outputs": [attrs.asdict(each) for each in tensors(program, program.graph.outputs)],
+        "inputs": [as_data(each) for each in tensors(program, program.graph.inputs)],
+        "outputs": [as_data(each) for each in tensors(program, program.graph.outputs)],
         "dimensions": [{"name": each.name, **attrs.asdict(each.range)} for each in dimensions(program)],
         "opset": program.source.opset_imports.get(""),
         "operators": dict(Counter(map(op_of, program.source.graph.all_nodes())).most_common()),
