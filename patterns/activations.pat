@@ -10,3 +10,50 @@ legalize gelu_tanh "Spell out the tanh approximation of Gelu."
   let     inner = Mul(Add(x, Mul(Pow(x, 3), 0.044715)), sqrt(2 / pi))
   rewrite Mul(Mul(x, 0.5), Add(Tanh(inner), 1))
   example (x: f32[n, 8]) => Gelu(x, approximate="tanh")
+
+legalize selu "Selu is a scaled Elu."
+  match   Selu(x, alpha=alpha, gamma=gamma)
+  rewrite Mul(Elu(x, alpha=alpha), gamma)
+  example (x: f32[n, 8]) => Selu(x)
+
+legalize crossed_clip "A Clip whose minimum is above its maximum gives the maximum."
+  match   Clip(x, lo: const, hi: const)
+  when    value(lo) > value(hi)
+  rewrite Min(Max(x, lo), hi)
+  example (x: f32[n, 8]) => Clip(x, 2, 1)
+  reject  (x: f32[n, 8]) => Clip(x, 1, 2)
+
+legalize log_softmax "Subtract the logarithm of the sum, which cannot underflow as a probability can."
+  match   LogSoftmax(x: T, axis=axis)
+  let     gap = Cast(Sub(x, ReduceMax(x, [axis])), to=f32 if bits(T) < 32 else T)
+  rewrite Cast(Sub(gap, Log(ReduceSum(Exp(gap), [axis]))), to=T)
+  example (x: f32[n, 8, 2] in -200..200) => LogSoftmax(x, axis=1)
+
+legalize hardmax "Mark the position that ArgMax finds."
+  match   Hardmax(x: T, axis=axis)
+  rewrite Cast(Equal(positions(shape(x)[axis], axis, rank(x)), ArgMax(x, axis=axis)), to=T)
+  example (x: f32[n, 5, 2]) => Hardmax(Round(x), axis=1)
+  example (x: f32[n]) => Hardmax(x)
+
+legalize is_inf "Compare with the infinities that count."
+  match   IsInf(x, detect_negative=negative, detect_positive=positive)
+  let     one_side = Equal(x, inf if positive == 1 else -inf) if positive + negative == 1 else Less(x, -inf)
+  rewrite Equal(Abs(x), inf) if positive + negative == 2 else one_side
+  example for a, b in [[0, 0], [0, 1], [1, 0], [1, 1]] (x: f32[n, 8], y: f32[n, 8])
+          => IsInf(Div(Round(x), Round(y)), detect_negative=a, detect_positive=b)
+
+# Near 0 these take their series, as 1 + x would lose the digits that they exist to keep.
+
+legalize log1p "Spell out Log1p."
+  match   Log1p(narrow: T)
+  let     x      = Cast(narrow, to=f32 if bits(T) < 32 else T)
+  let     series = Mul(x, Sub(1, Mul(x, Sub(0.5, Mul(x, Sub(1 / 3, Mul(x, Sub(0.25, Mul(x, 0.2)))))))))
+  rewrite Cast(Where(Less(Abs(x), 0.0625), series, Log(Add(x, 1))), to=T)
+  example for r in [1e-8, 0.06, 2] (x: f32[n, 8] in -r..r) => Log1p(x)
+
+legalize expm1 "Spell out Expm1."
+  match   Expm1(narrow: T)
+  let     x      = Cast(narrow, to=f32 if bits(T) < 32 else T)
+  let     series = Mul(x, Add(1, Mul(x, Add(0.5, Mul(x, Add(1 / 6, Mul(x, 1 / 24)))))))
+  rewrite Cast(Where(Less(Abs(x), 0.0625), series, Sub(Exp(x), 1)), to=T)
+  example for r in [1e-8, 0.06, 2] (x: f32[n, 8] in -r..r) => Expm1(x)

@@ -63,6 +63,8 @@ def why_inexpressible(node: ir.Node, opset: int, fact: Callable[[ir.Value], Fact
     schema = schema_of(op, opset)
     if schema is None:
         return None if node.domain else f"opset {opset} has no such operator"
+    if op == "GroupNormalization" and opset < 21:
+        return f"opset {opset} scales by group, and not by channel"
     moved = {each.index for each in still_attributes(op, opset)}
     for index, value in enumerate(node.inputs):
         if value is None:

@@ -19,6 +19,7 @@ from trtc.analysis.dims import Dim, Expr, Origin
 from trtc.ir.dtypes import LIMITS, UNDEFINED
 from trtc.ir.nodes import constant_of, producer, use_count
 from trtc.pat.types import Type, from_annotation
+from trtc.rewrite import blocks
 from trtc.rewrite.builder import Builder, Decline
 from trtc.rewrite.program import Edit
 from trtc.rewrite.sizes import plain_reshape
@@ -334,6 +335,18 @@ def tensor(b: Builder, elements: Any, of: ir.DataType) -> ir.Value:
 def reshaped(b: Builder, x: ir.Value, sizes: Sequence[Dim]) -> ir.Value:
     """The tensor in this shape, by the plainest Reshape that is right even for sizes of 0."""
     return b.reshape(x, sizes)
+
+
+@_builtin
+def along(b: Builder, vector: ir.Value, axis: int, count: int) -> ir.Value:
+    """A vector laid along one of `count` axes, ready to broadcast."""
+    return blocks.along(b, vector, axis, count)
+
+
+@_builtin
+def positions(b: Builder, length: Dim, axis: int, count: int) -> ir.Value:
+    """0, 1, ... up to the length, as int64, along one of `count` axes."""
+    return blocks.positions(b, length, axis, count)
 
 
 @_builtin

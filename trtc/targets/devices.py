@@ -10,8 +10,8 @@ from trtc.errors import UsageError, suggest
 
 Version = tuple[int, int]
 
-# The newest opset that each release, and those after it, read correctly.
-_OPSETS: dict[Version, int] = {(7, 1): 11, (8, 2): 13, (8, 5): 17, (10, 0): 20, (10, 16): 23}
+# The newest opset that each release, and those after it, read correctly. 10.1 takes opset 20's GridSample for nearest.
+_OPSETS: dict[Version, int] = {(7, 1): 11, (8, 2): 13, (8, 5): 17, (10, 0): 19, (10, 16): 23}
 # TensorRT-RTX has its own version numbers, and the parser and API of this release.
 _RTX_LIKE: Version = (11, 1)
 

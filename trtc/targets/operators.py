@@ -1,4 +1,4 @@
-"""The release in which TensorRT gained each operator. One that is not listed is in none."""
+"""The release in which TensorRT gained each operator. One that is not listed is in none, or is a plugin."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ _GAINED: dict[Version, str] = {
     (8, 2): """Celu CumSum Einsum EyeLike GatherElements GatherND GreaterOrEqual IsNaN LessOrEqual LpNormalization
         LpPool ReverseSequence Round ScatterElements ScatterND Sign""",
     (8, 5): """GridSample HardSwish MeanVarianceNormalization Mod NonMaxSuppression NonZero OneHot RandomNormal
-        RandomNormalLike RoiAlign Shrink Trilu Xor""",
+        RandomNormalLike Shrink Trilu Xor""",
     (8, 6): "IsInf LayerNormalization",
     (10, 0): "CastLike Gelu Hardmax Mish",
     (10, 4): "BlackmanWindow HammingWindow HannWindow",
@@ -29,4 +29,4 @@ _GAINED: dict[Version, str] = {
 SINCE: dict[str, Version] = {op: version for version, ops in _GAINED.items() for op in ops.split()}
 
 # These need a plugin or a kernel that TensorRT-RTX does not ship.
-MISSING_FROM_RTX = frozenset({"NonMaxSuppression", "NonZero", "RoiAlign"})
+MISSING_FROM_RTX = frozenset({"NonMaxSuppression", "NonZero"})

@@ -2,73 +2,124 @@
 
 from __future__ import annotations
 
+from trtc.analysis import dims
 from trtc.analysis.dims import Origin
 from trtc.analysis.site import Site, known
 from trtc.ir.schema import REDUCTIONS
-from trtc.targets.limits.terms import Limit, before, computed, every, given, uses_result
+from trtc.targets.devices import Release
+from trtc.targets.limits.terms import Limit, always, before, computed, every, given, uses_result
 
 _REDUCTIONS = " ".join(REDUCTIONS)
-_POOLS = "MaxPool AveragePool LpPool"
-_COORDINATE_MODES = ("half_pixel", "pytorch_half_pixel", "tf_half_pixel_for_nn", "asymmetric", "align_corners")
-MAX_TOP_K = 3840
+_SELECTIONS = "TopK ArgMax ArgMin"
+# These faults are in the last parser whose source was read, and not in TensorRT-RTX's.
+_before_rtx = before(11, 1)
 
 
-def _resizes_outer_axes(site: Site) -> bool:
-    inner = {"nearest": 8, "linear": 3, "cubic": 2}[site.attr("mode")]
-    result = site.analysis.fact(site.node.outputs[0]).shape
-    return result is None or site.shape()[:-inner] != result[:-inner]
+def max_top_k(release: Release) -> int:
+    return 3840 if release.version >= (8, 5) else 1024
+
+
+def _top_k_limit(most: int) -> Limit:
+    return Limit(
+        "TopK",
+        lambda release: max_top_k(release) == most,
+        lambda site: known(site[1].value_range)[1] > most,
+        f"K must be at most {most}",
+    )
 
 
 def _plain_einsum(site: Site) -> bool:
-    operands = site.attr("equation").replace(" ", "").partition("->")[0].split(",")
-    return len(operands) <= 2 and all(
-        each.isalpha() and each.islower() and len(set(each)) == len(each) for each in operands
-    )
+    """Two operands at most, each with distinct small letters that stand for the same sizes in both."""
+    terms = site.attr("equation").replace(" ", "").partition("->")[0].split(",")
+    if len(terms) > 2 or not all(each.isalpha() and each.islower() and len(set(each)) == len(each) for each in terms):
+        return False
+    first, last = (dict(zip(terms[index], site.shape(index))) for index in (0, len(terms) - 1))
+    return all((first[label] == 1) == (last[label] == 1) for label in first.keys() & last.keys())
+
+
+def _may_be_negative(site: Site) -> bool:
+    return known(site[1].value_range)[0] < 0
+
+
+def _crops(site: Site) -> bool:
+    return not all(dims.at_most(0, amount) for amount in site.dims(1))
+
+
+def _bounds_cross(site: Site) -> bool:
+    lo, hi = site.constant(1), site.constant(2)
+    return lo is not None and hi is not None and bool(lo > hi)
+
+
+def _plain_attention(site: Site) -> bool:
+    extras = site.node.attributes.keys() - {"scale"} or len(site.node.inputs) > 3 or uses_result(1)(site)
+    query, key, value = map(site.shape, range(3))
+    return not extras and len(query) == 4 and query[1] == key[1] and query[3] == value[3]
 
 
 # fmt: off
 LIMITS = (
+    # Constant operands
     Limit(f"{_REDUCTIONS} Squeeze Unsqueeze", every, computed(1), "the axes must be a constant"),
     Limit("Slice", before(10, 3), computed(3), "the axes must be a constant"),
     Limit("CumSum", every, computed(1), "the axis must be a constant"),
     Limit("OneHot", every, computed(1), "the depth must be a constant"),
     Limit("TopK", before(8, 6), computed(1), "K must be a constant"),
-    Limit("InstanceNormalization", before(10, 0), computed(1, 2), "the scale and bias must be constants"),
     Limit("Clip Pad", before(8, 2), computed(1, 2), "its limits must be constants"),
-    Limit("Conv ConvTranspose", before(8, 5), computed(1, 2), "the weights and bias must be constants"),
-    Limit("Resize", before(8, 5), computed(2), "the scales must be a constant"),
+    Limit("BlackmanWindow HammingWindow HannWindow", every, computed(0), "the size must be a constant"),
     Limit("STFT", every, computed(1, 2, 3), "the step and window must be constants"),
+
+    # Shapes and layout
     Limit("Shape", before(10, 0), given("start", "end"), "it ignores start and end"),
-    Limit("Reshape", before(8, 5), given("allowzero"), "it ignores allowzero"),
-    Limit(_REDUCTIONS, every, given("noop_with_empty_axes"), "it ignores noop_with_empty_axes"),
+    Limit("Reshape", before(8, 2), given("allowzero"), "it ignores allowzero"),
     Limit("Squeeze", every, lambda s: not s.has(1), "it needs the axes to be given"),
-    Limit("Softmax LogSoftmax", before(8, 2), lambda s: s.attr("axis") not in (-1, len(s.shape()) - 1),
-          "it flattens the axes from `axis` on"),
-    Limit("ScatterND ScatterElements", every, given("reduction"), "it has no reductions, or ignores them"),
+    Limit("Slice", before(10, 3), lambda s: not s.has(3) and (s.has(4) or s.shape(1) != (len(s.shape()),)),
+          "it needs the axes to be given"),
     Limit("Pad", every, lambda s: s.has(3), "it does not take axes"),
+    Limit("Pad", every, lambda s: s.has(2) and s.shape(2) != (), "the value must be a scalar"),
     Limit("Pad", before(10, 0), lambda s: s.attr("mode") == "wrap", "it has no wrap mode"),
-    Limit("Pad", before(10, 0), lambda s: s[1].origin == Origin.CONSTANT and min(s.ints(1)) < 0,
+    Limit("Pad", before(10, 0), lambda s: s[1].origin == Origin.CONSTANT and _crops(s),
           "it does not take negative amounts"),
-    Limit("TopK", every, lambda s: known(s[1].value_range)[1] > MAX_TOP_K, f"K must be at most {MAX_TOP_K}"),
-    Limit("TopK", before(8, 5), lambda s: known(s[1].value_range)[1] > 1024, "K must be at most 1024"),
-    Limit("Resize", every, given("antialias", "axes", "keep_aspect_ratio_policy"),
-          "it refuses or ignores antialias, axes and keep_aspect_ratio_policy"),
-    Limit("Resize", every, lambda s: s.attr("coordinate_transformation_mode") not in _COORDINATE_MODES,
-          "it lacks this coordinate_transformation_mode"),
-    Limit("Resize", every, _resizes_outer_axes, "it interpolates along the innermost axes only"),
-    Limit("Resize", before(8, 5), lambda s: s.attr("mode") == "cubic", "it has no cubic mode"),
-    Limit("GridSample", every, lambda s: len(s.shape()) != 4, "it takes rank 4 only"),
-    Limit("ConvTranspose", every, given("output_shape", "auto_pad"),
-          "it misplaces the result unless pads are explicit"),
-    Limit("Conv ConvTranspose", every, lambda s: not isinstance(s.shape()[1], int) or s[1].static_shape is None,
-          "the channel count and the kernel's shape must be static"),
-    Limit(_POOLS, every, given("dilations"), "it has no dilation"),
-    Limit("MaxPool", every, uses_result(1), "it cannot give indices"),
-    Limit("BatchNormalization", every, given("training_mode"), "it has no training mode"),
-    Limit("LayerNormalization", every, uses_result(1), "it cannot give the mean or deviation"),
+    Limit("Pad", every, lambda s: s.attr("mode") != "constant" and s[1].content and _crops(s),
+          "it repeats elements that a negative amount should have cut off"),
+    Limit("Trilu", _before_rtx, always, "it takes the lower half by default, and clears infinities to NaN"),
+    Limit("EyeLike", every, lambda s: s[0].static_shape is None, "it takes static shapes only"),
+    Limit("OneHot", every, lambda s: max(fact.origin for fact in s.facts) < Origin.DATA, "it cannot give a size"),
+    Limit("ReverseSequence", before(10, 0), always, "it takes static shapes only, and reads the lengths as sizes"),
+
+    # Indexing and selection
+    Limit("ScatterND ScatterElements", every, given("reduction"), "it has no reductions, or ignores them"),
+    Limit("ScatterND ScatterElements GatherND", before(10, 0), _may_be_negative,
+          "it does not define negative indices"),
+    _top_k_limit(3840),
+    _top_k_limit(1024),
+    Limit(_SELECTIONS, _before_rtx, lambda s: s.axis(s.attr("axis"), len(s.shape())) < len(s.shape()) - 4,
+          "the axis must be one of the last four"),
+    Limit("ArgMax ArgMin Hardmax", every, lambda s: len(s.shape()) < 2, "it needs two axes at least"),
+
+    # Arithmetic
+    Limit(_REDUCTIONS, every, given("noop_with_empty_axes"), "it ignores noop_with_empty_axes"),
+    Limit(_REDUCTIONS, every, lambda s: s[0].rank == 0 or (s.has(1) and s[1].size == 0), "it needs an axis to reduce"),
+    Limit("ReduceLogSumExp", _before_rtx, always, "it overflows for large elements"),
+    Limit("Softmax", before(8, 2), lambda s: s.attr("axis") not in (-1, len(s.shape()) - 1),
+          "it flattens the axes from `axis` on"),
+    Limit("LogSoftmax", every, always, "it takes the Log of a Softmax, which gives -inf for a small probability"),
+    Limit("Selu", every, lambda s: not {"alpha", "gamma"} <= s.node.attributes.keys(),
+          "its default coefficients have five digits only"),
+    Limit("Clip", every, _bounds_cross, "it gives the minimum where that is above the maximum"),
+    Limit("MatMul", every, lambda s: s[0].rank == 1 and len(s.shape(1)) > 2,
+          "it drops the wrong axis from a vector times a batch of matrices"),
     Limit("Einsum", every, lambda s: not _plain_einsum(s),
-          "it takes two operands at most, with no ellipsis or diagonal"),
-    Limit("Trilu", before(8, 6), lambda s: len(s.shape()) > 3, "it takes rank 2 or 3 only"),
-    Limit("ReverseSequence", before(10, 0), lambda s: s[0].static_shape is None, "it takes static shapes only"),
+          "it takes two operands at most, with no ellipsis, diagonal or broadcasting"),
+    Limit("STFT", every, lambda s: s.shape()[2:] != (1,) or not (s.has(2) and s.has(3)),
+          "it needs a real signal of rank 3, a window and a length"),
+
+    # Layers
+    Limit("BatchNormalization", every, given("training_mode"), "it has no training mode"),
+    Limit("InstanceNormalization", before(10, 0), always, "it is a plugin there, which needs cuDNN"),
+    Limit("GroupNormalization", every, lambda s: len(s.shape()) < 3, "it needs three axes at least"),
+    Limit("LayerNormalization", every, uses_result(1), "it cannot give the mean or deviation"),
+    Limit("Attention", every, lambda s: not _plain_attention(s),
+          "it takes rank 4 and equal heads only, and differs on masks, caches and caps"),
+    Limit("RotaryEmbedding", every, lambda s: len(s.shape()) != 4, "it takes rank 4 only"),
 )
 # fmt: on

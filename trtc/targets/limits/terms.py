@@ -34,6 +34,10 @@ def before(major: int, minor: int) -> Releases:
     return lambda release: release.version < (major, minor)
 
 
+def always(site: Site) -> bool:
+    return True
+
+
 def computed(*indices: int) -> Test:
     return lambda site: any(v is not None and v.const_value is None for v in (operand(site.node, i) for i in indices))
 

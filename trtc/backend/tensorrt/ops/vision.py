@@ -71,16 +71,3 @@ def non_max_suppression(net: Network, b: Builder, node: ir.Node) -> Result:
     layer.set_input(3, net.scalar(overlap or b.constant(0.0)))
     layer.set_input(4, net.scalar(threshold or b.constant(np.finfo(np.float32).min)))
     return net.cast(layer.get_output(0), I32, I64)
-
-
-@converts("RoiAlign")
-def roi_align(net: Network, b: Builder, node: ir.Node) -> Result:
-    x, regions, images = operands(node)
-    integers = {name: attribute(node, name) for name in ("output_height", "output_width", "sampling_ratio")} | {
-        "coordinate_transformation_mode": attribute(node, "coordinate_transformation_mode") == "half_pixel",
-        "mode": attribute(node, "mode") == "avg",
-    }
-    fields = {name: np.array([value], np.int32) for name, value in integers.items()}
-    scale = {"spatial_scale": np.array([attribute(node, "spatial_scale")], np.float32)}
-    inputs = [net[x], net[regions], net[b.cast(images, I32)]]
-    return net.adopt(net.api.add_plugin(net.definition, "ROIAlign_TRT", inputs, {**fields, **scale})).get_output(0)

@@ -1,0 +1,38 @@
+"""Running sums and products."""
+
+from __future__ import annotations
+
+import onnx_ir as ir
+
+from trtc.ir.dtypes import INT32_MAX
+from trtc.ir.nodes import attribute, operands
+from trtc.rewrite.blocks import accumulated, padded, rank_of, sliced
+from trtc.rewrite.patterns import Results, legalize
+from trtc.rewrite.program import Edit
+
+
+@legalize("CumSum", "CumProd")
+def cumulative_along_any_axis(b: Edit, node: ir.Node) -> Results:
+    """Where the axis is only known at run time, accumulate along each, and choose."""
+    x, axis = operands(node)
+    if axis.const_value is not None:
+        return None
+    rank, (y,) = rank_of(b, x), b.copy(node, [x, 0])
+    for each in range(1, rank):
+        y = b.Where(b.Or(b.Equal(axis, each), b.Equal(axis, each - rank)), b.copy(node, [x, each])[0], y)
+    return y
+
+
+@legalize("CumSum", "CumProd")
+def cumulative_by_doubling(b: Edit, node: ir.Node) -> Results:
+    """Combine each element with the one 1, 2, 4, ... places before it."""
+    x, (axis,) = operands(node)[0], b.ints(node.inputs[1])
+    op, neutral = ("Add", 0) if node.op_type == "CumSum" else ("Mul", 1)
+
+    def directed(value: ir.Value) -> ir.Value:
+        return b.Slice(value, [-1], [-INT32_MAX], [axis], [-1]) if attribute(node, "reverse") else value
+
+    x = directed(x)
+    if attribute(node, "exclusive"):
+        x = sliced(b, padded(b, x, axis, 1, 0, neutral), axis, 0, b.shape(x)[axis])
+    return directed(accumulated(b, op, x, axis, neutral))

@@ -1,0 +1,160 @@
+"""Resizes that TensorRT's layer lacks or gets wrong, as weighted Gathers along one axis at a time."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Iterator
+
+import attrs
+import onnx_ir as ir
+
+from trtc.analysis import dims
+from trtc.analysis.dims import Dim
+from trtc.ir.dtypes import F32, FLOATS, I64
+from trtc.ir.nodes import attribute, constant_of, operand, operands, producer
+from trtc.passes.sampling import SUPPORT, interpolation_weight
+from trtc.rewrite.blocks import along, clamped, positions, rank_of
+from trtc.rewrite.builder import Decline
+from trtc.rewrite.patterns import Results, legalize
+from trtc.rewrite.program import Edit
+
+
+@attrs.frozen
+class _Axis:
+    """One axis to resize. The tensors are scalars."""
+
+    index: int
+    size: Dim
+    count: ir.Value  # the size afterwards
+    scale: ir.Value
+    region: tuple[ir.Value, ir.Value] | None  # what tf_crop_and_resize keeps, as shares of the axis
+
+
+@legalize("Resize")
+def resize_every_axis(b: Edit, node: ir.Node) -> Results:
+    """Give a size or scale for every axis, and not just for `axes`."""
+    if attribute(node, "axes") is None or attribute(node, "keep_aspect_ratio_policy") != "stretch":
+        return None
+    x, sizes = operands(node)[0], operand(node, 3)
+    given, rank = sizes or operand(node, 2), rank_of(b, x)
+    listed = [axis % rank for axis in attribute(node, "axes")]
+    picks = [rank + listed.index(axis) if axis in listed else axis for axis in range(rank)]
+    full = b.Gather(b.Concat(list(b.shape(x)) if sizes else [1] * rank, given, axis=0), picks)
+    (y,) = b.copy(node, [x, None, None, full] if sizes else [x, None, full], axes=None)
+    if (objection := b.program.objection(y.producer() or node)) is not None:
+        raise Decline(objection.reason)
+    return y
+
+
+@legalize("Resize")
+def resize_by_gathers(b: Edit, node: ir.Node) -> Results:
+    """Gather and weigh the pixels that each output reads, one axis at a time."""
+    x, mode = operands(node)[0], attribute(node, "mode")
+    if mode != "nearest" and b.fact(x).dtype not in FLOATS:
+        raise Decline("it interpolates floats only")
+    misses = []
+    for axis in list(_axes(b, node)):
+        source = _source(b, node, axis)
+        x = _nearest(b, node, x, axis, source) if mode == "nearest" else _interpolated(b, node, x, axis, source)
+        if axis.region:
+            outside = b.Or(b.Less(source, 0), b.Greater(source, axis.size - 1))
+            misses.append(along(b, outside, axis.index, rank_of(b, x)))
+    return b.Where(functools.reduce(b.Or, misses), attribute(node, "extrapolation_value"), x) if misses else x
+
+
+def _element(b: Edit, vector: ir.Value | None, index: int) -> ir.Value:
+    """One element. That of a constant in a Concat is a constant, which tells the axes that do not change."""
+    if concat := producer(vector, "Concat"):
+        for part in operands(concat):
+            if not isinstance(length := b.shape(part)[0], int):
+                raise Decline("the number of axes to resize is unknown")
+            if index < length:
+                return _element(b, part, index)
+            index -= length
+    return b.Gather(vector, index)
+
+
+def _axes(b: Edit, node: ir.Node) -> Iterator[_Axis]:
+    """The axes that change."""
+    shape, result, policy = (
+        b.shape(node.inputs[0]),
+        b.shape(node.outputs[0]),
+        attribute(node, "keep_aspect_ratio_policy"),
+    )
+    listed = [axis % len(shape) for axis in attribute(node, "axes", range(len(shape)))]
+    sizes, crops = operand(node, 3), attribute(node, "coordinate_transformation_mode") == "tf_crop_and_resize"
+    if sizes is None:
+        scales = [_element(b, node.inputs[2], at) for at in range(len(listed))]
+    else:
+        scales = [b.Div(b.cast(_element(b, sizes, at), F32), shape[axis]) for at, axis in enumerate(listed)]
+        if policy != "stretch":
+            scales = [b.op("Min" if policy == "not_larger" else "Max", *scales)] * len(listed)
+    for at, (axis, scale) in enumerate(zip(listed, scales)):
+        size, region = shape[axis], None
+        if crops:
+            start, end = (b.cast(_element(b, node.inputs[1], each), F32) for each in (at, at + len(listed)))
+            region = None if constant_of(start) == 0 and constant_of(end) == 1 else (start, end)
+        if sizes is not None and policy == "stretch":
+            count, stays = _element(b, sizes, at), result[axis] == size
+        elif dims.symbols(result[axis]) <= dims.symbols(size):
+            count, stays = b.constant(result[axis]), constant_of(scale) == 1
+        else:
+            scaled = b.Add(b.Mul(scale, size), 0 if sizes is None else 0.5)
+            count, stays = b.cast(b.Floor(scaled), I64), constant_of(scale) == 1
+        if region or not stays:
+            yield _Axis(axis, size, b.constant(size) if stays else count, scale, region)
+
+
+def _source(b: Edit, node: ir.Node, axis: _Axis) -> ir.Value:
+    """Where along the input each output lies, in onnxruntime's order of operations, which decides ties."""
+    mode, last = attribute(node, "coordinate_transformation_mode"), axis.size - 1
+    output, count = positions(b, axis.count, dtype=F32), b.cast(axis.count, F32)
+    steps, is_several = b.Max(b.Sub(count, 1), 1), b.Greater(count, 1)
+    if mode == "tf_crop_and_resize":
+        start, end = axis.region or (b.constant(0.0), b.constant(1.0))
+        spread = b.Add(b.Mul(start, last), b.Div(b.Mul(b.Mul(output, b.Sub(end, start)), last), steps))
+        return b.Where(is_several, spread, b.Mul(b.Mul(b.Add(start, end), 0.5), last))
+    if mode == "align_corners":
+        return b.Div(b.Mul(output, last), steps)
+    if mode == "asymmetric":
+        return b.Div(output, axis.scale)
+    centre = b.Div(b.Add(output, 0.5), axis.scale)
+    if mode == "tf_half_pixel_for_nn":
+        return centre
+    if mode == "half_pixel_symmetric":
+        lost = b.Sub(1, b.Div(count, b.Mul(axis.scale, axis.size)))
+        centre = b.Add(b.Mul(b.Mul(lost, axis.size), 0.5), centre)
+    return b.Where(is_several, b.Sub(centre, 0.5), 0) if mode == "pytorch_half_pixel" else b.Sub(centre, 0.5)
+
+
+def _pixels(b: Edit, x: ir.Value, axis: _Axis, pixels: ir.Value) -> ir.Value:
+    return b.Gather(x, b.cast(clamped(b, pixels, 0, axis.size - 1), I64), axis=axis.index)
+
+
+def _nearest(b: Edit, node: ir.Node, x: ir.Value, axis: _Axis, source: ir.Value) -> ir.Value:
+    rounding, shift = {
+        "floor": ("Floor", 0),
+        "ceil": ("Ceil", 0),
+        "round_prefer_floor": ("Ceil", -0.5),
+        "round_prefer_ceil": ("Floor", 0.5),
+    }[attribute(node, "nearest_mode")]
+    return _pixels(b, x, axis, b.op(rounding, b.Add(source, shift)))
+
+
+def _interpolated(b: Edit, node: ir.Node, x: ir.Value, axis: _Axis, source: ir.Value) -> ir.Value:
+    mode = attribute(node, "mode")
+    reach, squeeze = b.constant(SUPPORT[mode]), b.constant(1.0)
+    if attribute(node, "antialias"):
+        # The filter widens by 1 / scale, which is less than this however the size was rounded.
+        widened = b.Div(2 * SUPPORT[mode] * axis.size, b.Max(b.Sub(b.Mul(axis.count, 2), 1), 1))
+        reach, squeeze = b.Max(b.Add(widened, 1), reach), b.Min(axis.scale, 1)
+    point = b.Unsqueeze(source, [1])
+    pixels = b.Add(b.Floor(point), b.cast(b.Range(b.Sub(1, reach), b.Add(reach, 1), 1), F32))
+    weights = interpolation_weight(b, mode, b.Mul(b.Sub(pixels, point), squeeze), attribute(node, "cubic_coeff_a"))
+    if attribute(node, "exclude_outside"):
+        weights = b.Where(b.And(b.Greater(pixels, -1), b.Less(pixels, axis.size)), weights, 0)
+    if attribute(node, "exclude_outside") or attribute(node, "antialias"):
+        weights = b.Div(weights, b.ReduceSum(weights, [1]))
+    inner = list(range(2, rank_of(b, x) - axis.index + 1))
+    weights = b.cast(b.Unsqueeze(weights, inner) if inner else weights, b.fact(x).dtype)
+    return b.ReduceSum(b.Mul(_pixels(b, x, axis, pixels), weights), [axis.index + 1], keepdims=0)

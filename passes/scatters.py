@@ -1,0 +1,133 @@
+"""Scatters with a reduction. TensorRT has no atomic update, so the updates that collide are combined first."""
+
+from __future__ import annotations
+
+import math
+
+import onnx_ir as ir
+
+from trtc.analysis import dims
+from trtc.ir.dtypes import F32, FLOATS, I64, LIMITS
+from trtc.ir.nodes import attribute, operands
+from trtc.rewrite.blocks import expected_size, extreme, moved, padded, positions, repeated
+from trtc.rewrite.builder import Builder, Decline, Operand
+from trtc.rewrite.patterns import Results, legalize
+from trtc.rewrite.program import Edit
+
+_MAX_COMPARED = 1 << 22  # elements in the table of which update goes where
+_MAX_CHUNK = 256  # updates a round: fewer make more rounds, each of which copies the data; more make a larger table
+_OPERATORS = {
+    "add": ("Add", "ReduceSum"),
+    "mul": ("Mul", "ReduceProd"),
+    "max": ("Max", "ReduceMax"),
+    "min": ("Min", "ReduceMin"),
+}
+
+
+def _from_front(b: Builder, indices: ir.Value, sizes: Operand) -> ir.Value:
+    """Indices that are provably not negative."""
+    if (bounds := b.fact(indices).bounds) and bounds[0] >= 0:
+        return indices
+    return b.Max(b.Where(b.Less(indices, 0), b.Add(indices, sizes), indices), 0)
+
+
+def _nd_from_front(b: Builder, node: ir.Node) -> ir.Value:
+    data, indices = operands(node)[:2]
+    skipped, depth = attribute(node, "batch_dims", 0), b.shape(indices)[-1]
+    if not isinstance(depth, int):
+        raise Decline("the length of an index is not static")
+    return _from_front(b, b.cast(indices, I64), list(b.shape(data)[skipped : skipped + depth]))
+
+
+@legalize("ScatterElements", "ScatterND", "GatherND")
+def indices_from_front(b: Edit, node: ir.Node) -> Results:
+    """Count negative indices from the front."""
+    data, indices, *updates = operands(node)
+    if "reduction" in node.attributes:
+        return None
+    if node.op_type == "ScatterElements":
+        plain = _from_front(b, indices, b.shape(data)[attribute(node, "axis")])
+    else:
+        plain = _nd_from_front(b, node)
+    return None if plain is indices else b.copy(node, [data, plain, *updates])
+
+
+@legalize("ScatterElements", "ScatterND")
+def scatter_mean(b: Edit, node: ir.Node) -> Results:
+    """A mean is a sum divided by a count, rounded down for integers."""
+    data, indices, updates = operands(node)
+    if attribute(node, "reduction") != "mean":
+        return None
+    dtype = b.fact(data).dtype
+    wide = F32 if dtype in FLOATS else I64
+    (total,) = b.copy(node, [b.cast(data, wide), indices, b.cast(updates, wide)], reduction="add")
+    ones = [b.Expand(b.constant(1, wide), list(b.shape(each))) for each in (data, updates)]
+    (count,) = b.copy(node, [ones[0], indices, ones[1]], reduction="add")
+    return b.cast(b.Div(total if dtype in FLOATS else b.Sub(total, b.Mod(total, count)), count), dtype)
+
+
+@legalize("ScatterElements")
+def scatter_elements_reduction(b: Edit, node: ir.Node) -> Results:
+    """Combine the updates that go to one place, and then apply them."""
+    if attribute(node, "reduction") not in _OPERATORS:
+        return None
+    axis = attribute(node, "axis")
+    data, indices, updates = (moved(b, each, axis, 0) for each in operands(node))
+    places = _from_front(b, indices, b.shape(data)[0])
+    return moved(b, _scattered(b, attribute(node, "reduction"), data, places, updates), 0, axis)
+
+
+@legalize("ScatterND")
+def scatter_nd_reduction(b: Edit, node: ir.Node) -> Results:
+    """Combine the updates that go to one row, and then apply them."""
+    if attribute(node, "reduction") not in _OPERATORS:
+        return None
+    (data, _, updates), indices = operands(node), _nd_from_front(b, node)
+    shape, (*lead, depth) = b.shape(data), b.shape(indices)
+    assert isinstance(depth, int)
+    count, width = dims.product(lead), dims.product(shape[depth:])
+    strides = [dims.product(shape[axis + 1 : depth]) for axis in range(depth)]
+    rows = b.Max(b.ReduceSum(b.Mul(b.reshape(indices, (count, depth)), strides), [1]), 0)
+    table = b.reshape(data, (dims.product(shape[:depth]), width))
+    return b.reshape(
+        _scattered(b, attribute(node, "reduction"), table, rows, b.reshape(updates, (count, width))), shape
+    )
+
+
+def _scattered(b: Edit, reduction: str, data: ir.Value, places: ir.Value, updates: ir.Value) -> ir.Value:
+    """ScatterElements on axis 0. `places` broadcasts to `updates`."""
+    (rows, *widths), (count, *lanes), dtype = b.shape(data), b.shape(updates), b.fact(data).dtype
+    if dtype not in FLOATS and dtype not in LIMITS:
+        raise Decline("the type of the data is not a number")
+    apply, reduce = _OPERATORS[reduction]
+    neutral = {"add": 0, "mul": 1}.get(reduction, extreme(dtype, largest=reduction == "min"))
+
+    def totals(b: Builder, wanted: ir.Value, places: ir.Value, updates: ir.Value) -> ir.Value:
+        """For each of `wanted`, all the updates that go there, combined."""
+        matches = b.Equal(b.Unsqueeze(wanted, [1]), b.Unsqueeze(places, [0]))
+        return b.op(reduce, b.Where(matches, b.Unsqueeze(updates, [0]), neutral), [1], keepdims=0)
+
+    if (
+        widths == lanes
+        and dims.at_most(1, count)
+        and expected_size(b, rows * count * dims.product(lanes)) <= _MAX_COMPARED
+    ):
+        return b.op(apply, data, totals(b, positions(b, rows, 0, 1 + len(lanes)), places, updates))
+
+    affordable = math.isqrt(_MAX_COMPARED // max(expected_size(b, dims.product(lanes)), 1))
+    chunk = max(min(_MAX_CHUNK, affordable, expected_size(b, count)), 1)
+    rounds = dims.maximum(dims.ceil_div(count, chunk), 1)
+    # What fills the last chunk is a neutral update to row 0.
+    place_chunks, update_chunks = (
+        b.reshape(padded(b, each, 0, 0, rounds * chunk - count, fill), (rounds, chunk, *b.shape(each)[1:]))
+        for each, fill in ((places, 0), (updates, neutral))
+    )
+
+    def step(inner: Builder, index: ir.Value, so_far: ir.Value) -> ir.Value:
+        here = inner.Max(inner.Gather(place_chunks, index), 0)
+        every = inner.Expand(here, [chunk, *lanes])
+        combined = totals(inner, here, here, inner.Gather(update_chunks, index))
+        # Updates that collide now write the same value, so their order no longer matters.
+        return inner.ScatterElements(so_far, every, inner.op(apply, inner.GatherElements(so_far, every), combined))
+
+    return repeated(b, rounds, data, step)

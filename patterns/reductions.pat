@@ -1,0 +1,56 @@
+# Reductions and products in forms that TensorRT refuses or gets wrong.
+
+legalize reduce_given_axes "With axes to reduce, noop_with_empty_axes means nothing."
+  for     Op in [ReduceSum, ReduceMean, ReduceMax, ReduceMin, ReduceProd, ReduceL1, ReduceL2, ReduceSumSquare,
+                 ReduceLogSum, ReduceLogSumExp]
+  match   Op(x, axes, noop_with_empty_axes=1, **rest)
+  when    size(axes) >= 1
+  rewrite Op(x, axes, **rest)
+  example (x: f32[n, 3] in 1..2) => Op(x, [1], noop_with_empty_axes=1)
+
+legalize reduce_no_axes "Reducing along no axis is reducing along a new one of 1."
+  for     Op in [ReduceSum, ReduceMean, ReduceMax, ReduceMin, ReduceProd, ReduceL1, ReduceL2, ReduceSumSquare,
+                 ReduceLogSum, ReduceLogSumExp]
+  match   Op(x, axes?, noop_with_empty_axes=noop, keepdims=_)
+  when    rank(x) == 0 or noop == 1 and (not present(axes) or size(axes) == 0)
+  rewrite Op(Unsqueeze(x, [0]), [0], keepdims=0)
+  example (x: f32[n, 3] in 1..2) => Op(x, noop_with_empty_axes=1)
+  example (x: f32[] in 1..2) => Op(x)
+  reject  (x: f32[n, 3] in 1..2) => Op(x)
+
+legalize reduce_all_axes "An empty list of axes stands for all of them."
+  for     Op in [ReduceSum, ReduceMean, ReduceMax, ReduceMin, ReduceProd, ReduceL1, ReduceL2, ReduceSumSquare,
+                 ReduceLogSum, ReduceLogSumExp]
+  match   Op(x, axes, keepdims=keep)
+  when    size(axes) == 0
+  rewrite Op(x, keepdims=keep)
+  example (x: f32[n, 3] in 1..2) => Op(x, [])
+
+simplify reduce_nothing "A reduction of no elements gives its neutral value."
+  for     Op, neutral in [[ReduceSum, 0], [ReduceL1, 0], [ReduceL2, 0], [ReduceSumSquare, 0], [ReduceProd, 1],
+                          [ReduceMax, -inf], [ReduceLogSum, -inf], [ReduceLogSumExp, -inf], [ReduceMin, inf]]
+  match   y @ Op(x: T, _?, **rest)
+  when    size(x) == 0 and size(y) >= 1
+  rewrite Expand(tensor(max(lowest(T), min(neutral, highest(T))), T), shape(y))
+  example (x: f32[2, 0, 3]) => Op(x, [1])
+
+legalize log_sum_exp "Take out the largest element, so that no power overflows."
+  match   ReduceLogSumExp(narrow: T, axes?, keepdims=keep)
+  when    T in float and rank(narrow) >= 1
+  let     x     = Cast(narrow, to=f32 if bits(T) < 32 else T)
+  let     peak  = ReduceMax(x, axes)
+  let     shift = Where(Less(Abs(peak), inf), peak, 0)
+  let     total = ReduceSum(Exp(Sub(x, shift)), axes, keepdims=keep)
+  rewrite Cast(Add(Log(total), reshaped(shift, shape(total))), to=T)
+  example (x: f32[n, 4, 3] in -200..200) => ReduceLogSumExp(x, [1], keepdims=0)
+  example (x: f32[n, 4]) => ReduceLogSumExp(x)
+
+legalize global_lp_pool "Spell out GlobalLpPool."
+  match   GlobalLpPool(x, p=p)
+  rewrite Pow(ReduceSum(Pow(Abs(x), p), range(2, rank(x))), 1 / p)
+  example (x: f32[n, 2, 3, 4]) => GlobalLpPool(x, p=3)
+
+legalize vector_times_batch "Multiply a vector as a matrix of one row."
+  match   MatMul(v: T[_], m: T[..., _, _, _])
+  rewrite Squeeze(MatMul(Unsqueeze(v, [0]), m), [-2])
+  example (v: f32[3], m: f32[n, 3, 4]) => MatMul(v, m)

@@ -1,0 +1,117 @@
+import contextlib
+
+import numpy as np
+import pytest
+
+import trtc
+from operator_cases import CASES
+from support import assert_same, corpus_cases, floats, ops, parse, run
+from trtc.backend.tensorrt import why_cannot_build
+from trtc.bench.harness import PASSED, Trial, judge, judge_in
+from trtc.isolate import Worker
+from trtc.rewrite.lifting import lift
+
+
+@pytest.fixture(scope="module")
+def worker():
+    with contextlib.closing(Worker()) as made:
+        yield made
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_answers_are_unchanged(name, tmp_path):
+    verdict = judge(Trial(CASES[name].write(tmp_path / name), "onnx", "orin"), tmp_path)
+    assert verdict.status == "ok", verdict.detail
+
+
+@pytest.mark.skipif(bool(reason := why_cannot_build("native")), reason=str(reason))
+@pytest.mark.parametrize("name", CASES)
+def test_the_stock_parser_takes_the_result(name, tmp_path, worker):
+    verdict = judge_in(worker, Trial(CASES[name].write(tmp_path / name), "parser", "native"))
+    assert verdict.status in PASSED, verdict.detail
+
+
+@pytest.mark.parametrize("target", ["orin", "rtx"])
+@pytest.mark.parametrize("case", corpus_cases("idioms"))
+def test_corpus_idiom(case, target, tmp_path):
+    verdict = judge(Trial(case, "onnx", target), tmp_path)
+    assert verdict.status == "ok", verdict.detail
+
+
+def compiled_alike(model, target="orin", tolerance=1e-5, **feed):
+    result = trtc.compile(model, target, inputs=feed, verify=False).model
+    assert_same(run(result, **feed), run(model, **feed), tolerance)
+    return result
+
+
+def largest_tensor(model):
+    program = lift(model)
+    sizes = (program.fact(value).size for node in program.nodes() for value in node.outputs)
+    return max(size for size in sizes if isinstance(size, int))
+
+
+def test_scatter_of_many_edges_needs_little_memory():
+    model = parse("""g (float[10000, 2] x, int64[100000, 1] i, float[100000, 2] u) => (float[10000, 2] y) {
+        y = ScatterND <reduction="add"> (x, i, u) }""")
+    edges = np.random.default_rng(0).integers(0, 10_000, (100_000, 1))
+    edges[::3] = 7
+    result = compiled_alike(model, x=floats(10_000, 2), i=edges, u=floats(100_000, 2), tolerance=1e-4)
+    assert largest_tensor(result) < 3 * 100_000
+
+
+@pytest.mark.parametrize("rows", [4, 3_000_000])
+def test_scatter_keeps_infinities_in_their_own_row(rows):
+    model = parse(f"""g (float[{rows}] x, int64[4] i, float[4] u) => (float[{rows}] y) {{
+        y = ScatterElements <reduction="add"> (x, i, u) }}""")
+    compiled_alike(model, x=floats(rows), i=np.array([1, -1, 1, 2]), u=np.float32([np.inf, np.nan, 1, 2]))
+
+
+@pytest.mark.parametrize(("target", "largest"), [("orin", 1), ("nano", 0)])
+def test_large_top_k_keeps_the_order_of_ties_and_infinities(target, largest):
+    text = (
+        f"g (float[9000, 2] x) => (float[?, 2] y, int64[?, 2] i) {{ y, i = TopK <axis=0, largest={largest}> (x, k) }}"
+    )
+    x = np.round(floats(9000, 2))
+    x[::3], x[1::3] = -np.inf, np.inf
+    compiled_alike(parse(text, k=[8000]), target, x=x)
+
+
+def test_dft_of_a_long_signal_that_varies_needs_little_memory():
+    model = parse("g (float[1, t, 1] x) => (float[1, ?, 2] y) { y = DFT <onesided=1> (x) }", 17)
+    result = trtc.compile(model, "orin", dims={"t": "1:16000"}, verify=False).model
+    assert largest_tensor(result) < 20 * 16_000
+    for length in (1, 777, 16_000):
+        x = floats(1, length, 1)
+        spectrum = np.fft.rfft(x[..., 0].astype(np.float64))
+        assert_same(run(result, x=x), [np.stack([spectrum.real, spectrum.imag], -1).astype(np.float32)])
+
+
+@pytest.mark.parametrize("ratio", [0, 2])
+def test_roi_align_takes_no_regions(ratio):
+    model = parse(f"""g (float[1, 2, 5, 5] x, float[r, 4] boxes, int64[r] i) => (float[r, 2, 1, 1] y) {{
+        y = RoiAlign <sampling_ratio={ratio}> (x, boxes, i) }}""")
+    compiled_alike(model, x=floats(1, 2, 5, 5), boxes=floats(0, 4), i=np.zeros(0, np.int64))
+
+
+@pytest.mark.parametrize("padding", ["zeros", "border", "reflection"])
+def test_cubic_grid_sample_where_there_is_no_layer(padding):
+    model = parse(f"""g (float[2, 2, 4, 5] x, float[2, 6, 6, 2] grid) => (float[2, 2, 6, 6] y) {{
+        y = GridSample <mode="bicubic", padding_mode="{padding}"> (x, grid) }}""")
+    compiled_alike(model, "nano", x=floats(2, 2, 4, 5), grid=floats(2, 6, 6, 2))
+
+
+@pytest.mark.parametrize(
+    ("body", "kept"),
+    [
+        ('y = Resize <mode="linear", axes=[2, 3]> (x, , scales)', "Resize"),
+        ("y = MaxPool <kernel_shape=[3, 3], strides=[2, 2], ceil_mode=1> (x)", "MaxPool"),
+        ('y = ConvTranspose <auto_pad="SAME_UPPER", strides=[2, 2]> (x, w)', "ConvTranspose"),
+    ],
+)
+def test_a_layer_is_kept_where_it_is_right(body, kept):
+    model = parse(
+        f"g (float[1, 2, h, w_] x) => (float[1, 2, ?, ?] y) {{ {body} }}",
+        scales=np.float32([2, 3]),
+        w=floats(2, 2, 3, 3),
+    )
+    assert ops(compiled_alike(model, x=floats(1, 2, 6, 7))) == [kept]

@@ -1,0 +1,107 @@
+"""Small constructions that many lowerings share."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterable
+
+import onnx_ir as ir
+
+from trtc.analysis import dims
+from trtc.analysis.dims import Dim
+from trtc.analysis.windows import Window
+from trtc.ir.dtypes import BOOL, I64, LIMITS
+from trtc.rewrite.builder import Builder, Operand
+from trtc.rewrite.program import Edit
+
+
+def rank_of(b: Builder, x: ir.Value | None) -> int:
+    return len(b.shape(x))
+
+
+def extreme(dtype: ir.DataType, largest: bool) -> float:
+    """The highest or lowest value of a type. An int64 is held to 32 bits by the targets that narrow it."""
+    return LIMITS.get(dtype, (-math.inf, math.inf))[largest]
+
+
+def expected_size(b: Builder, size: Dim) -> int:
+    """The most that `size` is in the profile. For choosing between forms that are both right at any size."""
+    return dims.interval(size, b.program.inputs.ranges())[1]
+
+
+def along(b: Builder, vector: ir.Value, axis: int, rank: int) -> ir.Value:
+    """A vector laid along one axis of `rank`, ready to broadcast."""
+    others = [each for each in range(rank) if each != axis % rank]
+    return b.Unsqueeze(vector, others) if others else vector
+
+
+def positions(b: Builder, size: Dim | ir.Value, axis: int = 0, rank: int = 1, dtype: ir.DataType = I64) -> ir.Value:
+    """0, 1, ... `size` - 1 along one axis of `rank`."""
+    return along(b, b.cast(b.Range(0, size, 1), dtype), axis, rank)
+
+
+def clamped(b: Builder, x: ir.Value, lo: Operand, hi: Operand) -> ir.Value:
+    return b.Max(b.Min(x, hi), lo)
+
+
+def sliced(b: Builder, x: ir.Value | None, axis: int, start: Dim, stop: Dim) -> ir.Value:
+    return b.Slice(x, [start], [stop], [axis])
+
+
+def padded(b: Builder, x: ir.Value | None, axis: int, before: Dim, after: Dim, fill: float = 0) -> ir.Value:
+    rank = rank_of(b, x)
+    amounts: list[Dim] = [0] * 2 * rank
+    amounts[axis % rank], amounts[rank + axis % rank] = before, after
+    return b.Pad(x, amounts, fill or None)
+
+
+def transposed(b: Builder, x: ir.Value | None, order: Iterable[int]) -> ir.Value:
+    assert x is not None
+    perm = list(order)
+    return x if perm == sorted(perm) else b.Transpose(x, perm=perm)
+
+
+def moved(b: Builder, x: ir.Value | None, source: int, destination: int) -> ir.Value:
+    """As numpy's moveaxis."""
+    order = list(range(rank_of(b, x)))
+    order.insert(destination % len(order), order.pop(source))
+    return transposed(b, x, order)
+
+
+def gathered_or_filled(b: Builder, x: ir.Value, axis: int, indices: ir.Value, fill: float = 0) -> ir.Value:
+    """A Gather that gives `fill` for an index that is negative or past the end."""
+    bordered = padded(b, x, axis, 1, 1, fill)
+    return b.Gather(bordered, clamped(b, b.Add(indices, 1), 0, b.shape(x)[axis] + 1), axis=axis)
+
+
+def window_positions(b: Builder, window: Window) -> ir.Value:
+    """Where in the input each element of each window lies: [output, kernel]."""
+    starts = b.Sub(b.Mul(positions(b, window.output, 0, 2), window.stride), window.before)
+    return b.Add(starts, b.Mul(positions(b, window.kernel, 1, 2), window.dilation))
+
+
+def unfolded(b: Builder, x: ir.Value, axis: int, window: Window, fill: float = 0) -> ir.Value:
+    """`axis` becomes two: the windows, and the elements of each."""
+    end = (window.output - 1) * window.stride + window.reach
+    if window.before == 0 and dims.at_most(end, b.shape(x)[axis]):
+        return b.Gather(x, window_positions(b, window), axis=axis)
+    return gathered_or_filled(b, x, axis, window_positions(b, window), fill)
+
+
+def accumulated(b: Edit, op: str, x: ir.Value, axis: int, neutral: float) -> ir.Value:
+    """The running `op` along an axis, in as many steps as its length has bits."""
+    size = b.shape(x)[axis]
+    for bit in range(max(b.upper(size) - 1, 0).bit_length()):
+        x = b.op(op, x, sliced(b, padded(b, x, axis, 1 << bit, 0, neutral), axis, 0, size))
+    return x
+
+
+def repeated(
+    b: Builder, count: Dim | ir.Value, state: ir.Value, step: Callable[[Builder, ir.Value, ir.Value], ir.Value]
+) -> ir.Value:
+    """`state` after `count` rounds of `step(builder, round, state)`, which cannot read its arguments' shapes."""
+    if count == 1:
+        return step(b, b.constant(0), state)
+    types = [ir.TensorType(each) for each in (I64, BOOL, b.fact(state).dtype)]
+    body = b.subgraph(types, lambda inner, index, going, carried: [going, step(inner, index, carried)])
+    return b.Loop(count, True, state, body=body)
