@@ -9,7 +9,7 @@ import onnx_ir as ir
 from trtc.analysis import dims
 from trtc.ir.dtypes import F32, FLOATS, I64, LIMITS
 from trtc.ir.nodes import attribute, operands
-from trtc.rewrite.blocks import expected_size, extreme, moved, padded, positions, repeated
+from trtc.rewrite.blocks import expected_size, extreme, moved, padded, positions, repeated, sliced
 from trtc.rewrite.builder import Builder, Decline, Operand
 from trtc.rewrite.patterns import Results, legalize
 from trtc.rewrite.program import Edit
@@ -50,6 +50,17 @@ def indices_from_front(b: Edit, node: ir.Node) -> Results:
     else:
         plain = _nd_from_front(b, node)
     return None if plain is indices else b.copy(node, [data, plain, *updates])
+
+
+@legalize("ScatterElements")
+def scatter_into_longer_axis(b: Edit, node: ir.Node) -> Results:
+    """Lengthen the data to the number of updates, and cut it back afterwards."""
+    (data, indices, updates), axis = operands(node), attribute(node, "axis")
+    size, count = b.shape(data)[axis], b.shape(indices)[axis]
+    if "reduction" in node.attributes or not dims.at_most(size + 1, count):
+        return None
+    (y,) = b.copy(node, [padded(b, data, axis, 0, count - size), _from_front(b, indices, size), updates])
+    return sliced(b, y, axis, 0, size)
 
 
 @legalize("ScatterElements", "ScatterND")

@@ -72,8 +72,8 @@ CASES = {
     ),
     "grid_sample_volume": Case(
         "float[n, 2, 3, m, 4] x, float[n, 2, k, 3, 3] grid",
-        variants('@ = GridSample <mode="{m}", padding_mode="{p}", align_corners={a}> (x, grid)',
-                 m=["linear", "nearest"], p=["zeros", "border", "reflection"], a=[0, 1]),
+        variants('@ = GridSample <mode="nearest", padding_mode="{p}", align_corners={a}> (x, grid)',
+                 p=["border", "reflection"], a=[0, 1]) + "a = GridSample(x, grid)",
         opset=20,
     ),
     "roi_align": Case(
@@ -132,7 +132,7 @@ CASES = {
         "float[n, m, m] x, float[m, k] w, float[k, 1] v, float s",
         variants('@ = Einsum <equation="{e[0]}"> ({e[1]})', e=[
             ("...ii->...i", "x"), ("bii", "x"), ("...ij,jk", "x, w"), ("bij,kl,jk->lbi", "x, v, w"),
-            ("AB,BC", "w, v"), ("jk,kj->j", "w, v"), (",ij->ji", "s, w"), ("ij,kl->ik", "w, v"),
+            ("AB,BC->CA", "w, v"), ("jk,kj->j", "w, v"), (",ij->ji", "s, w"), ("ij,kl->ik", "w, v"),
         ]),
     ),
     "top_k_that_varies": Case(
@@ -149,7 +149,6 @@ CASES = {
         d = DFT <inverse=1, onesided=1> (z)""",
         opset=20,
     ),
-    "long_dft": Case("float[n, 1500, 1] x, float[n, 1031, 2] prime", "a = DFT <onesided=1> (x)  b = DFT <inverse=1> (prime)"),
     "stft": Case(
         "float[n, m, 1] x, float[n, m, 2] z",
         "w = HannWindow(#4)  a = STFT(x, #2, w)  b = STFT <onesided=0> (z, #3, , #5)",

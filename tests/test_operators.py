@@ -2,9 +2,9 @@ import contextlib
 
 import numpy as np
 import pytest
+from operator_cases import CASES
 
 import trtc
-from operator_cases import CASES
 from support import assert_same, corpus_cases, floats, ops, parse, run
 from trtc.backend.tensorrt import why_cannot_build
 from trtc.bench.harness import PASSED, Trial, judge, judge_in
@@ -84,6 +84,13 @@ def test_dft_of_a_long_signal_that_varies_needs_little_memory():
         x = floats(1, length, 1)
         spectrum = np.fft.rfft(x[..., 0].astype(np.float64))
         assert_same(run(result, x=x), [np.stack([spectrum.real, spectrum.imag], -1).astype(np.float32)])
+
+
+@pytest.mark.parametrize("length", [1500, 1031])
+def test_long_dft_verifies_though_onnxruntime_is_coarse(length):
+    model = parse(f"g (float[n, {length}, 2] x) => (float[n, {length}, 2] y) {{ y = DFT <inverse=1> (x) }}", 17)
+    verification = trtc.compile(model, "orin").manifest.verification
+    assert verification.largest_error < 1e-5, verification
 
 
 @pytest.mark.parametrize("ratio", [0, 2])

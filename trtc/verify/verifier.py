@@ -18,6 +18,7 @@ from trtc.runtime.stages import SizeOutOfRange, run_stages
 from trtc.stages.assemble import Assembly, assemble
 from trtc.verify.compare import Difference, compare
 from trtc.verify.feeds import Feed
+from trtc.verify.fourier import has_fourier, with_exact_fourier
 from trtc.verify.generate import InputSpec, guesses
 from trtc.verify.noise import has_noise, with_fixed_noise
 from trtc.verify.reference import Reference, RunError
@@ -78,7 +79,10 @@ def verify(
 
 
 def _load(model: ir.Model, path: Path | None = None) -> Reference:
-    return Reference(with_fixed_noise(to_proto(model)) if has_noise(model) else path or to_proto(model))
+    if not has_noise(model) and not has_fourier(model):
+        return Reference(path or to_proto(model))
+    proto = with_exact_fourier(to_proto(model))
+    return Reference(with_fixed_noise(proto) if has_noise(model) else proto)
 
 
 def _given_trials(original: Reference, feeds: Sequence[Feed]) -> Iterator[Trial]:

@@ -41,6 +41,12 @@ def _may_be_negative(site: Site) -> bool:
     return known(site[1].value_range)[0] < 0
 
 
+def _outnumbers_data(site: Site) -> bool:
+    axis = site.attr("axis")
+    size, count = site.shape(0)[axis], site.shape(1)[axis]
+    return isinstance(size, int) and isinstance(count, int) and count > size
+
+
 def _crops(site: Site) -> bool:
     return not all(dims.at_most(0, amount) for amount in site.dims(1))
 
@@ -90,6 +96,7 @@ LIMITS = (
     Limit("ScatterND ScatterElements", every, given("reduction"), "it has no reductions, or ignores them"),
     Limit("ScatterND ScatterElements GatherND", before(10, 0), _may_be_negative,
           "it does not define negative indices"),
+    Limit("ScatterElements", every, _outnumbers_data, "it takes no more updates than the axis is long"),
     _top_k_limit(3840),
     _top_k_limit(1024),
     Limit(_SELECTIONS, _before_rtx, lambda s: s.axis(s.attr("axis"), len(s.shape())) < len(s.shape()) - 4,
