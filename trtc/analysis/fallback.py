@@ -13,6 +13,10 @@ from trtc.ir.nodes import op_of
 from trtc.ir.schema import schema_of
 
 _MAX_PASSED_CONSTANT = 1024  # elements
+# Where ONNX's inference objects to a rank, onnxruntime fails too.
+_STRICT_ABOUT_RANK = frozenset(
+    {"AveragePool", "Concat", "Conv", "ConvTranspose", "GRU", "Gemm", "LSTM", "MaxPool", "RNN", "Transpose"}
+)
 
 
 def declared_fact(value: ir.Value) -> Fact:
@@ -52,16 +56,39 @@ def infer_with_onnx(site: Site) -> list[Fact]:
         types[f"i{index}"] = tensor if fact.is_tensor else onnx.helper.make_sequence_type_proto(tensor)
         if value.const_value is not None and value.const_value.size <= _MAX_PASSED_CONSTANT:
             constants[f"i{index}"] = ir.serde.serialize_tensor(value.const_value)
-    outputs = [f"o{index}" for index in range(len(node.outputs))]
-    inputs = ["" if value is None else f"i{index}" for index, value in enumerate(node.inputs)]
-    proto = onnx.helper.make_node(node.op_type, inputs, outputs)
-    proto.attribute.extend(ir.serde.serialize_attribute(each) for each in node.attributes.values())
+    proto = _node_proto(node)
     try:
         inferred = onnx.shape_inference.infer_node_outputs(schema.onnx, proto, types, constants)
     except (onnx.shape_inference.InferenceError, onnx.checker.ValidationError):
         raise NotInferable from None
     by_name = {name: dim for dim, name in names.items()}
-    return [_from_type(site, inferred[name], by_name) if name in inferred else Fact() for name in outputs]
+    return [_from_type(site, inferred[name], by_name) if name in inferred else Fact() for name in proto.output]
+
+
+def refuses_ranks(site: Site) -> bool:
+    """Whether the node fails on any operands of these ranks."""
+    node, schema = site.node, schema_of(op_of(site.node))
+    if schema is None or node.op_type not in _STRICT_ABOUT_RANK:
+        return False
+    if any(fact.dtype == UNDEFINED or fact.rank is None for fact in site.facts):
+        return False
+    types = {
+        f"i{index}": onnx.helper.make_tensor_type_proto(site[index].dtype, [None] * len(site.shape(index)))
+        for index in range(len(node.inputs))
+        if site.has(index)
+    }
+    try:
+        onnx.shape_inference.infer_node_outputs(schema.onnx, _node_proto(node), types)
+    except (onnx.shape_inference.InferenceError, onnx.checker.ValidationError) as error:
+        return isinstance(error, onnx.shape_inference.InferenceError)
+    return False
+
+
+def _node_proto(node: ir.Node) -> onnx.NodeProto:
+    inputs = ["" if value is None else f"i{index}" for index, value in enumerate(node.inputs)]
+    proto = onnx.helper.make_node(node.op_type, inputs, [f"o{index}" for index in range(len(node.outputs))])
+    proto.attribute.extend(ir.serde.serialize_attribute(each) for each in node.attributes.values())
+    return proto
 
 
 def _from_type(site: Site, proto: onnx.TypeProto, by_name: dict[str, Dim]) -> Fact:

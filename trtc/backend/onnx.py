@@ -11,6 +11,7 @@ import onnx
 import onnx_ir as ir
 
 from trtc.analysis import dims
+from trtc.backend.subgraphs import spell_for_old_parsers
 from trtc.errors import TrtcError
 from trtc.ir.dtypes import UNDEFINED
 from trtc.ir.load import external_tensors
@@ -46,6 +47,8 @@ def emit(program: Program, outputs: Sequence[ir.Value] = ()) -> ir.Model:
     graph = emitter.graph(program.graph)
     for index, value in enumerate(outputs):
         emitter.expose(graph, value, f"probe{index}")
+    if program.target and not all(release.rtx for release in program.target.releases):
+        spell_for_old_parsers(graph)
     return emitter.model(graph)
 
 

@@ -130,9 +130,21 @@ def _scatter(b: Builder, call: _Call) -> None:
     call.op = "ScatterElements"
 
 
-def _scan(b: Builder, call: _Call) -> None:
-    if call.opset < 9:
-        raise UsageError("the batched Scan of opset 8 is not supported; export the model at opset 9 or later")
+def _scan(b: Builder, call: _Call) -> Sequence[ir.Value] | None:
+    """In opset 8 every operand had a batch axis first, so that is a Scan over the batch around the real one."""
+    if call.opset >= 9:
+        return None
+    lengths, *batched = call.inputs
+    if lengths is not None:
+        raise UsageError("a Scan of opset 8 with sequence_lens is not supported; export the model at opset 9 or later")
+    call.attributes["scan_input_directions"] = call.attributes.pop("directions", None)
+
+    def one_example(inner: Builder, *example: ir.Value) -> Sequence[ir.Value]:
+        b.program.enclosing[call.attributes["body"]] = inner.graph
+        return inner.ops("Scan", call.count, example, call.attributes)
+
+    body = b.subgraph([ir.TensorType(b.fact(value).dtype) for value in batched], one_example)
+    return b.ops("Scan", call.count, batched, {"body": body, "num_scan_inputs": len(batched)})
 
 
 _SPECIAL: dict[str, Callable[[Builder, _Call], Sequence[ir.Value] | None]] = {

@@ -12,7 +12,7 @@ import onnx_ir as ir
 from trtc.analysis.dims import Dim, Expr, at_most
 from trtc.analysis.facts import Fact, Shape
 from trtc.ir.dtypes import BOOL, F32, I64, INTEGERS, LIMITS, UNDEFINED, Array, dtype_name
-from trtc.ir.nodes import FULL_PRECISION, constant_of, make_attributes, op_of
+from trtc.ir.nodes import FULL_PRECISION, constant_of, make_attributes, op_of, use_count
 from trtc.ir.schema import Parameter, Schema, schema_of
 from trtc.rewrite.fold import fold
 from trtc.rewrite.sizes import Sizes, Unavailable, plain_reshape
@@ -157,7 +157,9 @@ class Builder:
         """The graph of a nested builder, with these outputs and only the nodes that they need."""
         for result in results:
             self.output(result)
-        self.program.remove_dead(reversed(self.created))
+        for node in reversed(self.created):  # not those outside, which may yet gain readers
+            if not any(map(use_count, node.outputs)):
+                self.program.remove(node)
         return self.graph
 
     def output(self, value: ir.Value, name: str | None = None) -> ir.Value:

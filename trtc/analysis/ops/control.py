@@ -10,8 +10,8 @@ from trtc.analysis import dims
 from trtc.analysis.dims import Dim, Origin
 from trtc.analysis.facts import Fact, join_bounds
 from trtc.analysis.site import Site, infers
-from trtc.ir.dtypes import BOOL, I64, UNDEFINED
-from trtc.ir.nodes import constant_of, producer
+from trtc.ir.dtypes import BOOL, I32, I64, LIMITS, UNDEFINED
+from trtc.ir.nodes import constant_of, operands, producer
 
 
 def _run(site: Site, graph: ir.Graph, arguments: Sequence[Fact] = ()) -> list[Fact]:
@@ -21,10 +21,12 @@ def _run(site: Site, graph: ir.Graph, arguments: Sequence[Fact] = ()) -> list[Fa
     return [site.analysis.fact(value) for value in graph.outputs]
 
 
-def _visible(site: Site, dim: Dim) -> bool:
+def is_visible_outside(site: Site, dim: Dim) -> bool:
     """Whether every symbol in `dim` has one value outside the node's subgraphs."""
     owners = site.analysis.owners
     for symbol in dims.symbols(dim):
+        if symbol.is_input:
+            continue
         home = site.analysis.homes.get(symbol)
         graph = home.value.graph if home else None
         if graph is None:
@@ -44,11 +46,13 @@ def _join(site: Site, facts: Sequence[Fact], cause: Origin) -> Fact:
     if len(shapes) < len(facts):
         return Fact(dtype, is_tensor=first.is_tensor)
     shape = tuple(
-        sizes[0] if len(set(sizes)) == 1 and _visible(site, sizes[0]) else site.unknown(cause, dims.origin_of(sizes))
+        sizes[0]
+        if all(dims.equal(sizes[0], size) for size in sizes) and is_visible_outside(site, sizes[0])
+        else site.unknown(cause, dims.origin_of(sizes))
         for sizes in zip(*shapes)
     )
     agreed = all(fact.content == first.content for fact in facts)
-    content = first.content if agreed and all(_visible(site, each) for each in first.content or ()) else None
+    content = first.content if agreed and all(is_visible_outside(site, each) for each in first.content or ()) else None
     return Fact(dtype, shape, content, join_bounds(facts))
 
 
@@ -82,11 +86,11 @@ def _settle(site: Site, initial: Sequence[Fact], step: Callable[[list[Fact]], Se
 
     while True:
         carried, before = widened(), [axes and set(axes) for axes in varying]
-        for index, (given, returned) in enumerate(zip(carried, step(carried))):
-            if given.shape is None or returned.shape is None or given.rank != returned.rank:
+        for index, (given, result) in enumerate(zip(carried, step(carried))):
+            if given.shape is None or result.shape is None or given.rank != result.rank:
                 varying[index] = None
             else:
-                changed = {axis for axis, size in enumerate(given.shape) if not dims.equal(size, returned.shape[axis])}
+                changed = {axis for axis, size in enumerate(given.shape) if not dims.equal(size, result.shape[axis])}
                 varying[index] = (varying[index] or set()) | changed
         if varying == before:
             return widened()
@@ -101,12 +105,40 @@ def _stacked(site: Site, fact: Fact, count: Dim, axis: int = 0) -> Fact:
     return Fact(element.dtype, tuple(shape), bounds=element.bounds)
 
 
+def returned(graph: ir.Graph, index: int) -> ir.Value:
+    """The value that a subgraph gives as an output, behind any Identity."""
+    value = graph.outputs[index]
+    while node := producer(value, "Identity"):
+        value = operands(node)[0]
+    return value
+
+
+def _stride(body: ir.Graph, index: int) -> int | None:
+    """The constant that a Loop's body adds to its input `index` to get the next one, if that is all it does."""
+    given, update = body.inputs[index], producer(returned(body, index - 1), "Add", "Sub")
+    if update is None:
+        return None
+    left, right = update.inputs if update.op_type == "Sub" or update.inputs[0] is given else update.inputs[::-1]
+    step = constant_of(right)
+    if left is not given or step is None or step.size != 1 or step.dtype.kind != "i":
+        return None
+    return int(step.item()) * (1 if update.op_type == "Add" else -1)
+
+
+def _counting(site: Site, index: int, fact: Fact, iteration: Dim) -> Fact:
+    """The fact of a carried value, with its one element if the body only counts it up or down."""
+    start, stride = site[index].content, _stride(site.attr("body"), index)
+    if stride is None or start is None or fact.size != 1 or fact.dtype not in (I32, I64):
+        return fact
+    element = start[0] + stride * iteration
+    (lo, hi), (least, most) = dims.interval(element), LIMITS[fact.dtype]
+    return Fact(fact.dtype, fact.shape, (element,), (lo, hi)) if least <= lo and hi <= most else fact
+
+
 def runs_every_trip(loop: ir.Node) -> bool:
     """Whether nothing but its trip count ends a Loop."""
     body = loop.attributes["body"].as_graph()
-    condition: ir.Value | None = body.outputs[0]
-    while node := producer(condition, "Identity"):
-        condition = node.inputs[0]
+    condition = returned(body, 0)
     starts = len(loop.inputs) < 2 or loop.inputs[1] is None or bool(constant_of(loop.inputs[1]))
     return starts and (condition is body.inputs[1] or bool(constant_of(condition)))
 
@@ -117,9 +149,17 @@ def loop(site: Site) -> list[Fact]:
     initial = [site[index] for index in range(2, len(site.node.inputs))]
     trips = site[0].content[0] if site.has(0) and site[0].content else None
     most = dims.MAX_SIZE if trips is None else max(min(dims.interval(trips)[1], dims.MAX_SIZE), 1)
-    counter = Fact(I64, (), (site.unknown(Origin.DATA, hi=most - 1, is_size=False),), (0, most - 1))
+    iteration = site.unknown(Origin.DATA, hi=most - 1, is_size=False)
+    if trips is not None:  # spelled so that an index is provably within an axis of length `trips`
+        iteration = dims.minimum(iteration, dims.maximum(trips - 1, 0))
+    counter = Fact(I64, (), (iteration,), (0, most - 1))
     condition = Fact(BOOL, site[1].shape if site.has(1) else ())
-    carried = _settle(site, initial, lambda facts: _run(site, body, [counter, condition, *facts])[1:])
+
+    def step(facts: list[Fact]) -> list[Fact]:
+        known = [_counting(site, index, fact, iteration) for index, fact in enumerate(facts, 2)]
+        return _run(site, body, [counter, condition, *known])[1:]
+
+    carried = _settle(site, initial, step)
     counted = trips is not None and runs_every_trip(site.node)
     count = dims.maximum(trips, 0) if trips is not None and counted else site.unknown(Origin.DATA, hi=most)
     return carried + [_stacked(site, fact, count) for fact in _run(site, body)[1 + len(initial) :]]

@@ -2,35 +2,131 @@
 
 from __future__ import annotations
 
-from trtc.analysis.site import Site
+from collections.abc import Iterator
+
+import onnx_ir as ir
+
+from trtc.analysis import dims
+from trtc.analysis.dims import Origin
+from trtc.analysis.facts import Fact
+from trtc.analysis.ops.control import is_visible_outside, runs_every_trip
+from trtc.analysis.site import Site, known
+from trtc.ir.dtypes import F32, INT32_MAX
+from trtc.ir.nodes import use_count, walk
 from trtc.targets.limits.terms import Limit, before, computed, every, given
 
 _RNNS = "RNN GRU LSTM"
+# The activations to which every parser gives ONNX's default parameters.
+_NATIVE_ACTIVATIONS = frozenset({"Sigmoid", "Tanh", "Relu", "Softsign", "HardSigmoid", "LeakyRelu", "Elu"})
 
 
-def _branches_differ(site: Site) -> bool:
+def _branch_results(site: Site) -> Iterator[tuple[Fact, Fact]]:
     then, other = (map(site.analysis.fact, site.attr(name).outputs) for name in ("then_branch", "else_branch"))
-    return any(left.shape is None or left.shape != right.shape for left, right in zip(then, other))
+    return zip(then, other)
+
+
+def _ranks_differ(site: Site) -> bool:
+    return any(left.rank is None or left.rank != right.rank for left, right in _branch_results(site))
+
+
+def _sizes_differ(site: Site) -> bool:
+    return not all(all(map(dims.equal, known(left.shape), known(right.shape))) for left, right in _branch_results(site))
+
+
+def _branches_exclude_each_other(site: Site) -> bool:
+    """Whether the branches pin one size to two different numbers."""
+    pinned: dict[dims.Dim, int] = {}
+    for node in (*walk(site.attr("then_branch")), *walk(site.attr("else_branch"))):
+        for demand in site.analysis.conditional_demands.get(node, ()):
+            for size, number in ((demand.left, demand.right), (demand.right, demand.left)):
+                if demand.relation == "==" and isinstance(number, int) and pinned.setdefault(size, number) != number:
+                    return True
+    return False
+
+
+def _squeezes_in_branch(site: Site) -> bool:
+    owner = site.analysis.owners.get(known(site.node.graph))
+    return owner is not None and owner.op_type == "If" and site.node in site.analysis.conditional_demands
+
+
+def _carried_count(site: Site) -> int:
+    body: ir.Graph = site.attr("body")
+    return len(body.inputs) - int(2 if site.node.op_type == "Loop" else site.attr("num_scan_inputs"))
 
 
 def _carried_shape_changes(site: Site) -> bool:
-    results = [site.analysis.fact(value).shape for value in site.node.outputs]
-    return any(site.shape(index) != results[index - 2] for index in range(2, len(site.node.inputs)))
+    first = 2 if site.node.op_type == "Loop" else 0
+    results = site.node.outputs[: _carried_count(site)]
+    return any(site.shape(index) != site.analysis.fact(value).shape for index, value in enumerate(results, first))
 
 
-def _scans_unknown_length(site: Site) -> bool:
-    scans = site.node.outputs[len(site.node.inputs) - 2 :]
-    return any(site.analysis.fact(value).shape_depends_on_data for value in scans)
+def _sizes_vary(site: Site) -> bool:
+    shapes = (site.analysis.fact(value).shape or () for node in site.attr("body") for value in node.outputs)
+    sizes = {size for shape in shapes for size in shape}
+    return any(dims.origin_of([size]) == Origin.DATA and not is_visible_outside(site, size) for size in sizes)
+
+
+def _stacks(site: Site) -> bool:
+    return len(site.node.outputs) > _carried_count(site)
+
+
+def _stacks_unknown_count(site: Site) -> bool:
+    return _stacks(site) and not (site.has(0) and runs_every_trip(site.node) and site[0].origin < Origin.DATA)
+
+
+def _trips_are_unusable(site: Site) -> bool:
+    """The parsers take the largest int32, or more, for no count at all, and then keep no iteration number."""
+    if site.has(0):
+        return (site[0].ints or (0,))[0] >= INT32_MAX
+    return use_count(site.attr("body").inputs[0]) > 0
+
+
+def _lacks_condition(site: Site) -> bool:
+    needs_one = use_count(site.attr("body").inputs[1]) or not runs_every_trip(site.node) or not _carried_count(site)
+    return bool(needs_one) and not site.has(1)
+
+
+def _scans_negative_axis(site: Site) -> bool:
+    return any(axis < 0 for side in ("input", "output") for axis in site.attr(f"scan_{side}_axes", ()))
+
+
+def _directions_differ(site: Site) -> bool:
+    names = list(site.attr("activations", ()))
+    return site.attr("direction") == "bidirectional" and names[: len(names) // 2] != names[len(names) // 2 :]
+
+
+def _misreads_activations(site: Site) -> bool:
+    has_parameters = given("activation_alpha", "activation_beta")(site)
+    return has_parameters or not _NATIVE_ACTIVATIONS.issuperset(site.attr("activations", ()))
+
+
+def _mixes_in_float32(site: Site) -> bool:
+    """The parsers make a missing state, the zeros past a sequence's end and a GRU's 1 in float32."""
+    lacks_state = not site.has(5) or (site.node.op_type == "LSTM" and not site.has(6))
+    return site[0].dtype != F32 and (lacks_state or site.has(4) or site.node.op_type == "GRU")
 
 
 # fmt: off
 LIMITS = (
     Limit("If", before(8, 2), computed(0), "the condition must be a constant"),
+    Limit("If", every, _ranks_differ, "both branches must give the same ranks"),
+    Limit("If", before(10, 16), _sizes_differ, "both branches must give the same shapes"),
+    Limit("If", every, _branches_exclude_each_other,
+          "it checks the shapes of both branches on every run, and no input suits both"),
+    Limit("Squeeze", every, _squeezes_in_branch, "it needs the axis to be 1 even when the other branch runs"),
+    Limit("Loop Scan", every, _carried_shape_changes, "a carried value must keep its shape"),
+    Limit("Loop Scan", every, _sizes_vary, "every shape must be the same on each iteration"),
+    Limit("Loop", every, _stacks_unknown_count, "a scan output needs a length that is known before the loop runs"),
+    Limit("Loop", every, _trips_are_unusable, "it needs a trip count that fits in 32 bits"),
+    Limit("Loop", every, _lacks_condition, "it needs the condition to be given"),
+    Limit("Scan", every, lambda s: not _carried_count(s), "it needs a state to carry"),
+    Limit("Scan", every, _scans_negative_axis, "it misreads a negative axis"),
     Limit(_RNNS, every, given("layout"), "it ignores layout"),
+    Limit(_RNNS, every, lambda s: not given("hidden_size")(s), "it needs hidden_size to be given"),
+    Limit(_RNNS, every, _directions_differ, "both directions must have the same activations"),
+    Limit(_RNNS, every, _misreads_activations, "it lacks this activation, or misreads its parameters"),
+    Limit(_RNNS, every, _mixes_in_float32, "it takes this form in float32 only"),
     Limit("LSTM", every, given("input_forget"), "it cannot couple the input and forget gates"),
-    Limit("If", every, _branches_differ, "both branches must give the same shapes"),
-    Limit("Loop", every, _carried_shape_changes, "a carried value must keep its shape"),
-    Limit("Loop", every, _scans_unknown_length, "a scan output needs a length that is known before the loop runs"),
-    Limit("Loop", every, lambda s: not s.has(1), "it needs the condition to be given"),
+    Limit("LSTM", every, given("clip"), "it clips the cell state too, which onnxruntime does not"),
 )
 # fmt: on

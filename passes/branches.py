@@ -1,0 +1,180 @@
+"""An If is folded, evaluated on both sides, or given branches that agree in shape."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterator, Sequence
+
+import onnx_ir as ir
+
+from trtc.analysis import dims
+from trtc.analysis.dims import Origin
+from trtc.analysis.facts import Fact
+from trtc.analysis.fallback import refuses_ranks
+from trtc.analysis.ops.elementwise import BROADCASTING, UNARY
+from trtc.analysis.site import Site, known
+from trtc.ir.dtypes import FLOATS
+from trtc.ir.nodes import captures, describe, is_anchor, op_of, operands, use_count
+from trtc.ir.schema import REDUCTIONS
+from trtc.rewrite.builder import Builder, Decline
+from trtc.rewrite.choice import Packing, choose
+from trtc.rewrite.patterns import Results, legalize, simplify
+from trtc.rewrite.program import Edit
+from trtc.rewrite.regions import Copier, branch, inline, make_if, node_count
+
+_SIDES = (True, False)
+_MAX_CHEAP_NODES = 16  # in both branches together
+_MAX_SUNK_NODES = 500
+# These cost one pass over their data, and cannot fail once the shapes fit.
+_CHEAP = frozenset(
+    {*UNARY, *BROADCASTING, *REDUCTIONS, "Identity", "Cast", "Clip", "Concat", "Shape", "Transpose", "Unsqueeze"}
+)
+_SAME, _SIZES, _RANKS, _CONTAINERS = range(4)  # how far the two sides of a value are apart
+
+
+@simplify("If")
+def decided_if(b: Edit, node: ir.Node) -> Results:
+    """An If whose condition the facts decide is one of its branches."""
+    decided = b.fact(node.inputs[0]).ints
+    b.only_moves = True
+    return inline(b, branch(node, bool(decided[0]))) if decided else None
+
+
+@simplify("If")
+def unused_branch_results(b: Edit, node: ir.Node) -> Results:
+    """Branches need not compute what nothing reads."""
+    used = [index for index, value in enumerate(node.outputs) if use_count(value)]
+    if len(used) == len(node.outputs):
+        return None
+    b.only_moves = True
+    copiers = _copy_branches(b, node)
+    return _join(b, node, copiers, [node.outputs[index] for index in used])
+
+
+@simplify("If")
+def cheap_if(b: Edit, node: ir.Node) -> Results:
+    """Computing two cheap branches and choosing with Where costs less than a conditional."""
+    graphs = [branch(node, side) for side in _SIDES]
+    if sum(map(node_count, graphs)) > _MAX_CHEAP_NODES or not all(_is_harmless(b, each) for g in graphs for each in g):
+        return None
+    if any(_gap(*map(b.fact, pair)) for pair in zip(*(graph.outputs for graph in graphs))):
+        return None
+    return [choose(b, operands(node), pair) for pair in zip(*(inline(b, graph) for graph in graphs))]
+
+
+@legalize("If")
+def sink_into_branches(b: Edit, node: ir.Node) -> Results:
+    """Move the nodes after an If into both its branches, up to where their results agree."""
+    # Where shapes or small inputs decide, each branch's sizes are right only on its side, so they stay outside.
+    enough = _SAME if b.fact(node.inputs[0]).origin == Origin.DATA else _SIZES
+    trial = _copy_branches(b, node)
+    best, sunk = (_widest_gap(trial, node.outputs), 0), list[ir.Node]()
+    for follower in itertools.islice(_followers(b, node), _MAX_SUNK_NODES):
+        if best[0] <= enough:
+            break
+        sunk.append(follower)
+        for side, copier in zip(_SIDES, trial):
+            if _fails(copier, follower):
+                return inline(b, branch(node, not side))  # the model runs only when the other branch is taken
+        best = min(best, (_widest_gap(trial, _escaping([node, *sunk])), len(sunk)))
+    if not (moved := sunk[: best[1]]):
+        raise Decline(f"nothing after it makes its branches agree; {_way_out(b, node)}")
+    b.before = moved[-1]  # below every operand of the nodes moved
+    copiers = _copy_branches(b, node)
+    for copier, follower in itertools.product(copiers, moved):
+        copier.node(follower)
+    _join(b, node, copiers, _escaping([node, *moved]))
+    return None
+
+
+@legalize("If")
+def pad_branch_results(b: Edit, node: ir.Node) -> Results:
+    """Pad the results of both branches to one size, and cut the chosen one back afterwards."""
+    condition = b.reshape(operands(node)[0], ())
+    pairs = zip(*(branch(node, side).outputs for side in _SIDES))
+    packings = [Packing([condition], [b.shape(value) for value in pair]) for pair in pairs]
+    if not any(each.is_needed for each in packings):
+        return None
+    graphs = [
+        copier.b.finish([each.pack(copier.b, copier[value], which) for each, value in zip(packings, node.outputs)])
+        for which, copier in enumerate(_copy_branches(b, node))
+    ]
+    results = make_if(b, condition, *graphs)
+    if objection := b.program.objection(known(results[0].producer())):
+        raise Decline(f"even then, {objection.reason}")
+    return [each.unpack(b, value) for each, value in zip(packings, results)]
+
+
+@legalize("Squeeze")
+def squeeze_in_branch(b: Edit, node: ir.Node) -> Results:
+    """Take the first position of each axis, which is valid whatever its size."""
+    if node not in b.program.analysis.conditional_demands:
+        return None
+    result, axes = operands(node)
+    rank = len(b.shape(result))
+    for axis in sorted((each % rank for each in b.ints(axes)), reverse=True):
+        result = b.Gather(result, 0, axis=axis)
+    return result
+
+
+def _is_harmless(b: Builder, node: ir.Node) -> bool:
+    may_divide_by_zero = node.op_type in ("Div", "Mod") and b.fact(node.outputs[0]).dtype not in FLOATS
+    return op_of(node) in _CHEAP and not may_divide_by_zero and node not in b.program.analysis.conditional_demands
+
+
+def _copy_branches(b: Builder, node: ir.Node) -> list[Copier]:
+    """Two new branches, in which the If's results stand for that side's."""
+    copiers = [Copier(b.nested()) for _ in _SIDES]
+    for side, copier in zip(_SIDES, copiers):
+        copier.copies.update(zip(node.outputs, copier.graph(branch(node, side))))
+    return copiers
+
+
+def _join(b: Edit, node: ir.Node, copiers: Sequence[Copier], values: Sequence[ir.Value]) -> None:
+    """Replace `values` with the results of a new If, whose branches give their copies."""
+    graphs = [copier.b.finish([copier[value] for value in values]) for copier in copiers]
+    for old, new in zip(values, make_if(b, operands(node)[0], *graphs)):
+        b.replace(old, new)
+
+
+def _followers(b: Builder, node: ir.Node) -> Iterator[ir.Node]:
+    """The later nodes of its graph that depend on `node`, in order."""
+    reached = set(node.outputs)
+    for later in itertools.dropwhile(lambda each: each is not node, list(known(node.graph))):
+        if later in b.program.analysis.stale:
+            b.program.analysis.infer(later)
+        if not is_anchor(later) and not reached.isdisjoint([*later.inputs, *captures(later)]):
+            reached.update(later.outputs)
+            yield later
+
+
+def _escaping(nodes: Sequence[ir.Node]) -> list[ir.Value]:
+    """The results of `nodes` that another node of their graph reads."""
+    inside, graph = set(nodes), known(nodes[0].graph)
+    read = {value for each in graph if each not in inside for value in (*each.inputs, *captures(each))}
+    return [value for node in nodes for value in node.outputs if value in read]
+
+
+def _fails(copier: Copier, node: ir.Node) -> bool:
+    """Copy `node`, and say whether it cannot run on operands of those ranks."""
+    b, start = copier.b, len(copier.b.created)
+    copier.node(node)
+    return any(refuses_ranks(Site(b.program.analysis, each)) for each in b.created[start:])
+
+
+def _widest_gap(copiers: Sequence[Copier], values: Sequence[ir.Value]) -> int:
+    return max((_gap(*(copier.b.fact(copier[value]) for copier in copiers)) for value in values), default=_SAME)
+
+
+def _gap(left: Fact, right: Fact) -> int:
+    if not (left.is_tensor and right.is_tensor):
+        return _CONTAINERS
+    if left.shape is None or right.shape is None or left.rank != right.rank:
+        return _RANKS
+    return _SAME if all(map(dims.equal, left.shape, right.shape)) else _SIZES
+
+
+def _way_out(b: Builder, node: ir.Node) -> str:
+    if b.fact(node.inputs[0]).origin == Origin.SHAPE:
+        return f"a range that decides {describe(node)} (--dim) leaves one branch"
+    return "if an input decides it, --fix-input leaves one branch"

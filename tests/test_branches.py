@@ -1,0 +1,141 @@
+"""If, and axes that are known only at run time."""
+
+import numpy as np
+import pytest
+
+import trtc
+from tests.control_support import compiled_ops
+from tests.support import corpus_cases, corpus_feeds, corpus_shapes, floats, parse
+from trtc.blockers import IllegalModel
+
+both_targets = pytest.mark.parametrize("target", ["orin", "rtx"])
+FLAGS = [{"x": floats(2, 4), "flag": True}, {"x": floats(3, 4), "flag": False}]
+IDIOMS = """if-runtime-rank if-squeeze-rank loop-growing-state loop-maxint-trip-count loop-omitted-condition
+    loop-sequence-append split-to-sequence lstm-input-forget lstm-peepholes lstm-sequence-lens local-function-axes
+    cumsum-runtime-axis""".split()  # noqa: SIM905
+
+
+@both_targets
+@pytest.mark.parametrize("case", corpus_cases("idioms", IDIOMS))
+def test_idiom(case, target):
+    compiled_ops(case / "model.onnx", corpus_feeds(case), target, **corpus_shapes(case))
+
+
+def test_a_decided_branch_may_hold_illegal_nodes():
+    model = parse("""g (float[n, 4] x) => (float[n, 4] y) <int64[1] four = {4}> {
+        width = Shape<start = 1>(x)
+        c = Equal(width, four)
+        y = If(c) <then_branch = t () => (float[] a) { a = Mish(x) }, else_branch = e () => (float[] b) { b = Neg(x) }>
+    }""")
+    assert not {"If", "Mish", "Neg"} & set(compiled_ops(model, [{"x": floats(2, 4)}]))
+
+
+@both_targets
+def test_cheap_branches_become_where_and_nan_stays_on_its_side(target):
+    model = parse("""g (float[n, 4] x, bool flag) => (float[n, 4] y) {
+        y = If(flag) <then_branch = t () => (float[] a) { m = Abs(x) k = Neg(m) a = Sqrt(k) },
+                      else_branch = e () => (float[] b) { b = Neg(x) }>
+    }""")
+    assert "If" not in compiled_ops(model, FLAGS, target)
+
+
+@both_targets
+def test_a_branch_that_can_fail_stays_conditional(target):
+    model = parse("""g (float[3, 4] x, int64 i, bool flag) => (float[4] y) <int64 zero = {0}> {
+        y = If(flag) <then_branch = t () => (float[] a) { a = Gather(x, i) },
+                      else_branch = e () => (float[] b) { b = Gather(x, zero) }>
+    }""")
+    feeds = [{"x": floats(3, 4), "i": 2, "flag": True}, {"x": floats(3, 4), "i": 7, "flag": False}]
+    assert "If" in compiled_ops(model, feeds, target)
+
+
+def test_results_leave_a_branch_last_and_in_order():
+    model = parse(
+        """g (float[n, 4] x, bool flag) => (float[n, 4] y, float[n, 4] z) {
+        y, z = If(flag) <then_branch = t () => (float[] a, float[] b) { b = MatMul(x, w) a = Relu(b) },
+                         else_branch = e () => (float[] c, float[] d) { c = Neg(x) d = Abs(x) }>
+    }""",
+        w=floats(4, 4),
+    )
+    (node,) = (each for each in trtc.compile(model, "orin").stages[0].graph if each.op_type == "If")
+    for branch in (each.value for each in node.attributes.values()):
+        names = [each.name for each in branch]
+        assert [value.producer() for value in branch.outputs] == list(branch)[-2:]
+        assert not any(value.uses() for value in branch.outputs)
+        assert not any(one != other and one.startswith(other) for one in names for other in names)
+
+
+@both_targets
+def test_sizes_that_follow_from_shapes_may_differ(target):
+    model = parse("""g (float[n, t] x) => (float[n, ?] y) <int64[1] four = {4}, int64[1] zero = {0}, int64[1] one = {1}> {
+        length = Shape<start = 1>(x)
+        long = Greater(length, four)
+        r = If(long) <then_branch = t () => (float[] a) { a = Slice(x, zero, four, one) },
+                      else_branch = e () => (float[] b) { b = Concat<axis = 1>(x, x) }>
+        y = Relu(r)
+    }""")
+    compiled_ops(model, [{"x": floats(2, 3)}, {"x": floats(3, 9)}], target)
+
+
+@both_targets
+def test_followers_sink_until_the_shapes_agree(target):
+    model = parse("""g (float[n, 4] x, bool flag) => (float[n] y, float[n, 4] z) <int64[1] one = {1}> {
+        r, z = If(flag) <then_branch = t () => (float[] a, float[] c) { a = Concat<axis = 1>(x, x) c = Neg(x) },
+                         else_branch = e () => (float[] b, float[] d) { b = Abs(x) d = Exp(x) }>
+        late = ReduceMax(x, one)
+        s = Mul(r, late)
+        y = ReduceSum<keepdims = 0>(s, one)
+    }""")
+    assert "If" not in compiled_ops(model, FLAGS, target)
+
+
+@both_targets
+def test_a_branch_after_which_the_model_fails_is_dropped(target):
+    model = parse(
+        """g (float[n, 4, t] x) => (float[n, 3] y) <int64[1] one = {1}, int64[1] two = {2}> {
+        last = Shape<start = 2>(x)
+        c = Equal(last, one)
+        r = If(c) <then_branch = t () => (float[] a) { a = Squeeze(x, two) },
+                   else_branch = e () => (float[] b) { b = Identity(x) }>
+        y = Gemm(r, w)
+    }""",
+        w=floats(4, 3),
+    )
+    assert "If" not in compiled_ops(model, [{"x": floats(2, 4, 1)}], target)
+
+
+def test_an_output_of_two_ranks_is_refused_with_a_way_out():
+    model = parse("""g (float[n, 4] x, bool flag) => (float[] y) <int64[1] one = {1}> {
+        y = If(flag) <then_branch = t () => (float[] a) { a = Unsqueeze(x, one) },
+                      else_branch = e () => (float[] b) { b = Neg(x) }>
+    }""")
+    with pytest.raises(IllegalModel, match=r"(?s)same ranks.*--fix-input"):
+        trtc.compile(model, "orin")
+
+
+def test_branches_that_no_one_shape_suits_are_refused():
+    model = parse(
+        """g (float[1, t] x, bool flag) => (float[1, 2] y) {
+        y = If(flag) <then_branch = t () => (float[] a) { a = MatMul(x, v) },
+                      else_branch = e () => (float[] b) { b = MatMul(x, w) }>
+    }""",
+        v=floats(3, 2),
+        w=floats(5, 2),
+    )
+    with pytest.raises(IllegalModel, match=r"(?s)no input suits both.*--fix-input"):
+        trtc.compile(model, "rtx")
+
+
+@both_targets
+@pytest.mark.parametrize(
+    ("declared", "node", "values"),
+    [
+        ("int64", "CumSum<reverse = 1>(x, axes)", [0, -1, 1, -3]),
+        ("int64[1]", "ReduceMax<keepdims = 0>(x, axes)", [[0], [-1], [1]]),
+        ("int64[2]", "ReduceSum(x, axes)", [[0, 1], [-1, 0], [2, 1]]),
+        ("int64[1]", "Unsqueeze(x, axes)", [[0], [-1], [2]]),
+    ],
+)
+def test_runtime_axes(declared, node, values, target):
+    model = parse(f"g (float[n, 3, 4] x, {declared} axes) => (float[] y) {{ y = {node} }}")
+    compiled_ops(model, [{"x": floats(2, 3, 4), "axes": np.array(each)} for each in values], target)

@@ -1,0 +1,72 @@
+"""Choosing at run time among tensors of one rank whose sizes may differ.
+
+TensorRT selects only between equal shapes, so each tensor is flattened and padded to the longest, and the chosen one is
+cut back to its own shape. Nothing grows beyond the largest of them.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Sequence
+
+import attrs
+import onnx_ir as ir
+
+from trtc.analysis import dims
+from trtc.analysis.facts import Shape
+from trtc.rewrite.builder import Builder, Decline
+
+
+@attrs.frozen
+class Packing:
+    """For tensors of `shapes`. Each is chosen if its condition is the first to hold, and the last if none does."""
+
+    conditions: Sequence[ir.Value]
+    shapes: Sequence[Shape] = attrs.field()
+
+    @shapes.validator
+    def _check_ranks(self, _: object, shapes: Sequence[Shape]) -> None:
+        if len(set(map(len, shapes))) > 1:
+            raise Decline("the ranks differ, and a tensor has one rank in TensorRT")
+
+    @property
+    def is_needed(self) -> bool:
+        return not all(all(map(dims.equal, self.shapes[0], shape)) for shape in self.shapes)
+
+    def pack(self, b: Builder, value: ir.Value, which: int) -> ir.Value:
+        if not self.is_needed:
+            return value
+        size, capacity = dims.product(self.shapes[which]), self._capacity()
+        flat = b.Reshape(value, [-1])
+        if dims.equal(size, capacity):
+            return flat
+        return b.Concat(flat, b.Expand(b.constant([0], b.fact(value).dtype), [capacity - size]), axis=0)
+
+    def unpack(self, b: Builder, packed: ir.Value) -> ir.Value:
+        if not self.is_needed:
+            return packed
+        sizes = [self._size(b, candidates) for candidates in zip(*self.shapes)]
+        kept = b.Slice(packed, [0], functools.reduce(b.Mul, sizes), [0])
+        may_be_empty = not all(dims.at_most(1, size) for shape in self.shapes for size in shape)
+        return b.Reshape(kept, b.Concat(*sizes, axis=0), allowzero=int(may_be_empty))
+
+    def _capacity(self) -> dims.Dim:
+        return functools.reduce(dims.maximum, map(dims.product, self.shapes))
+
+    def _size(self, b: Builder, candidates: Sequence[dims.Dim]) -> ir.Value:
+        vectors = [b.constant([size]) for size in candidates]
+        return vectors[0] if len(set(candidates)) == 1 else _first_true(b, self.conditions, vectors)
+
+
+def choose(b: Builder, conditions: Sequence[ir.Value], values: Sequence[ir.Value]) -> ir.Value:
+    """The first of `values` whose condition holds, or else the last, which has none."""
+    packing = Packing([b.reshape(each, ()) for each in conditions], [b.shape(value) for value in values])
+    packed = [packing.pack(b, value, which) for which, value in enumerate(values)]
+    return packing.unpack(b, _first_true(b, packing.conditions, packed))
+
+
+def _first_true(b: Builder, conditions: Sequence[ir.Value], values: Sequence[ir.Value]) -> ir.Value:
+    chosen = values[-1]
+    for condition, value in reversed(list(zip(conditions, values))):
+        chosen = b.Where(condition, value, chosen)
+    return chosen
