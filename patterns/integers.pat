@@ -1,25 +1,5 @@
 # Integer and bool arithmetic that TensorRT has only for floats.
 
-legalize int_outer_product "A matrix product over one element is a multiplication."
-  match   MatMul(a: int[..., _, 1], b: int[..., 1, _])
-  rewrite Mul(a, b)
-  example (a: i32[n, 1], b: i32[1, 5]) => MatMul(a, b)
-  reject  (a: i32[n, 2], b: i32[2, 5]) => MatMul(a, b)
-
-legalize int_matmul "Multiply integer matrices in f32 while every partial sum stays exact."
-  match   MatMul(a: T[..., k], b: int)
-  when    max(magnitude(a), magnitude(b)) <= 2048
-  when    upper(k) * magnitude(a) * magnitude(b) <= 2**24
-  rewrite Cast(full_precision(MatMul(Cast(a, to=f32), Cast(b, to=f32))), to=T)
-  example (a: i32[n, 8], w: const i32[8, 3] in -99..99) => MatMul(Clip(a, -99, 99), w)
-  reject  (a: i32[n, 8], b: i32[8, 3]) => MatMul(a, b)
-
-legalize int_dot_products "Multiply and add integers element by element, for a short inner axis."
-  match   MatMul(a: int[..., _, k], b: int[..., _, _])
-  when    upper(k) <= 64
-  rewrite ReduceSum(Mul(Unsqueeze(a, [-1]), Unsqueeze(b, [-3])), [-2], keepdims=0)
-  example (a: i32[2, n, 6] in -9999..9999, b: i32[6, 4] in -9999..9999) => MatMul(a, b)
-
 legalize int_clip "Clip integers with Max and Min."
   match   Clip(x: int, lo?, hi?)
   let     raised = Max(x, lo) if present(lo) else x
@@ -27,8 +7,173 @@ legalize int_clip "Clip integers with Max and Min."
   example (x: i32[n, 4]) => Clip(x, -5, 9)
   example (x: i64[n, 4]) => Clip(x, none, 9)
 
-legalize gather_bools "Gather bools as integers."
+legalize int_relu "Rectify integers with Max."
+  match   Relu(x: int)
+  rewrite Max(x, 0)
+  example (x: i32[n, 4]) => Relu(x)
+
+legalize int_prelu "Scale the negative integers with Where."
+  match   PRelu(x: int, slope)
+  rewrite Where(Less(x, 0), Mul(x, slope), x)
+  example (x: i32[n, 4], slope: i32[4]) => PRelu(x, slope)
+
+legalize int_sign "The sign of an integer is the difference of two comparisons."
+  match   Sign(x: T)
+  when    T in int
+  rewrite Sub(Cast(Greater(x, 0), to=T), Cast(Less(x, 0), to=T)) if T in signed else Cast(Cast(x, to=bool), to=T)
+  example for T in [i32, u64] (x: T[n, 9] in -2..2) => Sign(x)
+
+legalize unsigned_abs "An unsigned integer is its own absolute value."
+  match   Abs(x: unsigned)
+  rewrite x
+  example (x: u32[n]) => Abs(x)
+
+legalize int_remainder "The remainder with the sign of the dividend, from the Div that rounds towards zero."
+  match   Mod(x: i32|i64, y, fmod=1)
+  rewrite Sub(x, Mul(Div(x, y), y))
+  example (x: i32[n, 9], y: i32[9] in -9..-1) => Mod(x, y, fmod=1)
+
+legalize int_modulo "The remainder with the sign of the divisor."
+  match   Mod(x: i32|i64, y)
+  let     rest    = Sub(x, Mul(Div(x, y), y))
+  let     flipped = Less(rest, 0) if lower(y) > 0 else Less(Mul(rest, Sign(y)), 0)
+  rewrite Where(flipped, Add(rest, y), rest)
+  example (x: i64[n, 9]) => Mod(x, 7), Mod(x, [-3, 3, -5, 5, -1, 1, 2, -2, 1000])
+
+legalize float_remainder "The remainder with the sign of the dividend, which an infinite divisor leaves alone."
+  match   Mod(x: T, y, fmod=1)
+  when    T in [f16, bf16, f32]
+  let     top, bottom = [Cast(x, to=f32), Cast(y, to=f32)]
+  let     size, step  = [Abs(top), Abs(bottom)]
+  let     rest        = Sub(size, Mul(Floor(Div(size, step)), step))
+  # The quotient may have been rounded up to a whole number.
+  let     settled     = Where(Less(rest, 0), Add(rest, step), rest)
+  rewrite Cast(Where(Less(size, step), top, Mul(settled, Where(Less(top, 0), -1.0, 1.0))), to=T)
+  example for T in [f16, f32] (x: T[n, 4] in -9..9) => Mod(x, [0.7, -2, inf, -inf], fmod=1)
+
+legalize float_modulo "The remainder with the sign of the divisor."
+  match   Mod(x: float, y)
+  let     rest = Mod(x, y, fmod=1)
+  rewrite Where(Less(Mul(Sign(rest), y), 0), Add(rest, y), rest)
+  example (x: f32[n, 2] in -9..9) => Mod(x, [0.75, -2])
+    gives Sub(x, Mul(Floor(Div(x, [0.75, -2])), [0.75, -2]))
+
+legalize int_mean "The mean of integers is their sum over their number, rounded towards zero."
+  match   y @ ReduceMean(x: T, *axes, **rest)
+  when    T in [i32, i64]
+  let     count = Div(Size(x), Max(tensor(size(y), i64), 1))
+  rewrite Div(ReduceSum(x, *axes, **rest), Cast(Max(count, 1), to=T))
+  example (x: i32[n, 5]) => ReduceMean(x, [0]), ReduceMean(x, keepdims=0)
+
+legalize int_in_floats "An operator that rounds anyway computes on integers as floats."
+  for     Op in [Shrink, ReduceL2, ReduceLogSum, ReduceLogSumExp]
+  match   Op(x: T, *others, **rest)
+  when    T in int
+  let     wide = Cast(x, to=f32) if holds(f32, x) else assuming(Cast(x, to=f32), "integers that are computed as floats fit 24 bits")
+  rewrite Cast(full_precision(Op(wide, *others, **rest)), to=T)
+  example (x: i32[n, 2] in 1..3) => Op(x)
+
+legalize int_resize "Resize small integers as floats."
+  match   Resize(x: T, *others, **rest)
+  when    T in int and holds(f32, x)
+  rewrite Cast(full_precision(Resize(Cast(x, to=f32), *others, **rest)), to=T)
+  example (x: u8[1, 1, n, 4]) => Resize(x, none, [1.0, 1.0, 2.0, 1.5])
+  reject  (x: i32[1, 1, n, 4]) => Resize(x, none, [1.0, 1.0, 2.0, 1.5])
+
+legalize int_resize_nearest "Pick the nearest of large integers by resizing their high and low parts as floats."
+  match   Resize(x: T, *others, coordinate_transformation_mode=mode, nearest_mode=rounding, axes=axes)
+  when    T in [i32, i64] and mode != "tf_crop_and_resize"
+  let     high = Div(x, 2**24)
+  let     low  = Cast(Sub(x, Mul(high, 2**24)), to=f32)
+  let     a    = Resize(high, *others, coordinate_transformation_mode=mode, nearest_mode=rounding, axes=axes)
+  let     b    = Resize(low, *others, coordinate_transformation_mode=mode, nearest_mode=rounding, axes=axes)
+  rewrite Add(Mul(a, 2**24), Cast(full_precision(b), to=T))
+  example (x: i32[1, 1, n, 4] in -2**31..2**31) => Resize(x, none, [1.0, 1.0, 2.0, 1.5])
+
+# Bits. BitwiseAnd and BitShift are in passes/bits.py.
+
+legalize bitwise_not "Flipping every bit subtracts from a word of ones."
+  match   BitwiseNot(x: i32|i64)
+  rewrite Sub(-1, x)
+  example (x: i32[n]) => BitwiseNot(x)
+
+legalize bitwise_or "A sum counts the bits that both operands have twice."
+  match   BitwiseOr(x: i32|i64, y)
+  rewrite Add(Sub(x, BitwiseAnd(x, y)), y)
+  example (x: i32[n, 3] in -2**31..2**31, y: i32[3] in -2**31..2**31) => BitwiseOr(x, y)
+
+legalize bitwise_xor "Add the bits that each operand has alone."
+  match   BitwiseXor(x: i32|i64, y)
+  let     both = BitwiseAnd(x, y)
+  rewrite Add(Sub(x, both), Sub(y, both))
+  example (x: i32[n, 3] in -2**31..2**31, y: i32[3] in -2**31..2**31) => BitwiseXor(x, y)
+
+# Bools
+
+legalize any_or_all "Reduce bools as integers. With no elements, the lowest integer reads as false."
+  for     Op in [ReduceMax, ReduceMin]
+  match   Op(x: bool, *axes, **rest)
+  rewrite Greater(Op(Cast(x, to=i32), *axes, **rest), 0)
+  example (x: bool[n, 2]) => Op(x, [1], keepdims=0)
+
+legalize move_bools "Move bools as integers."
   for     Op in [Gather, GatherND, GatherElements]
   match   Op(x: bool, indices, **rest)
-  rewrite Cast(Op(Cast(x, to=i32), indices, **rest), to=bool)
+  rewrite Greater(Op(Cast(x, to=i32), indices, **rest), 0)
   example (x: bool[4, 4], i: i64[3, 2] in 0..3) => Op(x, i)
+
+legalize rearrange_bools "Move bools between depth and space as floats."
+  for     Op in [DepthToSpace, SpaceToDepth]
+  match   Op(x: bool, blocksize=size, **rest)
+  rewrite Greater(Op(Cast(x, to=f32), blocksize=size, **rest), 0)
+  example (x: bool[n, 4, 2, 2]) => Op(x, blocksize=2)
+
+legalize trim_bools "Clear or reverse parts of a tensor of bools as floats."
+  for     Op in [Trilu, ReverseSequence]
+  match   Op(x: bool, *others, **rest)
+  rewrite Greater(Op(Cast(x, to=f32), *others, **rest), 0)
+  example (x: bool[2, 2]) => Op(x, 1 if Op == "Trilu" else [2, 1])
+
+legalize resize_bools "Resize bools as floats."
+  match   Resize(x: bool, *others, **rest)
+  rewrite Greater(Resize(Cast(x, to=f32), *others, **rest), 0)
+  example (x: bool[1, 1, n, 2]) => Resize(x, none, [1.0, 1.0, 1.0, 2.0]) gives Gather(x, [0, 0, 1, 1], axis=3)
+
+legalize pad_bools "Pad bools as floats."
+  match   Pad(x: bool, pads, fill?, axes?, **rest)
+  rewrite Greater(Pad(Cast(x, to=f32), pads, Cast(fill, to=f32) if present(fill) else none, axes, **rest), 0)
+  example (x: bool[n, 2]) => Pad(x, [1, 0, 0, 2], true)
+
+legalize scatter_bools "Scatter bools as integers."
+  for     Op in [ScatterND, ScatterElements]
+  match   Op(x: bool, indices, updates, **rest)
+  rewrite Greater(Op(Cast(x, to=i32), indices, Cast(updates, to=i32), **rest), 0)
+  example (x: bool[3, 1], u: bool[1, 1], i: i64[1, 1] in 0..2) => Op(x, i, u)
+
+legalize equal_bools "Compare bools as integers."
+  match   Equal(x: bool, y)
+  rewrite Equal(Cast(x, to=i32), Cast(y, to=i32))
+  example (x: bool[n, 4], y: bool[4]) => Equal(x, y)
+
+legalize xor "Two bools differ if just one is true."
+  match   Xor(x, y)
+  rewrite And(Or(x, y), Not(And(x, y)))
+  example (x: bool[n, 4], y: bool[4]) => Xor(x, y)
+
+legalize choose_bools "Choose between bools with And and Or."
+  match   Where(condition, x: bool, y)
+  rewrite Or(And(condition, x), And(Not(condition), y))
+  example (c: bool[n, 4], x: bool[4], y: bool[n, 1]) => Where(c, x, y)
+
+legalize cast_to_bool "A number is true unless it is 0."
+  match   Cast(x: i32|i64|f16|f32, to=T)
+  when    T == bool
+  rewrite Not(Equal(x, 0))
+  example (x: i32[n, 4] in -1..1) => Cast(x, to=bool)
+
+# Tables that are stored in a narrow type
+
+simplify gather_before_cast "Convert the rows that are looked up, and not the whole table."
+  match   Gather(once Cast(table: const, to=T), indices, **rest)
+  rewrite Cast(Gather(table, indices, **rest), to=T)
+  example (table: const f16[9, 4], i: i64[n] in 0..8) => Gather(Cast(table, to=f32), i)

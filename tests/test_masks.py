@@ -2,9 +2,9 @@
 
 import numpy as np
 import pytest
-from support import assert_same, corpus_cases, corpus_feeds, floats, ops, parse, run
 
 import trtc
+from support import assert_same, corpus_cases, corpus_feeds, floats, ops, parse, run
 from trtc.backend.onnx import emit
 from trtc.passes.dense_masks import DenseMasks
 from trtc.pipeline import default_pipeline

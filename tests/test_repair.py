@@ -6,9 +6,9 @@ import numpy as np
 import onnx
 import pytest
 from onnx import TensorProto, numpy_helper
-from support import assert_same, floats, parse, run
 
 import trtc
+from support import assert_same, floats, parse, run
 from trtc.errors import UsageError
 from trtc.ir.load import load
 

@@ -17,7 +17,7 @@ from trtc.ir.load import ModelLike, Source, load
 from trtc.ir.nodes import READ_BACK, is_anchor, op_of, walk
 from trtc.manifest import Manifest, Verification
 from trtc.options import Options, Settings
-from trtc.profiles.describe import dimensions, tensors
+from trtc.profiles.describe import as_declared, dimensions, tensors
 from trtc.progress import Progress, silent
 from trtc.rewrite.lifting import lift
 from trtc.rewrite.program import OutOfFuel, Program
@@ -47,8 +47,8 @@ def compile(
     manifest = Manifest(
         target=job.options.target.name,
         precision=job.options.precision,
-        inputs=tensors(program, program.graph.inputs),
-        outputs=model_outputs(program),
+        inputs=as_declared(program, tensors(program, program.graph.inputs)),
+        outputs=as_declared(program, model_outputs(program)),
         stages=assembly.stages,
         rules=dict(Counter(each.rule for each in program.journal)),
         preconditions=list(diagnosis.preconditions),

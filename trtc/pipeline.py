@@ -12,6 +12,7 @@ import trtc.passes
 import trtc.patterns
 from trtc.extensions import RulesLike, gather
 from trtc.passes.bidirectional import MergeDirections
+from trtc.passes.boundary_types import WidenBoundaries
 from trtc.passes.cut_stages import CutStages
 from trtc.passes.dense_masks import DenseMasks
 from trtc.passes.projections import MergeProjections
@@ -25,6 +26,7 @@ from trtc.targets import Target
 
 # Each runs only when no pattern fires and no pass above it has work to do.
 PASSES: tuple[Pass, ...] = (
+    WidenBoundaries(),
     DenseMasks(),
     FoldShapeArithmetic(),
     MergeDirections(),

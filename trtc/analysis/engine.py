@@ -80,6 +80,12 @@ class Analysis:
             self._inherited[new] = merged
             self.set_fact(new, merged)
 
+    def bound(self, value: ir.Value, lo: int, hi: int) -> None:
+        """Keep bounds that the caller has proved for a computed value, and that inference cannot find."""
+        if value.producer() is not None:
+            self._inherited[value] = _merge(self.fact(value), Fact(bounds=(lo, hi)))
+            self.set_fact(value, self._inherited[value])
+
     def forget(self, node: ir.Node) -> None:
         self.stale.discard(node)
         self.updated.discard(node)

@@ -34,6 +34,11 @@ LIMITS: dict[DataType, tuple[int, int]] = {BOOL: (0, 1)} | {
 }
 
 
+def fits(bounds: tuple[float, float], dtype: DataType) -> bool:
+    """Whether the integer type holds every value within `bounds`."""
+    return LIMITS[dtype][0] <= bounds[0] and bounds[1] <= LIMITS[dtype][1]
+
+
 def dtype_name(dtype: DataType) -> str:
     """The name that numpy, the manifest and messages use."""
     return dtype.name.lower() if dtype in (UNDEFINED, DataType.STRING) else dtype.numpy().name

@@ -66,6 +66,12 @@ def tensors(program: Program, values: Sequence[ir.Value]) -> list[manifest.Tenso
     ]
 
 
+def as_declared(program: Program, described: Sequence[manifest.Tensor]) -> list[manifest.Tensor]:
+    """Inputs or outputs with the types that the original model gave them."""
+    originals = {name: dtype_name(dtype) for name, dtype in program.original_dtypes.items()}
+    return [attrs.evolve(each, dtype=originals.get(each.name, each.dtype)) for each in described]
+
+
 def dimensions(program: Program) -> list[Dimension]:
     wishes = program.inputs.symbols
     return [

@@ -131,6 +131,11 @@ class Builder:
             return self.Reshape(value, plain)
         return self.Reshape(value, list(shape), allowzero=int(not all(at_most(1, size) for size in shape)))
 
+    def within(self, value: ir.Value, lo: int, hi: int) -> ir.Value:
+        """`value`, whose elements the caller has proved to lie between `lo` and `hi`."""
+        self.program.analysis.bound(value, lo, hi)
+        return value
+
     def full_precision(self, value: ir.Value) -> ir.Value:
         """Keep the node that computes `value` from ever being narrowed to a smaller float."""
         if (node := value.producer()) is not None:

@@ -22,7 +22,7 @@ FREE_BYTES = 1 << 14  # a result this small is always worth storing
 MAX_FORCED_BYTES = 1 << 26  # the most that is stored because the target could not compute it
 
 _NUMPY_TYPES = INTEGERS | {BOOL, F16, F32, F64}
-# TensorRT makes int8 layers of these, so they stay wherever they are legal.
+# TensorRT makes int8 layers of these where they are legal. Elsewhere their patterns choose how to store the weights.
 _QUANTIZATION = ("QuantizeLinear", "DequantizeLinear")
 
 # Operators that numpy computes to the bit, given the node, the result's fact and the operands.
@@ -56,7 +56,7 @@ def fold(program: Program, node: ir.Node) -> Sequence[Array] | None:
         return None
     if schema_of(op_of(node)) is None or not all(fact.is_tensor for fact in results):
         return None
-    if node.op_type in _QUANTIZATION and program.is_legal(node):
+    if node.op_type in _QUANTIZATION and program.target is not None:
         return None
     if not _worth_storing(program, node, sum(map(_bytes, results))):
         return None

@@ -97,6 +97,7 @@ class Program:
         self.cuts: Cuts | None = None  # set where the program may be cut into stages
         self.journal: list[Rewrite] = []
         self.preconditions: dict[str, None] = {}
+        self.original_dtypes: dict[str, ir.DataType] = {}  # of the inputs and outputs that now have another
         self.fuel = fuel  # how many rewrites may be made; verification bisects on it
         self.trace: Trace | None = None
         self.last_created: list[ir.Node] = []

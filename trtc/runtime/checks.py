@@ -59,7 +59,12 @@ def check_profile(given: StageInput, value: Any) -> None:
 
 
 def converted(name: str, array: Array, dtype: np.dtype[Any]) -> Array:
-    """The array in the type that a stage takes, unless an integer would not survive that."""
+    """The array in the type that a stage takes, unless an integer would not survive that.
+
+    An unsigned integer travels as its bits in the signed type of its width.
+    """
+    if array.dtype.kind == "u" and dtype.kind == "i" and array.itemsize == dtype.itemsize:
+        return array.view(dtype)
     if array.dtype != dtype and array.size and dtype.kind in "iu" and not np.can_cast(array.dtype, dtype):
         limits = np.iinfo(dtype)
         for extreme in (int(array.min()), int(array.max())):

@@ -21,13 +21,14 @@ from trtc.stages.partition import Part, partition
 class Assembly:
     models: Sequence[ir.Model]
     stages: list[Stage]
+    original_dtypes: dict[str, ir.DataType]  # of the inputs and outputs that the stages hold in another type
 
 
 def assemble(program: Program, profiled: bool = True) -> Assembly:
     """A program that is only partly rewritten may have no profile, and can still be run."""
     parts = partition(program)
     stages = describe_stages(program, parts, profiled)
-    return Assembly([emit_part(program, part) for part in parts], stages)
+    return Assembly([emit_part(program, part) for part in parts], stages, program.original_dtypes)
 
 
 def describe_stages(program: Program, parts: Sequence[Part], profiled: bool = True) -> list[Stage]:

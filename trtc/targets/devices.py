@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+import functools
 import re
 
 import attrs
+from onnx_ir import DataType
 
 from trtc.errors import UsageError, suggest
+from trtc.ir.dtypes import BF16, BOOL, F16, F32, I32, I64
 
 Version = tuple[int, int]
 
@@ -14,6 +17,7 @@ Version = tuple[int, int]
 _OPSETS: dict[Version, int] = {(7, 1): 11, (8, 2): 13, (8, 5): 17, (10, 0): 19, (10, 16): 23}
 # TensorRT-RTX has its own version numbers, and the parser and API of this release.
 _RTX_LIKE: Version = (11, 1)
+_ORDINARY_TYPES = frozenset({F32, F16, I32, I64, BOOL})
 
 
 @attrs.frozen
@@ -51,6 +55,21 @@ class Target:
     @property
     def has_int64(self) -> bool:
         return all(release.has_int64 for release in self.releases)
+
+    @functools.cached_property
+    def dtypes(self) -> frozenset[DataType]:
+        """The types that it computes with. TensorRT 8 reads int64, and keeps 32 bits of it."""
+        return _ORDINARY_TYPES | ({BF16} if all(each.version >= (9, 0) for each in self.releases) else set())
+
+    @property
+    def has_uint8_boundary(self) -> bool:
+        """Whether inputs and outputs can be uint8."""
+        return all(release.version >= (8, 5) for release in self.releases)
+
+    @property
+    def is_strongly_typed(self) -> bool:
+        """Whether the graph's own types always decide, so that int8 needs no builder flag."""
+        return all(release.version >= (11, 0) for release in self.releases)
 
     def covers(self, release: Release) -> bool:
         """Whether an engine built by `release` is one for this target."""

@@ -12,17 +12,16 @@ from trtc.analysis.dims import Origin
 from trtc.analysis.engine import Analysis
 from trtc.analysis.facts import Fact
 from trtc.analysis.site import NotInferable, Site
-from trtc.ir.dtypes import BF16, BOOL, F16, F32, I8, I32, I64, U8, UNDEFINED, dtype_name
-from trtc.ir.dtypes import LIMITS as INTEGER_LIMITS
-from trtc.ir.nodes import READ_BACK, is_anchor, op_of
+from trtc.ir.dtypes import F16, F32, I8, U8, UNDEFINED, dtype_name
+from trtc.ir.nodes import READ_BACK, is_anchor, op_of, producer
 from trtc.ir.opsets import why_inexpressible
 from trtc.targets.devices import Release, Target
 from trtc.targets.limits import LIMITS, SHAPE_OPERANDS, Limit
+from trtc.targets.limits.types import wide_constants
 from trtc.targets.operators import MISSING_FROM_RTX, SINCE
 
 MAX_RANK = 8
 MAX_ELEMENTS = 2**31 - 1
-_ORDINARY_TYPES = frozenset({F32, F16, I32, I64, BOOL})
 
 
 @attrs.frozen
@@ -39,7 +38,6 @@ class Legality:
         self._analysis = analysis
         self._target = target
         self._oldest = min(target.releases, key=lambda release: release.version)
-        self._types = _ORDINARY_TYPES | ({BF16} if self._oldest.version >= (9, 0) else set())
         self._limits: dict[str, list[tuple[Release, Limit]]] = defaultdict(list)
         for limit in LIMITS:
             if release := next(filter(limit.releases, target.releases), None):
@@ -73,11 +71,11 @@ class Legality:
             return f"a tensor is {fact}, and the most that one can hold is {MAX_ELEMENTS:,} elements"
         if fact.shape is not None and len(fact.shape) > MAX_RANK:
             return f"a tensor has rank {len(fact.shape)}, and the most is {MAX_RANK}"
-        if fact.dtype in self._types or fact.dtype == UNDEFINED:
+        if fact.dtype in self._target.dtypes or fact.dtype == UNDEFINED:
             return None
         if fact.dtype == I8 and site.node.op_type in ("QuantizeLinear", "DequantizeLinear"):
             return None
-        if fact.dtype == U8 and self._oldest.version >= (8, 5) and _converts_at_boundary(site, results[0]):
+        if fact.dtype == U8 and self._target.has_uint8_boundary and _converts_at_boundary(site, results[0]):
             return None
         return f"it cannot compute with {dtype_name(fact.dtype)}"
 
@@ -86,20 +84,18 @@ class Legality:
         for index in SHAPE_OPERANDS.get(node.op_type, ()):
             if site.has(index) and site[index].origin == Origin.DATA:
                 return "a size must follow from the inputs' shapes, and here it depends on data"
-        if not self._target.has_int64 and node.op_type != "Slice":
-            lo, hi = INTEGER_LIMITS[I32]
-            for value, fact in zip(filter(None, node.inputs), site.facts):
-                is_wide = fact.dtype == I64 and fact.bounds and not lo <= fact.bounds[0] <= fact.bounds[1] <= hi
-                if is_wide and value.const_value is not None:
-                    return "it has 32-bit integers only, and a constant here does not fit"
+        if not self._target.has_int64 and wide_constants(site):
+            return "it has 32-bit integers only, and a constant here does not fit"
         return None
 
 
 def _converts_at_boundary(site: Site, result: Fact) -> bool:
     """uint8 exists only as a model input cast to a float, or a float cast to a model output."""
     node, source = site.node, site.node.inputs[0]
+    if node.graph in site.analysis.owners:
+        return False
     if is_anchor(node):
-        return source is not None and (cast := source.producer()) is not None and cast.op_type == "Cast"
+        return producer(source, "Cast") is not None
     if node.op_type != "Cast" or source is None:
         return False
     if site[0].dtype == U8:

@@ -73,7 +73,7 @@ def _spec(program: Program, value: ir.Value, limits: list[dims.Dim], sizes: Mapp
     is_shape_tensor = fact.content and dims.symbols(*fact.content) <= sizes.keys()
     return InputSpec(
         value.name or "",
-        fact.dtype,
+        program.original_dtypes.get(value.name or "", fact.dtype),
         tuple(dims.evaluate(dim, sizes) for dim in fact.shape or ()),
         min(lengths, default=None),
         tuple(dims.evaluate(each, sizes) for each in fact.content or ()) if is_shape_tensor else None,

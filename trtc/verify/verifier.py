@@ -119,13 +119,22 @@ def _differences(result: Assembly, trials: Sequence[Trial]) -> Iterator[Differen
         sessions = [_load(stage) for stage in result.models]
         for trial in trials:
             try:
-                yield compare(
-                    trial.expected, run_stages(result.stages, lambda i, feed: sessions[i].run(feed), trial.feed)
-                )
+                yield compare(trial.expected, _answers(result, sessions, trial.feed))
             except SizeOutOfRange as error:
                 yield error
     except RunError as error:
         yield Difference(False, 1, f"the result fails where the original runs: {error}")
+
+
+def _answers(result: Assembly, sessions: Sequence[Reference], feed: Feed) -> Feed:
+    """The outputs, with types converted on the way in and out as the runtime does."""
+
+    def run(index: int, given: Feed) -> Feed:
+        inputs = result.stages[index].inputs if result.original_dtypes else ()
+        return sessions[index].run(given | {each.name: np.asarray(given[each.name], each.dtype) for each in inputs})
+
+    found = run_stages(result.stages, run, feed)
+    return found | {name: found[name].astype(dtype.numpy()) for name, dtype in result.original_dtypes.items()}
 
 
 def _blame(trial: Trial, journal: Sequence[Rewrite], replay: Callable[[int], Program]) -> str:

@@ -2,39 +2,99 @@
 
 from __future__ import annotations
 
+import math
+
+import onnx_ir as ir
+
+from trtc.analysis.dims import Origin
+from trtc.analysis.facts import Fact, constant_fact
 from trtc.analysis.site import Site, known
-from trtc.ir.dtypes import BOOL, FLOATS, I8, INTEGERS
+from trtc.ir.dtypes import BOOL, F32, FLOATS, I8, I32, I64, INTEGERS, fits
+from trtc.ir.nodes import operands, producer
 from trtc.ir.schema import REDUCTIONS
-from trtc.targets.limits.terms import Limit, before, computed, every, typed
+from trtc.targets.limits.terms import Limit, before, computed, every, given, typed
 
 _REDUCTIONS = " ".join(REDUCTIONS)
 _QDQ = "QuantizeLinear DequantizeLinear"
+_NARROW = 2**16  # bounds this tight come from a narrow type or a table, and not from the most that a size can be
+
+
+def wide_constants(site: Site) -> list[int]:
+    """The operands that are int64 constants beyond 32 bits. A Slice clamps its bounds anyway."""
+    inputs = site.node.inputs[:1] if site.node.op_type == "Slice" else site.node.inputs
+    return [i for i, value in enumerate(inputs) if value and value.const_value is not None and _is_wide(site[i])]
+
+
+def _is_wide(fact: Fact) -> bool:
+    return fact.dtype == I64 and fact.bounds is not None and not fits(fact.bounds, I32)
+
+
+def _result(site: Site) -> Fact:
+    return site.analysis.fact(site.node.outputs[0])
+
+
+def _overflows(site: Site) -> bool:
+    """Whether a product of narrow data, such as bytes being packed into a word, can go beyond 32 bits."""
+    if site[0].dtype != I64 or _result(site).origin <= Origin.SHAPE:
+        return False
+    sizes = [max(map(abs, known(fact.value_range))) for fact in site.facts]
+    is_tight = all(size <= _NARROW or fact.origin == Origin.CONSTANT for size, fact in zip(sizes, site.facts))
+    return is_tight and math.prod(sizes) > 2**31
+
+
+def _has_negatives(site: Site) -> bool:
+    return site[0].dtype in INTEGERS and any(known(fact.value_range)[0] < 0 for fact in site.facts)
+
+
+def _is_plain_fmod(site: Site) -> bool:
+    return bool(site.attr("fmod")) and site[1].bounds is not None and all(map(math.isfinite, site[1].bounds))
 
 
 def _is_symmetric_int8(site: Site) -> bool:
-    quantized = site[0] if site.node.op_type == "DequantizeLinear" else site.analysis.fact(site.node.outputs[0])
-    return quantized.dtype == I8 and (not site.has(2) or site[2].bounds == (0, 0))
+    return site.has(2) and site[2].dtype == I8 and site[2].bounds == (0, 0)
+
+
+def _has_plain_scale(site: Site) -> bool:
+    real = site[0] if site.node.op_type == "QuantizeLinear" else _result(site)
+    scale = site.constant(1)
+    return real.dtype == site[1].dtype and scale is not None and bool((scale > 0).all()) and len(site.shape()) > 0
+
+
+def _reads_loose_int8(site: Site) -> bool:
+    source: ir.Value = operands(site.node)[0]
+    return source.const_value is None and producer(source, "QuantizeLinear") is None
 
 
 # fmt: off
 LIMITS = (
-    Limit("MatMul Gemm Einsum PRelu", every, typed(INTEGERS), "it takes floats only"),
-    Limit("ArgMax ArgMin", before(8, 6), typed(INTEGERS), "it takes floats only"),
-    Limit("TopK", before(10, 0), typed(INTEGERS), "it takes floats only, or computes in them"),
+    Limit("MatMul Gemm Einsum PRelu Relu", every, typed(INTEGERS), "it takes floats only"),
+    Limit("ArgMax ArgMin TopK", before(10, 0), typed(INTEGERS), "it takes floats only, or computes in them"),
+    Limit("Sign", before(10, 0), typed(INTEGERS), "it takes floats only"),
     Limit("Pow", every, lambda s: s[0].dtype not in FLOATS or s[1].dtype != s[0].dtype,
           "it takes two floats of one type"),
-    Limit("Relu", before(10, 0), typed(INTEGERS), "it takes floats only"),
     Limit("Clip Shrink Erf ReduceL2 ReduceLogSum ReduceLogSumExp ReduceMean Resize", every, typed(INTEGERS),
           "it takes floats only, or rounds integers differently"),
     Limit(f"{_REDUCTIONS} DepthToSpace SpaceToDepth Resize Pad", every, typed({BOOL}), "it does not take bools"),
-    Limit("Equal", before(10, 0), typed({BOOL}), "it does not take bools"),
+    Limit("Equal ScatterND ScatterElements Trilu ReverseSequence", before(10, 0), typed({BOOL}),
+          "it does not take bools"),
     Limit("Gather GatherND GatherElements", before(8, 5), typed({BOOL}), "it does not take bools"),
     Limit("Where", before(8, 5), typed({BOOL}, 1), "it does not take bools"),
     Limit("Cast", before(8, 5), lambda s: s.attr("to") == BOOL, "it cannot give bools"),
-    Limit("Mod", every, lambda s: s[0].dtype in INTEGERS and any(known(fact.value_range)[0] < 0 for fact in s.facts),
-          "it gives a remainder of the wrong sign for negative integers"),
-    Limit(_QDQ, every, lambda s: not _is_symmetric_int8(s), "only int8 with a zero point of 0 is supported"),
-    Limit(_QDQ, every, computed(1, 2), "the scale and zero point must be constants"),
+    Limit("Mod", every, _has_negatives, "its remainder of negative integers cannot be relied on"),
+    Limit("Mod", every, lambda s: s[0].dtype in FLOATS and not _is_plain_fmod(s),
+          "it takes floats only with fmod, and gives NaN for an infinite divisor"),
     Limit("Range", before(8, 5), typed(FLOATS), "it takes integers only"),
+    Limit("Mul", before(9, 0), _overflows, "it has 32-bit integers only, and this product can be larger"),
+    Limit("ConstantOfShape", before(9, 0), lambda s: s.attr("value") and _is_wide(constant_fact(s.attr("value"))),
+          "it has 32-bit integers only, and the value does not fit"),
+    Limit(_QDQ, every, computed(1, 2), "the scale and zero point must be constants"),
+    Limit(_QDQ, every, lambda s: not _is_symmetric_int8(s), "only int8 with a given zero point of 0 is supported"),
+    Limit(_QDQ, every, lambda s: not _has_plain_scale(s), "it needs an axis, and a positive scale of the data's type"),
+    Limit(_QDQ, every, given("block_size", "precision"), "it has no blocks of int8, and no choice of precision"),
+    Limit(_QDQ, before(10, 0), lambda s: s[1].dtype != F32, "it reads every scale as float32"),
+    Limit(_QDQ, before(10, 0), lambda s: s[1].size != 1 and "axis" not in s.node.attributes,
+          "it takes 0 for the default axis"),
+    Limit(_QDQ, before(8, 0), lambda s: True, "it has no explicit quantization"),
+    Limit("DequantizeLinear", every, _reads_loose_int8, "int8 must come from a constant or from QuantizeLinear"),
 )
 # fmt: on

@@ -1,0 +1,33 @@
+"""Compiling a small model and running it as a user would, with the original's types."""
+
+import tempfile
+from pathlib import Path
+
+import numpy as np
+
+import trtc
+from support import assert_same, run
+
+TARGETS = ["orin", "rtx"]
+
+
+def answers(compiled, **feed):
+    with tempfile.TemporaryDirectory() as scratch:
+        compiled.save(Path(scratch, "out"))
+        return list(trtc.load(Path(scratch, "out"), backend="onnxruntime").run(feed).values())
+
+
+def check(model, target, expected=None, tolerance=1e-5, **feed):
+    """Compile, and compare with `expected`, or else with the original in onnxruntime."""
+    compiled = trtc.compile(model, target, verify=False)
+    expected = run(model, **feed) if expected is None else [np.asarray(each) for each in expected]
+    assert_same(answers(compiled, **feed), expected, tolerance)
+    return compiled
+
+
+def integers(dtype, *shape, seed=0):
+    """Over the type's whole range, with both ends of it."""
+    limits = np.iinfo(dtype)
+    array = np.random.default_rng(seed).integers(limits.min, limits.max, shape, dtype, endpoint=True)
+    array.flat[seed % array.size], array.flat[(seed + 1) % array.size] = limits.min, limits.max
+    return array
