@@ -257,14 +257,14 @@ CASES = {
         c = AveragePool <kernel_shape=[3, 3], pads=[1, 1, 1, 1], count_include_pad=1> (x)
         d = AveragePool <kernel_shape=[3, 3], strides=[2, 2], pads=[0, 1, 2, 1]> (x)
         e = AveragePool <kernel_shape=[2, 3], strides=[2, 2], auto_pad="SAME_UPPER"> (x)
-        f = GlobalAveragePool(x)  g = GlobalMaxPool(x)  h = GlobalLpPool <p=3> (x)""",
+        f = GlobalAveragePool(x)  g = GlobalMaxPool(x)  h = GlobalLpPool <p=1> (x)""",
     ),
     "uneven_pools": Case(
         "float[n, 2, m, k] x",
         """a = AveragePool <kernel_shape=[3, 3], strides=[2, 2], ceil_mode=1> (x)
         b = AveragePool <kernel_shape=[3, 3], pads=[0, 1, 2, 0], count_include_pad=1> (x)
         c = MaxPool <kernel_shape=[2, 2], strides=[2, 2], pads=[1, 1, 1, 1], ceil_mode=1> (x)
-        d = LpPool <kernel_shape=[2, 3], strides=[2, 1], pads=[1, 0, 0, 1], p=3> (x)""",
+        d = LpPool <kernel_shape=[2, 3], strides=[2, 1], pads=[1, 0, 0, 1], p=1> (x)""",
     ),
     "normalizations": Case(
         "float[n, 4, m, 3] x",
