@@ -37,6 +37,8 @@ if TYPE_CHECKING:
 _BASE_OPSET = 17  # for a program with no target: the oldest that has every common operator
 _MAX_INLINE_BYTES = 2**31 - 2**26  # protobuf's limit on a file, less room for the graph
 _MIN_EXTERNAL_BYTES = 1024
+# Written even when they hold the default, since NVIDIA's parser assumes another.
+_ALWAYS_WRITTEN = {"Trilu": "upper", "RoiAlign": "sampling_ratio"}
 
 
 def emit(program: Program, outputs: Sequence[ir.Value] = ()) -> ir.Model:
@@ -154,6 +156,8 @@ class _Emitter:
     ) -> ir.Graph:
         self._values.update({value: self._typed(value, each) for each, value in inputs.items()})
         graph = ir.Graph([self._values[value] for value in inputs.values()], [], nodes=[], name=name)
+        for counter in filter(self._is_counter, inputs.values()):
+            self._read_as_scalar(counter, graph)
         for node in nodes:
             if op_of(node) == READ_BACK:
                 self._values[node.outputs[0]] = self._value(operands(node)[0])
@@ -167,8 +171,9 @@ class _Emitter:
     def expose(self, graph: ir.Graph, value: ir.Value, name: str | None, declared: ir.Value | None = None) -> None:
         """Make `value` an output named `name`: by renaming it, unless it has another role."""
         result = self._value(value)
+        is_nested = declared is not None and declared.graph in self._program.enclosing
         if result.name != name and (result.producer() is None or result.graph is not graph or result.is_graph_output()):
-            copy = ir.Node("", "Identity", [result], name=_unique(self._node_names, name))
+            copy = ir.Node("", "Identity", [result], name=self._node_name(name, is_nested))
             graph.append(copy)
             result = copy.outputs[0]
         typed = self._typed(declared or value, name)
@@ -204,9 +209,25 @@ class _Emitter:
             [None if value is None else self._value(value) for value in inputs],
             [given[name] for name in sorted(given)],
             outputs=outputs,
-            name=_unique(self._node_names, node.name),
+            name=self._node_name(node.name, node.graph in self._program.enclosing),
             metadata_props=dict(node.metadata_props) or None,
         )
+
+    def _node_name(self, wanted: str | None, is_nested: bool) -> str:
+        """In a branch, NVIDIA's parser confuses two nodes if one's name begins the other's. Hence the end mark."""
+        return _unique(self._node_names, wanted and wanted.replace(";", "")) + ";" * is_nested
+
+    def _is_counter(self, value: ir.Value) -> bool:
+        owner = self._program.analysis.owners.get(value.graph) if isinstance(value.graph, ir.Graph) else None
+        return bool(owner and owner.op_type == "Loop" and value is attribute(owner, "body").inputs[0] and value.uses())
+
+    def _read_as_scalar(self, counter: ir.Value, body: ir.Graph) -> None:
+        """NVIDIA's parser gives a Loop's iteration number the shape [1]."""
+        no_axes = self._value(self._program.constants.of_array(np.empty(0, np.int64)))
+        scalar = ir.Value(name=_unique(self._names, "iteration"))
+        name = self._node_name(scalar.name, is_nested=True)
+        body.append(ir.Node("", "Reshape", [self._values[counter], no_axes], outputs=[scalar], name=name))
+        self._values[counter] = scalar
 
     def _lower(self, node: ir.Node, inputs: list[ir.Value | None], given: dict[str, ir.Attr]) -> None:
         """Spell a canonical node the way that this opset does."""
@@ -228,7 +249,7 @@ class _Emitter:
         for name in [name for name in given if name not in schema.attribute_types or name in values]:
             del given[name]
         for name, value in values.items():
-            if value is not None and not is_default(schema, name, value):
+            if value is not None and (_ALWAYS_WRITTEN.get(op) == name or not is_default(schema, name, value)):
                 given[name] = ir.convenience.convert_attribute(name, value, schema.attribute_types[name])
 
     def _value(self, value: ir.Value) -> ir.Value:
