@@ -119,7 +119,7 @@ def judge(trial: Trial, scratch: Path, progress: Progress = silent) -> Verdict:
     builds = trial.way != "onnx"
     try:
         progress("compiling", None)
-        _write_folder(trial, folder)
+        write_folder(trial, folder)
         if builds:
             verdict, start = attrs.evolve(verdict, status="build-fail"), time.monotonic()
             build_folder(folder, parser=trial.way != "direct", progress=progress, in_process=True)
@@ -189,7 +189,7 @@ def case_shapes(case: Path) -> dict[str, Any]:
     return {f"{at}_shapes": {name: each[at] for name, each in shapes.items()} for at in ("min", "opt", "max")}
 
 
-def _write_folder(trial: Trial, folder: Path) -> None:
+def write_folder(trial: Trial, folder: Path) -> None:
     model, shapes = trial.case / "model.onnx", case_shapes(trial.case)
     feeds = [read_feed(path) for path in sorted(trial.case.glob("feed*.npz"))]
     if trial.is_compiled:

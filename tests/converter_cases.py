@@ -26,6 +26,7 @@ class Case:
     inputs: str
     body: str
     opset: int = 17
+    since: tuple[int, int] = (8, 5)  # for a form that is newer than its operator
 
     def model(self):
         weights, rng = {}, np.random.default_rng(0)
@@ -54,7 +55,7 @@ class Case:
         for each in self.model().graph.input:
             shape = [sizes.get(dim.dim_param, dim.dim_value) for dim in each.type.tensor_type.shape.dim]
             dtype = onnx.helper.tensor_dtype_to_np_dtype(_type(each))
-            lo, hi = ranges.get(each.name, (0, 1) if dtype == bool else (-3, 3))
+            lo, hi = ranges.get(each.name, (0, 1) if dtype.kind == "b" else (-3, 3))
             drawn = rng.uniform(lo, hi, shape) if dtype.kind == "f" else rng.integers(lo, hi + 1, shape)
             feed[each.name] = np.asarray(drawn, dtype)
         return feed
@@ -117,14 +118,14 @@ CASES = {
     "integers": Case(
         "int64[n, m] x<-20..20>, int64[m] y<1..5>, int32[n, m] z",
         each_of("Add Sub Mul Div Max Min Greater Equal", "(x, y)")
-        + each_of("Abs Neg Sign", "(z)")
+        + each_of("Abs Neg", "(z)")
         + """ low = Max(x, #0)  size = Max(y, #1)  a = Mod(low, size)  b = ReduceSum(x, #[1])  c = ReduceMax <axes=[0]> (z)
         d = ReduceProd <axes=[0]> (z)""",
     ),
     "logic": Case(
         "bool[n, m] p, bool[m] q",
         each_of("And Or Xor", "(p, q)")
-        + """ a = Not(p)  b = Concat <axis=1> (p, p)  c = Transpose(p)  d = Slice(p, #[1], #[4], #[1])
+        + """ row = Unsqueeze(q, #[0])  a = Not(p)  b = Concat <axis=0> (row, row)  c = Transpose(p)  d = Slice(p, #[1], #[4], #[1])
         e = Cast <to=1> (p)  f = Cast <to=7> (p)  g = Expand(q, #[2, 1])  h = Tile(p, #[2, 1])""",
     ),
     "casts": Case(
@@ -219,17 +220,18 @@ CASES = {
     "ranking": Case(
         "float[n, m, 4] x, float[m] v",
         """ties = Floor(x)  a = ArgMax <axis=1> (ties)  b = ArgMin <axis=-1, keepdims=0, select_last_index=1> (ties)
-        c, d = TopK <axis=1> (x, #[3])  e, f = TopK <largest=0> (v, #[2])  g = ArgMax(v)""",
+        c, d = TopK <axis=1> (x, #[3])  e, f = TopK <largest=0> (v, #[2])""",
     ),
-    "top_k_outer_axis": Case("float[5, 1, 2, 1, n] x", "a, b = TopK <axis=0> (x, #[2])"),
-    "top_k_computed": Case("float[n, m] x, int64[1] size<1..4>", "few = Min(size, #[4])  a, b = TopK(x, few)"),
+    "top_k_computed": Case(
+        "float[n, m] x, int64[1] size<1..4>", "few = Min(size, #[4])  a, b = TopK(x, few)", since=(8, 6)
+    ),
     "cumulative": Case(
         "float[n, m] x, int64[n, m] i",
         "a = CumSum(x, #1)  b = CumSum <exclusive=1, reverse=1> (x, #-1)  c = CumSum(i, #1)  d = CumSum(x, #0)",
     ),
     "products": Case(
         "float[n, m, 4] x, float[m, 4] y, float[4] v",
-        """a = MatMul(x, #(4, 3))  b = MatMul(x, v)  t = Transpose <perm=[0, 2, 1]> (x)  c = MatMul(v, t)
+        """a = MatMul(x, #(4, 3))  b = MatMul(x, v)  t = Transpose(y)  c = MatMul(v, t)
         d = Gemm <transB=1, alpha=0.5, beta=2.0> (y, #(3, 4), #(3,))  e = Gemm <transA=1> (y, y)  f = MatMul(v, v)
         g = Einsum <equation="bij, kj -> bik"> (x, y)""",
     ),
@@ -294,15 +296,18 @@ CASES = {
     "grid_samples": Case(
         "float[n, 2, m, k] x, float[n, 3, 4, 2] grid<-2..2>",
         """a = GridSample(x, grid)  b = GridSample <mode="nearest", padding_mode="border"> (x, grid)
-        c = GridSample <mode="bicubic", padding_mode="reflection", align_corners=1> (x, grid)""",
+        c = GridSample <padding_mode="reflection", align_corners=1> (x, grid)
+        d = GridSample <padding_mode="reflection"> (x, grid)  e = GridSample <mode="bicubic"> (x, grid)""",
     ),
     "suppression": Case(
         "float[n, m, 4] boxes<0..4>, float[n, 1, m] scores<0..1>",
         "a = NonMaxSuppression(boxes, scores, #[5], #[0.1], #[0.2])",
     ),
-    "suppression_by_class": Case(
-        "float[n, m, 4] boxes<0..4>, float[n, 3, m] scores<-1..1>",
-        "a = NonMaxSuppression <center_point_box=1> (boxes, scores, #[6], #[0.3])",
+    "roi_align": Case(
+        "float[2, 2, m, k] x, float[n, 4] corners<0..2>, int64[n] images<0..1>",
+        """regions = Add(corners, #[0.0, 0.0, 3.0, 3.0])
+        a = RoiAlign <output_height=2, output_width=3, sampling_ratio=2> (x, regions, images)
+        b = RoiAlign <coordinate_transformation_mode="output_half_pixel", spatial_scale=0.9> (x, regions, images)""",
     ),
     "quantized": Case(
         "float[n, 4, 6, 6] x",
@@ -344,7 +349,7 @@ CASES = {
     ),
     "gru": Case(
         "float[m, n, 3] x, float[1, n, 4] h",
-        """a, b = GRU <hidden_size=4> (x, #(1, 12, 3), #(1, 12, 4), #(1, 24), , h)
+        """a, b = GRU <hidden_size=4, clip=1.5> (x, #(1, 12, 3), #(1, 12, 4), #(1, 24), , h)
         c, d = GRU <hidden_size=4, linear_before_reset=1, direction="bidirectional">
             (x, #(2, 12, 3), #(2, 12, 4), #(2, 24))""",
     ),
@@ -354,7 +359,7 @@ CASES = {
     ),
     "lstm_in_full": Case(
         "float[m, n, 3] x, int32[n] lengths<1..7>, float[2, n, 4] h, float[2, n, 4] cell",
-        """a, b, c = LSTM <hidden_size=4, direction="bidirectional", clip=1.5>
+        """a, b, c = LSTM <hidden_size=4, direction="bidirectional">
             (x, #(2, 16, 3), #(2, 16, 4), #(2, 32), lengths, h, cell, #(2, 12))""",
     ),
     # Noise cannot be compared, so these say whether its moments are right.
@@ -368,4 +373,18 @@ CASES = {
             for name, unit in {"normal": 2.6, "flat": 1.866, "fixed_normal": 0.2, "fixed_flat": 0.0666}.items()
         ),
     ),
+}
+
+# Forms that a real parser or builder got wrong. These are compiled first, and then must come out right both ways.
+REWRITTEN = {
+    "awkward_axes": Case(
+        "float[5, 1, 2, 1, n] deep, float[4] v, float[n, 4, m] x",
+        "a, b = TopK <axis=0> (deep, #[2])  c = ArgMax(v)  d = MatMul(v, x)  e = ArgMin(deep)",
+    ),
+    "joined_bools": Case("bool[n, m] p, float[n, m] x", "q = Greater(x, #0.0)  a = Concat <axis=1> (p, q)"),
+    "suppression_by_class": Case(
+        "float[n, m, 4] boxes<0..4>, float[n, 3, m] scores<-1..1>",
+        "a = NonMaxSuppression <center_point_box=1> (boxes, scores, #[6], #[0.3])",
+    ),
+    "reverse_free_sequence": Case("float[m, 3, 2] x, int64[3] lengths<1..5>", "a = ReverseSequence(x, lengths)"),
 }

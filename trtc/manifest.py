@@ -74,6 +74,7 @@ class Stage:
     inputs: list[StageInput]
     outputs: list[Tensor] = attrs.field(factory=list)
     sizes: list[Size] | None = None
+    cuda_graph: bool | None = None  # whether the engine's work can be recorded as one; set when it is built
 
 
 @attrs.frozen

@@ -3,18 +3,17 @@ import functools
 
 import onnx_ir as ir
 import pytest
-from converter_cases import CASES
+from converter_cases import CASES, REWRITTEN
 
-import trtc
 from trtc.backend.onnx import emit
 from trtc.backend.tensorrt.api import has_gpu, load_api, why_cannot_build
 from trtc.backend.tensorrt.network import CONVERTERS, Network
 from trtc.backend.tensorrt.prepare import prepare, rewrites_of
-from trtc.bench.harness import Trial, answers, case_shapes, judge_in
+from trtc.bench.harness import Trial, answers, judge_in, write_folder
 from trtc.ir.load import load
 from trtc.ir.nodes import walk
 from trtc.isolate import Worker
-from trtc.profiles.request import ShapeRequest
+from trtc.manifest import read_manifest
 from trtc.rewrite.lifting import lift
 from trtc.targets import find_target
 from trtc.targets.installed import installed_releases
@@ -24,7 +23,7 @@ from trtc.verify.reference import Reference
 
 needs_builder = pytest.mark.skipif(bool(reason := why_cannot_build("native")), reason=str(reason))
 STATIC = ("reshapes", "slices", "pads", "uneven_pools", "cumulative", "lstm_in_full", "counted_loop")
-VARIANTS = [pytest.param(name, False, id=name) for name in CASES]
+VARIANTS = [pytest.param(name, False, id=name) for name in CASES | REWRITTEN]
 VARIANTS += [pytest.param(name, True, id=f"{name}-static") for name in STATIC]
 
 
@@ -34,14 +33,15 @@ def worker():
         yield made
 
 
-def legal_case(name, folder, static=False):
-    """The case as a folder. Skips if the installed release cannot take it as it stands."""
-    case = CASES[name].write(folder / name, static)
-    program = lift(case / "model.onnx", find_target("native"), ShapeRequest.parse(**case_shapes(case)))
-    for node in walk(program.graph):
-        if objection := program.objection(node):
-            pytest.skip(f"{node.op_type} is illegal on {objection.release}: {objection.reason}")
-    return case
+def case_folder(name, folder, static=False):
+    """Skips if the installed release lacks an operator. A form that only its parser gets wrong is still converted."""
+    case, release = (CASES | REWRITTEN)[name], installed_releases()[0]
+    if release.version < case.since:
+        pytest.skip(f"{release} lacks this form")
+    for node in walk((program := lift(case.model(), find_target("native"))).graph):
+        if (objection := program.objection(node)) and objection.is_missing:
+            pytest.skip(f"{release} has no {node.op_type}")
+    return case.write(folder / name, static)
 
 
 def test_every_legal_operator_can_be_converted():
@@ -58,7 +58,9 @@ def test_every_legal_operator_has_a_case():
 @pytest.mark.skipif(has_gpu(), reason="test_engine_agrees builds these too")
 @pytest.mark.parametrize(("name", "static"), VARIANTS)
 def test_builds(name, static, tmp_path, worker):
-    verdict = judge_in(worker, Trial(legal_case(name, tmp_path, static), "direct", "native", compiles=False))
+    verdict = judge_in(
+        worker, Trial(case_folder(name, tmp_path, static), "direct", "native", compiles=name in REWRITTEN)
+    )
     assert verdict.status == "built", verdict.detail
 
 
@@ -69,7 +71,7 @@ def test_builds(name, static, tmp_path, worker):
 @pytest.mark.parametrize(("name", "static"), VARIANTS)
 def test_engine_agrees(name, static, way, tmp_path, worker):
     """Through the parser, this tests the target tables: what they call legal must come out right."""
-    trial = Trial(legal_case(name, tmp_path, static), way, "native", compiles=way == "parser")
+    trial = Trial(case_folder(name, tmp_path, static), way, "native", compiles=way == "parser" or name in REWRITTEN)
     verdict = judge_in(worker, trial)
     assert verdict.status == "ok", verdict.detail
 
@@ -78,7 +80,7 @@ def test_engine_agrees(name, static, way, tmp_path, worker):
 @pytest.mark.parametrize("name", CASES)
 def test_spelled_out_operators_agree(name, tmp_path, monkeypatch):
     """Many converters spell their operator out in simpler ones, and that much can be run without a GPU."""
-    case, spelled = legal_case(name, tmp_path), []
+    case, spelled = case_folder(name, tmp_path), []
 
     def recording(converter, net, b, node):
         results = converter(net, b, node)
@@ -89,7 +91,8 @@ def test_spelled_out_operators_agree(name, tmp_path, monkeypatch):
     for op, converter in CONVERTERS.items():
         monkeypatch.setitem(CONVERTERS, op, functools.partial(recording, converter))
     api = load_api(installed_releases()[0])
-    inputs = trtc.compile(case / "model.onnx", "native", verify=False, **case_shapes(case)).manifest.stages[0].inputs
+    write_folder(Trial(case, "direct", "native", compiles=False), tmp_path / "out")
+    inputs = read_manifest(tmp_path / "out").stages[0].inputs
     program = prepare(load(case / "model.onnx"), inputs, find_target("native"))
     Network(api, api.create_network(), program).define()
     for old, new in spelled:

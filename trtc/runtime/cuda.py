@@ -83,7 +83,7 @@ class DeviceArray:
     def pinned(self) -> Array:
         """A view of the host's side."""
         memory = (ctypes.c_char * self.nbytes).from_address(self.buffer.host)
-        return np.ndarray(self.shape, self.dtype, memory)
+        return np.ndarray(self.shape, self.dtype, memoryview(memory))
 
     def upload(self) -> None:
         self.stream.copy(self.buffer.device, self.buffer.host, self.nbytes)

@@ -26,7 +26,11 @@ def load_engines(folder: Path, manifest: Manifest, cuda_graphs: bool) -> list[En
     stream, results = Stream(), {each.name for each in manifest.outputs}
     for stage in manifest.stages:  # the host reads these, so they come back along with the stage's own work
         results |= {size.name for size in stage.sizes or ()} | {each.trim.count for each in stage.outputs if each.trim}
-    return [EngineRunner(load_api(release), path, stream, results, cuda_graphs) for path in paths]
+    # A recording is never tried on the off chance: one that fails inside a conditional aborts TensorRT 8.5.
+    return [
+        EngineRunner(load_api(release), path, stream, results, cuda_graphs and bool(stage.cuda_graph))
+        for stage, path in zip(manifest.stages, paths)
+    ]
 
 
 @attrs.define
@@ -49,7 +53,7 @@ class EngineRunner:
         api.errors.clear()
         self._runtime = api.trt.Runtime(api.logger)
         self._engine = engine = self._runtime.deserialize_cuda_engine(path.read_bytes())
-        self._context = None if engine is None else engine.create_execution_context()
+        self._context: Any = None if engine is None else engine.create_execution_context()
         if self._context is None:
             raise api.failure(
                 f"cannot load {path}; an engine runs only on the release and kind of GPU it was built for"

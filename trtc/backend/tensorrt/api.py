@@ -223,6 +223,15 @@ class Api:
         config.progress_monitor = monitor
         return monitor
 
+    def waits_on_device(self, network: Any) -> bool:
+        """Whether a run stops to read a condition or a count from the device, which a CUDA graph cannot do."""
+        # The bindings give a layer its own class only as it is added, so a trip limit shows its kind by its type.
+        return any(
+            layer.type.name in ("CONDITION", "NMS", "NON_ZERO")
+            or (layer.type.name == "TRIP_LIMIT" and _reads(layer, self.trt.bool))
+            for layer in network
+        )
+
     # Running
 
     def can_capture(self, context: Any, stream: int) -> bool:

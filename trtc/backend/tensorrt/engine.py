@@ -24,6 +24,7 @@ from trtc.targets import Target, find_target
 class Built:
     engine: bytes = attrs.field(repr=False)
     timing_cache: bytes = attrs.field(repr=False)
+    can_replay: bool
 
 
 def build_engine(
@@ -57,10 +58,11 @@ def build_engine(
     monitor = api.watch(config, progress)
     progress("building", None)
     engine = api.builder.build_serialized_network(definition, config)
+    can_replay = not api.waits_on_device(definition)
     del owner, monitor  # TensorRT has borrowed them until now
     if engine is None:
         raise api.failure(f"cannot build {model.name}")
-    return Built(bytes(engine), bytes(cache.serialize() or b"") if cache else b"")
+    return Built(bytes(engine), bytes(cache.serialize() or b"") if cache else b"", can_replay)
 
 
 def _parse(api: Api, definition: Any, model: Path) -> Any:

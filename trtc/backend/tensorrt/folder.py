@@ -36,11 +36,10 @@ def build_folder(
         raise TrtcError(f"cannot build {folder} here: {reason}")
     cache_path = Path(timing_cache or folder / TIMING_CACHE)
     cache = _read_cache(cache_path)
-    stages = [attrs.evolve(stage, engine=str(Path(stage.onnx).with_suffix(".engine"))) for stage in manifest.stages]
-    manifest = attrs.evolve(manifest, stages=stages)
+    stages = list(manifest.stages)
     with contextlib.ExitStack() as files, contextlib.closing(Worker()) as worker:
         # Entered first so that it is replaced last, and never names an engine that is not there.
-        files.enter_context(replacing_file(folder / FILE_NAME)).write_text(manifest.to_json(), encoding="utf-8")
+        fresh_manifest = files.enter_context(replacing_file(folder / FILE_NAME))
         fresh_cache = files.enter_context(replacing_file(cache_path))
         fresh_cache.write_bytes(cache)  # finds an unwritable place before the build, and not after it
         for index, stage in enumerate(stages):
@@ -54,9 +53,13 @@ def build_folder(
                 built = build_engine(*job, progress=report)
             else:
                 built = worker.call(build_engine, *job, what=f"the TensorRT build of {stage.onnx}", progress=report)
-            files.enter_context(replacing_file(folder / str(stage.engine))).write_bytes(built.engine)
+            engine = str(Path(stage.onnx).with_suffix(".engine"))
+            files.enter_context(replacing_file(folder / engine)).write_bytes(built.engine)
+            stages[index] = attrs.evolve(stage, engine=engine, cuda_graph=built.can_replay)
             cache = built.timing_cache
+        manifest = attrs.evolve(manifest, stages=stages)
         fresh_cache.write_bytes(cache)
+        fresh_manifest.write_text(manifest.to_json(), encoding="utf-8")
     return manifest
 
 

@@ -19,7 +19,7 @@ from trtc.analysis.facts import Shape, all_known, is_static
 from trtc.backend.tensorrt.api import Api, Layer, Tensor, shadowed_input
 from trtc.errors import TrtcError
 from trtc.ir.dtypes import I32, I64, LIMITS, Array
-from trtc.ir.nodes import constant_of, describe, op_of
+from trtc.ir.nodes import describe, op_of
 from trtc.rewrite.builder import Builder, Decline
 from trtc.rewrite.program import Program
 from trtc.rewrite.sizes import Sizes, plain_reshape
@@ -180,7 +180,7 @@ class Network:
         if array.dtype == np.int64 and self.api.stored(I64) == I32:
             # Legality lets a wider number through only where it means "no limit".
             array = np.clip(array, *LIMITS[I32]).astype(np.int32)
-        self._arrays.append(np.require(array, requirements="CA").reshape(-1))
+        self._arrays.append(np.require(array, requirements=["C", "A"]).reshape(-1))
         return self.api.weights(self._arrays[-1])
 
     # TensorRT convolves and pools images only. A signal [n, c, length] stays an image [n, c, length, 1] from one such
@@ -215,11 +215,11 @@ class Network:
 
     def _viewed(self, value: ir.Value | None, shape: Shape) -> Tensor:
         assert value is not None
-        array, static = constant_of(value), all_known(shape)
-        if array is None or static is None:
+        static = all_known(shape)
+        if value.const_value is None or static is None:
             return self.reshape(self[value], self._b.shape(value), shape)
         if (value, static) not in self._constants:
-            self._constants[value, static] = self._constant(array, static)
+            self._constants[value, static] = self._constant(value.const_value.numpy(), static)
         return self._constants[value, static]
 
     def _constant(self, array: Array, shape: tuple[int, ...]) -> Tensor:

@@ -9,7 +9,7 @@ import onnx_ir as ir
 
 from trtc.analysis import dims
 from trtc.analysis.dims import Dim
-from trtc.backend.tensorrt.api import Tensor
+from trtc.backend.tensorrt.api import Layer
 from trtc.backend.tensorrt.network import Network, Result, converts
 from trtc.backend.tensorrt.ops.positions import positions, step_count
 from trtc.ir.dtypes import F32, FLOATS, I32, I64
@@ -38,10 +38,10 @@ def constant_of_shape(net: Network, b: Builder, node: ir.Node) -> Result:
     return net.slice(net.at_rank(element, len(shape)), zeros, shape, zeros) if shape else element
 
 
-def _fill(net: Network, shape: Sequence[Dim], operation: str, dtype: ir.DataType, alpha: float, beta: float) -> Tensor:
-    layer = net.adopt(net.api.add_fill(net.definition, [1] * len(shape), operation, dtype), alpha=alpha, beta=beta)
+def _fill(net: Network, shape: Sequence[Dim], operation: str, dtype: ir.DataType, **properties: float) -> Layer:
+    layer = net.adopt(net.api.add_fill(net.definition, [1] * len(shape), operation, dtype), **properties)
     net.set_sizes(layer, 0, "shape", shape)
-    return layer.get_output(0)
+    return layer
 
 
 @converts("Range")
@@ -53,7 +53,10 @@ def range_(net: Network, b: Builder, node: ir.Node) -> Result:
     else:
         count = step_count(*(net.elements(value)[0] for value in node.inputs))
     if b.fact(start).ints == (0,) and b.fact(delta).ints == (1,):
-        return net.cast(_fill(net, [count], "LINSPACE", I32, 0, 1), I32, dtype)
+        layer = _fill(net, [count], "LINSPACE", I32)
+        layer.set_input(1, net[b.constant(0, I32)])
+        layer.set_input(2, net[b.constant([1], I32)])
+        return net.cast(layer.get_output(0), I32, dtype)
     return b.Add(b.Mul(b.cast(positions(b, count), dtype), delta), start)
 
 
@@ -80,5 +83,6 @@ def random(net: Network, b: Builder, node: ir.Node) -> Result:
     """TensorRT chooses the seed."""
     shape, dtype = b.shape(node.outputs[0]), b.fact(node.outputs[0]).dtype
     kind, *names = ("RANDOM_NORMAL", "mean", "scale") if "Normal" in node.op_type else ("RANDOM_UNIFORM", "low", "high")
-    drawn = _fill(net, shape or (1,), kind, F32, *(attribute(node, name) for name in names))
+    alpha, beta = (attribute(node, name) for name in names)
+    drawn = _fill(net, shape or (1,), kind, F32, alpha=alpha, beta=beta).get_output(0)
     return net.cast(net.reshape(drawn, shape or (1,), shape), F32, dtype)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import math
+from collections.abc import Callable
 
 import numpy as np
 import onnx_ir as ir
@@ -43,10 +44,16 @@ def cast(net: Network, b: Builder, node: ir.Node) -> Result:
     return net.pointwise(node, lambda tensor: net.cast(tensor, b.fact(x).dtype, b.fact(node.outputs[0]).dtype), x)
 
 
+def _on_elements(net: Network, b: Builder, node: ir.Node, make: Callable[[Tensor], Tensor]) -> Tensor:
+    """For the layers that refuse a scalar on TensorRT 8."""
+    x = node.inputs[0]
+    return net.pointwise(node, make, x) if b.shape(x) else net.reshape(make(net.at_rank(x, 1)), (1,), ())
+
+
 @converts("Acos Acosh Asin Asinh Atan Atanh Ceil Cos Cosh Erf Exp Floor Log Not Reciprocal Round Sin Sinh Sqrt Tan")
 def unary(net: Network, b: Builder, node: ir.Node) -> Result:
     operation = getattr(net.trt.UnaryOperation, "RECIP" if node.op_type == "Reciprocal" else node.op_type.upper())
-    return net.pointwise(node, lambda x: net.add("unary", x, operation))
+    return _on_elements(net, b, node, lambda x: net.add("unary", x, operation))
 
 
 @converts("Abs Neg Sign")
@@ -119,32 +126,32 @@ def is_inf(net: Network, b: Builder, node: ir.Node) -> Result:
     return b.Equal(x, math.inf if positive else -math.inf) if positive or negative else b.Less(x, -math.inf)
 
 
-def _activation(net: Network, node: ir.Node, kind: str, *parameters: float) -> Tensor:
+def _activation(net: Network, b: Builder, node: ir.Node, kind: str, *parameters: float) -> Tensor:
     properties = dict(zip(("alpha", "beta"), parameters))
     chosen = getattr(net.trt.ActivationType, kind)
-    return net.pointwise(node, lambda x: net.add("activation", x, chosen, **properties), node.inputs[0])
+    return _on_elements(net, b, node, lambda x: net.add("activation", x, chosen, **properties))
 
 
 @converts(*_ACTIVATIONS)
 def activation(net: Network, b: Builder, node: ir.Node) -> Result:
     kind, *names = _ACTIVATIONS[node.op_type]
-    return _activation(net, node, kind, *(attribute(node, name) for name in names))
+    return _activation(net, b, node, kind, *(attribute(node, name) for name in names))
 
 
 @converts("Relu")
 def relu(net: Network, b: Builder, node: ir.Node) -> Result:
     (x,) = node.inputs
-    return _activation(net, node, "RELU") if b.fact(x).dtype in FLOATS else b.Max(x, 0)
+    return _activation(net, b, node, "RELU") if b.fact(x).dtype in FLOATS else b.Max(x, 0)
 
 
 @converts("Softplus")
 def softplus(net: Network, b: Builder, node: ir.Node) -> Result:
-    return _activation(net, node, "SOFTPLUS", 1, 1)
+    return _activation(net, b, node, "SOFTPLUS", 1, 1)
 
 
 @converts("Gelu")
 def gelu(net: Network, b: Builder, node: ir.Node) -> Result:
-    return _activation(net, node, "GELU_TANH" if attribute(node, "approximate") == "tanh" else "GELU_ERF")
+    return _activation(net, b, node, "GELU_TANH" if attribute(node, "approximate") == "tanh" else "GELU_ERF")
 
 
 @converts("PRelu")
@@ -157,6 +164,6 @@ def clip(net: Network, b: Builder, node: ir.Node) -> Result:
     x, lo, hi = (operand(node, index) for index in range(3))
     limits = [float(array.item()) for array in map(constant_of, (lo, hi)) if array is not None]
     if b.fact(x).dtype == F32 and len(limits) == 2 and np.isfinite(limits).all() and limits[0] <= limits[1]:
-        return _activation(net, node, "CLIP", *limits)
+        return _activation(net, b, node, "CLIP", *limits)
     raised = x if lo is None else b.Max(x, lo)
     return raised if hi is None else b.Min(raised, hi)

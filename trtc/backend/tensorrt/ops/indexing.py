@@ -60,7 +60,7 @@ def _indices(net: Network, b: Builder, indices: ir.Value | None, sizes: Dim | li
 
 
 def _through_integers(b: Builder, node: ir.Node) -> ir.Value:
-    """The node on int32 in place of bools, which the indexing kernels do not take."""
+    """The node on int32 in place of bools, which TensorRT 8 moves only inside a fused region."""
     widened = [b.Cast(value, to=I32) if b.fact(value).dtype == BOOL else value for value in node.inputs]
     return b.Cast(b.copy(node, widened)[0], to=BOOL)
 
@@ -72,7 +72,7 @@ def gather(net: Network, b: Builder, node: ir.Node) -> Result:
         return _through_integers(b, node)
     axis = attribute(node, "axis") % len(b.shape(x))
     mode = net.trt.GatherMode.DEFAULT if node.op_type == "Gather" else net.trt.GatherMode.ELEMENT
-    return net.add("gather_v2", net[x], _indices(net, b, indices, b.shape(x)[axis]), mode, axis=axis)
+    return net.add("gather_v2", net[x], net[indices], mode, axis=axis)
 
 
 @converts("GatherND")

@@ -13,7 +13,6 @@ from trtc.ir.nodes import attribute, operand
 from trtc.rewrite.builder import Builder
 
 _OPERATIONS = {"ReduceMax": "MAX", "ReduceMean": "AVG", "ReduceMin": "MIN", "ReduceProd": "PROD", "ReduceSum": "SUM"}
-_TOP_K_AXES = 4  # the layer takes one of this many innermost axes
 
 
 def _axes(b: Builder, node: ir.Node) -> list[int]:
@@ -71,9 +70,6 @@ def top_k(net: Network, b: Builder, node: ir.Node) -> list[Result]:
     axis = attribute(node, "axis") % rank
     if rank == 1:
         return [b.Squeeze(each, [0]) for each in b.copy(node, [b.Unsqueeze(x, [0]), k], axis=1)]
-    if axis < rank - _TOP_K_AXES:
-        swap = [{axis: rank - 1, rank - 1: axis}.get(each, each) for each in range(rank)]
-        return [b.Transpose(each, perm=swap) for each in b.copy(node, [b.Transpose(x, perm=swap), k], axis=-1)]
     operation = net.trt.TopKOperation.MAX if attribute(node, "largest") else net.trt.TopKOperation.MIN
     fixed = b.fact(k).ints
     layer = net.layer("topk", net[x], operation, fixed[0] if fixed else 1, axes_mask(axis))

@@ -69,5 +69,5 @@ def non_max_suppression(net: Network, b: Builder, node: ir.Node) -> Result:
         bounding_box_format=formats.CENTER_SIZES if attribute(node, "center_point_box") else formats.CORNER_PAIRS,
     )
     layer.set_input(3, net.scalar(overlap or b.constant(0.0)))
-    layer.set_input(4, net.scalar(threshold or b.constant(np.finfo(np.float32).min)))
+    layer.set_input(4, net.scalar(threshold))
     return net.cast(layer.get_output(0), I32, I64)

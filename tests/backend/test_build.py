@@ -1,0 +1,135 @@
+import subprocess
+import sys
+
+import onnx
+import pytest
+
+import trtc
+from support import floats, parse
+from trtc.backend.tensorrt import api, build_folder, why_cannot_build
+from trtc.backend.tensorrt.network import Network
+from trtc.cli import main
+from trtc.errors import TrtcError, UsageError
+from trtc.manifest import read_manifest
+from trtc.rewrite.lifting import lift
+from trtc.targets import Release
+from trtc.targets.devices import RTX
+from trtc.targets.installed import installed_releases
+
+needs_builder = pytest.mark.skipif(bool(reason := why_cannot_build("native")), reason=str(reason))
+SMALL = "g (float[n, 4] x) => (float[n, 4] y) { y = Relu(x) }"
+
+
+def compiled(folder, graph=SMALL, target="native"):
+    trtc.compile(parse(graph, 17), target, verify=False).save(folder)
+    return folder
+
+
+def contents(folder):
+    return {path.name: path.read_bytes() for path in folder.iterdir()}
+
+
+def layers(graph, **weights):
+    """The layers from the input to the output `y`, along each one's first input, as (kind, name)."""
+    loaded = api.load_api(installed_releases()[0])
+    network = Network(loaded, loaded.create_network(), lift(parse(graph, 17, **weights)))
+    network.define()
+    makers = {layer.get_output(0).name: layer for layer in network.definition}
+    path, name = [], "y"
+    while layer := makers.get(name):
+        path.insert(0, (layer.type.name, layer.name))
+        name = layer.get_input(0).name
+    return path, len(makers)
+
+
+@pytest.mark.parametrize(
+    ("installed", "target", "message"),
+    [
+        ([], "rtx", "not installed (pip install 'trtc[rtx]')"),
+        ([RTX], "orin", "orin does not run TensorRT-RTX"),
+        ([Release((8, 2))], "nano", "give the ONNX to trtexec"),
+        ([Release((10, 3)), RTX], "orin", "TensorRT 10.3 needs a GPU"),
+    ],
+)
+def test_says_why_it_cannot_build(installed, target, message, monkeypatch, tmp_path):
+    monkeypatch.setattr(api, "installed_releases", lambda: installed)
+    monkeypatch.setattr(api, "has_gpu", lambda: False)
+    assert message in why_cannot_build(target)
+    with pytest.raises(TrtcError, match="cannot build"):
+        build_folder(compiled(tmp_path / "out", target=target))
+
+
+def test_importing_does_not_load_tensorrt():
+    script = """import sys, trtc.backend.tensorrt.engine, trtc.runtime.engine
+assert not sys.modules.keys() & {"tensorrt", "tensorrt_rtx", "cuda.bindings"}"""
+    subprocess.run([sys.executable, "-c", script], check=True)
+
+
+@needs_builder
+@pytest.mark.parametrize("flags", [[], ["--parser"]])
+def test_command_builds_the_engine(flags, tmp_path, capfd):
+    folder = compiled(tmp_path / "out")
+    assert main(["build", str(folder), *flags]) == 0
+    assert sorted(contents(folder)) == ["manifest.json", "model.engine", "model.onnx", "timing.cache"]
+    (stage,) = read_manifest(folder).stages
+    assert (stage.engine, stage.cuda_graph) == ("model.engine", True)
+    assert len(contents(folder)["model.engine"]) > 1000
+    printed = capfd.readouterr()
+    assert "model.engine" in printed.out
+    assert not printed.err
+
+
+@needs_builder
+def test_progress_is_reported_and_a_damaged_cache_replaced(tmp_path):
+    cache, heard = tmp_path / "shared.cache", []
+    cache.write_bytes(b"not a cache")
+    build_folder(compiled(tmp_path / "out"), timing_cache=cache, progress=lambda *news: heard.append(news))
+    assert heard[:2] == [("defining model.onnx", None), ("building model.onnx", None)]
+    assert all(0 <= fraction <= 1 for _, fraction in heard[2:])
+    assert cache.read_bytes() != b"not a cache"
+
+
+@needs_builder
+@pytest.mark.parametrize("parser", [False, True])
+def test_failed_build_names_the_node_and_changes_nothing(parser, tmp_path):
+    folder = compiled(tmp_path / "out")
+    build_folder(folder, in_process=True)
+    broken = parse("g (float[n, 4] x) => (float[n, 4] y) { [culprit] y = MatMul(x, w) }", 17, w=floats(5, 4))
+    onnx.save(broken, folder / "model.onnx")
+    before = contents(folder)
+    with pytest.raises(TrtcError, match="culprit"):
+        build_folder(folder, parser=parser)
+    assert contents(folder) == before
+
+
+@needs_builder
+def test_unreadable_files_are_usage_errors(tmp_path):
+    folder = compiled(tmp_path / "out")
+    with pytest.raises(UsageError, match="cannot read"):
+        build_folder(folder, timing_cache=tmp_path)
+    (folder / "model.onnx").unlink()
+    with pytest.raises(UsageError, match=r"cannot read .*model\.onnx"):
+        build_folder(folder)
+
+
+@needs_builder
+def test_engine_that_branches_is_not_recorded(tmp_path):
+    graph = """g (bool c, float[4] x) => (float[4] y) { y = If(c) <
+        then_branch = yes () => (float[4] a) { a = Relu(x) }, else_branch = no () => (float[4] b) { b = Neg(x) }> }"""
+    assert build_folder(compiled(tmp_path / "out", graph), in_process=True).stages[0].cuda_graph is False
+
+
+@needs_builder
+def test_reshape_needs_none_of_its_shape_arithmetic():
+    graph = """g (float[n, m, 6] x) => (float[n, m, 2, 3] y) {
+        lead = Shape <end=2> (x)  target = Concat <axis=0> (lead, tail)  [heads] y = Reshape(x, target) }"""
+    assert layers(graph, tail=[2, 3]) == ([("SHUFFLE", "heads")], 1)
+
+
+@needs_builder
+def test_signal_stays_an_image_between_convolutions():
+    graph = """g (float[n, 2, t] x) => (float[n, 2, t] y) {
+        [first] a = Conv(x, w)  [bend] b = Relu(a)  [second] y = Conv(b, w) }"""
+    path, _ = layers(graph, w=floats(2, 2, 1))
+    assert [kind for kind, _ in path] == ["SHUFFLE", "CONVOLUTION", "ACTIVATION", "CONVOLUTION", "SHUFFLE"]
+    assert [name.partition("#")[0] for _, name in path] == ["first", "first", "bend", "second", "second"]
