@@ -1,11 +1,11 @@
 """The forms of each operator that a release refuses, or builds and gets wrong. One table a family."""
 
-from trtc.targets.limits import control, data, forms, measured, spatial, types
+from trtc.targets.limits import control, data, forms, spatial, types
 from trtc.targets.limits.terms import Limit
 
 __all__ = ["LIMITS", "SHAPE_OPERANDS", "Limit"]
 
-LIMITS = (*types.LIMITS, *forms.LIMITS, *spatial.LIMITS, *control.LIMITS, *data.LIMITS, *measured.LIMITS)
+LIMITS = (*types.LIMITS, *forms.LIMITS, *spatial.LIMITS, *control.LIMITS, *data.LIMITS)
 
 # The operands that TensorRT reads as shape tensors, which it must evaluate before any data.
 SHAPE_OPERANDS: dict[str, tuple[int, ...]] = {

@@ -5,6 +5,7 @@ from __future__ import annotations
 from trtc.analysis import dims
 from trtc.analysis.dims import Origin
 from trtc.analysis.site import Site, known
+from trtc.ir.dtypes import BOOL
 from trtc.ir.schema import REDUCTIONS
 from trtc.targets.devices import Release
 from trtc.targets.limits.terms import Limit, always, before, computed, every, given, uses_result
@@ -60,6 +61,11 @@ def _plain_attention(site: Site) -> bool:
     extras = site.node.attributes.keys() - {"scale"} or len(site.node.inputs) > 3 or uses_result(1)(site)
     query, key, value = map(site.shape, range(3))
     return not extras and len(query) == 4 and query[1] == key[1] and query[3] == value[3]
+
+
+def _joins_bools_on_free_axis(site: Site) -> bool:
+    axis = site.attr("axis")
+    return site[0].dtype == BOOL and any(not isinstance(site.shape(i)[axis], int) for i in range(len(site.facts)))
 
 
 # fmt: off
@@ -128,5 +134,6 @@ LIMITS = (
     Limit("Attention", every, lambda s: not _plain_attention(s),
           "it takes rank 4 and equal heads only, and differs on masks, caches and caps"),
     Limit("RotaryEmbedding", every, lambda s: len(s.shape()) != 4, "it takes rank 4 only"),
+    Limit("Concat", before(8, 6), _joins_bools_on_free_axis, "it cannot join bools along a free axis"),
 )
 # fmt: on
