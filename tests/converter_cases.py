@@ -303,12 +303,6 @@ CASES = {
         "float[n, m, 4] boxes<0..4>, float[n, 1, m] scores<0..1>",
         "a = NonMaxSuppression(boxes, scores, #[5], #[0.1], #[0.2])",
     ),
-    "roi_align": Case(
-        "float[2, 2, m, k] x, float[n, 4] corners<0..2>, int64[n] images<0..1>",
-        """regions = Add(corners, #[0.0, 0.0, 3.0, 3.0])
-        a = RoiAlign <output_height=2, output_width=3, sampling_ratio=2> (x, regions, images)
-        b = RoiAlign <coordinate_transformation_mode="output_half_pixel", spatial_scale=0.9> (x, regions, images)""",
-    ),
     "quantized": Case(
         "float[n, 4, 6, 6] x",
         """q = QuantizeLinear(x, #0.03125, #i8(0))  real = DequantizeLinear(q, #0.03125, #i8(0))

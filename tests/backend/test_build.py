@@ -3,11 +3,13 @@ import sys
 
 import onnx
 import pytest
+from converter_cases import CASES
 
 import trtc
 from support import floats, parse
 from trtc.backend.tensorrt import api, build_folder, why_cannot_build
 from trtc.backend.tensorrt.network import Network
+from trtc.bench.harness import Trial, write_folder
 from trtc.cli import main
 from trtc.errors import TrtcError, UsageError
 from trtc.manifest import read_manifest
@@ -70,7 +72,7 @@ assert not sys.modules.keys() & {"tensorrt", "tensorrt_rtx", "cuda.bindings"}"""
 def test_command_builds_the_engine(flags, tmp_path, capfd):
     folder = compiled(tmp_path / "out")
     assert main(["build", str(folder), *flags]) == 0
-    assert sorted(contents(folder)) == ["manifest.json", "model.engine", "model.onnx", "timing.cache"]
+    assert contents(folder).keys() - {"timing.cache"} == {"manifest.json", "model.engine", "model.onnx"}
     (stage,) = read_manifest(folder).stages
     assert (stage.engine, stage.cuda_graph) == ("model.engine", True)
     assert len(contents(folder)["model.engine"]) > 1000
@@ -80,13 +82,26 @@ def test_command_builds_the_engine(flags, tmp_path, capfd):
 
 
 @needs_builder
-def test_progress_is_reported_and_a_damaged_cache_replaced(tmp_path):
-    cache, heard = tmp_path / "shared.cache", []
-    cache.write_bytes(b"not a cache")
-    build_folder(compiled(tmp_path / "out"), timing_cache=cache, progress=lambda *news: heard.append(news))
+def test_progress_is_reported(tmp_path):
+    heard = []
+    build_folder(compiled(tmp_path / "out"), progress=lambda *news: heard.append(news))
     assert heard[:2] == [("defining model.onnx", None), ("building model.onnx", None)]
     assert all(0 <= fraction <= 1 for _, fraction in heard[2:])
-    assert cache.read_bytes() != b"not a cache"
+
+
+@pytest.mark.gpu
+@needs_builder
+def test_damaged_timing_cache_is_replaced_and_then_kept(tmp_path):
+    if not api.times_kernels(release := installed_releases()[0]):
+        pytest.skip(f"{release} has no timing cache")
+    cache = tmp_path / "shared.cache"
+    cache.write_bytes(b"not a cache")
+    product = "g (float[n, 4] x, float[4, 4] w) => (float[n, 4] y) { y = MatMul(x, w) }"
+    build_folder(compiled(tmp_path / "first", product), timing_cache=cache, in_process=True)
+    timings = cache.read_bytes()
+    assert timings != b"not a cache"
+    build_folder(compiled(tmp_path / "second"), timing_cache=cache, in_process=True)
+    assert len(cache.read_bytes()) >= len(timings)
 
 
 @needs_builder
@@ -114,9 +129,10 @@ def test_unreadable_files_are_usage_errors(tmp_path):
 
 @needs_builder
 def test_engine_that_branches_is_not_recorded(tmp_path):
-    graph = """g (bool c, float[4] x) => (float[4] y) { y = If(c) <
-        then_branch = yes () => (float[4] a) { a = Relu(x) }, else_branch = no () => (float[4] b) { b = Neg(x) }> }"""
-    assert build_folder(compiled(tmp_path / "out", graph), in_process=True).stages[0].cuda_graph is False
+    write_folder(
+        Trial(CASES["branches"].write(tmp_path / "case"), "direct", "native", compiles=False), tmp_path / "out"
+    )
+    assert build_folder(tmp_path / "out", in_process=True).stages[0].cuda_graph is False
 
 
 @needs_builder

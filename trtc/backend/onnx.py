@@ -37,8 +37,6 @@ if TYPE_CHECKING:
 _BASE_OPSET = 17  # for a program with no target: the oldest that has every common operator
 _MAX_INLINE_BYTES = 2**31 - 2**26  # protobuf's limit on a file, less room for the graph
 _MIN_EXTERNAL_BYTES = 1024
-# Written even when they hold the default, since NVIDIA's parser assumes another.
-_ALWAYS_WRITTEN = {"Trilu": "upper", "RoiAlign": "sampling_ratio"}
 
 
 def emit(program: Program, outputs: Sequence[ir.Value] = ()) -> ir.Model:
@@ -249,7 +247,7 @@ class _Emitter:
         for name in [name for name in given if name not in schema.attribute_types or name in values]:
             del given[name]
         for name, value in values.items():
-            if value is not None and (_ALWAYS_WRITTEN.get(op) == name or not is_default(schema, name, value)):
+            if value is not None and not is_default(schema, name, value):
                 given[name] = ir.convenience.convert_attribute(name, value, schema.attribute_types[name])
 
     def _value(self, value: ir.Value) -> ir.Value:

@@ -6,7 +6,7 @@ import ctypes
 import functools
 import importlib
 import sys
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -45,7 +45,9 @@ def why_cannot_build(target: str | Target) -> str | None:
         release = release_for(target)
     except TrtcError as error:
         return str(error)
-    return None if release.rtx or has_gpu() else f"{release} needs a GPU to build, and there is none here"
+    return (
+        f"{release} needs a GPU to build, and there is none here" if times_kernels(release) and not has_gpu() else None
+    )
 
 
 def release_for(target: str | Target) -> Release:
@@ -60,6 +62,11 @@ def release_for(target: str | Target) -> Release:
     if release.version < _OLDEST:
         raise TrtcError(f"trtc drives {Release(_OLDEST)} and later, and this is {release}; give the ONNX to trtexec")
     return release
+
+
+def times_kernels(release: Release) -> bool:
+    """Whether the builder tries kernels out, for which it needs a GPU and keeps a timing cache."""
+    return not release.rtx
 
 
 @functools.cache
@@ -145,18 +152,6 @@ class Api:
         """`kind` is quantize or dequantize."""
         return getattr(network, f"add_{kind}")(tensor, scale, *([self.dtype(dtype)] if self.is_strongly_typed else []))
 
-    def add_plugin(self, network: Any, name: str, inputs: Sequence[Tensor], fields: Mapping[str, Array]) -> Layer:
-        """One of NVIDIA's plugins, whose version 2 is version 1 on the newer plugin interface."""
-        trt, registry = self.trt, self.trt.get_plugin_registry()
-        kinds = {"i": trt.PluginFieldType.INT32, "f": trt.PluginFieldType.FLOAT32}
-        described = [trt.PluginField(key, array, kinds[array.dtype.kind]) for key, array in fields.items()]
-        collection = trt.PluginFieldCollection(described)
-        if self.release.version >= (10, 3) and (creator := registry.get_creator(name, "2")):
-            plugin = creator.create_plugin(name, collection, trt.TensorRTPhase.BUILD)
-            return network.add_plugin_v3(list(inputs), [], plugin)
-        creator = registry.get_plugin_creator(name, "1")
-        return creator and network.add_plugin_v2(list(inputs), creator.create_plugin(name, collection))
-
     def mark_output(self, network: Any, tensor: Tensor, dtype: ir.DataType) -> None:
         network.mark_output(tensor)
         if not self.is_strongly_typed:
@@ -198,6 +193,16 @@ class Api:
                 layer.precision = trt.float32
                 if layer.get_output(0).dtype == trt.float32:
                     layer.set_output_type(0, trt.float32)
+
+    def attach_cache(self, config: Any, earlier: bytes) -> Any:
+        """A timing cache that is damaged, or from another release or GPU, only costs time: an empty one replaces it."""
+        for content in (earlier, b"") if times_kernels(self.release) else ():
+            cache = config.create_timing_cache(content)
+            attached = cache is not None and config.set_timing_cache(cache, False)
+            self.errors.clear()
+            if attached:
+                return cache
+        return None
 
     def watch(self, config: Any, progress: Progress) -> object:
         """Report the builder's phases, on releases that tell. The result must outlive the build."""

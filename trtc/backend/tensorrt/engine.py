@@ -54,7 +54,7 @@ def build_engine(
     config.add_optimization_profile(_profile(api, definition, inputs))
     if api.errors:
         raise api.failure(f"refuses {model.name}")
-    cache = _attach_cache(api, config, timing_cache)
+    cache = api.attach_cache(config, timing_cache)
     monitor = api.watch(config, progress)
     progress("building", None)
     engine = api.builder.build_serialized_network(definition, config)
@@ -101,14 +101,3 @@ def _profile(api: Api, definition: Any, inputs: Sequence[StageInput]) -> Any:
         elif -1 in tuple(tensor.shape):
             profile.set_shape(tensor.name, given.min, given.opt, given.max)
     return profile
-
-
-def _attach_cache(api: Api, config: Any, earlier: bytes) -> Any:
-    """A cache that is damaged, or from another release or GPU, only costs time: it is replaced by an empty one."""
-    for content in (earlier, b""):
-        cache = config.create_timing_cache(content)
-        attached = cache is not None and config.set_timing_cache(cache, False)
-        api.errors.clear()
-        if attached:
-            return cache
-    return None

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import attrs
 
-from trtc.backend.tensorrt.api import why_cannot_build
+from trtc.backend.tensorrt.api import release_for, times_kernels, why_cannot_build
 from trtc.errors import TrtcError, UsageError, one_line
 from trtc.folder import TIMING_CACHE, replacing_file
 from trtc.isolate import Worker
@@ -40,8 +40,10 @@ def build_folder(
     with contextlib.ExitStack() as files, contextlib.closing(Worker()) as worker:
         # Entered first so that it is replaced last, and never names an engine that is not there.
         fresh_manifest = files.enter_context(replacing_file(folder / FILE_NAME))
-        fresh_cache = files.enter_context(replacing_file(cache_path))
-        fresh_cache.write_bytes(cache)  # finds an unwritable place before the build, and not after it
+        fresh_cache = None
+        if times_kernels(release_for(manifest.target)):
+            fresh_cache = files.enter_context(replacing_file(cache_path))
+            fresh_cache.touch()  # finds an unwritable place before the build, and not after it
         for index, stage in enumerate(stages):
 
             def report(label: str, fraction: float | None, name: str = stage.onnx, done: int = index) -> None:
@@ -58,7 +60,8 @@ def build_folder(
             stages[index] = attrs.evolve(stage, engine=engine, cuda_graph=built.can_replay)
             cache = built.timing_cache
         manifest = attrs.evolve(manifest, stages=stages)
-        fresh_cache.write_bytes(cache)
+        if fresh_cache:
+            fresh_cache.write_bytes(cache)
         fresh_manifest.write_text(manifest.to_json(), encoding="utf-8")
     return manifest
 

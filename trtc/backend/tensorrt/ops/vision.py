@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import numpy as np
 import onnx_ir as ir
 
 from trtc.backend.tensorrt.network import Network, Result, converts
