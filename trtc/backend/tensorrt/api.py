@@ -45,9 +45,9 @@ def why_cannot_build(target: str | Target) -> str | None:
         release = release_for(target)
     except TrtcError as error:
         return str(error)
-    return (
-        f"{release} needs a GPU to build, and there is none here" if times_kernels(release) and not has_gpu() else None
-    )
+    if times_kernels(release) and not has_gpu():
+        return f"{release} needs a GPU to build, and there is none here"
+    return None
 
 
 def release_for(target: str | Target) -> Release:

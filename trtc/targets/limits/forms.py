@@ -134,6 +134,7 @@ LIMITS = (
     Limit("Attention", every, lambda s: not _plain_attention(s),
           "it takes rank 4 and equal heads only, and differs on masks, caches and caps"),
     Limit("RotaryEmbedding", every, lambda s: len(s.shape()) != 4, "it takes rank 4 only"),
+    Limit("Hardmax", every, lambda s: not isinstance(s.shape()[s.attr("axis")], int), "the axis must be static"),
     Limit("Concat", before(8, 6), _joins_bools_on_free_axis, "it cannot join bools along a free axis"),
 )
 # fmt: on
