@@ -20,6 +20,11 @@ CANONICAL_OPSET: int = onnx.defs.onnx_opset_version()
 RANDOM_OPS = frozenset(
     {"RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike", "Bernoulli", "Multinomial"}
 )
+# Standard operators that some supported versions of onnx do not have yet.
+RECENT_OPS = frozenset(
+    {"BitCast", "CausalConvWithState", "CumProd", "DequantizePacked", "Expm1", "GeGLU", "GroupedMatMul"}
+    | {"LinearAttention", "Log1p", "LogCumSumExp", "Pack", "SwiGLU", "Unpack"}
+)
 REDUCTIONS = tuple(
     f"Reduce{kind}" for kind in ("L1", "L2", "LogSum", "LogSumExp", "Max", "Mean", "Min", "Prod", "Sum", "SumSquare")
 )

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from trtc.errors import UsageError, one_line
+from trtc.ir.schema import RECENT_OPS, schema_of
 from trtc.pat import syntax as s
 from trtc.pat import types as t
 from trtc.pat.build import Bindings
@@ -27,7 +28,13 @@ def parse_rules(text: str, file_name: str = "<rules>", helpers: Sequence[Callabl
     from trtc.pat.parse import parse  # lark is slow to start, and the shipped rules are cached
 
     known = HELPERS | {Helper(function).name: Helper(function) for function in helpers}
-    return _distinct([_checked(rule, known) for rule in parse(File(file_name, text))])
+    return _distinct([_checked(rule, known) for rule in parse(File(file_name, text)) if not _is_too_new(rule)])
+
+
+def _is_too_new(rule: s.Rule) -> bool:
+    """The installed onnx lacks the operator that the rule matches, so no model that it reads can have one."""
+    root = s.root_of(rule.pattern)
+    return root is not None and root.op.name in RECENT_OPS and schema_of(root.op.name) is None
 
 
 def _read(path: Path) -> str:
