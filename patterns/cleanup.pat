@@ -65,6 +65,13 @@ simplify where_not "Swap the branches, and the condition needs no Not."
   rewrite Where(condition, b, a)
   example (c: bool[n], a: f32[n], b: f32[n]) => Where(Not(c), a, b)
 
+simplify repeated_condition "Inside a branch of a Where, its condition is decided."
+  match   y @ Where(condition, a, Where(condition, unused, b))
+  when    shape(y) == shape(a) or shape(y) == shape(b) or shape(y) == shape(condition)
+  rewrite Where(condition, a, b)
+  example (c: bool[n], a: f32[n], b: f32[n]) => Where(c, a, Where(c, Neg(a), b))
+  reject  (c: bool[1], a: f32[1], b: f32[n]) => Where(c, a, Where(c, b, Neg(a)))
+
 simplify decided_where "A Where whose condition never varies is one of its branches."
   match   y @ Where(condition, a, b)
   when    lower(condition) == 1 or magnitude(condition) == 0

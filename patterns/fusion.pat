@@ -55,6 +55,12 @@ simplify fuse_gelu_halved_gate "0.5 * (1 + erf(x / sqrt(2))) * x is a Gelu."
   rewrite Gelu(x)
   example (x: f32[n, 8]) => Mul(x, Mul(0.5, Add(Erf(Scale(x, factor)), 1)))
 
+simplify fuse_doubled_gelu "A simplifier may have moved the 0.5 into the weights of the next layer."
+  for     Layer in [Conv, MatMul]
+  match   Layer(once Mul{x, Add{Erf(Div(x, ~1.41421356)), ~1}}, w: const, *bias, **rest)
+  rewrite Layer(Gelu(x), Mul(w, 2), *bias, **rest)
+  example (x: f32[n, 3, 3], w: const f32[1, 3, 3]) => Layer(Mul(x, Add(Erf(Div(x, 1.41421356)), 1)), w)
+
 simplify fuse_gelu_tanh "x * 0.5 * (1 + tanh(sqrt(2 / pi) * (x + 0.044715 * x ** 3))) is an approximate Gelu."
   match   Mul{Mul{x, ~0.5}, once Add{Tanh(Mul{Add{x, Mul{Pow(x, 3), ~0.044715}}, ~sqrt(2 / pi)}), ~1}}
   rewrite Gelu(x, approximate="tanh")
