@@ -10,8 +10,9 @@ from trtc.analysis.dims import MAX_SIZE, Dim
 from trtc.analysis.ops.indexing import slice_extent
 from trtc.ir.nodes import attribute, operands, producer, use_count
 from trtc.rewrite.builder import Decline
+from trtc.rewrite.manager import Pass
 from trtc.rewrite.patterns import Results, simplify
-from trtc.rewrite.program import Edit
+from trtc.rewrite.program import Edit, Program
 from trtc.rewrite.rows import slice_operands
 
 
@@ -22,6 +23,15 @@ class _Cut:
     axis: int
     start: int
     end: int
+
+
+@simplify("Slice")
+def idle_slice_axes(b: Edit, node: ir.Node) -> Results:
+    """A Slice need not name the axes that it keeps whole."""
+    before, after = b.shape(node.inputs[0]), b.shape(node.outputs[0])
+    cuts = list(zip(*slice_operands(b, node)))
+    busy = [cut for cut in cuts if before[cut[2]] != after[cut[2]] or cut[3] != 1]
+    return b.Slice(node.inputs[0], *map(list, zip(*busy))) if 0 < len(busy) < len(cuts) else None
 
 
 @simplify("Slice")
@@ -74,6 +84,36 @@ def slice_of_slice(b: Edit, node: ir.Node) -> Results:
     # Beside computed bounds, a constant has to fit TensorRT's 32-bit shape arithmetic.
     starts, ends = ([_within_32_bits(bound) for bound in bounds] for bounds in (starts, ends))
     return b.Slice(inner.inputs[0], starts, ends, axes, steps)
+
+
+@attrs.frozen
+class SlicesIntoSplit(Pass):
+    """Slices that share out a static axis become a Split, for which the parser builds far less shape arithmetic.
+
+    It is a pass so that it comes after every pattern that looks for a Slice.
+    """
+
+    def run(self, program: Program) -> None:
+        for node in program.nodes("Slice"):
+            with program.edit(node, "slices_into_split") as edit:
+                _split(edit, node)
+                edit.require_legal()
+
+
+def _split(b: Edit, first: ir.Node) -> None:
+    """Slices are visited in order, so a Split put before the first of a group is above them all."""
+    x, own = operands(first)[0], _cut(b, first)
+    readers = {each for each in x.consumers() if each.op_type == "Slice" and each.graph is first.graph}
+    if own is None or len(readers) < 2:
+        return
+    cuts = [(cut, each) for each in readers if each.inputs[0] is x and (cut := _cut(b, each)) and cut.axis == own.axis]
+    cuts.sort(key=lambda pair: pair[0].start)
+    edges = [0, *(cut.end for cut, _ in cuts)]
+    is_partition = all(edge == cut.start < cut.end for edge, (cut, _) in zip(edges, cuts))
+    if len(cuts) > 1 and is_partition and edges[-1] == b.shape(x)[own.axis]:
+        parts = b.ops("Split", len(cuts), [x, [cut.end - cut.start for cut, _ in cuts]], {"axis": own.axis})
+        for (_, each), part in zip(cuts, parts):
+            b.replace(each.outputs[0], part)
 
 
 def _within_32_bits(bound: Dim) -> Dim:

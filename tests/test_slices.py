@@ -82,9 +82,14 @@ def test_diagonal_is_not_a_slice():
         ("p = Pad(x, pads, half) y = Slice(p, v2, end, v2)", ["Pad", "Slice"]),
         ("s = Slice(x, v1, end, v1) y = Slice(s, v0, v1, v2)", ["Slice"]),
         ("s = Slice(x, v1, v5, v1) y = Slice(s, v1, back, v1)", ["Slice"]),
+        ("a = Slice(x, v1, end, v2) e = Exp(a) b = Slice(x, v0, v1, v2) y = Add(e, b)", ["Split", "Exp", "Add"]),
+        ("a = Slice(x, v1, end, v1) b = Slice(x, v0, v1, v1) y = Add(a, b)", ["Slice", "Slice", "Add"]),
         ("zeros = ConstantOfShape(shape) minus = Neg(zeros) ones = Exp(minus) e = Sin(x) y = Mul(e, ones)", ["Sin"]),
         ("s = Slice(x, v0, v1, v1) e = Expand(s, shape) y = Add(x, e)", ["Slice", "Add"]),
-        ("s = Slice(x, v0, v1, v1) e = Expand(s, shape) y = Add(s, e)", ["Slice", "Shape", "Gather", "Concat", "Expand", "Add"]),
+        (
+            "s = Slice(x, v0, v1, v1) e = Expand(s, shape) y = Add(s, e)",
+            ["Slice", "Shape", "Gather", "Concat", "Expand", "Add"],
+        ),
     ],
 )
 def test_what_is_left(body, expected):

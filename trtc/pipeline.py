@@ -17,6 +17,7 @@ from trtc.passes.cut_stages import CutStages
 from trtc.passes.dense_masks import DenseMasks
 from trtc.passes.projections import MergeProjections
 from trtc.passes.shape_arithmetic import FoldShapeArithmetic
+from trtc.passes.slices import SlicesIntoSplit
 from trtc.pat.cache import load_cached
 from trtc.pat.rule import Rule
 from trtc.rewrite.manager import Pass, PassManager
@@ -32,6 +33,7 @@ PASSES: tuple[Pass, ...] = (
     MergeDirections(),
     MergeProjections(),
     CutStages(),
+    SlicesIntoSplit(),
 )  # fmt: skip
 
 
