@@ -158,7 +158,7 @@ def _difference(
 
 def _doubt(trial: Trial, run: Callable[[Feed], Feed]) -> str | None:
     """Why stored answers that a model misses are not the only right ones."""
-    if not any(trial.case.glob("expected*.npz")):
+    if not _has_stored_answers(trial.case):
         return None
     if any(node.op_type in RANDOM_OPS for node in load(trial.case / "model.onnx").model.graph.all_nodes()):
         return "the answers are random"
@@ -182,6 +182,10 @@ def answers(case: Path, stored: bool = True) -> Iterator[tuple[Feed, Feed]]:
             yield feed, reference.run(feed)
 
 
+def _has_stored_answers(case: Path) -> bool:
+    return any(case.glob("expected*.npz"))
+
+
 def case_shapes(case: Path) -> dict[str, Any]:
     """The case's own profile, as keywords of `trtc.compile`."""
     path = case / "case.json"
@@ -193,7 +197,10 @@ def write_folder(trial: Trial, folder: Path) -> None:
     model, shapes = trial.case / "model.onnx", case_shapes(trial.case)
     feeds = [read_feed(path) for path in sorted(trial.case.glob("feed*.npz"))]
     if trial.is_compiled:
-        trtc.compile(model, trial.target, inputs=feeds, **shapes).save(folder)
+        # A case has stored answers because onnxruntime may be unable to run its feeds.
+        trtc.compile(model, trial.target, inputs=() if _has_stored_answers(trial.case) else feeds, **shapes).save(
+            folder
+        )
         return
     samples = [{name: array.shape for name, array in feed.items()} for feed in feeds]
     program = lift(model, request=attrs.evolve(ShapeRequest.parse(**shapes), samples=samples))

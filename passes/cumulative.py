@@ -6,21 +6,9 @@ import onnx_ir as ir
 
 from trtc.ir.dtypes import INT32_MAX
 from trtc.ir.nodes import attribute, operands
-from trtc.rewrite.blocks import accumulated, padded, rank_of, sliced
+from trtc.rewrite.blocks import accumulated, padded, sliced
 from trtc.rewrite.patterns import Results, legalize
 from trtc.rewrite.program import Edit
-
-
-@legalize("CumSum", "CumProd")
-def cumulative_along_any_axis(b: Edit, node: ir.Node) -> Results:
-    """Where the axis is only known at run time, accumulate along each, and choose."""
-    x, axis = operands(node)
-    if axis.const_value is not None:
-        return None
-    rank, (y,) = rank_of(b, x), b.copy(node, [x, 0])
-    for each in range(1, rank):
-        y = b.Where(b.Or(b.Equal(axis, each), b.Equal(axis, each - rank)), b.copy(node, [x, each])[0], y)
-    return y
 
 
 @legalize("CumSum", "CumProd")

@@ -24,16 +24,24 @@ def pad_every_axis(b: Edit, node: ir.Node) -> Results:
 
 
 @legalize("Pad")
-def pad_after_cropping(b: Edit, node: ir.Node) -> Results:
-    """Slice off the negative amounts, and then add the positive ones."""
+def pad_and_crop(b: Edit, node: ir.Node) -> Results:
+    """Slice off the negative amounts, and pad by the positive ones."""
     x, pads = operands(node)[:2]
     amounts = b.fact(pads).content
     if operand(node, 3) or amounts is None or all(dims.at_most(0, each) for each in amounts):
         return None
-    for axis, (size, before, after) in enumerate(zip(b.shape(x), amounts, amounts[len(amounts) // 2 :])):
-        if not (dims.at_most(0, before) and dims.at_most(0, after)):
-            x = sliced(b, x, axis, dims.maximum(-before, 0), size + dims.minimum(after, 0))
-    return b.copy(node, [x, [dims.maximum(each, 0) for each in amounts], operand(node, 2)])
+
+    def cropped(y: ir.Value) -> ir.Value:
+        for axis, (size, before, after) in enumerate(zip(b.shape(y), amounts, amounts[len(amounts) // 2 :])):
+            if not (dims.at_most(0, before) and dims.at_most(0, after)):
+                y = sliced(b, y, axis, dims.maximum(-before, 0), size + dims.minimum(after, 0))
+        return y
+
+    def grown(y: ir.Value) -> ir.Value:
+        return b.copy(node, [y, [dims.maximum(each, 0) for each in amounts], operand(node, 2)])[0]
+
+    # A cut may reach into a constant added at the other end; the other modes repeat only what is left after it.
+    return cropped(grown(x)) if attribute(node, "mode") == "constant" else grown(cropped(x))
 
 
 @legalize("Pad")

@@ -6,10 +6,11 @@ import onnx_ir as ir
 
 from trtc.ir.dtypes import I64
 from trtc.ir.nodes import attribute, operands
+from trtc.rewrite.blocks import moved
 from trtc.rewrite.builder import Builder
 from trtc.rewrite.patterns import Results, legalize
 from trtc.rewrite.program import Edit
-from trtc.rewrite.regions import inline, make_loop, move_axis
+from trtc.rewrite.regions import inline, make_loop
 
 _FAR_LEFT = -(2**31)  # as a Slice's end, before the first position
 
@@ -35,7 +36,7 @@ def scan_as_loop(b: Edit, node: ir.Node) -> Results:
         if backwards:
             results[index] = b.Slice(results[index], [-1], [_FAR_LEFT], [0], [-1])
         if axis:
-            results[index] = move_axis(b, results[index], 0, axis)
+            results[index] = moved(b, results[index], 0, axis)
     return results
 
 

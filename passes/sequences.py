@@ -15,10 +15,11 @@ from trtc.analysis.dims import Dim
 from trtc.analysis.ops.control import returned
 from trtc.ir.dtypes import F32, I64
 from trtc.ir.nodes import attribute, operand, operands, producer, use_count
+from trtc.rewrite.blocks import moved
 from trtc.rewrite.builder import Builder, Decline
 from trtc.rewrite.patterns import Results, legalize
 from trtc.rewrite.program import Edit
-from trtc.rewrite.regions import Loop, concatenate, inline, make_loop, move_axis, stack
+from trtc.rewrite.regions import Loop, concatenate, inline, make_loop, stack
 
 _SEQUENCE_FORMS = ("SequenceConstruct", "SequenceEmpty", "SplitToSequence")
 _MAX_LISTED = 1024  # the longest split that is written out part by part
@@ -53,7 +54,7 @@ def concat_from_sequence(b: Edit, node: ir.Node) -> Results:
             return split.inputs[0]
         if _is_even(b, split):
             stacked = _stacked(b, sequence)
-            return move_axis(b, stacked, 0, axis) if adds_axis else concatenate(b, stacked, axis)
+            return moved(b, stacked, 0, axis) if adds_axis else concatenate(b, stacked, axis)
     if not (parts := _listed(b, sequence)):
         raise Decline("the sequence is empty")
     return stack(b, parts, axis) if adds_axis else b.Concat(*parts, axis=axis)
@@ -171,7 +172,7 @@ def _stacked(b: Builder, sequence: ir.Value) -> ir.Value:
     axis = attribute(node, "axis") % len(shape)
     if _keeps_axis(node):
         whole = b.reshape(whole, [*shape[:axis], length, _sizes(b, node), *shape[axis + 1 :]])  # type: ignore[list-item]
-    return move_axis(b, whole, axis, 0)
+    return moved(b, whole, axis, 0)
 
 
 def _unstacked(b: Builder, rows: ir.Value) -> ir.Value:

@@ -41,19 +41,3 @@ legalize is_inf "Compare with the infinities that count."
   rewrite Equal(Abs(x), inf) if positive + negative == 2 else one_side
   example for a, b in [[0, 0], [0, 1], [1, 0], [1, 1]] (x: f32[n, 8], y: f32[n, 8])
           => IsInf(Div(Round(x), Round(y)), detect_negative=a, detect_positive=b)
-
-# Near 0 these take their series, as 1 + x would lose the digits that they exist to keep.
-
-legalize log1p "Spell out Log1p."
-  match   Log1p(narrow: T)
-  let     x      = Cast(narrow, to=f32 if bits(T) < 32 else T)
-  let     series = Mul(x, Sub(1, Mul(x, Sub(0.5, Mul(x, Sub(1 / 3, Mul(x, Sub(0.25, Mul(x, 0.2)))))))))
-  rewrite Cast(Where(Less(Abs(x), 0.0625), series, Log(Add(x, 1))), to=T)
-  example for r in [1e-8, 0.06, 2] (x: f32[n, 8] in -r..r) => Log1p(x)
-
-legalize expm1 "Spell out Expm1."
-  match   Expm1(narrow: T)
-  let     x      = Cast(narrow, to=f32 if bits(T) < 32 else T)
-  let     series = Mul(x, Add(1, Mul(x, Add(0.5, Mul(x, Add(1 / 6, Mul(x, 1 / 24)))))))
-  rewrite Cast(Where(Less(Abs(x), 0.0625), series, Sub(Exp(x), 1)), to=T)
-  example for r in [1e-8, 0.06, 2] (x: f32[n, 8] in -r..r) => Expm1(x)

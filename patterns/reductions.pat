@@ -54,3 +54,13 @@ legalize vector_times_batch "Multiply a vector as a matrix of one row."
   match   MatMul(v: T[_], m: T[..., _, _, _])
   rewrite Squeeze(MatMul(Unsqueeze(v, [0]), m), [-2])
   example (v: f32[3], m: f32[n, 3, 4]) => MatMul(v, m)
+
+legalize gemm_of_any_rank "A Gemm whose first operand is no matrix is a MatMul."
+  match   Gemm(a, b, c?, alpha=alpha, beta=beta, transA=swaps_a, transB=swaps_b)
+  when    rank(a) != 2
+  let     r       = rank(a)
+  let     left    = Transpose(a, perm=[*range(r - 2), r - 1, r - 2]) if swaps_a != 0 and r > 1 else a
+  let     product = Mul(MatMul(left, Transpose(b, perm=[1, 0]) if swaps_b != 0 else b), alpha)
+  rewrite Add(product, Mul(c, beta)) if present(c) and beta != 0 else product
+  example (a: f32[n, 2, 3], b: f32[4, 3], c: f32[4]) => Gemm(a, b, c, transB=1, beta=2)
+          gives Add(MatMul(a, Transpose(b)), Mul(c, 2))

@@ -118,6 +118,7 @@ CASES = {
         variants('@ = Pad <mode="{m}"> (x, #[2, -1, -2, 3], , #[-1, 2])', m=["constant", "reflect", "edge", "wrap"]),
         opset=19,
     ),
+    "pad_cut_past_the_data": Case("int32[n, 3] x", "a = Pad(x, #[0, -4, 0, 2], #i32(7))"),
     "scatter_elements": Case(
         "float[n, 4, 3] x, int64[n, m, 3] i<-4..3>, float[n, m, 3] u, int64[n, m, 2] j<-4..3>, float[n, m, 2] v",
         variants('@ = ScatterElements <axis=1, reduction="{r}"> (x, {rest})', r=REDUCTIONS, rest=["i, u", "j, v"]),
@@ -157,6 +158,17 @@ CASES = {
         "float[n, m] x, int64 axis<-2..1>",
         variants("@ = Cum{op} <exclusive={e}, reverse={e}> (x, axis)", op=["Sum", "Prod"], e=[0, 1]),
         opset=26,
+    ),
+    "ngrams": Case(
+        "int32[n, m] x<0..2>",
+        variants('@ = TfIdfVectorizer <mode="{m}", min_gram_length=1, max_gram_length=3, max_skip_count=2, '
+                 "pool_int64s=[0, 2, 1, 0, 0, 0, 2, 1, 0], ngram_counts=[0, 2, 6], ngram_indexes=[4, 0, 1, 3, 2], "
+                 "weights=[0.5, 2.0, 3.0, 4.0, 5.0]> (x)", m=["TF", "IDF", "TFIDF"]),
+    ),
+    "windows_and_mel": Case(
+        "float[n, 9] x, float[n, m] y",
+        """w = MelWeightMatrix(#4, #16, #8000, #100.0, #4000.0)  a = MatMul(x, w)
+        s = Shape(y)  length = Gather(s, #1)  h = HammingWindow(length)  b = Mul(y, h)""",
     ),
     "determinants": Case("float[n, 5, 5] x, float[1, 1] y", "a = Det(x)  b = Det(y)  z = Trilu(x, #1)  c = Det(z)"),
     "batch_norm_training": Case(

@@ -1,6 +1,7 @@
 import contextlib
 
 import numpy as np
+import onnx
 import pytest
 from operator_cases import CASES
 
@@ -91,6 +92,14 @@ def test_long_dft_verifies_though_onnxruntime_is_coarse(length):
     model = parse(f"g (float[n, {length}, 2] x) => (float[n, {length}, 2] y) {{ y = DFT <inverse=1> (x) }}", 17)
     verification = trtc.compile(model, "orin").manifest.verification
     assert verification.largest_error < 1e-5, verification
+
+
+@pytest.mark.skipif(not onnx.defs.has("Log1p"), reason="the installed onnx is too old")
+@pytest.mark.parametrize(("op", "exact"), [("Log1p", np.log1p), ("Expm1", np.expm1)])
+def test_small_values_keep_their_digits(op, exact):
+    x = np.float32([0, 1e-30, -1e-8, 0.062, -0.062, 0.063, -0.9, 20, np.inf])
+    result = trtc.compile(parse(f"g (float[9] x) => (float[9] y) {{ y = {op}(x) }}", 29), "orin").model
+    np.testing.assert_allclose(run(result, x=x)[0], exact(x), rtol=2e-6)
 
 
 @pytest.mark.parametrize("ratio", [0, 2])

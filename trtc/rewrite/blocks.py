@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 
 import onnx_ir as ir
 
 from trtc.analysis import dims
 from trtc.analysis.dims import Dim
 from trtc.analysis.windows import Window
-from trtc.ir.dtypes import BOOL, I64, LIMITS
+from trtc.ir.dtypes import I64, LIMITS
 from trtc.rewrite.builder import Builder, Operand
 from trtc.rewrite.program import Edit
 
@@ -94,14 +94,3 @@ def accumulated(b: Edit, op: str, x: ir.Value, axis: int, neutral: float) -> ir.
     for bit in range(max(b.upper(size) - 1, 0).bit_length()):
         x = b.op(op, x, sliced(b, padded(b, x, axis, 1 << bit, 0, neutral), axis, 0, size))
     return x
-
-
-def repeated(
-    b: Builder, count: Dim | ir.Value, state: ir.Value, step: Callable[[Builder, ir.Value, ir.Value], ir.Value]
-) -> ir.Value:
-    """`state` after `count` rounds of `step(builder, round, state)`, which cannot read its arguments' shapes."""
-    if count == 1:
-        return step(b, b.constant(0), state)
-    types = [ir.TensorType(each) for each in (I64, BOOL, b.fact(state).dtype)]
-    body = b.subgraph(types, lambda inner, index, going, carried: [going, step(inner, index, carried)])
-    return b.Loop(count, True, state, body=body)

@@ -5,9 +5,10 @@ from __future__ import annotations
 from trtc.errors import UsageError
 from trtc.ir.lift import Lifter, fed_inputs
 from trtc.ir.load import ModelLike, Source, load
+from trtc.ir.nodes import op_of
 from trtc.ir.opsets import OLDEST_OPSET
 from trtc.ir.repair import PRECONDITION
-from trtc.ir.schema import CANONICAL_OPSET
+from trtc.ir.schema import CANONICAL_OPSET, schema_of
 from trtc.profiles.request import ShapeRequest
 from trtc.rewrite.builder import Builder
 from trtc.rewrite.program import Program
@@ -24,6 +25,8 @@ def lift(
     loaded = load(model)
     source = loaded.model
     opset = source.opset_imports.get("", source.opset_imports.get("ai.onnx", CANONICAL_OPSET))
+    if opset < OLDEST_OPSET and all(_is_unchanged(op_of(node), opset) for node in source.graph.all_nodes()):
+        opset = OLDEST_OPSET
     if opset < OLDEST_OPSET:
         raise UsageError(f"{loaded.label} uses opset {opset}, and the oldest supported is {OLDEST_OPSET}")
     if opset > CANONICAL_OPSET:
@@ -39,3 +42,9 @@ def lift(
         output.type, output.shape = declared.type, declared.shape
     program.remove_dead(reversed(b.created))
     return program
+
+
+def _is_unchanged(op: str, opset: int) -> bool:
+    """Whether an operator of an opset that is too old means the same in the oldest one supported."""
+    schema = schema_of(op, OLDEST_OPSET)
+    return schema is not None and schema.since <= opset

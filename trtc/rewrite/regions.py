@@ -11,6 +11,7 @@ import onnx_ir as ir
 from trtc.analysis.site import known
 from trtc.ir.dtypes import BOOL, I64, UNDEFINED
 from trtc.ir.nodes import attribute, operand, operands, walk
+from trtc.rewrite.blocks import moved
 from trtc.rewrite.builder import Builder, Operand
 
 # Given a builder, the iteration number and the carried values: the condition, the next values and the scan outputs.
@@ -82,6 +83,16 @@ def make_loop(
     return list(b.ops("Loop", len(body.outputs) - 1, [trips, condition, *initial], {"body": body}))
 
 
+def repeated(
+    b: Builder, count: Operand, state: ir.Value, step: Callable[[Builder, ir.Value, ir.Value], ir.Value]
+) -> ir.Value:
+    """`state` after `count` rounds of `step(builder, round, state)`, which cannot read its arguments' shapes."""
+    if isinstance(count, int) and count == 1:
+        return step(b, b.constant(0), state)
+    go_on = b.constant(True)
+    return make_loop(b, count, go_on, [state], lambda inner, index, carried: [go_on, step(inner, index, *carried)])[0]
+
+
 def _type_of(b: Builder, value: ir.Value) -> ir.TypeProtocol | None:
     fact = b.fact(value)
     if fact.dtype == UNDEFINED:
@@ -140,10 +151,4 @@ def concatenate(b: Builder, stacked: ir.Value, axis: int) -> ir.Value:
     count, *shape = b.shape(stacked)
     axis %= len(shape)
     shape[axis] *= count
-    return b.reshape(move_axis(b, stacked, 0, axis), shape)
-
-
-def move_axis(b: Builder, value: ir.Value, source: int, destination: int) -> ir.Value:
-    order = list(range(len(b.shape(value))))
-    order.insert(destination % len(b.shape(value)), order.pop(source))
-    return value if order == sorted(order) else b.Transpose(value, perm=order)
+    return b.reshape(moved(b, stacked, 0, axis), shape)

@@ -101,10 +101,11 @@ def matmul(site: Site) -> Fact:
 
 @infers("Gemm")
 def gemm(site: Site) -> Fact:
-    rows, left = site.shape(0)[:: -1 if site.attr("transA") else 1]
+    first = site.shape(0)
+    *rows, left = (*first[:-2], *first[-2:][::-1]) if site.attr("transA") else first
     right, columns = site.shape(1)[:: -1 if site.attr("transB") else 1]
     site.same(left, right)
-    return Fact(shape=(rows, columns))
+    return Fact(shape=(*rows, columns))
 
 
 @infers("Einsum")
