@@ -7,7 +7,7 @@ import tempfile
 import warnings
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import onnx
@@ -43,7 +43,7 @@ def _collect() -> Sequence[TestCase]:
 
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # some tests overflow on purpose
-        return collect_testcases(None)  # type: ignore[arg-type]
+        return collect_testcases(None)
 
 
 def is_ordinary(test: TestCase) -> bool:
@@ -63,7 +63,7 @@ def write_case(test: TestCase, folder: Path) -> None:
     model = onnx.ModelProto()
     model.CopyFrom(test.model)
     given, wanted = ([_as_array(each) for each in arrays] for arrays in test.data_sets[0])
-    feed = {}
+    feed: dict[str, Any] = {}
     for index, (declared, array) in enumerate(zip(test.model.graph.input, given)):
         if index and array.ndim <= 1:
             model.graph.initializer.append(onnx.numpy_helper.from_array(array, declared.name))
@@ -74,7 +74,8 @@ def write_case(test: TestCase, folder: Path) -> None:
     folder.mkdir(parents=True)
     onnx.save(model, folder / "model.onnx")
     np.savez(folder / "feed0.npz", **feed)
-    np.savez(folder / "expected0.npz", **{each.name: array for each, array in zip(model.graph.output, wanted)})
+    expected: dict[str, Any] = {each.name: array for each, array in zip(model.graph.output, wanted)}
+    np.savez(folder / "expected0.npz", **expected)
     is_sized = model.graph.node[0].op_type in _SIZED_BY_FIRST
     shapes = {
         name: dict.fromkeys(("min", "opt", "max"), array.ravel().tolist())

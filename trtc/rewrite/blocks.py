@@ -50,7 +50,7 @@ def sliced(b: Builder, x: ir.Value | None, axis: int, start: Dim, stop: Dim) -> 
 
 def padded(b: Builder, x: ir.Value | None, axis: int, before: Dim, after: Dim, fill: float = 0) -> ir.Value:
     rank = rank_of(b, x)
-    amounts: list[Dim] = [0] * 2 * rank
+    amounts: list[Dim] = [0] * (2 * rank)
     amounts[axis % rank], amounts[rank + axis % rank] = before, after
     return b.Pad(x, amounts, fill or None)
 

@@ -16,15 +16,17 @@ _FLOAT_OPERANDS = {"DFT": (0,), "STFT": (0, 2)}
 
 
 def has_fourier(model: ir.Model) -> bool:
-    nodes = (node for body in (model.graph, *model.functions.values()) for node in body.all_nodes())
+    graphs = (model.graph, *(function.graph for function in model.functions.values()))
+    nodes = (node for graph in graphs for node in graph.all_nodes())
     return any(not node.domain and node.op_type in _FLOAT_OPERANDS for node in nodes)
 
 
 def with_exact_fourier(model: onnx.ModelProto) -> onnx.ModelProto:
     """Changes `model`, and returns it."""
     names = (f"trtc.fourier.{index}" for index in itertools.count())
-    for body in (model.graph, *model.functions):
-        _widen(body, names)
+    _widen(model.graph, names)
+    for function in model.functions:
+        _widen(function, names)
     return model
 
 
