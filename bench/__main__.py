@@ -6,9 +6,12 @@ import sys
 from trtc.cli import dispatch
 
 _COMMANDS = {
+    "speed": "(the default) measure compile time, time to an engine and latency, each beside its peers",
     "conformance": "build ONNX's own node tests with and without trtc, run them if there is a GPU, and compare",
     "corpus": "do the same for case folders",
 }
 
 if __name__ == "__main__":
-    sys.exit(dispatch(argparse.ArgumentParser(prog="python -m trtc.bench"), "trtc.bench", _COMMANDS, None))
+    is_named = any(first in (*_COMMANDS, "-h", "--help") for first in sys.argv[1:2])
+    arguments = sys.argv[1:] if is_named else ["speed", *sys.argv[1:]]
+    sys.exit(dispatch(argparse.ArgumentParser(prog="python -m trtc.bench"), "trtc.bench", _COMMANDS, arguments))

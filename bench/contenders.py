@@ -1,0 +1,217 @@
+"""The engines that are compared, all built side by side in child processes."""
+
+from __future__ import annotations
+
+import contextlib
+import filecmp
+import functools
+import shutil
+import threading
+import time
+from collections.abc import Callable, Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import Any, TypeVar
+
+import attrs
+
+import trtc
+from trtc.backend.tensorrt.engine import build_engine
+from trtc.bench.report import RATIO, Report
+from trtc.bench.workloads import Workload
+from trtc.errors import TrtcError, one_line
+from trtc.isolate import isolated
+from trtc.manifest import FILE_NAME, Manifest, Stage
+
+T = TypeVar("T")
+
+BASELINE, OURS = "baseline", "trtc"
+
+_TABLE = "time to an engine"
+# What may be left out of a compilation that has only to be legal, from the most to the least.
+_OPTIONAL = (
+    ("simplify", "bidirectional", "projections"),
+    ("attention", "bidirectional", "fusion", "glue", "projections", "transposes", "weight_folding"),
+)
+
+
+@attrs.frozen
+class Plan:
+    target: str
+    precision: str
+    batch: int  # the large one
+    ablations: Sequence[str] = ()  # each is rules to disable together, split by commas
+    rebuilds: bool = True  # whether to time a second build, with the timing cache
+
+
+@attrs.frozen
+class _Build:
+    defining: float  # seconds
+    in_all: float
+    timing_cache: bytes
+
+
+class Builds:
+    """`ready` holds a compiled folder with engines, by workload and contender, for each that was built in time."""
+
+    def __init__(self, plan: Plan, scratch: Path, jobs: int, deadline: float | None, report: Report) -> None:
+        self.ready: dict[tuple[Workload, str], Path] = {}
+        self._plan, self._scratch, self._deadline, self._report = plan, scratch, deadline, report
+        self._slots = threading.Semaphore(jobs)
+        self._seconds: dict[tuple[Workload, str], float] = {}
+
+    def run(self, workloads: Sequence[Workload]) -> None:
+        _side_by_side(
+            functools.partial(self._attempt, build, each, name)
+            for each in workloads
+            for name, build in ((BASELINE, self._baseline), (OURS, self._ours))
+        )
+        for each in workloads:
+            if (each, BASELINE) in self._seconds and (each, OURS) in self._seconds:
+                gain = self._seconds[each, BASELINE] / self._seconds[each, OURS]
+                self._report.add(_TABLE, each.name, "gain on the parser", gain, RATIO)
+
+    def _attempt(self, build: Callable[[Workload, str], None], workload: Workload, contender: str) -> None:
+        try:
+            build(workload, contender)
+        except Exception as error:  # a fault in one build must not cost the others
+            self._report.skip(f"{workload.name}, {contender}", one_line(error))
+
+    def _baseline(self, workload: Workload, contender: str) -> None:
+        folder = self._scratch / workload.name / contender
+        with contextlib.suppress(TrtcError):
+            stages = self._call(write_stock, workload, self._plan, folder)
+            self._record(workload, contender, folder, "parser", self._build(folder, stages, parser=True))
+            self._report.note(f"{workload.name}: the baseline is onnxslim's result")
+            return
+        stages = self._call(write_compiled, workload, self._plan, folder, _OPTIONAL)
+        self._record(workload, contender, folder, "parser", self._build(folder, stages, parser=True))
+        self._report.note(f"{workload.name}: the baseline is trtc's result without its optional rewrites")
+
+    def _ours(self, workload: Workload, contender: str) -> None:
+        folder = self._scratch / workload.name / contender
+        stages = self._call(write_compiled, workload, self._plan, folder, [()])
+        first = self._build(folder, stages)
+        self._record(workload, contender, folder, "direct", first)
+
+        def again(workload: Workload, _: str) -> None:
+            seconds = sum(each.in_all for each in self._build(folder, stages, earlier=first))
+            self._report.add(_TABLE, workload.name, "direct, cached", seconds, "s")
+            self._report.add(
+                _TABLE, workload.name, "gain from the cache", self._seconds[workload, OURS] / seconds, RATIO
+            )
+
+        def ablate(workload: Workload, name: str) -> None:
+            other = self._scratch / workload.name / name
+            changed = self._call(write_compiled, workload, self._plan, other, [name.split()[1].split(",")])
+            if _reuse_engines(folder, stages, other, changed) < len(changed):
+                unbuilt = [None if (other / str(each.engine)).exists() else each for each in changed]
+                self._build(other, unbuilt, earlier=first)
+                self.ready[workload, name] = other
+
+        later = [(again, "second build")] * self._plan.rebuilds + [
+            (ablate, f"without {n}") for n in self._plan.ablations
+        ]
+        _side_by_side(functools.partial(self._attempt, build, workload, name) for build, name in later)
+
+    def _build(
+        self, folder: Path, stages: Sequence[Stage | None], parser: bool = False, earlier: Sequence[_Build] = ()
+    ) -> list[_Build]:
+        caches = [each.timing_cache for each in earlier] + [b""] * len(stages)
+        return _side_by_side(
+            functools.partial(self._call, build_stage, folder, stage, self._plan, parser, cache)
+            for stage, cache in zip(stages, caches)
+            if stage is not None
+        )
+
+    def _record(self, workload: Workload, contender: str, folder: Path, way: str, builds: Sequence[_Build]) -> None:
+        self.ready[workload, contender] = folder
+        self._seconds[workload, contender] = seconds = sum(each.in_all for each in builds)
+        self._report.add(_TABLE, workload.name, f"{way}, defining", sum(each.defining for each in builds), "s")
+        self._report.add(_TABLE, workload.name, f"{way}, in all", seconds, "s")
+
+    def _call(self, function: Callable[..., T], *arguments: object) -> T:
+        with self._slots:
+            return isolated(function, *arguments, what=function.__name__, timeout=seconds_until(self._deadline))
+
+
+def seconds_until(deadline: float | None) -> float | None:
+    if deadline is not None and deadline <= time.monotonic():
+        raise TrtcError("the time limit was reached")
+    return deadline and deadline - time.monotonic()
+
+
+def _side_by_side(tasks: Iterable[Callable[[], T]]) -> list[T]:
+    listed = list(tasks)
+    with ThreadPoolExecutor(len(listed) or 1) as pool:
+        return list(pool.map(lambda task: task(), listed))
+
+
+def _reuse_engines(source: Path, built: Sequence[Stage], folder: Path, stages: Sequence[Stage]) -> int:
+    """Copy the engine of each stage that is the same in both folders, and count them."""
+    same = [each for each in stages if each in built and filecmp.cmp(source / each.onnx, folder / each.onnx, False)]
+    for each in same:
+        shutil.copy(source / str(each.engine), folder)
+    return len(same)
+
+
+# These run in child processes.
+
+
+def write_compiled(workload: Workload, plan: Plan, folder: Path, choices: Sequence[Sequence[str]]) -> list[Stage]:
+    """Compile with the first of these sets of rules disabled that still leaves a legal model."""
+    settings = _settings(workload, plan)
+    for disabled in choices:
+        try:
+            result = trtc.compile(workload.model, plan.target, disable=disabled, **settings)
+            break
+        except TrtcError:
+            if disabled is choices[-1]:
+                raise
+    shutil.rmtree(folder, ignore_errors=True)
+    return _name_engines(folder, result.save(folder))
+
+
+def write_stock(workload: Workload, plan: Plan, folder: Path) -> list[Stage]:
+    """onnxslim's result, under the profile that trtc's own engine gets."""
+    if plan.precision == "fp16" or not workload.slim.is_file():
+        raise TrtcError("there is no simplified model at this precision")
+    result = trtc.compile(workload.slim, plan.target, **_settings(workload, plan))
+    given, read_correctly = result.diagnosis.opsets
+    if result.diagnosis.fixed or given > read_correctly or len(result.stages) > 1:
+        raise TrtcError("the stock parser would refuse or misread it")
+    folder.mkdir(parents=True)
+    shutil.copy(workload.slim, folder / result.manifest.stages[0].onnx)
+    return _name_engines(folder, result.manifest)
+
+
+def build_stage(folder: Path, stage: Stage, plan: Plan, parser: bool, timing_cache: bytes) -> _Build:
+    began: dict[str, float] = {}
+
+    def mark(step: str, _: float | None) -> None:
+        began.setdefault(step, time.perf_counter())
+
+    built = build_engine(folder / stage.onnx, stage.inputs, plan.target, plan.precision, parser, timing_cache, mark)
+    build = _Build(began["building"] - began["defining"], time.perf_counter() - began["defining"], built.timing_cache)
+    (fresh := folder / f"{stage.engine}.new").write_bytes(built.engine)
+    fresh.replace(folder / str(stage.engine))  # a second build may be ended half way
+    return build
+
+
+def _settings(workload: Workload, plan: Plan) -> dict[str, Any]:
+    """A profile that is tuned for batch 1, and reaches the large batch."""
+    feeds = list(workload.feeds(plan.batch).values())
+    usual, largest = ({name: array.shape for name, array in feed.items()} for feed in (feeds[0], feeds[-1]))
+    return {
+        "opt_shapes": usual,
+        "max_shapes": largest,
+        "inputs": feeds[0],
+        "precision": plan.precision,
+        "verify": False,
+    }
+
+
+def _name_engines(folder: Path, manifest: Manifest) -> list[Stage]:
+    stages = [attrs.evolve(each, engine=f"{each.onnx}.engine") for each in manifest.stages]
+    (folder / FILE_NAME).write_text(attrs.evolve(manifest, stages=stages).to_json(), encoding="utf-8")
+    return stages

@@ -1,0 +1,169 @@
+"""`python -m trtc.bench [MODEL...]`: compile time, time to an engine and latency, each beside its peers."""
+
+from __future__ import annotations
+
+import argparse
+import importlib.metadata
+import os
+import platform
+import shlex
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from trtc.bench.models import MODELS, Unavailable, fetch
+from trtc.bench.report import Report
+from trtc.cli.output import say
+from trtc.errors import TrtcError, UsageError, suggest
+
+if TYPE_CHECKING:
+    from trtc.bench.workloads import Workload
+
+_SECTIONS = ("compile", "scaling", "build", "latency")
+_FOR_COMPILING, _FOR_ENGINES = ("piper", "kokoro", "minilm"), ("piper", "minilm", "ppocr-rec")
+_SHARE_FOR_BUILDS = 0.85  # of the time limit, when engines are to be timed afterwards
+_PACKAGES = ("trtc", "onnx", "onnxslim", "onnxsim", "polygraphy", "tensorrt", "tensorrt-rtx")
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    about = f"an ONNX file; a folder with model.onnx files at any depth; or one of {', '.join(MODELS)}"
+    parser.add_argument("models", nargs="*", metavar="MODEL", help=about)
+    parser.add_argument("--section", action="append", choices=_SECTIONS, help="may be repeated (default: all)")
+    parser.add_argument("-t", "--target", help="default: the installed TensorRT if it can build here, and else orin")
+    parser.add_argument("-o", "--output", type=Path, default=Path("trtc-bench"), metavar="FOLDER", help="for results")
+    parser.add_argument("--repeats", type=_positive, default=1, help="runs of each compile, of which the best counts")
+    engines = parser.add_argument_group("engines")
+    engines.add_argument("--precision", default="fp32", choices=("fp32", "tf32", "fp16"), help="of both sides")
+    engines.add_argument("--large-batch", type=_positive, default=8, metavar="SIZE")
+    engines.add_argument(
+        "--without", action="append", default=[], metavar="RULE,...", help="also time an engine with these disabled"
+    )
+    engines.add_argument("--jobs", type=_positive, default=min(os.cpu_count() or 1, 16), help="builds side by side")
+    engines.add_argument("--time-limit", type=float, metavar="SECONDS", help="what is not done by then is skipped")
+    engines.add_argument("--pack", type=Path, metavar="FILE", help="measure nothing: bundle the models for --packed")
+    engines.add_argument("--packed", type=Path, metavar="FILE", help="take the models from a bundle")
+
+
+def main(args: argparse.Namespace) -> int:
+    from trtc.backend.tensorrt.api import has_gpu, why_cannot_build
+    from trtc.pipeline import default_pipeline
+    from trtc.targets import find_target
+
+    if args.packed and (args.models or args.pack):
+        raise UsageError("--packed brings its own models, so it goes with neither MODEL nor --pack")
+    args.target = find_target(args.target or ("orin" if why_cannot_build("native") else "native")).name
+    default_pipeline(disable=[name for each in args.without for name in each.split(",")])  # checks the names
+    sections = () if args.pack else args.section or (_SECTIONS[2:] if args.packed else _SECTIONS)
+    report = _start_report(args)
+    own = _find_models(args.models, report)
+
+    def models(usual: Sequence[str]) -> Mapping[str, Path]:
+        return own if args.models or args.packed else _find_models(usual, report)
+
+    from trtc.bench.compile_time import measure_compile_time, measure_scaling
+
+    if "compile" in sections:
+        measure_compile_time(models(_FOR_COMPILING), args.target, args.repeats, report)
+    if "scaling" in sections:
+        measure_scaling(args.target, args.repeats, report)
+    args.builds, args.times = "build" in sections, "latency" in sections
+    if (args.builds or args.times) and (obstacle := why_cannot_build(args.target)):
+        report.skip("engines", obstacle)
+        args.builds = args.times = False
+    if args.times and not has_gpu():
+        report.skip("latency", "there is no GPU here")
+        args.times = False
+    if args.builds or args.times or args.pack:
+        with tempfile.TemporaryDirectory(prefix="trtc-") as scratch:
+            _engines(args, models(_FOR_ENGINES), Path(scratch), report)
+    say(str(report))
+    say(f"wrote {args.pack}" if args.pack else f"wrote {args.output}: results.json, chart.svg")
+    return 0
+
+
+def _engines(args: argparse.Namespace, models: Mapping[str, Path], scratch: Path, report: Report) -> None:
+    from trtc.bench.bundle import pack, unpack
+    from trtc.bench.contenders import Builds, Plan
+    from trtc.bench.latency import measure_latency
+
+    start, limit = time.monotonic(), args.time_limit
+    folder = scratch / "workloads"
+    workloads = unpack(args.packed, folder) if args.packed else list(_workloads(models, folder, report))
+    if args.pack:
+        pack(workloads, args.pack)
+        return
+    plan = Plan(args.target, args.precision, args.large_batch, args.without, rebuilds=args.builds)
+    builds = Builds(
+        plan, scratch / "built", args.jobs, limit and start + limit * (_SHARE_FOR_BUILDS if args.times else 1), report
+    )
+    builds.run(workloads)
+    if args.times:
+        measure_latency(builds.ready, args.large_batch, limit and start + limit, report)
+
+
+def _workloads(models: Mapping[str, Path], folder: Path, report: Report) -> Iterator[Workload]:
+    from trtc.bench.workloads import write_workload
+
+    for name, model in models.items():
+        try:
+            yield write_workload(model, folder / name)
+        except TrtcError as error:
+            report.skip(name, error)
+
+
+def _find_models(wanted: Sequence[str], report: Report) -> dict[str, Path]:
+    found: dict[str, Path] = {}
+    for each in wanted:
+        if (path := Path(each)).exists():
+            for file in sorted(path.rglob("model.onnx")) if path.is_dir() else [path]:
+                name = (file.absolute().parent.name if file.name == "model.onnx" else "") or file.stem
+                found[f"{name}-{len(found)}" if name in found else name] = file
+        elif each not in MODELS:
+            raise UsageError(f'"{each}" is not a file, a folder or the name of a model' + suggest(each, MODELS))
+        else:
+            try:
+                found[each] = fetch(each)
+            except Unavailable as error:
+                report.skip(each, error)
+    if wanted and not found and not report.notes:
+        raise UsageError(f"there is no model.onnx in {', '.join(wanted)}")
+    return found
+
+
+def _start_report(args: argparse.Namespace) -> Report:
+    versions = []
+    for name in _PACKAGES:
+        with suppress(importlib.metadata.PackageNotFoundError):
+            versions.append(f"{name} {importlib.metadata.version(name)}")
+    setting = {
+        "command": shlex.join(["python", "-m", "trtc.bench", *sys.argv[1:]]),
+        "machine": f"{platform.system()} {platform.machine()}, {os.cpu_count()} cores, {_gpu_name()}",
+        "software": ", ".join([f"Python {platform.python_version()}", *versions]),
+        "target": f"{args.target}, {args.precision}",
+    }
+    report = Report(args.output, setting)
+    try:
+        args.output.mkdir(parents=True, exist_ok=True)
+        report.save()
+    except OSError as error:
+        raise UsageError(f"cannot write {args.output}: {(error.strerror or '').lower()}") from None
+    return report
+
+
+def _gpu_name() -> str:
+    try:
+        query = ["nvidia-smi", "--query-gpu=name", "--format=csv,noheader"]
+        return subprocess.run(query, capture_output=True, text=True, check=True).stdout.strip().partition("\n")[0]
+    except (OSError, subprocess.CalledProcessError):
+        return "no GPU found"
+
+
+def _positive(text: str) -> int:
+    if not text.isdecimal() or int(text) < 1:
+        raise argparse.ArgumentTypeError(f'"{text}" is not a positive whole number')
+    return int(text)
