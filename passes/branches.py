@@ -15,7 +15,7 @@ from trtc.analysis.ops.elementwise import BROADCASTING, UNARY
 from trtc.analysis.site import Site, known
 from trtc.ir.dtypes import FLOATS
 from trtc.ir.nodes import captures, describe, is_anchor, op_of, operands, use_count
-from trtc.ir.schema import REDUCTIONS
+from trtc.ir.schema import CANONICAL_OPSET, REDUCTIONS
 from trtc.rewrite.builder import Builder, Decline
 from trtc.rewrite.choice import Packing, choose
 from trtc.rewrite.patterns import Results, legalize, simplify
@@ -159,7 +159,8 @@ def _fails(copier: Copier, node: ir.Node) -> bool:
     """Copy `node`, and say whether it cannot run on operands of those ranks."""
     b, start = copier.b, len(copier.b.created)
     copier.node(node)
-    return any(refuses_ranks(Site(b.program.analysis, each)) for each in b.created[start:])
+    opset = b.program.source.opset_imports.get("", CANONICAL_OPSET)
+    return any(refuses_ranks(Site(b.program.analysis, each), opset) for each in b.created[start:])
 
 
 def _widest_gap(copiers: Sequence[Copier], values: Sequence[ir.Value]) -> int:

@@ -8,14 +8,14 @@ import onnx_ir as ir
 from trtc.analysis import dims
 from trtc.analysis.dims import Dim, Origin
 from trtc.ir.dtypes import F32, FLOATS, I32, I64, INT32_MAX
-from trtc.ir.nodes import READ_BACK, fresh_name, operand, operands, producer
+from trtc.ir.nodes import READ_BACK, fresh_name, operands, producer
 from trtc.manifest import Trim
 from trtc.rewrite.builder import Builder, Decline
 from trtc.rewrite.manager import Pass
 from trtc.rewrite.program import Edit, Program
 from trtc.rewrite.rows import slice_operands
 from trtc.stages.cuts import Cuts
-from trtc.targets.limits import SHAPE_OPERANDS
+from trtc.targets.limits import SHAPE_OPERANDS, shape_operands
 
 
 @attrs.frozen
@@ -38,8 +38,7 @@ class CutStages(Pass):
 
 def _data_operands(program: Program, node: ir.Node) -> list[ir.Value]:
     """Shape operands that depend on data. None do if one is the length of a tensor: that has to be bounded first."""
-    given = (operand(node, index) for index in SHAPE_OPERANDS[node.op_type])
-    values = [value for value in given if value is not None and program.fact(value).origin == Origin.DATA]
+    values = [value for value in shape_operands(node) if program.fact(value).origin == Origin.DATA]
     contents = (dim for value in values for dim in program.fact(value).content or ())
     return [] if any(each.is_size and each.origin == Origin.DATA for each in dims.symbols(*contents)) else values
 

@@ -125,11 +125,11 @@ class _Cell:
 
     def _affine(self, b: Builder, x: ir.Value, which: int, start: int, end: int) -> ir.Value:
         """`x` through rows `start` to `end` of the input or recurrent weights, with their bias."""
-        product = b.MatMul(x, b.Transpose(b.Slice(self.own[which], [start], [end]), perm=[1, 0]))
+        product = b.MatMul(x, b.Transpose(b.Slice(self.own[which], [start], [end], [0]), perm=[1, 0]))
         if _B not in self.own:
             return product
         offset = b.shape(self.own[_W])[0] * (which == _R)
-        return b.Add(product, b.Slice(self.own[_B], [offset + start], [offset + end]))
+        return b.Add(product, b.Slice(self.own[_B], [offset + start], [offset + end], [0]))
 
     def _activate(self, b: Builder, which: int, x: ir.Value) -> ir.Value:
         clip = attribute(self.node, "clip")
@@ -172,7 +172,7 @@ def _gates(b: Builder, value: ir.Value, count: int, hidden: int, axis: int) -> l
 
 
 def _activations(node: ir.Node, directions: int) -> Iterator[Activation]:
-    """Each activation takes the next alpha and beta only if it has a use for them, except in a plain RNN."""
+    """Each activation takes the next alpha and beta if it has a use for them. For a plain RNN, onnxruntime takes 0."""
     spelled = {name.lower(): name for name in (*_PLAIN, *_PARAMETERS)}
     supplies = [iter(attribute(node, f"activation_{each}", ())) for each in ("alpha", "beta")]
     names = attribute(node, "activations") or _DEFAULT_ACTIVATIONS[node.op_type] * directions
@@ -182,8 +182,8 @@ def _activations(node: ir.Node, directions: int) -> Iterator[Activation]:
         if (name := spelled.get(given.lower())) is None:
             raise Decline(f'ONNX has no activation "{given}"')
         defaults = _PARAMETERS.get(name, ())
-        drawn = (*defaults, 0.0, 0.0) if node.op_type == "RNN" else defaults
-        yield _activation(name, *[next(supply, default) for supply, default in zip(supplies, drawn)][: len(defaults)])
+        drawn = [next(supply, default) for supply, default in zip(supplies, defaults)]
+        yield _activation(name, *([0.0] * len(drawn) if node.op_type == "RNN" else drawn))
 
 
 def _activation(name: str, *parameters: float) -> Activation:

@@ -74,7 +74,11 @@ def edit_sequence(b: Edit, node: ir.Node) -> Results:
         parts = _listed(b, sequence)
         return _construct(b, [*parts[:start], *added, *parts[end:]], b.fact(sequence).dtype)
     rows = _stacked(b, sequence)
-    pieces = [b.Slice(rows, [0], [start]), *(stack(b, [each]) for each in added), b.Slice(rows, [end], [length])]
+    pieces = [
+        b.Slice(rows, [0], [start], [0]),
+        *(stack(b, [each]) for each in added),
+        b.Slice(rows, [end], [length], [0]),
+    ]
     return _unstacked(b, _joined_rows(b, pieces))
 
 

@@ -1,4 +1,4 @@
-"""The last resort for an illegal Loop. Files are tried in alphabetical order, so every repair comes first."""
+"""The last resorts for an illegal Loop. Files are tried in alphabetical order, so every repair comes first."""
 
 from __future__ import annotations
 
@@ -6,10 +6,11 @@ import onnx_ir as ir
 
 from trtc.analysis.ops.control import runs_every_trip
 from trtc.ir.dtypes import INT32_MAX
+from trtc.ir.nodes import is_random
 from trtc.rewrite.builder import Builder, Decline
 from trtc.rewrite.patterns import Results, legalize
 from trtc.rewrite.program import Edit
-from trtc.rewrite.regions import Loop, node_count, stack
+from trtc.rewrite.regions import Loop, make_loop, node_count, stack
 
 MAX_UNROLLED_NODES = 10_000
 
@@ -35,6 +36,25 @@ def unroll_loop(b: Edit, node: ir.Node) -> Results:
     if not rows:
         return [*carried, *(_empty_stack(b, value) for value in loop.body.outputs[1 + len(carried) :])]
     return [*carried, *(stack(b, column) for column in zip(*rows))]
+
+
+@legalize("Loop")
+def count_then_stack(b: Edit, node: ir.Node) -> Results:
+    """Where data ends a Loop with scan outputs, run it once to count, and again in a later stage to stack."""
+    loop = Loop.of(node)
+    if runs_every_trip(node) or len(node.outputs) == len(loop.initial):
+        return None
+    if is_random(node) or b.program.cuts is None or node.graph is not b.program.graph:
+        raise Decline("it is random or nested, so its iterations cannot be counted first")
+
+    def counting(inner: Builder, iteration: ir.Value, carried: list[ir.Value]) -> list[ir.Value]:
+        return [*loop.step(inner, iteration, carried[:-1])[: len(carried)], inner.Add(carried[-1], 1)]
+
+    count = make_loop(b, loop.trips, loop.condition, [*loop.initial, b.constant(0)], counting)[-1]
+    trips = b.fact(loop.trips).value_range or (INT32_MAX, INT32_MAX)
+    starts = trips[0] >= 1 and (loop.condition is None or b.fact(loop.condition).ints == (1,))
+    bounded = b.Max(b.Min(count, int(min(trips[1], INT32_MAX - 1))), int(starts))  # so that its range is known
+    return make_loop(b, bounded, None, loop.initial, loop.counted_step)
 
 
 def _holds(b: Builder, condition: ir.Value) -> bool:

@@ -57,6 +57,18 @@ def test_a_condition_on_data_stays(trips, condition, target):
 
 
 @both_targets
+def test_scan_outputs_of_a_loop_that_data_ends(target):
+    model = over_rows(
+        "float[4] h, float[?, 4] y",
+        """h, all = Loop(endless, yes, row) <body = b (int64 i, bool c, float[] s) => (bool go, float[] u, float[] o) {
+            u = Mul(s, half)  o = Neg(u)  size = ReduceL1<keepdims = 0>(u)  go = Greater(size, half) }>
+        y = Tanh(all)""",
+    )
+    feeds = [{"x": floats(2, 4) * scale} for scale in (0.01, 1, 100)]
+    assert compiled_ops(model, feeds, target).count("Loop") == 2
+
+
+@both_targets
 def test_a_slice_at_the_iteration_becomes_a_gather_and_appending_a_scan_output(target):
     model = over_rows(
         "float[?, 4] y",

@@ -65,9 +65,9 @@ def infer_with_onnx(site: Site) -> list[Fact]:
     return [_from_type(site, inferred[name], by_name) if name in inferred else Fact() for name in proto.output]
 
 
-def refuses_ranks(site: Site) -> bool:
-    """Whether the node fails on any operands of these ranks."""
-    node, schema = site.node, schema_of(op_of(site.node))
+def refuses_ranks(site: Site, opset: int) -> bool:
+    """Whether the node, as `opset` defines it, fails on any operands of these ranks."""
+    node, schema = site.node, schema_of(op_of(site.node), opset)
     if schema is None or node.op_type not in _STRICT_ABOUT_RANK:
         return False
     if any(fact.dtype == UNDEFINED or fact.rank is None for fact in site.facts):

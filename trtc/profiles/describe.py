@@ -12,11 +12,11 @@ from trtc.analysis import dims
 from trtc.analysis.dims import Dim, Symbol
 from trtc.errors import TrtcError
 from trtc.ir.dtypes import dtype_name
-from trtc.ir.nodes import operand, operands
+from trtc.ir.nodes import operands
 from trtc.profiles.request import Range
 from trtc.rewrite.program import Program
 from trtc.stages.partition import Part
-from trtc.targets.limits import SHAPE_OPERANDS
+from trtc.targets.limits import shape_operands
 
 
 @attrs.frozen
@@ -30,7 +30,7 @@ class Dimension:
 
 def shape_tensor_inputs(program: Program, part: Part) -> list[ir.Value]:
     """The inputs whose elements reach an operand that TensorRT reads as a shape."""
-    pending = [operand(node, index) for node in part.all_nodes() for index in SHAPE_OPERANDS.get(node.op_type, ())]
+    pending = [value for node in part.all_nodes() for value in shape_operands(node)]
     reached: set[ir.Value] = set()
     while pending:
         value = pending.pop()

@@ -16,7 +16,7 @@ from trtc.ir.dtypes import F16, F32, I8, U8, UNDEFINED, dtype_name
 from trtc.ir.nodes import READ_BACK, is_anchor, op_of, producer
 from trtc.ir.opsets import why_inexpressible
 from trtc.targets.devices import Release, Target
-from trtc.targets.limits import LIMITS, SHAPE_OPERANDS, Limit
+from trtc.targets.limits import LIMITS, Limit, shape_operands
 from trtc.targets.limits.types import wide_constants
 from trtc.targets.operators import MISSING_FROM_RTX, SINCE
 
@@ -81,9 +81,8 @@ class Legality:
 
     def _operand_objection(self, site: Site) -> str | None:
         node = site.node
-        for index in SHAPE_OPERANDS.get(node.op_type, ()):
-            if site.has(index) and site[index].origin == Origin.DATA:
-                return "a size must follow from the inputs' shapes, and here it depends on data"
+        if any(site.analysis.fact(value).origin == Origin.DATA for value in shape_operands(node)):
+            return "a size must follow from the inputs' shapes, and here it depends on data"
         if not self._target.has_int64 and wide_constants(site):
             return "it has 32-bit integers only, and a constant here does not fit"
         return None

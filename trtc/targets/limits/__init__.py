@@ -1,9 +1,12 @@
 """The forms of each operator that a release refuses, or builds and gets wrong. One table a family."""
 
+import onnx_ir as ir
+
+from trtc.ir.nodes import operand
 from trtc.targets.limits import control, data, forms, spatial, types
 from trtc.targets.limits.terms import Limit
 
-__all__ = ["LIMITS", "SHAPE_OPERANDS", "Limit"]
+__all__ = ["LIMITS", "SHAPE_OPERANDS", "Limit", "shape_operands"]
 
 LIMITS = (*types.LIMITS, *forms.LIMITS, *spatial.LIMITS, *control.LIMITS, *data.LIMITS)
 
@@ -11,6 +14,7 @@ LIMITS = (*types.LIMITS, *forms.LIMITS, *spatial.LIMITS, *control.LIMITS, *data.
 SHAPE_OPERANDS: dict[str, tuple[int, ...]] = {
     "ConstantOfShape": (0,),
     "Expand": (1,),
+    "Loop": (0,),
     "Pad": (1,),
     "Range": (0, 1, 2),
     "Reshape": (1,),
@@ -20,3 +24,9 @@ SHAPE_OPERANDS: dict[str, tuple[int, ...]] = {
     "Tile": (1,),
     "TopK": (1,),
 }
+
+
+def shape_operands(node: ir.Node) -> list[ir.Value]:
+    if node.op_type == "Loop" and len(node.outputs) == len(node.inputs[2:]):
+        return []  # its trip count is a size only as the length of a scan output
+    return [value for index in SHAPE_OPERANDS.get(node.op_type, ()) if (value := operand(node, index))]

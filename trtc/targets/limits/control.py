@@ -16,8 +16,10 @@ from trtc.ir.nodes import use_count, walk
 from trtc.targets.limits.terms import Limit, before, computed, every, given
 
 _RNNS = "RNN GRU LSTM"
-# The activations to which every parser gives ONNX's default parameters.
-_NATIVE_ACTIVATIONS = frozenset({"Sigmoid", "Tanh", "Relu", "Softsign", "HardSigmoid", "LeakyRelu", "Elu"})
+_PLAIN_ACTIVATIONS = frozenset({"Sigmoid", "Tanh", "Relu", "Softsign"})
+_SAME_DEFAULTS = frozenset(
+    {"HardSigmoid", "LeakyRelu", "Elu"}
+)  # for their parameters, as in onnxruntime's GRU and LSTM
 
 
 def _branch_results(site: Site) -> Iterator[tuple[Fact, Fact]]:
@@ -96,8 +98,8 @@ def _directions_differ(site: Site) -> bool:
 
 
 def _misreads_activations(site: Site) -> bool:
-    has_parameters = given("activation_alpha", "activation_beta")(site)
-    return has_parameters or not _NATIVE_ACTIVATIONS.issuperset(site.attr("activations", ()))
+    native = _PLAIN_ACTIVATIONS if site.node.op_type == "RNN" else _PLAIN_ACTIVATIONS | _SAME_DEFAULTS
+    return given("activation_alpha", "activation_beta")(site) or not native.issuperset(site.attr("activations", ()))
 
 
 def _mixes_in_float32(site: Site) -> bool:
@@ -110,7 +112,7 @@ def _mixes_in_float32(site: Site) -> bool:
 LIMITS = (
     Limit("If", before(8, 2), computed(0), "the condition must be a constant"),
     Limit("If", every, _ranks_differ, "both branches must give the same ranks"),
-    Limit("If", before(10, 16), _sizes_differ, "both branches must give the same shapes"),
+    Limit("If", every, _sizes_differ, "both branches must give the same shapes"),
     Limit("If", every, _branches_exclude_each_other,
           "it checks the shapes of both branches on every run, and no input suits both"),
     Limit("Squeeze", every, _squeezes_in_branch, "it needs the axis to be 1 even when the other branch runs"),

@@ -50,6 +50,7 @@ class _Loop:
     def close(self, carried: Sequence[Layer], updates: Sequence[Tensor]) -> list[Tensor]:
         """Feed `updates` to the next trip. Returns the values after the last."""
         for layer, update in zip(carried, updates):
+            _ = update.dtype  # once the cycle is closed, TensorRT may fail to infer it
             layer.set_input(1, update)
         last = self._net.trt.LoopOutput.LAST_VALUE
         return [self._net.adopt(self._loop.add_loop_output(each.get_output(0), last)).get_output(0) for each in carried]
