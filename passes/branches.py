@@ -14,7 +14,7 @@ from trtc.analysis.fallback import refuses_ranks
 from trtc.analysis.ops.elementwise import BROADCASTING, UNARY
 from trtc.analysis.site import Site, known
 from trtc.ir.dtypes import FLOATS
-from trtc.ir.nodes import captures, describe, is_anchor, op_of, operands, use_count
+from trtc.ir.nodes import captures, is_anchor, op_of, operands, use_count
 from trtc.ir.schema import CANONICAL_OPSET, REDUCTIONS
 from trtc.rewrite.builder import Builder, Decline
 from trtc.rewrite.choice import Packing, choose
@@ -78,7 +78,7 @@ def sink_into_branches(b: Edit, node: ir.Node) -> Results:
                 return inline(b, branch(node, not side))  # the model runs only when the other branch is taken
         best = min(best, (_widest_gap(trial, _escaping([node, *sunk])), len(sunk)))
     if not (moved := sunk[: best[1]]):
-        raise Decline(f"nothing after it makes its branches agree; {_way_out(b, node)}")
+        raise Decline("nothing after it makes its branches agree")
     b.before = moved[-1]  # below every operand of the nodes moved
     copiers = _copy_branches(b, node)
     for copier, follower in itertools.product(copiers, moved):
@@ -173,9 +173,3 @@ def _gap(left: Fact, right: Fact) -> int:
     if left.shape is None or right.shape is None or left.rank != right.rank:
         return _RANKS
     return _SAME if all(map(dims.equal, left.shape, right.shape)) else _SIZES
-
-
-def _way_out(b: Builder, node: ir.Node) -> str:
-    if b.fact(node.inputs[0]).origin == Origin.SHAPE:
-        return f"a range that decides {describe(node)} (--dim) leaves one branch"
-    return "if an input decides it, --fix-input leaves one branch"

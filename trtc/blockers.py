@@ -9,7 +9,7 @@ import attrs
 import onnx_ir as ir
 
 from trtc.errors import TrtcError
-from trtc.ir.nodes import is_anchor, op_of, walk
+from trtc.ir.nodes import describe, is_anchor, op_of, walk
 from trtc.ir.schema import schema_of
 from trtc.rewrite.driver import PatternIndex
 from trtc.rewrite.patterns import Pattern
@@ -28,6 +28,7 @@ class Blocker:
     fixed_by: str | None = None  # a rule or pass; None if the node is still there
     misses: tuple[str, ...] = ()  # the rules that came nearest
     help: str | None = None
+    place: str = ""  # the branches and bodies that it is in, innermost first
 
 
 class IllegalModel(TrtcError):
@@ -84,22 +85,42 @@ def grouped(blockers: Sequence[Blocker]) -> list[list[Blocker]]:
 def name_nodes(group: Sequence[Blocker], most: int = _MAX_NAMED) -> str:
     names = list(dict.fromkeys(each.node for each in group))
     more = f" and {len(names) - most} more" if len(names) > most else ""
-    return f"{group[0].op} " + ", ".join(f'"{name}"' for name in names[:most]) + more
+    return f"{group[0].op} " + ", ".join(f'"{name}"' for name in names[:most]) + more + group[0].place
 
 
 def _illegal_nodes(program: Program) -> list[tuple[ir.Node, Blocker]]:
     program.refresh()
     objections = {node: objection for node in walk(program.graph) if (objection := program.objection(node))}
     return [
-        (node, Blocker("output" if is_anchor(node) else op_of(node), node.name or "", str(each.release), each.reason))
+        (
+            node,
+            Blocker(
+                "output" if is_anchor(node) else op_of(node),
+                node.name or "",
+                str(each.release),
+                each.reason,
+                place=_place(program, node),
+            ),
+        )
         for node, each in objections.items()
         if not (is_anchor(node) and node.inputs[0] is not None and node.inputs[0].producer() in objections)
     ]
 
 
+def _place(program: Program, node: ir.Node) -> str:
+    if node.graph is None or (owner := program.analysis.owners.get(node.graph)) is None:
+        return ""
+    part = next(name for name, each in owner.attributes.items() if each.value is node.graph)
+    return f" in the {part} of {describe(owner)}{_place(program, owner)}"
+
+
 def _help(program: Program, node: ir.Node) -> str:
     if schema_of(op_of(node)) is None:
-        return "write a rule that spells it with standard operators, and pass it with --rules"
+        if program.target and op_of(node) in program.target.plugins:
+            return "add a value_info entry for each of its results, with a type that TensorRT has"
+        return f"if you have a plugin for it, give --plugin {op_of(node)}; or spell it out with a rule (--rules)"
+    if node.op_type == "If":
+        return "--fix-input or --dim can decide its condition, which leaves one branch"
     facts = ", ".join(str(program.fact(value)) for value in node.inputs if value is not None)
     return f"its operands are {facts}; a rule of your own (--rules) can offer another form"
 

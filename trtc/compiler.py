@@ -12,15 +12,18 @@ from trtc.analysis.dims import Origin
 from trtc.blockers import IllegalModel, explain_remaining, find_blockers, with_fixes
 from trtc.compiled import Compiled, Diagnosis
 from trtc.errors import UsageError, suggest
+from trtc.fixed_inputs import describe_fixed, fixed_preconditions, read_fixed
 from trtc.ir.dtypes import I32, I64, LIMITS
 from trtc.ir.load import ModelLike, Source, load
 from trtc.ir.nodes import READ_BACK, is_anchor, op_of, walk
 from trtc.manifest import Manifest, Verification
 from trtc.options import Options, Settings
+from trtc.plugins import read_plugins
 from trtc.profiles.describe import as_declared, dimensions, tensors
 from trtc.progress import Progress, silent
 from trtc.rewrite.lifting import lift
 from trtc.rewrite.program import OutOfFuel, Program
+from trtc.runtime.checks import without_fixed
 from trtc.stages.assemble import assemble, describe_stages, model_outputs
 from trtc.stages.cuts import Cuts
 from trtc.stages.partition import partition
@@ -36,7 +39,7 @@ def compile(
     model: ModelLike, target: str | Target, *, progress: Progress = silent, **settings: Unpack[Settings]
 ) -> Compiled:
     """Make `model` legal on `target`, and verify that its answers are unchanged. `model` is left as it was."""
-    job = _Job(Options.read(target, settings), load(model), progress)
+    job = _Job.read(model, target, settings, progress)
     program = job.lift()
     limits = index_limits(program)
     diagnosis = job.legalize(program)
@@ -50,6 +53,8 @@ def compile(
         inputs=as_declared(program, tensors(program, program.graph.inputs)),
         outputs=as_declared(program, model_outputs(program)),
         stages=assembly.stages,
+        fixed_inputs=describe_fixed(job.source.fixed) or None,
+        plugins=sorted(job.options.target.plugins) or None,
         rules=dict(Counter(each.rule for each in program.journal)),
         preconditions=list(diagnosis.preconditions),
         verification=Verification(False, "verification was turned off"),
@@ -66,7 +71,7 @@ def check(
     model: ModelLike, target: str | Target, *, progress: Progress = silent, **settings: Unpack[Settings]
 ) -> Diagnosis:
     """Every node that `target` cannot run, and what would fix it. Nothing is run or written."""
-    job = _Job(Options.read(target, settings), load(model), progress)
+    job = _Job.read(model, target, settings, progress)
     return job.legalize(job.lift())
 
 
@@ -76,9 +81,23 @@ class _Job:
     source: Source
     progress: Progress
 
+    @classmethod
+    def read(cls, model: ModelLike, target: str | Target, settings: Settings, progress: Progress) -> _Job:
+        options, source = Options.read(target, settings), load(model)
+        fixed = read_fixed(settings.get("fix_inputs") or (), source.model.graph)
+        plugins = read_plugins(settings.get("plugins") or (), source.model)
+        options = attrs.evolve(
+            options,
+            target=attrs.evolve(options.target, plugins=plugins),
+            feeds=[dict(without_fixed(describe_fixed(fixed), feed)) for feed in options.feeds],
+        )
+        return cls(options, attrs.evolve(source, fixed=fixed), progress)
+
     def lift(self, fuel: int | None = None) -> Program:
         program = lift(self.source, self.options.target, self.options.shapes, fuel)
         program.cuts = Cuts()
+        supplied = [f"{op} is a plugin that you supply" for op in sorted(self.options.target.plugins)]
+        program.preconditions.update(dict.fromkeys([*fixed_preconditions(self.source.fixed), *supplied]))
         _check_feed_names(program, self.options)
         return program
 

@@ -35,6 +35,16 @@ class Tensor:
 
 
 @attrs.frozen
+class FixedInput:
+    """An input of the original model that is a constant here. `values` are its elements, row by row."""
+
+    name: str
+    dtype: str
+    shape: list[int]
+    values: list[float | int | bool]
+
+
+@attrs.frozen
 class Values:
     """The range of each element of an input that TensorRT reads as a shape tensor."""
 
@@ -94,6 +104,8 @@ class Manifest:
     inputs: list[Tensor]
     outputs: list[Tensor]
     stages: list[Stage]
+    fixed_inputs: list[FixedInput] | None = None
+    plugins: list[str] | None = None  # the operators that the user supplies
     rules: dict[str, int] = attrs.field(factory=dict)
     preconditions: list[str] = attrs.field(factory=list)
     verification: Verification | None = None

@@ -10,6 +10,7 @@ import attrs
 
 from trtc.errors import UsageError, suggest
 from trtc.extensions import RulesLike
+from trtc.fixed_inputs import FixedLike
 from trtc.pipeline import default_pipeline
 from trtc.profiles.request import DimsLike, ShapeRequest, ShapesLike
 from trtc.rewrite.manager import PassManager
@@ -29,6 +30,8 @@ class Settings(TypedDict, total=False):
     dims: DimsLike
     rules: RulesLike
     disable: str | Iterable[str]
+    fix_inputs: FixedLike
+    plugins: str | Iterable[str]
     inputs: FeedLike | Iterable[FeedLike] | None
     precision: str
     verify: bool

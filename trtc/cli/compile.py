@@ -47,6 +47,8 @@ def main(args: argparse.Namespace) -> int:
     check_replaceable(folder)
     if args.emit and "engine" not in args.emit:
         obstacle: str | None = "--emit onnx was given"
+    elif args.plugin and not args.emit:
+        obstacle = "it has plugins, whose library `trtc build` takes as --plugin-library"
     else:
         from trtc.backend.tensorrt import why_cannot_build
 

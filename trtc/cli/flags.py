@@ -25,6 +25,16 @@ def add_model_flags(parser: argparse.ArgumentParser, default_target: str | None 
     parser.add_argument(
         "--disable", action="append", default=[], metavar="RULE", help="switch off a rule, or a file of them by name"
     )
+    parser.add_argument(
+        "--fix-input", action="append", default=[], metavar="NAME=VALUE", help="freeze an input, as in sr=16000"
+    )
+    parser.add_argument(
+        "--plugin",
+        action="append",
+        default=[],
+        metavar="DOMAIN.OP",
+        help="a custom operator that you supply as a plugin",
+    )
     shapes = parser.add_argument_group("shapes", "Every free dimension gets a default range; these change it.")
     shapes.add_argument(
         "--dim", action="append", default=[], metavar="NAME=MIN:OPT:MAX", help="the range of a named dimension"
@@ -43,6 +53,12 @@ def add_model_flags(parser: argparse.ArgumentParser, default_target: str | None 
     )
 
 
+def add_plugin_library_flag(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--plugin-library", action="append", default=[], metavar="LIB.so", help="a library of TensorRT plugins to load"
+    )
+
+
 def add_report_flag(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--report", type=Path, metavar="FILE.html", help="write one self-contained page about the result"
@@ -57,4 +73,6 @@ def settings(args: argparse.Namespace) -> Settings:
         "dims": args.dim,
         "rules": args.rules,
         "disable": args.disable,
+        "fix_inputs": args.fix_input,
+        "plugins": args.plugin,
     }

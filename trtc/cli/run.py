@@ -5,6 +5,7 @@ from __future__ import annotations
 import argparse
 from pathlib import Path
 
+from trtc.cli.flags import add_plugin_library_flag
 from trtc.cli.output import columns, say
 
 
@@ -12,6 +13,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("folder", type=Path, help="a folder that `trtc compile` made")
     parser.add_argument("--inputs", type=Path, metavar="FEED.npz", help="an array for each input, by name")
     parser.add_argument("-o", "--output", type=Path, metavar="RESULT.npz", help="where to save the outputs")
+    add_plugin_library_flag(parser)
     parser.add_argument(
         "--backend",
         choices=("onnxruntime", "tensorrt"),
@@ -24,7 +26,7 @@ def main(args: argparse.Namespace) -> int:
     from trtc.verify.feeds import read_feed, write_arrays
 
     feed = read_feed(args.inputs or {})
-    model = load(args.folder, args.backend)
+    model = load(args.folder, args.backend, plugin_libraries=args.plugin_library)
     results = model.run(feed)
     if args.output:
         write_arrays(args.output, results)

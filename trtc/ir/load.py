@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Mapping
 from pathlib import Path
 from typing import TypeAlias
 
@@ -12,6 +13,7 @@ import onnx_ir as ir
 from google.protobuf.message import DecodeError
 
 from trtc.errors import UsageError, one_line
+from trtc.ir.dtypes import Array
 from trtc.ir.measure import check_expansion, nodes_by_depth, too_deep
 from trtc.ir.repair import repair_integer_types
 
@@ -27,6 +29,7 @@ class Source:
     model: ir.Model
     path: Path | None = None
     is_repaired: bool = False  # `model` is the file's, with its integer types mended
+    fixed: Mapping[str, Array] = attrs.field(factory=dict, kw_only=True)  # inputs to take as constants
 
     @property
     def label(self) -> str:

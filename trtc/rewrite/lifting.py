@@ -33,8 +33,11 @@ def lift(
         raise UsageError(f"{loaded.label} uses opset {opset}, which the installed onnx lacks: pip install -U onnx")
     program = Program(source, target, fuel)
     program.preconditions.update(dict.fromkeys([PRECONDITION] * loaded.is_repaired))
-    inputs = program.inputs.declare(fed_inputs(source.graph), request or ShapeRequest())
-    program.graph.inputs.extend(inputs)
+    free = [value for value in fed_inputs(source.graph) if value.name not in loaded.fixed]
+    program.graph.inputs.extend(program.inputs.declare(free, request or ShapeRequest()))
+    by_name = {value.name: value for value in program.graph.inputs}
+    by_name.update({name: program.constants.of_array(array, name) for name, array in loaded.fixed.items()})
+    inputs = [by_name[value.name] for value in fed_inputs(source.graph)]
     b = Builder(program, program.graph, folds=False)
     results = Lifter(opset, source.functions).graph(b, source.graph, inputs)
     for declared, result in zip(source.graph.outputs, results):

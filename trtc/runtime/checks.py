@@ -9,7 +9,7 @@ import numpy as np
 
 from trtc.errors import UsageError, one_line, suggest
 from trtc.ir.dtypes import Array
-from trtc.manifest import StageInput, Tensor
+from trtc.manifest import FixedInput, StageInput, Tensor
 
 
 def checked_feed(inputs: Sequence[Tensor], feed: Mapping[str, Any]) -> dict[str, Array]:
@@ -39,6 +39,22 @@ def checked_feed(inputs: Sequence[Tensor], feed: Mapping[str, Any]) -> dict[str,
                     f'but both are "{label}" and must be equal'
                 )
     return arrays
+
+
+def without_fixed(fixed: Sequence[FixedInput], feed: Mapping[str, Any]) -> Mapping[str, Any]:
+    """The feed less the inputs that were frozen, which it may hold only with their frozen values."""
+    if not fixed or not isinstance(feed, Mapping):
+        return feed
+    for each in (each for each in fixed if each.name in feed):
+        given = _as_array(Tensor(each.name, each.dtype, None), feed[each.name])
+        frozen = np.array(each.values, each.dtype)
+        same_shape = list(given.shape) == each.shape or given.size == frozen.size == 1
+        if not same_shape or not np.array_equal(given.ravel(), frozen, equal_nan=frozen.dtype.kind == "f"):
+            raise UsageError(
+                f'input "{each.name}" was frozen to {frozen.squeeze()} with --fix-input, and here it is {given}; '
+                "leave it out, or compile again"
+            )
+    return {name: value for name, value in feed.items() if all(name != each.name for each in fixed)}
 
 
 def check_profile(given: StageInput, value: Any) -> None:

@@ -13,7 +13,8 @@ import numpy as np
 from trtc.errors import TrtcError, UsageError, suggest
 from trtc.ir.dtypes import Array
 from trtc.manifest import Manifest, Stage, read_manifest
-from trtc.runtime.checks import check_profile, checked_feed, converted
+from trtc.plugins import Libraries, load_libraries
+from trtc.runtime.checks import check_profile, checked_feed, converted, without_fixed
 from trtc.runtime.stages import run_stages
 from trtc.verify.reference import Reference
 
@@ -38,7 +39,9 @@ class Model:
 
     def run(self, feed: Mapping[str, Any]) -> dict[str, Array]:
         """Takes and returns the names, dtypes and shapes of the original model."""
-        values: dict[str, Any] = checked_feed(self.manifest.inputs, feed)
+        values: dict[str, Any] = checked_feed(
+            self.manifest.inputs, without_fixed(self.manifest.fixed_inputs or (), feed)
+        )
         with self._turn:
             values = run_stages(self.manifest.stages, self._run_stage, values)
             return {each.name: np.asarray(values[each.name], each.dtype) for each in self.manifest.outputs}
@@ -58,7 +61,13 @@ class OnnxRunner:
         return self._reference.run({name: converted(name, feed[name], dtype) for name, dtype in self._dtypes.items()})
 
 
-def load(folder: str | os.PathLike[str], backend: str | None = None, *, cuda_graphs: bool = True) -> Model:
+def load(
+    folder: str | os.PathLike[str],
+    backend: str | None = None,
+    *,
+    cuda_graphs: bool = True,
+    plugin_libraries: Libraries = (),
+) -> Model:
     """Load a compiled folder. With no `backend`, its engines are used if they can run here, and else onnxruntime.
 
     With `cuda_graphs`, an engine that is called again with the same shapes replays a recording of its kernels.
@@ -67,6 +76,7 @@ def load(folder: str | os.PathLike[str], backend: str | None = None, *, cuda_gra
         raise UsageError(f'unknown backend "{backend}"' + suggest(str(backend), BACKENDS))
     path = Path(folder)
     manifest = read_manifest(path)
+    load_libraries(plugin_libraries)
     reason = None
     if backend != "onnxruntime":
         from trtc.runtime.engine import load_engines

@@ -47,6 +47,7 @@ class Target:
     name: str
     description: str
     releases: tuple[Release, ...]
+    plugins: frozenset[str] = attrs.field(default=frozenset(), kw_only=True)  # operators that the user supplies
 
     @property
     def opset(self) -> int:

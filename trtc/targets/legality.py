@@ -50,7 +50,10 @@ class Legality:
         if op == READ_BACK:
             return None
         results = [self._analysis.fact(value) for value in node.outputs]
-        if op not in SINCE or self._oldest.version < SINCE[op] or (self._oldest.rtx and op in MISSING_FROM_RTX):
+        if op in self._target.plugins:
+            if any(fact.dtype == UNDEFINED or fact.shape is None for fact in results):
+                return Objection(self._oldest, "the model must declare the type and shape of a plugin's results")
+        elif op not in SINCE or self._oldest.version < SINCE[op] or (self._oldest.rtx and op in MISSING_FROM_RTX):
             return Objection(self._oldest, "it has no such operator", is_missing=True)
         for fact in (*site.facts, *results):
             if reason := self._tensor_objection(site, fact, results):

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 
 import attrs
@@ -11,6 +11,7 @@ import onnx_ir as ir
 
 from trtc.backend.onnx import to_proto
 from trtc.errors import TrtcError, UsageError, VerificationError
+from trtc.ir.dtypes import Array
 from trtc.ir.load import Source
 from trtc.manifest import Verification
 from trtc.rewrite.program import Program, Rewrite
@@ -49,7 +50,10 @@ def verify(
     except RunError as error:
         return Verification(False, f"the original cannot be run: {error}")
     failures: list[str] = []
-    trials = [*_given_trials(original, feeds), *_generated_trials(original, specs, failures)]
+    trials = [
+        *_given_trials(original, feeds, source.fixed),
+        *_generated_trials(original, specs, source.fixed, failures),
+    ]
     runtime = original.runtime
     del original
     if not trials:
@@ -85,21 +89,23 @@ def _load(model: ir.Model, path: Path | None = None) -> Reference:
     return Reference(with_fixed_noise(proto) if has_noise(model) else proto)
 
 
-def _given_trials(original: Reference, feeds: Sequence[Feed]) -> Iterator[Trial]:
+def _given_trials(original: Reference, feeds: Sequence[Feed], fixed: Mapping[str, Array]) -> Iterator[Trial]:
     for feed in feeds:
         try:
-            yield Trial(feed, original.run(feed))
+            yield Trial(feed, original.run({**feed, **fixed}))
         except RunError as error:
             raise UsageError(f"the original model fails on the inputs given: {error}") from None
 
 
-def _generated_trials(original: Reference, specs: Sequence[list[InputSpec]], failures: list[str]) -> Iterator[Trial]:
+def _generated_trials(
+    original: Reference, specs: Sequence[list[InputSpec]], fixed: Mapping[str, Array], failures: list[str]
+) -> Iterator[Trial]:
     """For each shape, the first guess that gives finite answers; failing that, the first that runs."""
     for seed, shape in enumerate(specs if len(specs) > 1 else [*specs, *specs]):
         chosen = None
         for feed in guesses(shape, seed):
             try:
-                trial = Trial(feed, original.run(feed))
+                trial = Trial(feed, original.run({**feed, **fixed}))
             except RunError as error:
                 failures.append(str(error))
                 continue

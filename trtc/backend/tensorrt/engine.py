@@ -16,6 +16,7 @@ from trtc.errors import TrtcError
 from trtc.ir.load import load
 from trtc.ir.nodes import attribute
 from trtc.manifest import StageInput
+from trtc.plugins import Libraries, load_libraries
 from trtc.progress import Progress, silent
 from trtc.targets import Target, find_target
 
@@ -35,9 +36,11 @@ def build_engine(
     parser: bool = False,
     timing_cache: bytes = b"",
     progress: Progress = silent,
+    plugin_libraries: Libraries = (),
 ) -> Built:
     """With `parser`, NVIDIA's ONNX parser defines the network, and all else is the same."""
     api = load_api(release_for(target))
+    load_libraries(plugin_libraries)
     api.errors.clear()
     progress("defining", None)
     definition, config = api.create_network(), api.builder.create_builder_config()

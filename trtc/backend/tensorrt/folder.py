@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 from pathlib import Path
 
 import attrs
@@ -12,6 +13,7 @@ from trtc.errors import TrtcError, UsageError, one_line
 from trtc.folder import TIMING_CACHE, replacing_file
 from trtc.isolate import Worker
 from trtc.manifest import FILE_NAME, Manifest, read_manifest
+from trtc.plugins import Libraries
 from trtc.progress import Progress
 
 
@@ -20,6 +22,7 @@ def build_folder(
     *,
     parser: bool = False,
     timing_cache: Path | None = None,
+    plugin_libraries: Libraries = (),
     progress: Progress | None = None,
     in_process: bool = False,
 ) -> Manifest:
@@ -36,7 +39,7 @@ def build_folder(
         raise TrtcError(f"cannot build {folder} here: {reason}")
     cache_path = Path(timing_cache or folder / TIMING_CACHE)
     cache = _read_cache(cache_path)
-    stages = list(manifest.stages)
+    stages, build = list(manifest.stages), functools.partial(build_engine, plugin_libraries=list(plugin_libraries))
     with contextlib.ExitStack() as files, contextlib.closing(Worker()) as worker:
         # Entered first so that it is replaced last, and never names an engine that is not there.
         fresh_manifest = files.enter_context(replacing_file(folder / FILE_NAME))
@@ -52,9 +55,9 @@ def build_folder(
 
             job = (folder / stage.onnx, stage.inputs, manifest.target, manifest.precision, parser, cache)
             if in_process:
-                built = build_engine(*job, progress=report)
+                built = build(*job, progress=report)
             else:
-                built = worker.call(build_engine, *job, what=f"the TensorRT build of {stage.onnx}", progress=report)
+                built = worker.call(build, *job, what=f"the TensorRT build of {stage.onnx}", progress=report)
             engine = str(Path(stage.onnx).with_suffix(".engine"))
             files.enter_context(replacing_file(folder / engine)).write_bytes(built.engine)
             stages[index] = attrs.evolve(stage, engine=engine, cuda_graph=built.can_replay)

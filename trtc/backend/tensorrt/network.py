@@ -20,6 +20,7 @@ from trtc.backend.tensorrt.api import Api, Layer, Tensor, shadowed_input
 from trtc.errors import TrtcError
 from trtc.ir.dtypes import I32, I64, LIMITS, Array
 from trtc.ir.nodes import describe, op_of
+from trtc.ir.schema import schema_of
 from trtc.rewrite.builder import Builder, Decline
 from trtc.rewrite.program import Program
 from trtc.rewrite.sizes import Sizes, plain_reshape
@@ -28,6 +29,12 @@ from trtc.rewrite.sizes import Sizes, plain_reshape
 Result: TypeAlias = "Tensor | ir.Value"
 Converter: TypeAlias = Callable[["Network", Builder, ir.Node], "Result | Sequence[Result]"]
 CONVERTERS: dict[str, Converter] = {}
+PLUGIN = "*"  # stands for every operator that ONNX does not define
+
+
+def converter_of(node: ir.Node) -> Converter | None:
+    op = op_of(node)
+    return CONVERTERS.get(op if op in CONVERTERS or schema_of(op) else PLUGIN)
 
 
 def converts(*ops: str) -> Callable[[Converter], Converter]:
@@ -47,6 +54,7 @@ class Network:
         self.api = api
         self.trt = api.trt
         self.definition = definition
+        self.borrowed: list[object] = []  # what TensorRT points to until the engine is built
         self._program = program
         self._tensors: ChainMap[ir.Value, Tensor] = ChainMap()
         self._images: ChainMap[ir.Value, Tensor] = ChainMap()
@@ -252,12 +260,12 @@ class Network:
 
     def _convert(self, node: ir.Node) -> None:
         assert node.graph is not None
-        if op_of(node) not in CONVERTERS:
+        if (converter := converter_of(node)) is None:
             raise TrtcError(f"{describe(node)} has no converter; compile the model again with this version of trtc")
         outer, self._b = self._b, Builder(self._program, node.graph, node)
         self._b.sizes = self._sizes
         try:
-            if (results := CONVERTERS[op_of(node)](self, self._b, node)) is None:
+            if (results := converter(self, self._b, node)) is None:
                 raise Decline("the installed onnx has no definition of it")
             for value, result in zip(node.outputs, results if isinstance(results, Sequence) else [results]):
                 if result is not None:

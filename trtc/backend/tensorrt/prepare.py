@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 import trtc.backend.tensorrt.ops  # noqa: F401  (fills CONVERTERS)
-from trtc.backend.tensorrt.network import CONVERTERS
+from trtc.backend.tensorrt.network import converter_of
 from trtc.errors import TrtcError
 from trtc.ir.load import Source
 from trtc.ir.nodes import describe, op_of
@@ -24,7 +24,7 @@ def prepare(source: Source, inputs: Sequence[StageInput], target: Target) -> Pro
     corners = ({name: getattr(each, corner) for name, each in ranges} for corner in ("min", "opt", "max"))
     program = lift(source, target, ShapeRequest.parse(*corners))
     Driver(program, []).run()
-    while lacking := [node for node in program.nodes() if op_of(node) not in CONVERTERS]:
+    while lacking := [node for node in program.nodes() if converter_of(node) is None]:
         for node in lacking:
             if node.graph is not None and all(each.apply(program, node) for each in rewrites_of(op_of(node))):
                 raise TrtcError(f"{describe(node)} has no converter, and no rule spells it out; try --parser")

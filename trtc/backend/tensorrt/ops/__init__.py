@@ -10,6 +10,7 @@ from trtc.backend.tensorrt.ops import (  # noqa: F401
     layout,
     linear,
     normalization,
+    plugins,
     quantization,
     recurrent,
     reduction,
