@@ -143,7 +143,8 @@ def _updates(dense: DenseRows, scatter: ir.Node, indices: Rows) -> ir.Value:
     updates = dense.spread(operands(scatter)[2], indices.axis, indices.width)
     if updates.width != indices.width:
         raise Decline(f"{describe(scatter)} has more or fewer updates than indices")
-    return updates.value
+    # An accumulating scatter may be lowered to sums over all updates, so it gets no garbage at all.
+    return updates.value if attribute(scatter, "reduction") == "none" else dense.masked(updates, 0)
 
 
 def _from_front(b: Edit, indices: ir.Value, length: ir.Value | Dim | list[Dim]) -> ir.Value:

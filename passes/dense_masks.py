@@ -41,8 +41,13 @@ def compress_by_positions(b: Edit, node: ir.Node) -> Results:
 class DenseMasks(Pass):
     """Removes each NonZero whose rows are only worked on one by one, then written back or reduced."""
 
+    def goes_first(self, program: Program) -> bool:
+        return any(program.nodes("NonZero", "Compress"))
+
     def run(self, program: Program) -> None:
-        if not any(program.nodes("NonZero")):
+        # The NonZero nodes that these give are to be merged before they are followed.
+        converted = [node for node in program.nodes("Compress") if compress_by_positions.apply(program, node) is None]
+        if converted or not any(program.nodes("NonZero")):
             return
         # One change makes facts stale below it, so the selections are found anew after each.
         tried: set[ir.Node] = set()

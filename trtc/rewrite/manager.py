@@ -35,6 +35,10 @@ class Pass(ir.passes.FunctionalPass):
     def run(self, program: Program) -> None:
         """Change `program`, through `program.edit`."""
 
+    def goes_first(self, program: Program) -> bool:
+        """Whether to be tried before any legalization too, which could hide what the pass looks for."""
+        return False
+
     def call(self, model: ir.Model) -> ir.passes.PassResult:
         program = lift(model, find_target(self.target) if self.target else None, self.shapes)
         self.run(program)
@@ -52,9 +56,15 @@ class PassManager(Pass):
     passes: Sequence[Pass] = ()
 
     def run(self, program: Program) -> None:
-        driver = Driver(program, self.patterns)
         trace = program.trace or Trace()
         trace.finished(program, "start")
+        if first := [each for each in self.passes if each.goes_first(program)]:
+            simplifications = [each for each in self.patterns if each.kind == "simplify"]
+            PassManager(simplifications, first)._settle(program, trace)
+        self._settle(program, trace)
+
+    def _settle(self, program: Program, trace: Trace) -> None:
+        driver = Driver(program, self.patterns)
         for round_ in range(_MAX_ROUNDS):
             driver.run(everything=round_ == 0)
             trace.finished(program, "rules")
