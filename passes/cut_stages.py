@@ -10,10 +10,10 @@ from trtc.analysis.dims import Dim, Origin
 from trtc.ir.dtypes import F32, FLOATS, I32, I64, INT32_MAX
 from trtc.ir.nodes import READ_BACK, fresh_name, operands, producer
 from trtc.manifest import Trim
+from trtc.rewrite.blocks import slice_operands
 from trtc.rewrite.builder import Builder, Decline
 from trtc.rewrite.manager import Pass
 from trtc.rewrite.program import Edit, Program
-from trtc.rewrite.rows import slice_operands
 from trtc.stages.cuts import Cuts
 from trtc.targets.limits import SHAPE_OPERANDS, shape_operands
 

@@ -10,21 +10,18 @@ import onnx_ir as ir
 
 from trtc.analysis import dims
 from trtc.analysis.axes import reduced_axes
-from trtc.analysis.dims import Dim
 from trtc.analysis.selections import listed_mask
 from trtc.analysis.site import Site
-from trtc.ir.dtypes import BOOL, F16, F32, I32, I64, LIMITS
+from trtc.ir.dtypes import BOOL, F16, F32, I64
 from trtc.ir.nodes import attribute, describe, operands
 from trtc.ir.schema import REDUCTIONS
 from trtc.passes.index_grids import COMBINED_BY
+from trtc.rewrite.blocks import extreme, from_front
 from trtc.rewrite.builder import Decline
-from trtc.rewrite.program import Edit
 from trtc.rewrite.rows import DenseRows, Rows, with_spare_row
 
 Ending: TypeAlias = Callable[[DenseRows, ir.Node], ir.Value | Rows]
 ENDINGS: dict[str, Ending] = {}
-
-_NEUTRAL = {"ReduceProd": 1, "ReduceMax": -math.inf, "ReduceLogSumExp": -math.inf, "ReduceMin": math.inf}
 
 
 def _ends(*ops: str) -> Callable[[Ending], Ending]:
@@ -58,7 +55,9 @@ def _sizes(dense: DenseRows, node: ir.Node) -> ir.Value:
 def _reduction(dense: DenseRows, node: ir.Node) -> ir.Value:
     b, rows = dense.b, _rows(dense, node)
     axes, dtype = sorted(reduced_axes(Site(b.program.analysis, node))), b.fact(rows.value).dtype
-    masked = dense.masked(rows, _nearest(b, _NEUTRAL.get(node.op_type, 0), dtype))
+    is_extreme = node.op_type in ("ReduceMin", "ReduceMax", "ReduceLogSumExp")
+    neutral = extreme(dtype, largest=node.op_type == "ReduceMin") if is_extreme else int(node.op_type == "ReduceProd")
+    masked = dense.masked(rows, neutral)
     if node.op_type != "ReduceMean":
         return b.copy(node, [masked, axes])[0]
     wide = F32 if dtype == F16 else dtype
@@ -66,14 +65,6 @@ def _reduction(dense: DenseRows, node: ir.Node) -> ir.Value:
     count = b.Squeeze(b.Max(dense.count(rows.width * others), 1), [0])  # onnxruntime's mean of nothing is 0
     total = b.ReduceSum(b.cast(masked, wide), axes, keepdims=attribute(node, "keepdims"))
     return b.cast(b.Div(total, b.cast(count, wide)), dtype)
-
-
-def _nearest(b: Edit, number: float, dtype: ir.DataType) -> float:
-    """The value of the type, as the target has it, that is nearest to `number`."""
-    if dtype == I64 and math.isinf(number) and b.program.target and not b.program.target.has_int64:
-        b.assume("the int64 maximum or minimum of no selected rows is that of int32")
-        dtype = I32
-    return min(max(number, LIMITS[dtype][0]), LIMITS[dtype][1]) if dtype in LIMITS else number
 
 
 @_ends("Softmax", "LogSoftmax", "CumSum")
@@ -101,7 +92,7 @@ def _nth_selected(dense: DenseRows, node: ir.Node) -> ir.Value | Rows:
     counted = [axis for axis, size in enumerate(b.shape(indices)) if dense.selection.counts(size)]
     twin = dense.twin(indices, counted[0]) if counted else None
     nth = b.cast(dense.masked(twin, 0) if twin else dense.current(indices), I64)
-    nth = _from_front(b, nth, b.Squeeze(dense.count(rows.width), [0]))
+    nth = from_front(b, nth, b.Squeeze(dense.count(rows.width), [0]))
     picked = b.Gather(rows.value, b.Gather(selected, nth), axis=rows.axis)
     return Rows(picked, rows.axis + twin.axis, twin.width) if twin else picked
 
@@ -123,7 +114,7 @@ def _scatter_nd(dense: DenseRows, node: ir.Node) -> ir.Value:
     # Rows that are not selected are written to a spare row, which is then cut off.
     length = dims.product(shape[:depth])
     strides = [dims.product(shape[axis + 1 : depth]) for axis in range(depth)]
-    flat = b.ReduceSum(b.Mul(_from_front(b, indices.value, list(shape[:depth])), strides), [-1])
+    flat = b.ReduceSum(b.Mul(from_front(b, indices.value, list(shape[:depth])), strides), [-1])
     flat = dense.masked(Rows(flat, indices.axis, indices.width), length)
     (written,) = b.copy(node, [with_spare_row(b, b.reshape(data, [length, *shape[depth:]]), 0), flat, updates])
     return b.reshape(b.Slice(written, [0], [-1], [0]), shape)
@@ -134,7 +125,7 @@ def _scatter_elements(dense: DenseRows, node: ir.Node) -> ir.Value:
     b, indices = dense.b, _rows(dense, node, 1, attribute(node, "axis"))
     data, axis = dense.current(operands(node)[0]), indices.axis
     length = b.shape(data)[axis]
-    targets = dense.masked(Rows(_from_front(b, indices.value, length), axis, indices.width), length)
+    targets = dense.masked(Rows(from_front(b, indices.value, length), axis, indices.width), length)
     (written,) = b.copy(node, [with_spare_row(b, data, axis), targets, _updates(dense, node, indices)])
     return b.Slice(written, [0], [-1], [axis])
 
@@ -145,9 +136,3 @@ def _updates(dense: DenseRows, scatter: ir.Node, indices: Rows) -> ir.Value:
         raise Decline(f"{describe(scatter)} has more or fewer updates than indices")
     # An accumulating scatter may be lowered to sums over all updates, so it gets no garbage at all.
     return updates.value if attribute(scatter, "reduction") == "none" else dense.masked(updates, 0)
-
-
-def _from_front(b: Edit, indices: ir.Value, length: ir.Value | Dim | list[Dim]) -> ir.Value:
-    if (bounds := b.fact(indices).bounds) and bounds[0] >= 0:
-        return indices
-    return b.Where(b.Less(indices, 0), b.Add(indices, length), indices)

@@ -18,11 +18,12 @@ from trtc.analysis.selections import Selection, find_selections, listed_mask
 from trtc.analysis.site import NotInferable
 from trtc.ir.nodes import attribute, describe, is_anchor, op_of, operands
 from trtc.passes.dense_endings import ENDINGS
+from trtc.rewrite.blocks import positions, slice_operands
 from trtc.rewrite.builder import Decline
 from trtc.rewrite.manager import Pass
 from trtc.rewrite.patterns import Results, legalize
 from trtc.rewrite.program import Edit, Program
-from trtc.rewrite.rows import DenseRows, Rows, slice_operands
+from trtc.rewrite.rows import DenseRows, Rows
 
 
 @legalize("Compress")
@@ -107,7 +108,7 @@ def _every_position(dense: DenseRows, non_zero: ir.Node) -> Rows:
     (_, length), width = dense.dense_shape(non_zero.outputs[0], 1)
     coordinates = []
     for axis, size in enumerate(shape):
-        steps = b.reshape(b.Range(0, size, 1), [size] + [1] * (len(shape) - axis - 1))
+        steps = positions(b, size, axis, len(shape))
         coordinates.append(b.reshape(b.Expand(steps, list(shape)), [1, length]))
     return Rows(b.Concat(*coordinates, axis=0), 1, width)
 

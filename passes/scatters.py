@@ -9,8 +9,8 @@ import onnx_ir as ir
 from trtc.analysis import dims
 from trtc.ir.dtypes import F32, FLOATS, I64, LIMITS
 from trtc.ir.nodes import attribute, operands
-from trtc.rewrite.blocks import expected_size, extreme, moved, padded, positions, sliced
-from trtc.rewrite.builder import Builder, Decline, Operand
+from trtc.rewrite.blocks import expected_size, extreme, from_front, moved, padded, positions, sliced
+from trtc.rewrite.builder import Builder, Decline
 from trtc.rewrite.patterns import Results, legalize
 from trtc.rewrite.program import Edit
 from trtc.rewrite.regions import repeated
@@ -25,19 +25,12 @@ _OPERATORS = {
 }
 
 
-def _from_front(b: Builder, indices: ir.Value, sizes: Operand) -> ir.Value:
-    """Indices that are provably not negative."""
-    if (bounds := b.fact(indices).bounds) and bounds[0] >= 0:
-        return indices
-    return b.Max(b.Where(b.Less(indices, 0), b.Add(indices, sizes), indices), 0)
-
-
 def _nd_from_front(b: Builder, node: ir.Node) -> ir.Value:
     data, indices = operands(node)[:2]
     skipped, depth = attribute(node, "batch_dims", 0), b.shape(indices)[-1]
     if not isinstance(depth, int):
         raise Decline("the length of an index is not static")
-    return _from_front(b, b.cast(indices, I64), list(b.shape(data)[skipped : skipped + depth]))
+    return from_front(b, b.cast(indices, I64), list(b.shape(data)[skipped : skipped + depth]))
 
 
 @legalize("ScatterElements", "ScatterND", "GatherND")
@@ -47,7 +40,7 @@ def indices_from_front(b: Edit, node: ir.Node) -> Results:
     if "reduction" in node.attributes:
         return None
     if node.op_type == "ScatterElements":
-        plain = _from_front(b, indices, b.shape(data)[attribute(node, "axis")])
+        plain = from_front(b, indices, b.shape(data)[attribute(node, "axis")])
     else:
         plain = _nd_from_front(b, node)
     return None if plain is indices else b.copy(node, [data, plain, *updates])
@@ -60,7 +53,7 @@ def scatter_into_longer_axis(b: Edit, node: ir.Node) -> Results:
     size, count = b.shape(data)[axis], b.shape(indices)[axis]
     if "reduction" in node.attributes or not dims.at_most(size + 1, count):
         return None
-    (y,) = b.copy(node, [padded(b, data, axis, 0, count - size), _from_front(b, indices, size), updates])
+    (y,) = b.copy(node, [padded(b, data, axis, 0, count - size), from_front(b, indices, size), updates])
     return sliced(b, y, axis, 0, size)
 
 
@@ -85,7 +78,7 @@ def scatter_elements_reduction(b: Edit, node: ir.Node) -> Results:
         return None
     axis = attribute(node, "axis")
     data, indices, updates = (moved(b, each, axis, 0) for each in operands(node))
-    places = _from_front(b, indices, b.shape(data)[0])
+    places = from_front(b, indices, b.shape(data)[0])
     return moved(b, _scattered(b, attribute(node, "reduction"), data, places, updates), 0, axis)
 
 

@@ -9,11 +9,11 @@ from trtc.analysis import dims
 from trtc.analysis.dims import MAX_SIZE, Dim
 from trtc.analysis.ops.indexing import slice_extent
 from trtc.ir.nodes import attribute, operands, producer, use_count
+from trtc.rewrite.blocks import slice_operands
 from trtc.rewrite.builder import Decline
 from trtc.rewrite.manager import Pass
 from trtc.rewrite.patterns import Results, simplify
 from trtc.rewrite.program import Edit, Program
-from trtc.rewrite.rows import slice_operands
 
 
 @attrs.frozen

@@ -28,6 +28,12 @@ simplify single_concat "A Concat of one tensor is that tensor."
   rewrite x
   example (x: f32[n]) => Concat(x, axis=0)
 
+simplify single_split "A Split into one part is its operand."
+  match   y @ Split(x, sizes: const, axis=_)
+  when    size(sizes) == 1
+  rewrite x
+  example (x: f32[n, 1]) => Split(x, [1], axis=1)[0]
+
 simplify empty_in_concat "An operand with no elements adds nothing to a Concat."
   match   y @ Concat(*head, x, *tail, axis=axis)
   when    shape(x)[axis] == 0 and len(head + tail) >= 1

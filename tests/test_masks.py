@@ -6,6 +6,7 @@ import pytest
 import trtc
 from support import assert_same, corpus_cases, corpus_feeds, floats, ops, parse, run
 from trtc.backend.onnx import emit
+from trtc.bench.models import fetch
 from trtc.passes.dense_masks import DenseMasks
 from trtc.pipeline import default_pipeline
 from trtc.rewrite.lifting import lift
@@ -188,3 +189,18 @@ def test_corpus(case, target):
     assert not {"NonZero", "Compress", "GatherND", "OneHot"} & set(ops(stage))
     for feed in corpus_feeds(case):
         assert_same(run(stage, **feed), run(case / "model.onnx", **feed), 1e-4)
+
+
+@pytest.mark.parametrize("target", ["orin", "rtx"])
+def test_largest_selected_integer(target):
+    model = parse("g (int64[n] x, bool[n] keep) => (int64[1] y) { kept = Compress(x, keep) y = ReduceMax(kept) }")
+    (stage,) = trtc.compile(model, target, verify=False).stages
+    assert run(stage, x=[-7, 9, -3], keep=[True, False, True]) == [-3]
+
+
+@pytest.mark.download
+@pytest.mark.parametrize("voice", ["piper", "piper-cori"])
+def test_piper_is_dense_and_small(voice):
+    nodes = [op for stage in trtc.compile(fetch(voice), "rtx").stages for op in ops(stage)]
+    assert not {"NonZero", "ScatterND", "GatherND"} & set(nodes)
+    assert len(nodes) <= 1250

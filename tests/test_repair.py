@@ -9,6 +9,7 @@ from onnx import TensorProto, numpy_helper
 
 import trtc
 from support import assert_same, floats, parse, run
+from trtc.bench.models import fetch
 from trtc.errors import UsageError
 from trtc.ir.load import load
 
@@ -130,3 +131,13 @@ def test_loop_is_repaired(interface):
 def test_valid_file_with_int32_bounds_is_left_alone():
     bounds = {"start": np.array([0], np.int32), "end": np.array([-1], np.int32)}
     assert not load(parse("g (float[n] x) => (float[?] y) { y = Slice(x, start, end) }", **bounds)).is_repaired
+
+
+@pytest.mark.download
+@pytest.mark.parametrize("everything", [False, True])
+def test_piper(everything):
+    original = onnx.load(fetch("piper"))
+    result = trtc.compile(convert(original, clamp, *[everything] * 3), "orin")
+    assert "integer types repaired" in result.manifest.verification.detail
+    with pytest.raises(UsageError, match="damaged by a conversion"):
+        trtc.compile(convert(original, wrap, *[everything] * 3), "orin")

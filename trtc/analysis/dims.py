@@ -176,6 +176,12 @@ def origin_of(dims: Iterable[Dim]) -> Origin:
     return max((each.origin for dim in dims if isinstance(dim, Expr) for each in dim.symbols), default=Origin.CONSTANT)
 
 
+def has_extreme(dim: Dim) -> bool:
+    """Whether a minimum or maximum occurs in it."""
+    atoms = (atom for monomial in _terms(dim) for atom in monomial if isinstance(atom, Apply))
+    return any(atom.kind != "//" or has_extreme(atom.left) or has_extreme(atom.right) for atom in atoms)
+
+
 def follows_inputs(*dims: Dim) -> bool:
     """Whether these can be computed from the model's inputs without running any of it."""
     return all(symbol.is_input for symbol in symbols(*dims))

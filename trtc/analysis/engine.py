@@ -100,6 +100,14 @@ class Analysis:
                 if node in self.stale:
                     self.infer(node)
 
+    def revisit_extremes(self, graph: ir.Graph) -> None:
+        """Infer again the sizes with a min or max, which the demands of later nodes may have decided."""
+        for node in graph:
+            facts = [self.fact(value) for value in node.outputs]
+            if any(dims.has_extreme(dim) for fact in facts for dim in (*(fact.shape or ()), *(fact.content or ()))):
+                self.invalidate(node)
+        self.refresh(graph)
+
     def infer(self, node: ir.Node) -> None:
         site = Site(self, node)
         self.conditional_demands.pop(node, None)

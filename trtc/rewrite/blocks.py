@@ -11,7 +11,8 @@ from trtc.analysis import dims
 from trtc.analysis.dims import Dim
 from trtc.analysis.windows import Window
 from trtc.ir.dtypes import I64, LIMITS
-from trtc.rewrite.builder import Builder, Operand
+from trtc.ir.nodes import describe
+from trtc.rewrite.builder import Builder, Decline, Operand
 from trtc.rewrite.program import Edit
 
 
@@ -94,3 +95,20 @@ def accumulated(b: Edit, op: str, x: ir.Value, axis: int, neutral: float) -> ir.
     for bit in range(max(b.upper(size) - 1, 0).bit_length()):
         x = b.op(op, x, sliced(b, padded(b, x, axis, 1 << bit, 0, neutral), axis, 0, size))
     return x
+
+
+def from_front(b: Builder, indices: ir.Value, sizes: Operand) -> ir.Value:
+    """Indices that are provably not negative."""
+    if (bounds := b.fact(indices).bounds) and bounds[0] >= 0:
+        return indices
+    return b.Max(b.Where(b.Less(indices, 0), b.Add(indices, sizes), indices), 0)
+
+
+def slice_operands(b: Builder, node: ir.Node) -> tuple[list[Dim], list[Dim], list[int], list[Dim]]:
+    """A Slice's starts, ends, axes counted from the front, and steps."""
+    starts, ends, axes, steps = (b.fact(value).content for value in [*node.inputs, None, None][1:5])
+    if starts is None or ends is None:
+        raise Decline(f"the bounds of {describe(node)} are unknown")
+    named = b.ints(node.inputs[3]) if axes else range(len(starts))
+    rank = len(b.shape(node.inputs[0]))
+    return [*starts], [*ends], [axis % rank for axis in named], [*(steps or [1] * len(starts))]

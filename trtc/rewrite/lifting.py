@@ -44,6 +44,7 @@ def lift(
         output = b.output(result, declared.name)
         output.type, output.shape = declared.type, declared.shape
     program.remove_dead(reversed(b.created))
+    program.analysis.revisit_extremes(program.graph)
     return program
 
 

@@ -15,6 +15,7 @@ from trtc.analysis.selections import Selection
 from trtc.analysis.site import known
 from trtc.ir.dtypes import BOOL, I64, INTEGERS
 from trtc.ir.nodes import attribute, describe, op_of, operands, producer
+from trtc.rewrite.blocks import along, slice_operands
 from trtc.rewrite.builder import Decline, Operand
 from trtc.rewrite.program import Edit
 
@@ -60,8 +61,7 @@ class DenseRows:
 
     def flags_for(self, rows: Rows) -> ir.Value:
         """`flags`, shaped to broadcast against `rows`."""
-        others = [axis for axis in range(len(self.b.shape(rows.value))) if axis != rows.axis]
-        return self.b.Unsqueeze(self.flags(rows.width), others) if others else self.flags(rows.width)
+        return along(self.b, self.flags(rows.width), rows.axis, len(self.b.shape(rows.value)))
 
     def masked(self, rows: Rows, fill: Operand) -> ir.Value:
         """The twin with `fill` in place of its garbage."""
@@ -99,6 +99,8 @@ class DenseRows:
             return self.twin(value, axis)
         if (cut := producer(value, "Slice")) and self._takes_first_rows(cut, axis):
             return self.spread(operands(cut)[0], axis, width)
+        if b.fact(value).shape_depends_on_data:
+            raise Decline("the updates have a length that depends on other data")
         # Positions after the last selected one point just past the end.
         longer = with_spare_row(b, self.current(value), axis)
         return Rows(b.Gather(longer, self.places(width), axis=axis), axis, width)
@@ -179,13 +181,3 @@ def with_spare_row(b: Edit, value: ir.Value, axis: int) -> ir.Value:
     shape = b.shape(value)
     row = b.Expand(b.constant(0, b.fact(value).dtype), [*shape[:axis], 1, *shape[axis + 1 :]])
     return b.Concat(value, row, axis=axis)
-
-
-def slice_operands(b: Edit, node: ir.Node) -> tuple[list[Dim], list[Dim], list[int], list[Dim]]:
-    """A Slice's starts, ends, axes counted from the front, and steps."""
-    starts, ends, axes, steps = (b.fact(value).content for value in [*node.inputs, None, None][1:5])
-    if starts is None or ends is None:
-        raise Decline(f"the bounds of {describe(node)} are unknown")
-    named = b.ints(node.inputs[3]) if axes else range(len(starts))
-    rank = len(b.shape(node.inputs[0]))
-    return [*starts], [*ends], [axis % rank for axis in named], [*(steps or [1] * len(starts))]
