@@ -126,3 +126,10 @@ def test_a_rule_is_disabled_by_its_name_its_file_or_its_kind(name):
 def test_an_unknown_rule_cannot_be_disabled():
     with pytest.raises(UsageError, match='did you mean "fusion"'):
         trtc.compile(parse("g (float[n] x) => (y) { y = Relu(x) }"), "orin", disable="fuson")
+
+
+def test_a_rewrite_whose_rounding_the_model_magnifies_is_left_out():
+    graph = "g (float[n, 4, 64] x) => (y) { a = Conv(x, w)  s = Mul(a, c)  y = Sin(s) }"
+    result = trtc.compile(parse(graph, w=floats(4, 4, 3), c=np.float32(1e5 / 3)), "orin")
+    assert ops(result.model) == ["Conv", "Mul", "Sin"]
+    assert "fold_into_weights had been left out" in result.manifest.verification.detail

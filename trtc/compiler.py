@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 from collections import Counter
+from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 import attrs
@@ -11,25 +12,28 @@ import attrs
 from trtc.analysis.dims import Origin
 from trtc.blockers import IllegalModel, explain_remaining, find_blockers, with_fixes
 from trtc.compiled import Compiled, Diagnosis
-from trtc.errors import UsageError, suggest
+from trtc.errors import TrtcError, UsageError, VerificationError, suggest
 from trtc.fixed_inputs import describe_fixed, fixed_preconditions, read_fixed
 from trtc.ir.dtypes import I32, I64, LIMITS
 from trtc.ir.load import ModelLike, Source, load
 from trtc.ir.nodes import READ_BACK, is_anchor, op_of, walk
 from trtc.manifest import Manifest, Verification
 from trtc.options import Options, Settings
+from trtc.pipeline import REORDER_ARITHMETIC
 from trtc.plugins import read_plugins
 from trtc.profiles.describe import as_declared, dimensions, tensors
 from trtc.progress import Progress, silent
 from trtc.rewrite.lifting import lift
 from trtc.rewrite.program import OutOfFuel, Program
+from trtc.rewrite.selection import among, without
 from trtc.runtime.checks import without_fixed
 from trtc.stages.assemble import assemble, describe_stages, model_outputs
 from trtc.stages.cuts import Cuts
 from trtc.stages.partition import partition
 from trtc.targets import Target
 from trtc.verify.generate import index_limits, input_specs
-from trtc.verify.verifier import verify
+from trtc.verify.reference import RunError
+from trtc.verify.verifier import find_trials, verify
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
@@ -39,7 +43,10 @@ def compile(
     model: ModelLike, target: str | Target, *, progress: Progress = silent, **settings: Unpack[Settings]
 ) -> Compiled:
     """Make `model` legal on `target`, and verify that its answers are unchanged. `model` is left as it was."""
-    job = _Job.read(model, target, settings, progress)
+    return _compile(_Job.read(model, target, settings, progress))
+
+
+def _compile(job: _Job, left_out: Sequence[str] = ()) -> Compiled:
     program = job.lift()
     limits = index_limits(program)
     diagnosis = job.legalize(program)
@@ -60,10 +67,29 @@ def compile(
         verification=Verification(False, "verification was turned off"),
     )
     if job.options.verify:
-        progress("verifying", None)
+        job.progress("verifying", None)
         specs = input_specs(program, limits)
-        verification = verify(job.source, assembly, job.options.feeds, specs, program.journal, job.replay)
+        optional = among(job.options.pipeline, REORDER_ARITHMETIC, manifest.rules)
+        try:
+            replay = None if optional else job.replay
+            verification = verify(job.source, assembly, job.options.feeds, specs, program.journal, replay)
+        except VerificationError:
+            if not optional:
+                raise
+            return _compile(job.without(optional), [*left_out, *optional])
+        if left_out:
+            detail = f"{verification.detail}, once {', '.join(left_out)} had been left out for rounding differently"
+            verification = attrs.evolve(verification, detail=detail)
         manifest = attrs.evolve(manifest, verification=verification)
+    if job.options.precision == "fp16":
+        from trtc.precision.half import in_half_precision
+
+        job.progress("narrowing to fp16", None)
+        try:
+            trials, _ = find_trials(job.source, job.options.feeds, input_specs(program, limits))
+        except RunError as error:
+            raise TrtcError(f"--precision fp16 has to see which values fit, and {error}") from None
+        assembly, manifest = in_half_precision(assembly, manifest, job.options.target, trials, job.options.verify)
     return Compiled(assembly.models, manifest, diagnosis)
 
 
@@ -92,6 +118,9 @@ class _Job:
             feeds=[dict(without_fixed(describe_fixed(fixed), feed)) for feed in options.feeds],
         )
         return cls(options, attrs.evolve(source, fixed=fixed), progress)
+
+    def without(self, rules: Sequence[str]) -> _Job:
+        return attrs.evolve(self, options=attrs.evolve(self.options, pipeline=without(self.options.pipeline, rules)))
 
     def lift(self, fuel: int | None = None) -> Program:
         program = lift(self.source, self.options.target, self.options.shapes, fuel)

@@ -18,7 +18,7 @@ from trtc.rewrite.trace import Trace
 from trtc.targets import Target, find_target
 from trtc.verify.feeds import Feed, FeedLike, read_feed
 
-PRECISIONS = ("fp32", "tf32")
+PRECISIONS = ("fp32", "tf32", "fp16")
 
 
 class Settings(TypedDict, total=False):

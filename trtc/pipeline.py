@@ -36,6 +36,10 @@ PASSES: tuple[Pass, ...] = (
     SlicesIntoSplit(),
 )  # fmt: skip
 
+# The files of rules that only make an engine faster, and round in another order. A model can magnify that, say by
+# quantizing; if verification then fails, it is compiled again without them.
+REORDER_ARITHMETIC = ("attention", "fusion", "projections", "transposes", "weight_folding")
+
 
 @functools.cache
 def shipped_rules() -> Sequence[Rule]:

@@ -33,7 +33,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="onnx|engine|both",
         help="what to write (default: ONNX, and engines if the target's TensorRT can build here)",
     )
-    parser.add_argument("--precision", default="fp32", help="fp32 (default) or tf32")
+    parser.add_argument("--precision", default="fp32", help="fp32 (default), tf32 or fp16")
     parser.add_argument("--inputs", action="append", metavar="FEED.npz", help="real inputs to verify with")
     parser.add_argument("--no-verify", action="store_true", help="do not compare the answers with the original's")
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Collection
 from pathlib import Path
 
@@ -28,10 +29,17 @@ def without(pipeline: PassManager, disabled: Collection[str]) -> PassManager:
     )
 
 
+def among(pipeline: PassManager, files: Collection[str], rules: Collection[str]) -> list[str]:
+    """Those of `rules` that the pipeline has from these files."""
+    steps: list[Pattern | Pass] = [*pipeline.patterns, *pipeline.passes]
+    inside = {name for names in map(names_of, steps) if not names.isdisjoint(files) for name in names}
+    return [name for name in rules if name in inside]
+
+
 def names_of(step: Pattern | Pass) -> set[str]:
-    """A rule answers to its name, its kind and its file's name less the suffix; a pass to its file's name."""
+    """A rule answers to its name, its kind and its file's name less the suffix; a pass likewise."""
     if isinstance(step, Pass):
-        return {type(step).__module__.rpartition(".")[2]}
+        return {re.sub(r"\B(?=[A-Z])", "_", type(step).__name__).lower(), type(step).__module__.rpartition(".")[2]}
     names = {step.name, step.kind}
     if isinstance(step, Rule):
         names.add(Path(step.file).stem)

@@ -42,26 +42,15 @@ def verify(
     feeds: Sequence[Feed],
     specs: Sequence[list[InputSpec]],
     journal: Sequence[Rewrite],
-    replay: Callable[[int], Program],
+    replay: Callable[[int], Program] | None,
 ) -> Verification:
-    """`replay(n)` gives the program after the first n rewrites of `journal`."""
+    """`replay(n)` gives the program after the first n rewrites of `journal`. Without it, no rule is blamed."""
     try:
-        original = _load(source.model, None if source.is_repaired else source.path)
+        trials, runtime = find_trials(source, feeds, specs)
     except RunError as error:
-        return Verification(False, f"the original cannot be run: {error}")
-    failures: list[str] = []
-    trials = [
-        *_given_trials(original, feeds, source.fixed),
-        *_generated_trials(original, specs, source.fixed, failures),
-    ]
-    runtime = original.runtime
-    del original
-    if not trials:
-        return Verification(
-            False, f"the original rejects generated inputs ({failures[0]}); give real ones with --inputs"
-        )
+        return Verification(False, str(error))
     largest = 0.0
-    for index, (trial, difference) in enumerate(zip(list(trials), _differences(result, list(trials)))):
+    for index, (trial, difference) in enumerate(zip(list(trials), differences(result, list(trials)))):
         if isinstance(difference, SizeOutOfRange):
             if index < len(feeds):
                 raise UsageError(f"--inputs: {difference}")
@@ -70,7 +59,7 @@ def verify(
                 return Verification(False, f"generated inputs do not fit: {difference}")
             continue
         if not difference.agrees:
-            culprit = _blame(trial, journal, replay)
+            culprit = _blame(trial, journal, replay) if replay else ""
             raise VerificationError(f"the answers changed: {difference.detail}\n  for inputs {trial}\n  {culprit}")
         largest = max(largest, difference.error)
     shapes = len({str(trial) for trial in trials})
@@ -82,7 +71,23 @@ def verify(
     return Verification(True, detail, largest)
 
 
-def _load(model: ir.Model, path: Path | None = None) -> Reference:
+def find_trials(source: Source, feeds: Sequence[Feed], specs: Sequence[list[InputSpec]]) -> tuple[list[Trial], str]:
+    """At least one trial, and what ran the original."""
+    try:
+        original = load_reference(source.model, None if source.is_repaired else source.path)
+    except RunError as error:
+        raise RunError(f"the original cannot be run: {error}") from None
+    failures: list[str] = []
+    trials = [
+        *_given_trials(original, feeds, source.fixed),
+        *_generated_trials(original, specs, source.fixed, failures),
+    ]
+    if not trials:
+        raise RunError(f"the original rejects generated inputs ({failures[0]}); give real ones with --inputs")
+    return trials, original.runtime
+
+
+def load_reference(model: ir.Model, path: Path | None = None) -> Reference:
     if not has_noise(model) and not has_fourier(model):
         return Reference(path or to_proto(model))
     proto = with_exact_fourier(to_proto(model))
@@ -120,19 +125,21 @@ def _generated_trials(
             yield chosen
 
 
-def _differences(result: Assembly, trials: Sequence[Trial]) -> Iterator[Difference | SizeOutOfRange]:
+def differences(
+    result: Assembly, trials: Sequence[Trial], tolerance: float | None = None
+) -> Iterator[Difference | SizeOutOfRange]:
     try:
-        sessions = [_load(stage) for stage in result.models]
+        sessions = [load_reference(stage) for stage in result.models]
         for trial in trials:
             try:
-                yield compare(trial.expected, _answers(result, sessions, trial.feed))
+                yield compare(trial.expected, answers(result, sessions, trial.feed), tolerance)
             except SizeOutOfRange as error:
                 yield error
     except RunError as error:
         yield Difference(False, 1, f"the result fails where the original runs: {error}")
 
 
-def _answers(result: Assembly, sessions: Sequence[Reference], feed: Feed) -> Feed:
+def answers(result: Assembly, sessions: Sequence[Reference], feed: Feed) -> Feed:
     """The outputs, with types converted on the way in and out as the runtime does."""
 
     def run(index: int, given: Feed) -> Feed:
@@ -148,7 +155,7 @@ def _blame(trial: Trial, journal: Sequence[Rewrite], replay: Callable[[int], Pro
 
     def agrees(count: int) -> bool:
         try:
-            found = next(_differences(assemble(replay(count), profiled=False), [trial]))
+            found = next(differences(assemble(replay(count), profiled=False), [trial]))
             return isinstance(found, Difference) and found.agrees
         except TrtcError:
             return False

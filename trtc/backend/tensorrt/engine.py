@@ -53,7 +53,7 @@ def build_engine(
         owner.define()
     del source
     api.obey_types(definition, config, dtypes)
-    (config.clear_flag if precision == "fp32" else config.set_flag)(api.trt.BuilderFlag.TF32)
+    (config.set_flag if precision == "tf32" else config.clear_flag)(api.trt.BuilderFlag.TF32)
     config.add_optimization_profile(_profile(api, definition, inputs))
     if api.errors:
         raise api.failure(f"refuses {model.name}")
