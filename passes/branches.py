@@ -43,12 +43,12 @@ def decided_if(b: Edit, node: ir.Node) -> Results:
 @simplify("If")
 def unused_branch_results(b: Edit, node: ir.Node) -> Results:
     """Branches need not compute what nothing reads."""
-    used = [index for index, value in enumerate(node.outputs) if use_count(value)]
+    used = [value for value in node.outputs if use_count(value)]
     if len(used) == len(node.outputs):
         return None
     b.only_moves = True
-    copiers = _copy_branches(b, node)
-    return _join(b, node, copiers, [node.outputs[index] for index in used])
+    _join(b, node, _copy_branches(b, node), used)
+    return None
 
 
 @simplify("If")

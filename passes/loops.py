@@ -8,14 +8,17 @@ import onnx_ir as ir
 
 from trtc.analysis import dims
 from trtc.analysis.dims import Dim
+from trtc.analysis.facts import Demand
 from trtc.analysis.ops.control import is_visible_outside, returned, runs_every_trip
 from trtc.analysis.site import Site
 from trtc.ir.dtypes import I64, INT32_MAX
-from trtc.ir.nodes import attribute, operands, producer, use_count
+from trtc.ir.nodes import attribute, describe, operands, producer, use_count
 from trtc.rewrite.builder import Builder, Decline
 from trtc.rewrite.patterns import Results, legalize, simplify
 from trtc.rewrite.program import Edit
 from trtc.rewrite.regions import Loop, concatenate, make_loop
+from trtc.rewrite.rows import slice_operands
+from trtc.targets.limits import shape_operands
 
 _ENDLESS = INT32_MAX - 1  # the largest trip count that every parser takes at its word
 # For each comparison, which operand is the greater while it holds, and by how much at least.
@@ -124,17 +127,44 @@ def peel_first_iteration(b: Edit, node: ir.Node) -> Results:
     return rest[:kept] + [b.reshape(each, [count, *b.shape(head)]) for each, head in zip(joined, first[kept:])]
 
 
+@legalize("Loop")
+def windows_bound_trips(b: Edit, node: ir.Node) -> Results:
+    """A Loop that slices its way along a tensor of fixed size gets a range of trip counts that stays within it."""
+    loop = Loop.of(node)
+    trips = _element(b, loop.trips) if loop.trips else 0
+    symbol = dims.as_symbol(trips)
+    # The runtime checks the range only of a dimension or a shape tensor.
+    if (
+        node.graph is not b.program.graph
+        or symbol is None
+        or not symbol.is_input
+        or not (symbol.is_size or shape_operands(node))
+    ):
+        return None
+    for cut in (
+        each for each in loop.body if each.op_type == "Slice" and b.fact(each.outputs[0]).shape_depends_on_data
+    ):
+        for start, end, axis, _ in zip(*slice_operands(b, cut)):
+            if isinstance(end - start, int) and not isinstance(start, int):
+                most = _iterations_within(b, node, b.shape(cut.inputs[0])[axis] - end)
+                if isinstance(most, int) and most > 0:
+                    b.program.analysis.demand(node, Demand(">=", most, trips, describe(cut)))
+                    b.assume(f"{symbol} is at most {most}")
+                    return make_loop(b, b.Min(loop.trips, most), loop.condition, loop.initial, loop.step)
+    return None
+
+
 @legalize("Slice")
 def moving_window(b: Edit, node: ir.Node) -> Results:
     """A Slice of fixed length at a position that only the run can tell, as in a loop, is a Gather."""
-    x, starts, _, *rest = node.inputs
-    axes, steps = (value and b.ints(value) for value in [*rest, None, None][:2])
-    positions, shape, lengths = b.fact(starts).content, b.shape(x), b.shape(node.outputs[0])
-    if positions is None or dims.origin_of(lengths) == dims.Origin.DATA or any(step != 1 for step in steps or ()):
+    x, starts = operands(node)[:2]
+    if b.fact(starts).origin < dims.Origin.DATA or b.fact(node.outputs[0]).shape_depends_on_data:
         return None
-    if all(b.fact(value).origin < dims.Origin.DATA for value in node.inputs[1:3]):
+    positions, _, axes, steps = slice_operands(b, node)
+    if any(step != 1 for step in steps):
         return None
-    for index, (axis, position) in enumerate(zip(axes or range(len(positions)), positions)):
+    shape, lengths = b.shape(x), b.shape(node.outputs[0])
+    for index, (axis, position) in enumerate(zip(axes, positions)):
         if not (dims.at_most(0, position) and dims.at_most(position + lengths[axis], shape[axis])):
             raise Decline("the window may lie outside the tensor")
         start = b.cast(b.Gather(starts, [index]), I64)
@@ -180,14 +210,18 @@ def _trip_limits(b: Builder, node: ir.Node, condition: ir.Value) -> list[Dim]:
         raise Decline("its condition does not count")
     greater, margin = _COMPARISONS[_OPPOSITES[comparison.op_type] if negation else comparison.op_type]
     slack = _element(b, comparison.inputs[greater]) - _element(b, comparison.inputs[1 - greater]) - margin
-    # The loop goes on after iteration i while first - stride * i >= 0.
-    iteration, site = _element(b, body.inputs[0]), Site(b.program.analysis, node)
+    return [dims.maximum(_iterations_within(b, node, slack) + 1, 1)]
+
+
+def _iterations_within(b: Builder, node: ir.Node, slack: Dim) -> Dim:
+    """On how many iterations `slack`, which falls by the same amount on each, is not yet negative."""
+    iteration, site = _element(b, attribute(node, "body").inputs[0]), Site(b.program.analysis, node)
     at_start = {symbol: symbol.dim if is_visible_outside(site, symbol.dim) else 0 for symbol in dims.symbols(slack)}
     first = dims.evaluate(slack, at_start)
     stride = dims.exact_quotient(first - slack, iteration) if iteration != 0 else 1
     if not isinstance(stride, int) or stride <= 0 or first - stride * iteration != slack:
-        raise Decline("its condition does not count")
-    return [dims.maximum(first // stride + 2, 1)]
+        raise Decline("what ends it does not count")
+    return first // stride + 1
 
 
 def _require_legal(b: Builder, results: list[ir.Value]) -> None:

@@ -8,6 +8,7 @@ from typing import TypeAlias
 import attrs
 import onnx_ir as ir
 
+from trtc.analysis.dims import Dim
 from trtc.ir.dtypes import I64
 from trtc.ir.nodes import attribute, operand, operands
 from trtc.rewrite.builder import Builder, Decline
@@ -93,7 +94,7 @@ class _Cell:
 
     def project(self, b: Builder, x: ir.Value) -> ir.Value:
         """The input's part in every gate, for all steps at once."""
-        return self._affine(b, x, _W, 0, b.shape(self.own[_W])[0])  # type: ignore[arg-type]
+        return self._affine(b, x, _W, 0, b.shape(self.own[_W])[0])
 
     def step(self, b: Builder, x: ir.Value, states: list[ir.Value]) -> list[ir.Value]:
         if self.node.op_type == "RNN":
@@ -123,7 +124,7 @@ class _Cell:
         cell = b.Add(b.Mul(keep, c), b.Mul(admit, self._activate(b, 1, sums[3])))
         return [b.Mul(gate(1, cell), self.activations[2](b, cell)), cell]
 
-    def _affine(self, b: Builder, x: ir.Value, which: int, start: int, end: int) -> ir.Value:
+    def _affine(self, b: Builder, x: ir.Value, which: int, start: Dim, end: Dim) -> ir.Value:
         """`x` through rows `start` to `end` of the input or recurrent weights, with their bias."""
         product = b.MatMul(x, b.Transpose(b.Slice(self.own[which], [start], [end], [0]), perm=[1, 0]))
         if _B not in self.own:

@@ -8,7 +8,7 @@ import itertools
 import onnx_ir as ir
 
 from trtc.analysis import dims
-from trtc.ir.nodes import attribute, operand
+from trtc.ir.nodes import attribute, operand, operands
 from trtc.ir.schema import REDUCTIONS
 from trtc.rewrite.builder import Decline
 from trtc.rewrite.choice import choose
@@ -50,7 +50,7 @@ def runtime_axes(b: Edit, node: ir.Node) -> Results:
 
     def result(choice: tuple[int, ...]) -> ir.Value:
         if node.op_type == "Squeeze":  # a Gather is valid on the axes that are not chosen, too
-            return functools.reduce(lambda x, axis: b.Gather(x, 0, axis=axis), choice[::-1], node.inputs[0])  # type: ignore[arg-type,return-value]
+            return functools.reduce(lambda x, axis: b.Gather(x, 0, axis=axis), choice[::-1], operands(node)[0])
         inputs = list(node.inputs)
         inputs[position] = b.constant(list(choice) if b.shape(axes) else choice[0], b.fact(axes).dtype)
         return b.copy(node, inputs)[0]

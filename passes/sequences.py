@@ -174,8 +174,8 @@ def _stacked(b: Builder, sequence: ir.Value) -> ir.Value:
         return stack(b, parts)
     whole, shape, length = operands(node)[0], b.shape(node.inputs[0]), _length(b, sequence)
     axis = attribute(node, "axis") % len(shape)
-    if _keeps_axis(node):
-        whole = b.reshape(whole, [*shape[:axis], length, _sizes(b, node), *shape[axis + 1 :]])  # type: ignore[list-item]
+    if _keeps_axis(node) and not isinstance(size := _sizes(b, node), tuple):
+        whole = b.reshape(whole, [*shape[:axis], length, size, *shape[axis + 1 :]])
     return moved(b, whole, axis, 0)
 
 
@@ -194,7 +194,7 @@ def _construct(b: Builder, parts: Sequence[ir.Value], dtype: ir.DataType) -> ir.
 
 
 def _extent(b: Builder, split: ir.Node) -> Dim:
-    return b.shape(split.inputs[0])[attribute(split, "axis")]
+    return b.shape(split.inputs[0])[int(attribute(split, "axis"))]
 
 
 def _keeps_axis(split: ir.Node) -> bool:

@@ -157,6 +157,18 @@ def test_batched_scan_of_opset_8(target):
     compiled_ops(model, [{"h": floats(2, 4), "x": floats(2, 3, 4)}], target)
 
 
+@both_targets
+def test_slicing_a_table_bounds_the_trip_count(target):
+    model = over_rows(
+        "float[t, 2] y",
+        """table = Constant<value_floats = [1.0, 2.0, 3.0, 4.0, 5.0, 6.0, 7.0, 8.0]>()
+        y = Loop(t, yes) <body = b (int64 i, bool c) => (bool go, float[] o) {
+            go = Identity(c)  from = Unsqueeze(i, first)  to = Add(from, two)  o = Slice(table, from, to) }>""",
+    )
+    assert "Slice" not in compiled_ops(model, STEPS, target)
+    assert trtc.compile(model, target).manifest.stages[0].inputs[0].max == [7, 4]
+
+
 def test_a_loop_that_may_not_start():
     model = parse(f"""g (float[4] x, int64 n) => (float[?, 4] y) {CONSTANTS} {{
         starts = Less(zero, n)

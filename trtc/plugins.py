@@ -20,7 +20,7 @@ Libraries: TypeAlias = Iterable[str | os.PathLike[str]]
 def read_plugins(given: str | Iterable[str], model: ir.Model) -> frozenset[str]:
     """The operators named, each of which must be a custom one in `model`. A domain may be left out."""
     names = [given] if isinstance(given, str) else list(given)
-    graphs = [model.graph, *model.functions.values()] if names else []
+    graphs = [model.graph, *(each.graph for each in model.functions.values())] if names else []
     nodes = (node for graph in graphs for node in graph.all_nodes() if node.op_identifier() not in model.functions)
     custom = sorted({op_of(node) for node in nodes if schema_of(op_of(node)) is None})
     found: set[str] = set()
