@@ -132,7 +132,7 @@ def windows_bound_trips(b: Edit, node: ir.Node) -> Results:
     """A Loop that slices its way along a tensor of fixed size gets a range of trip counts that stays within it."""
     loop = Loop.of(node)
     trips = _element(b, loop.trips) if loop.trips else 0
-    symbol = dims.as_symbol(trips)
+    symbol = next((each for each in dims.symbols(trips) if trips in (each.dim, dims.maximum(each.dim, 0))), None)
     # The runtime checks the range only of a dimension or a shape tensor.
     if (
         node.graph is not b.program.graph
