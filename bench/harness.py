@@ -202,8 +202,7 @@ def write_folder(trial: Trial, folder: Path) -> None:
             folder
         )
         return
-    samples = [{name: array.shape for name, array in feed.items()} for feed in feeds]
-    program = lift(model, request=attrs.evolve(ShapeRequest.parse(**shapes), samples=samples))
+    program = lift(model, request=attrs.evolve(ShapeRequest.parse(**shapes), samples=feeds))
     inputs, outputs = (tensors(program, values) for values in (program.graph.inputs, program.graph.outputs))
     stage = Stage(model.name, None, stage_inputs(program, partition(program)[0]), outputs)
     folder.mkdir()

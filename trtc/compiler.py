@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 import attrs
 
 from trtc.analysis.dims import Origin
+from trtc.batch.lifting import lift_as_asked
 from trtc.blockers import IllegalModel, explain_remaining, find_blockers, with_fixes
 from trtc.compiled import Compiled, Diagnosis
 from trtc.errors import TrtcError, UsageError, VerificationError, suggest
@@ -21,9 +22,8 @@ from trtc.manifest import Manifest, Verification
 from trtc.options import Options, Settings
 from trtc.pipeline import REORDER_ARITHMETIC
 from trtc.plugins import read_plugins
-from trtc.profiles.describe import as_declared, dimensions, tensors
+from trtc.profiles.describe import as_declared, dimensions, shape_tensors, tensors
 from trtc.progress import Progress, silent
-from trtc.rewrite.lifting import lift
 from trtc.rewrite.program import OutOfFuel, Program
 from trtc.rewrite.selection import among, without
 from trtc.runtime.checks import without_fixed
@@ -72,7 +72,9 @@ def _compile(job: _Job, left_out: Sequence[str] = ()) -> Compiled:
         optional = among(job.options.pipeline, REORDER_ARITHMETIC, manifest.rules)
         try:
             replay = None if optional else job.replay
-            verification = verify(job.source, assembly, job.options.feeds, specs, program.journal, replay)
+            verification = verify(
+                job.source, assembly, job.options.feeds, specs, program.journal, replay, program.stacking
+            )
         except VerificationError:
             if not optional:
                 raise
@@ -86,7 +88,7 @@ def _compile(job: _Job, left_out: Sequence[str] = ()) -> Compiled:
 
         job.progress("narrowing to fp16", None)
         try:
-            trials, _ = find_trials(job.source, job.options.feeds, input_specs(program, limits))
+            trials, _ = find_trials(job.source, job.options.feeds, input_specs(program, limits), program.stacking)
         except RunError as error:
             raise TrtcError(f"--precision fp16 has to see which values fit, and {error}") from None
         assembly, manifest = in_half_precision(assembly, manifest, job.options.target, trials, job.options.verify)
@@ -123,10 +125,13 @@ class _Job:
         return attrs.evolve(self, options=attrs.evolve(self.options, pipeline=without(self.options.pipeline, rules)))
 
     def lift(self, fuel: int | None = None) -> Program:
-        program = lift(self.source, self.options.target, self.options.shapes, fuel)
+        program = lift_as_asked(
+            self.source, self.options.target, self.options.shapes, self.options.pipeline.patterns, fuel
+        )
         program.cuts = Cuts()
         supplied = [f"{op} is a plugin that you supply" for op in sorted(self.options.target.plugins)]
         program.preconditions.update(dict.fromkeys([*fixed_preconditions(self.source.fixed), *supplied]))
+        program.inputs.roles = shape_tensors(program, walk(program.graph), program.graph.inputs)
         _check_feed_names(program, self.options)
         return program
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import types
 import typing
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -54,8 +55,21 @@ class Values:
 
 
 @attrs.frozen
+class Extent:
+    """The shapes that an input may have in one profile."""
+
+    min: list[int]
+    opt: list[int]
+    max: list[int]
+    values: Values | None = None
+
+
+@attrs.frozen
 class StageInput:
-    """`dtype` is that of the stage's ONNX. An engine of TensorRT 8 has int32 where this says int64."""
+    """An input, with its extent in the first profile.
+
+    `dtype` is that of the stage's ONNX. An engine of TensorRT 8 has int32 where this says int64.
+    """
 
     name: str
     dtype: str
@@ -63,6 +77,18 @@ class StageInput:
     opt: list[int]
     max: list[int]
     values: Values | None = None
+    further_profiles: list[Extent] | None = None
+
+    @property
+    def extents(self) -> list[Extent]:
+        """Its extent in each profile."""
+        return [Extent(self.min, self.opt, self.max, self.values), *(self.further_profiles or ())]
+
+
+def by_profile(inputs: Sequence[StageInput]) -> list[dict[str, Extent]]:
+    """For each profile, the extent of each input by name."""
+    names = [each.name for each in inputs]
+    return [dict(zip(names, extents)) for extents in zip(*(each.extents for each in inputs))] or [{}]
 
 
 @attrs.frozen

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterable, Mapping, Sequence
-from typing import TypedDict
 
 import attrs
 
@@ -12,7 +11,7 @@ from trtc.errors import UsageError, suggest
 from trtc.extensions import RulesLike
 from trtc.fixed_inputs import FixedLike
 from trtc.pipeline import default_pipeline
-from trtc.profiles.request import DimsLike, ShapeRequest, ShapesLike
+from trtc.profiles.request import ProfileSettings, ShapeRequest
 from trtc.rewrite.manager import PassManager
 from trtc.rewrite.trace import Trace
 from trtc.targets import Target, find_target
@@ -21,13 +20,10 @@ from trtc.verify.feeds import Feed, FeedLike, read_feed
 PRECISIONS = ("fp32", "tf32", "fp16")
 
 
-class Settings(TypedDict, total=False):
+class Settings(ProfileSettings, total=False):
     """The keywords of `trtc.compile` and `trtc.check`. Each is the command-line flag of the same name."""
 
-    min_shapes: ShapesLike
-    opt_shapes: ShapesLike
-    max_shapes: ShapesLike
-    dims: DimsLike
+    profiles: Sequence[ProfileSettings]
     rules: RulesLike
     disable: str | Iterable[str]
     fix_inputs: FixedLike
@@ -58,14 +54,11 @@ class Options:
             raise UsageError(f'unknown precision "{precision}"; choose from {", ".join(PRECISIONS)}')
         inputs = settings.get("inputs") or ()
         feeds = [read_feed(each) for each in ([inputs] if isinstance(inputs, (str, os.PathLike, Mapping)) else inputs)]
-        shapes = ShapeRequest.parse(
-            settings.get("min_shapes"), settings.get("opt_shapes"), settings.get("max_shapes"), settings.get("dims")
-        )
-        samples = [{name: array.shape for name, array in feed.items()} for feed in feeds]
+        shapes = ShapeRequest.read(settings, settings.get("profiles") or ())
         pipeline = default_pipeline(rules=settings.get("rules") or (), disable=settings.get("disable") or ())
         return cls(
             found,
-            attrs.evolve(shapes, samples=samples),
+            attrs.evolve(shapes, samples=feeds),
             pipeline,
             feeds,
             precision,

@@ -29,6 +29,12 @@ RESHAPES = ("Reshape", "Flatten", "Squeeze", "Unsqueeze")
 class Lane:
     operands: Mapping[int, int]  # the axis, by operand index; an operand that is broadcast along it is left out
     results: Sequence[int]  # the axis in each result
+    broadcast: Mapping[int, int] = attrs.field(factory=dict)  # the axis of each operand that has length 1 there
+
+
+def has_lanes(op: str) -> bool:
+    """Whether this module knows the operator."""
+    return op in _FINDERS
 
 
 def lanes(analysis: Analysis, node: ir.Node) -> list[Lane]:
@@ -78,14 +84,18 @@ def _other_axes(site: Site, *busy: int) -> list[int]:
     return sorted(set(range(rank)) - {site.axis(axis, rank) for axis in busy})
 
 
-def _aligned(site: Site, operands: Iterable[int], from_end: int) -> dict[int, int]:
+def _aligned(site: Site, operands: Iterable[int], from_end: int, units: bool = False) -> dict[int, int]:
     shapes = {index: site.shape(index) for index in operands if site.has(index)}
-    return {i: len(shape) - from_end for i, shape in shapes.items() if len(shape) >= from_end and shape[-from_end] != 1}
+    axes = {index: len(shape) - from_end for index, shape in shapes.items() if len(shape) >= from_end}
+    return {index: axis for index, axis in axes.items() if (shapes[index][axis] == 1) == units}
 
 
 def _broadcast(site: Site, operands: Sequence[int], skip_last: int = 0) -> list[Lane]:
     rank = len(_result(site))
-    return [Lane(_aligned(site, operands, rank - axis), [axis]) for axis in range(rank - skip_last)]
+    return [
+        Lane(_aligned(site, operands, rank - axis), [axis], _aligned(site, operands, rank - axis, units=True))
+        for axis in range(rank - skip_last)
+    ]
 
 
 @_lanes_of(*BROADCASTING)
@@ -261,7 +271,7 @@ def _matmul(site: Site) -> Iterator[Lane]:
 @_lanes_of("Gemm")
 def _gemm(site: Site) -> list[Lane]:
     return [
-        Lane({0: site.attr("transA"), **_aligned(site, [2], 2)}, [0]),
+        Lane({0: site.attr("transA"), **_aligned(site, [2], 2)}, [0], _aligned(site, [2], 2, units=True)),
         Lane({1: 1 - site.attr("transB"), **_aligned(site, [2], 1)}, [1]),
     ]
 
@@ -273,4 +283,5 @@ def _einsum(site: Site) -> Iterator[Lane]:
     for place, label in enumerate(result if "." not in left else ""):
         if all(term.count(label) <= 1 for term in terms):
             axes = {index: term.index(label) for index, term in enumerate(terms) if label in term}
-            yield Lane({index: axis for index, axis in axes.items() if site.shape(index)[axis] != 1}, [place])
+            units = {index: axis for index, axis in axes.items() if site.shape(index)[axis] == 1}
+            yield Lane({index: axis for index, axis in axes.items() if index not in units}, [place], units)

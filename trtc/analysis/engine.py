@@ -11,7 +11,7 @@ import onnx_ir as ir
 import trtc.analysis.ops  # noqa: F401  (fills INFERENCE)
 from trtc.analysis import dims
 from trtc.analysis.dims import Dim, Expr, Origin, Symbol
-from trtc.analysis.facts import MAX_CONTENT, Demand, Fact, all_known, constant_fact
+from trtc.analysis.facts import MAX_CONTENT, Demand, Fact, Shape, all_known, constant_fact
 from trtc.analysis.fallback import declared_fact, implied_dtype, infer_with_onnx
 from trtc.analysis.site import INFERENCE, NotInferable, Site
 from trtc.ir.dtypes import I32, I64, LIMITS, UNDEFINED
@@ -56,6 +56,10 @@ class Analysis:
             tensor = value.const_value
             fact = self._facts[value] = declared_fact(value) if tensor is None else constant_fact(tensor)
         return fact
+
+    def shapes(self) -> set[Shape]:
+        """Every shape that some value is known to have."""
+        return {fact.shape for fact in self._facts.values() if fact.shape is not None}
 
     def set_fact(self, value: ir.Value, fact: Fact) -> None:
         for is_dimension, entries in ((True, fact.shape), (False, fact.content)):

@@ -3,11 +3,16 @@
 from __future__ import annotations
 
 import argparse
+import functools
+from collections import defaultdict
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any, cast
+
+from trtc.errors import UsageError
 
 if TYPE_CHECKING:
     from trtc.options import Settings
+    from trtc.profiles.request import ProfileSettings
 
 
 def add_model_flags(parser: argparse.ArgumentParser, default_target: str | None = None) -> None:
@@ -36,21 +41,19 @@ def add_model_flags(parser: argparse.ArgumentParser, default_target: str | None 
         help="a custom operator that you supply as a plugin",
     )
     shapes = parser.add_argument_group("shapes", "Every free dimension gets a default range; these change it.")
-    shapes.add_argument(
-        "--dim", action="append", default=[], metavar="NAME=MIN:OPT:MAX", help="the range of a named dimension"
+    add = functools.partial(shapes.add_argument, action=_InOrder, dest="shape_flags", default=[])
+    add(
+        "--batch",
+        metavar="MIN:OPT:MAX",
+        help="the range of the batch; frees it if the model was exported with it fixed",
     )
+    add("--dim", metavar="NAME=MIN:OPT:MAX", help="the range of a named dimension")
     for corner, meaning in (("min", "smallest"), ("opt", "most usual"), ("max", "largest")):
-        shapes.add_argument(
-            f"--{corner}-shapes",
-            f"--{corner}Shapes",
-            action="append",
-            default=[],
-            metavar="SHAPES",
-            help=f"the {meaning} shapes, as in a:1x3x8,b:1",
+        add(
+            f"--{corner}-shapes", f"--{corner}Shapes", metavar="SHAPES", help=f"the {meaning} shapes, as in a:1x3x8,b:1"
         )
-    shapes.add_argument(
-        "--shapes", action="append", default=[], metavar="SHAPES", help="one fixed shape for each input named"
-    )
+    add("--shapes", metavar="SHAPES", help="one fixed shape for each input named")
+    add("--profile", metavar="INDEX", help="start profile 0, 1, ...: the shape flags after it are its own")
 
 
 def add_plugin_library_flag(parser: argparse.ArgumentParser) -> None:
@@ -66,13 +69,44 @@ def add_report_flag(parser: argparse.ArgumentParser) -> None:
 
 
 def settings(args: argparse.Namespace) -> Settings:
+    common, *profiles = map(_profile, _sections(args.shape_flags))
     return {
-        "min_shapes": ",".join(args.min_shapes or args.shapes),
-        "opt_shapes": ",".join(args.opt_shapes or args.shapes),
-        "max_shapes": ",".join(args.max_shapes or args.shapes),
-        "dims": args.dim,
+        **cast("Settings", common),
+        "profiles": profiles,
         "rules": args.rules,
         "disable": args.disable,
         "fix_inputs": args.fix_input,
         "plugins": args.plugin,
     }
+
+
+class _InOrder(argparse.Action):
+    """Keeps flags with their values in the order given, since `--profile` divides them."""
+
+    def __call__(
+        self, parser: object, namespace: argparse.Namespace, values: Any, option_string: object = None
+    ) -> None:
+        setattr(namespace, self.dest, [*getattr(namespace, self.dest), (self.option_strings[0], values)])
+
+
+def _sections(flags: list[tuple[str, str]]) -> list[dict[str, list[str]]]:
+    """The values of each flag: before the first `--profile`, and then after each."""
+    sections: list[dict[str, list[str]]] = [defaultdict(list)]
+    for flag, value in flags:
+        if flag != "--profile":
+            sections[-1][flag].append(value)
+        elif value == str(len(sections) - 1):
+            sections.append(defaultdict(list))
+        else:
+            raise UsageError(
+                f"--profile {value}: number the profiles in order, so that this one is {len(sections) - 1}"
+            )
+    return sections
+
+
+def _profile(given: dict[str, list[str]]) -> ProfileSettings:
+    if len(given["--batch"]) > 1:
+        raise UsageError("--batch is given twice; for several profiles, put --profile 0, --profile 1, ... before each")
+    smallest, usual, largest = (",".join(given[f"--{c}-shapes"] or given["--shapes"]) for c in ("min", "opt", "max"))
+    batch = next(iter(given["--batch"]), None)
+    return {"min_shapes": smallest, "opt_shapes": usual, "max_shapes": largest, "dims": given["--dim"], "batch": batch}

@@ -43,10 +43,16 @@ def _profile(dimensions: Sequence[Dimension]) -> list[str]:
     return columns(
         [
             (
-                each.name,
-                f"{each.range.min} to {each.range.max}, tuned for {each.range.opt}",
-                f"change with --dim {shlex.quote(f'{each.name}={each.range}')}" if each.is_default else "",
+                " = ".join((each.name, *each.linked)),
+                " | ".join(f"{span.min} to {span.max}, tuned for {span.opt}" for span in (each.range, *each.further))
+                + (f" ({each.gaps})" if each.gaps else ""),
+                f"change with {_dim_flag(each)}" if each.is_default else "",
             )
             for each in dimensions
         ]
     )
+
+
+def _dim_flag(dimension: Dimension) -> str:
+    setting = shlex.quote(f"{dimension.name}={dimension.range}")
+    return f"--dim={setting}" if dimension.name.startswith("-") else f"--dim {setting}"

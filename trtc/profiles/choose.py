@@ -1,221 +1,135 @@
-"""Choosing a range for each free dimension, by trying sizes against what the graph demands."""
+"""Choosing a range for each free dimension, within what the user asks and what the graph demands."""
 
 from __future__ import annotations
 
-import re
-from collections.abc import Mapping, Sequence
-from typing import Any
+import math
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from typing import TypeAlias
 
 import attrs
-import numpy as np
 
 from trtc.analysis import dims
-from trtc.analysis.dims import Symbol
+from trtc.analysis.dims import Dim, Symbol
 from trtc.analysis.facts import Demand
 from trtc.errors import UsageError
-from trtc.ir.dtypes import Array
+from trtc.profiles.explain import refusal
 from trtc.profiles.request import Range
+from trtc.profiles.roles import BATCH, MOST_THRIFT, Role
+from trtc.profiles.solve import Group, Side, decidable, holds, involved, linked_groups, solve
+from trtc.profiles.wish import Wish
 
-_SEARCHED = 1 << 15  # every size up to this is tried; above it, only those near a wanted one
-_NEAR = 1 << 11
-_ARRAY_OPERATIONS = {"//": np.floor_divide, "min": np.minimum, "max": np.maximum}
+Profile: TypeAlias = dict[Symbol, Range]
 
-# Defaults by the role that an axis seems to have. They are generous, since an input outside them is refused.
-_BATCH = Range(1, 1, 8)
-_IMAGE_SIDE = Range(1, 224, 1280)
-_LENGTH = Range(1, 128, 512)
-_FRAMES = Range(1, 256, 4096)
-_SAMPLES = Range(1, 16000, 480000)
-_MIN_WAVEFORM = 64  # a model that needs this many elements along its only long axis reads a waveform
+_CORNERS: tuple[tuple[str, Side], ...] = (("minimum", "above"), ("optimum", "either"), ("maximum", "below"))
+# Default maxima keep every tensor within this many elements: a quarter of TensorRT's limit, and 2 GiB of floats.
+_LARGEST_TENSOR = 2**29
+_ROUND = 16
 
 
-@attrs.frozen
-class Wish:
-    """What the user asked of one dimension, and where it stands in the first input that has it."""
-
-    min: int | None = None
-    opt: int | None = None
-    max: int | None = None
-    label: str = ""
-    axis: int = 0
-    rank: int = 0
-    seen: tuple[int, ...] = ()  # its sizes in the user's sample inputs
-    default: Range | None = None  # in place of one that its role suggests
-    ceiling: int | None = None  # a default maximum that a rewrite relies on
-
-    @property
-    def asked(self) -> tuple[int | None, int | None, int | None]:
-        return self.min, self.opt, self.max
-
-    def merged(self, other: Wish) -> Wish | None:
-        """One wish for two axes, unless the user gave them different sizes."""
-        pairs = list(zip(self.asked, other.asked))
-        if any(None not in pair and pair[0] != pair[1] for pair in pairs) or (
-            self.seen and other.seen and self.seen != other.seen
-        ):
-            return None
-        smallest, usual, largest = (second if first is None else first for first, second in pairs)
-        return attrs.evolve(self, min=smallest, opt=usual, max=largest, seen=self.seen or other.seen)
+class RangeRefused(UsageError):
+    """The graph does not accept sizes that the user asked for."""
 
 
-def choose_ranges(wishes: Mapping[Symbol, Wish], demands: Sequence[Demand]) -> dict[Symbol, Range]:
-    """Ranges whose smallest, usual and largest shapes the graph accepts."""
-    usable = _decidable(demands, wishes)
+def choose_profiles(
+    wishes: Mapping[Symbol, Wish], demands: Iterable[Demand], volumes: Collection[Dim], count: int
+) -> list[Profile]:
+    """Ranges whose smallest, usual and largest shapes the graph accepts. `volumes` count its tensors' elements."""
+    usable = decidable(demands, wishes)
     groups = linked_groups(list(wishes), usable)
-    wanted = [_wanted(group, wishes) for group in groups]
-    corners = []
-    for corner in range(3):
-        given = {symbol: size for symbol, wish in wishes.items() if (size := wish.asked[corner]) is not None}
-        corners.append(_solve(groups, given, usable, [each[corner] for each in wanted], corner))
-        for demand in usable:
-            asked = sorted(dims.symbols(demand.left, demand.right) & given.keys(), key=str)
-            if asked and not holds(demand, corners[-1]):
-                raise UsageError(_refusal(demand, asked, usable, corners[-1], corner))
-    chosen = {}
-    for symbol in wishes:
-        smallest, usual, largest = (corner[symbol] for corner in corners)
-        largest = max(smallest, largest)
-        chosen[symbol] = Range(smallest, min(max(usual, smallest), largest), largest)
-    return chosen
+    known = [each for each in volumes if dims.symbols(each) <= wishes.keys()]
+    return [_Chooser(wishes, usable, groups, index, count).profile(known) for index in range(count)]
 
 
-def sample_sizes(ranges: Mapping[Symbol, Range], demands: Sequence[Demand]) -> list[dict[Symbol, int]]:
+def sample_sizes(ranges: Profile, wishes: Mapping[Symbol, Wish], demands: Iterable[Demand]) -> list[dict[Symbol, int]]:
     """Small sizes that differ from one dimension to the next, so that mixing two up shows; then the smallest."""
-    usable = _decidable(demands, ranges)
+    usable = decidable(demands, ranges)
+    groups = linked_groups(list(ranges), usable)
     for symbol, span in ranges.items():
         usable += [Demand(">=", symbol.dim, span.min, ""), Demand(">=", span.max, symbol.dim, "")]
-    groups = linked_groups(list(ranges), usable)
     samples: list[dict[Symbol, int]] = []
     for batch_step, step in ((1, 10), (2, 37), (0, 0)):
-        spans = [ranges[group[0]] for group in groups]
-        wanted = [
-            span.min + (batch_step if span.max <= _BATCH.max else step + (step > 0) * (3 * index + span.min // 2))
-            for index, span in enumerate(spans)
-        ]
-        if (sizes := _solve(groups, {}, usable, wanted, 1)) not in samples:
+        wanted = []
+        for index, group in enumerate(groups):
+            span = ranges[group[0]]
+            if span.min < 0:
+                size = span.opt + batch_step if step else span.min
+            elif span.max <= BATCH.max(0) or _role(group, wishes) == BATCH:
+                size = span.min + batch_step
+            else:
+                size = span.min + step + (step > 0) * (3 * index + span.min // 2)
+            wanted.append((group, size))
+        if (sizes := solve(wanted, {}, usable, "either")) not in samples:
             samples.append(sizes)
     return samples
 
 
-def _decidable(demands: Sequence[Demand], known: Mapping[Symbol, object]) -> list[Demand]:
-    return [each for each in demands if (used := dims.symbols(each.left, each.right)) and used <= known.keys()]
+def _role(group: Group, wishes: Mapping[Symbol, Wish]) -> Role:
+    """That of the input with the most axes, which says most: `length[n]` follows `audio[n, 80, frames]`."""
+    telling = max(group, key=lambda symbol: getattr(wishes[symbol].place, "rank", 0))
+    return wishes[telling].role(telling.lo)
 
 
-def linked_groups(symbols: Sequence[Symbol], demands: Sequence[Demand]) -> list[list[Symbol]]:
-    """Dimensions that the graph equates or broadcasts against each other, and that therefore share a range."""
-    group_of = {symbol: [symbol] for symbol in symbols}
-    for demand in demands:
-        left, right = (dims.symbols(side) for side in (demand.left, demand.right))
-        if demand.relation == ">=" or len(left | right) < 2 or not (left | right) <= group_of.keys():
-            continue
-        # After a broadcast a side may hold both symbols, so the test is that equal sizes make the sides equal.
-        first, *others = sorted(left | right, key=symbols.index)
-        as_one = dict.fromkeys(left | right, first.dim)
-        if dims.evaluate(demand.left, as_one) == dims.evaluate(demand.right, as_one) and len(others) == 1:
-            merged = sorted({*group_of[first], *group_of[others[0]]}, key=symbols.index)
-            group_of.update(dict.fromkeys(merged, merged))
-    return list({id(group): group for group in group_of.values()}.values())
+@attrs.frozen
+class _Chooser:
+    """Chooses profile `index` of `count`."""
+
+    wishes: Mapping[Symbol, Wish]
+    demands: Sequence[Demand]
+    groups: Sequence[Group]
+    index: int
+    count: int
+
+    def profile(self, volumes: Sequence[Dim]) -> Profile:
+        smallest = self._corner(0, [self._wanted(group, 0).min for group in self.groups])
+        largest = self._largest(volumes)
+        usual = self._corner(1, [self._usual(group, smallest[group[0]], largest[group[0]]) for group in self.groups])
+        spans = {symbol: (smallest[symbol], max(smallest[symbol], largest[symbol])) for symbol in self.wishes}
+        return {symbol: Range(lo, min(max(usual[symbol], lo), hi), hi) for symbol, (lo, hi) in spans.items()}
+
+    def _largest(self, volumes: Sequence[Dim]) -> dict[Symbol, int]:
+        """The most generous maxima at which the tensors stay within bounds. If none do, thrift is no help."""
+        tried: dict[tuple[int, ...], dict[Symbol, int]] = {}
+        for thrift in range(MOST_THRIFT + 1):
+            if (wanted := tuple(self._wanted(group, thrift).max for group in self.groups)) not in tried:
+                sizes = tried[wanted] = self._corner(2, wanted)
+                if all(holds(Demand(">=", _LARGEST_TENSOR, volume, ""), _floats(sizes)) for volume in volumes):
+                    return sizes
+        return next(iter(tried.values()))
+
+    def _usual(self, group: Group, lo: int, hi: int) -> int:
+        wanted = self._wanted(group, 0).opt
+        if wanted <= hi or lo < 1:
+            return wanted
+        # The graph takes only a narrow band, and was most likely trained on a round size inside it.
+        return min(max(round(math.sqrt(lo * hi) / _ROUND) * _ROUND, lo), hi) if lo >= _ROUND else hi
+
+    def _wanted(self, group: Group, thrift: int) -> Range:
+        members, role = [self.wishes[symbol] for symbol in group], _role(group, self.wishes)
+        seen = [size for wish in members for size in wish.seen]
+        corners = zip(*(wish.asked[self.index] for wish in members))
+        smallest, usual, largest = (next((size for size in sizes if size is not None), None) for sizes in corners)
+        known = [size for size in (smallest, usual, largest) if size is not None]
+        if smallest is None:
+            smallest = min([role.min, *seen, *known])
+        if largest is None:
+            ceilings = [wish.ceiling for wish in members if wish.ceiling is not None]
+            largest = min([max([role.max(thrift), *seen, *known]), *ceilings])
+        if usual is None:
+            usual = min(max(seen[0] if seen else role.opt, smallest), largest)
+        return Range(smallest, usual, largest)
+
+    def _corner(self, corner: int, wanted: Sequence[int]) -> dict[Symbol, int]:
+        name, side = _CORNERS[corner]
+        asked = {symbol: wish.asked[self.index][corner] for symbol, wish in self.wishes.items()}
+        given = {symbol: size for symbol, size in asked.items() if size is not None}
+        sizes = solve(list(zip(self.groups, wanted)), given, self.demands, side)
+        for demand in self.demands:
+            if not involved(demand).isdisjoint(given) and not holds(demand, sizes):
+                where = f"{name} of profile {self.index}," if self.count > 1 else name
+                raise RangeRefused(refusal(demand, self.demands, self.groups, sizes, given, where))
+        return sizes
 
 
-def holds(demand: Demand, sizes: Mapping[Symbol, Any], strictly: bool = False) -> Any:
-    """Whether `sizes`, numbers or arrays of them, meet a demand. `strictly` rules out broadcasting a 1."""
-    with np.errstate(all="ignore"):
-        left, right = (dims.evaluate(side, sizes, _ARRAY_OPERATIONS) for side in (demand.left, demand.right))
-    if demand.relation == ">=":
-        return left >= right
-    return left == right if demand.relation == "==" or strictly else (left == right) | (left == 1) | (right == 1)
-
-
-def _wanted(group: Sequence[Symbol], wishes: Mapping[Symbol, Wish]) -> tuple[int, int, int]:
-    members = [wishes[symbol] for symbol in group]
-    default = members[0].default or _default(group[0], members[0])
-    seen = [size for wish in members for size in wish.seen]
-    smallest, usual, largest = (next((w.asked[i] for w in members if w.asked[i] is not None), None) for i in range(3))
-    known = [size for size in (smallest, usual, largest) if size is not None]
-    if smallest is None:
-        smallest = min([default.min, *seen, *known])
-    if largest is None:
-        largest = min([max([default.max, *seen, *known]), *(wish.ceiling for wish in members if wish.ceiling)])
-    if usual is None:
-        usual = min(max(seen[0] if seen else default.opt, smallest), largest)
-    return smallest, usual, largest
-
-
-def _default(symbol: Symbol, wish: Wish) -> Range:
-    label = wish.label.lower()
-    if re.search(r"batch|^(b|n|bs)$", label) and (wish.axis == 0 or label != "n"):
-        return _BATCH
-    if re.search(r"height|width|^[hw]$", label) or (wish.rank == 4 and wish.axis > 0):
-        return _IMAGE_SIDE
-    if wish.axis == 0:
-        return _LENGTH if wish.rank == 1 or re.search(r"seq|len|time|num|count|^[a-z]$", label) else _BATCH
-    if "sample" in label or (wish.rank <= 3 and wish.axis == wish.rank - 1 and symbol.lo >= _MIN_WAVEFORM):
-        return _SAMPLES
-    return _FRAMES if wish.rank == 3 and wish.axis == 2 else _LENGTH
-
-
-def _solve(
-    groups: Sequence[Sequence[Symbol]],
-    given: Mapping[Symbol, int],
-    demands: Sequence[Demand],
-    wanted: Sequence[int],
-    corner: int,
-) -> dict[Symbol, int]:
-    """Sizes near `wanted` that meet every demand, found one group at a time. Those `given` stay."""
-    sizes = {symbol: given.get(symbol, size) for group, size in zip(groups, wanted) for symbol in group}
-    for joint in (False, True):
-        # First each group meets the demands on it alone; then those that it shares, with the others as they stand.
-        for group, size in reversed(list(zip(groups, wanted))):
-            free = [symbol for symbol in group if symbol not in given]
-            mine = [each for each in demands if _involves(each, group, joint)]
-            if free and (found := _nearest(free, mine, sizes, size, corner)) is not None:
-                sizes.update(dict.fromkeys(free, found))
-    return sizes
-
-
-def _involves(demand: Demand, group: Sequence[Symbol], joint: bool) -> bool:
-    used = dims.symbols(demand.left, demand.right)
-    return not used.isdisjoint(group) if joint else used.issubset(group)
-
-
-def _nearest(
-    free: Sequence[Symbol], demands: Sequence[Demand], sizes: Mapping[Symbol, int], wanted: int, corner: int
-) -> int | None:
-    """The accepted size nearest to `wanted`, on the inner side of it for a minimum or maximum if there is one."""
-    candidates: Array = np.concatenate([np.arange(_SEARCHED), np.arange(max(wanted - _NEAR, 0), wanted + _NEAR)])
-    candidates = candidates[(candidates >= max(s.lo for s in free)) & (candidates <= min(s.hi for s in free))]
-    for strictly in (True, False):
-        accepted = candidates
-        for demand in demands:
-            passes = holds(demand, {**sizes, **dict.fromkeys(free, accepted)}, strictly)
-            accepted = accepted[np.broadcast_to(passes, accepted.shape)]
-        if accepted.size:
-            inner = (
-                accepted[accepted >= wanted]
-                if corner == 0
-                else accepted[accepted <= wanted]
-                if corner == 2
-                else accepted
-            )
-            pool = inner if inner.size else accepted
-            return int(pool[np.abs(pool - wanted).argmin()])
-    return None
-
-
-def _refusal(
-    demand: Demand, asked: Sequence[Symbol], demands: Sequence[Demand], sizes: Mapping[Symbol, int], corner: int
-) -> str:
-    which = ("minimum", "optimum", "maximum")[corner]
-    stated = " and ".join(f"{symbol} = {sizes[symbol]}" for symbol in asked)
-    relation = ">=" if demand.relation == ">=" else "=="
-    text = f"the model cannot run at the {which} {stated}: {demand.node} needs {demand.left} {relation} {demand.right}"
-    symbol = asked[-1]
-    unbounded = Symbol(symbol.name)
-    mine = [each for each in demands if _involves(each, [symbol], joint=True)]
-    renamed = [
-        attrs.evolve(each, left=dims.evaluate(each.left, swap), right=dims.evaluate(each.right, swap))
-        for each in mine
-        for swap in [{**sizes, symbol: unbounded.dim}]
-    ]
-    found = _nearest([unbounded], renamed, {}, sizes[symbol], corner)
-    return text if found is None else f"{text}; {symbol} = {found} would work"
+def _floats(sizes: Mapping[Symbol, int]) -> dict[Symbol, float]:
+    """As floats, whose products cannot wrap around."""
+    return {symbol: float(size) for symbol, size in sizes.items()}

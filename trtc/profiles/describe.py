@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
 
 import attrs
 import onnx_ir as ir
@@ -13,7 +14,11 @@ from trtc.analysis.dims import Dim, Symbol
 from trtc.errors import TrtcError
 from trtc.ir.dtypes import dtype_name
 from trtc.ir.nodes import operands
+from trtc.profiles.choose import Profile
+from trtc.profiles.explain import gaps
 from trtc.profiles.request import Range
+from trtc.profiles.roles import ELEMENT_ROLES, SIZE, Role
+from trtc.profiles.solve import SEARCHED, accepted, decidable, involved, linked_groups
 from trtc.rewrite.program import Program
 from trtc.stages.partition import Part
 from trtc.targets.limits import shape_operands
@@ -21,38 +26,49 @@ from trtc.targets.limits import shape_operands
 
 @attrs.frozen
 class Dimension:
-    """A free dimension, the range that it got, and whether the user chose any of that."""
+    """A free dimension, the range that it got in the first profile, and whether the user chose any of that."""
 
     name: str
     range: Range
     is_default: bool
+    linked: tuple[str, ...] = ()  # the dimensions that the graph ties to it, which have the same ranges
+    further: tuple[Range, ...] = ()  # its ranges in the other profiles
+    gaps: str | None = None  # which sizes work, if not all in the range do
 
 
-def shape_tensor_inputs(program: Program, part: Part) -> list[ir.Value]:
-    """The inputs whose elements reach an operand that TensorRT reads as a shape."""
-    pending = [value for node in part.all_nodes() for value in shape_operands(node)]
-    reached: set[ir.Value] = set()
+def shape_tensors(program: Program, nodes: Iterable[ir.Node], inputs: Iterable[ir.Value]) -> dict[ir.Value, Role]:
+    """The inputs whose elements reach an operand that TensorRT reads as a shape, and what they are used as."""
+    pending = [
+        (value, ELEMENT_ROLES.get((node.op_type, node.inputs.index(value)), SIZE))
+        for node in nodes
+        for value in shape_operands(node)
+    ]
+    reached: dict[ir.Value, Role] = {}
     while pending:
-        value = pending.pop()
-        if value is not None and value not in reached:
-            reached.add(value)
+        value, role = pending.pop()
+        if value not in reached:
+            reached[value] = role
             if (node := value.producer()) is not None and node.op_type not in ("Shape", "Size", "ReadBack"):
-                pending += operands(node)
-    return [value for value in part.inputs.values() if value in reached and program.fact(value).content is not None]
+                pending += [(source, role) for source in operands(node)]
+    return {value: reached[value] for value in inputs if value in reached and program.fact(value).content is not None}
 
 
 def stage_inputs(program: Program, part: Part) -> list[manifest.StageInput]:
-    shape_tensors = shape_tensor_inputs(program, part)
-    for value in shape_tensors:
-        program.inputs.use_as_shape(value)
-    ranges, described = program.inputs.choose(), []
+    roles = shape_tensors(program, part.all_nodes(), part.inputs.values())
+    for value, role in roles.items():
+        program.inputs.use_as_shape(value, role)
+    described = []
     for name, value in part.inputs.items():
         fact = program.fact(value)
         if fact.shape is None:
             raise TrtcError(f'input "{value.name}" is a sequence or an optional, and TensorRT takes only tensors')
-        values = manifest.Values(*_corners(fact.content or (), ranges)) if value in shape_tensors else None
-        smallest, usual, largest = _corners(fact.shape, ranges)
-        described.append(manifest.StageInput(name, dtype_name(fact.dtype), smallest, usual, largest, values))
+        content = fact.content if value in roles else None
+        first, *further = (_extent(fact.shape, content, profile) for profile in program.inputs.profiles())
+        described.append(
+            manifest.StageInput(
+                name, dtype_name(fact.dtype), first.min, first.opt, first.max, first.values, further or None
+            )
+        )
     return described
 
 
@@ -73,19 +89,35 @@ def as_declared(program: Program, described: Sequence[manifest.Tensor]) -> list[
 
 
 def dimensions(program: Program) -> list[Dimension]:
-    wishes = program.inputs.symbols
-    return [
-        Dimension(symbol.name, span, wishes[symbol].asked == (None,) * 3)
-        for symbol, span in program.inputs.choose().items()
-    ]
+    """The free dimensions. Those that the graph links count as one, unless the user gave them different ranges."""
+    wishes, profiles = program.inputs.symbols, program.inputs.profiles()
+    demands, described = decidable(program.analysis.demands, wishes), []
+    for group in linked_groups(list(wishes), demands):
+        own = [each for each in demands if involved(each).issubset(group)]
+        alike: dict[tuple[Range, ...], list[Symbol]] = defaultdict(list)
+        for symbol in group:
+            alike[tuple(profile[symbol] for profile in profiles)].append(symbol)
+        for spans, (first, *others) in alike.items():
+            working = accepted(group, own, {}, spans[0].opt, strictly=True)
+            working = working[(working >= spans[0].min) & (working <= min(spans[0].max, SEARCHED - 1))]
+            is_default = not any(wishes[symbol].stated for symbol in group)
+            linked = tuple(symbol.name for symbol in others)
+            described.append(Dimension(first.name, spans[0], is_default, linked, spans[1:], gaps(working)))
+    return described
 
 
 def _label(dim: Dim) -> int | str:
     return dim if isinstance(dim, int) else str(dim)
 
 
-def _corners(shape: Sequence[Dim], ranges: Mapping[Symbol, Range]) -> list[list[int]]:
-    corners = ({symbol: attrs.astuple(span)[corner] for symbol, span in ranges.items()} for corner in range(3))
+def _extent(shape: Sequence[Dim], content: Sequence[Dim] | None, profile: Profile) -> manifest.Extent:
+    values = None if content is None else manifest.Values(*_corners(content, profile))
+    smallest, usual, largest = _corners(shape, profile)
+    return manifest.Extent(smallest, usual, largest, values)
+
+
+def _corners(shape: Sequence[Dim], profile: Profile) -> list[list[int]]:
+    corners = ({symbol: attrs.astuple(span)[corner] for symbol, span in profile.items()} for corner in range(3))
     smallest, usual, largest = ([dims.evaluate(dim, sizes) for dim in shape] for sizes in corners)
     # What passes between stages may shrink as the model's input grows.
     return [[*map(min, smallest, usual, largest)], usual, [*map(max, smallest, usual, largest)]]

@@ -3,17 +3,19 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable, Mapping, Sequence
-from typing import TypeAlias
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import TypeAlias, TypedDict
 
 import attrs
 
-from trtc.errors import UsageError
+from trtc.errors import UsageError, suggest
+from trtc.ir.dtypes import Array
 
 ShapesLike: TypeAlias = str | Mapping[str, Sequence[int]] | None
 RangeLike: TypeAlias = str | int | Sequence[int]
 DimsLike: TypeAlias = Mapping[str, RangeLike] | Iterable[str] | None
 
+CORNER_FLAGS = ("--min-shapes", "--opt-shapes", "--max-shapes")
 _LARGEST = 2**31 - 1
 _NUMBER = r"-?[0-9]{1,10}"
 
@@ -28,16 +30,29 @@ class Range:
         return f"{self.min}:{self.opt}:{self.max}"
 
 
+class ProfileSettings(TypedDict, total=False):
+    """The keywords that describe one profile."""
+
+    min_shapes: ShapesLike
+    opt_shapes: ShapesLike
+    max_shapes: ShapesLike
+    dims: DimsLike
+    batch: RangeLike | None
+
+
 @attrs.frozen
 class ShapeRequest:
-    """Shapes by input name, as trtexec takes them, and ranges by dimension name."""
+    """Shapes by input name, as trtexec takes them, and ranges by dimension name, for the first profile."""
 
     min: Mapping[str, tuple[int, ...]] = attrs.field(factory=dict)
     opt: Mapping[str, tuple[int, ...]] = attrs.field(factory=dict)
     max: Mapping[str, tuple[int, ...]] = attrs.field(factory=dict)
     dims: Mapping[str, Range] = attrs.field(factory=dict)
-    samples: Sequence[Mapping[str, tuple[int, ...]]] = ()  # shapes of real inputs, which the ranges must admit
+    batch: Range | None = None
+    further: Sequence[ShapeRequest] = ()  # the profiles after the first; only the fields above count in them
+    samples: Sequence[Mapping[str, Array]] = attrs.field(default=(), eq=False)  # inputs that the ranges must admit
     allow_empty: bool = False  # with no range given, a size is otherwise at least 1
+    is_fact: bool = True  # whether the analysis may take the ranges for granted
 
     @classmethod
     def parse(
@@ -46,10 +61,42 @@ class ShapeRequest:
         opt_shapes: ShapesLike = None,
         max_shapes: ShapesLike = None,
         dims: DimsLike = None,
+        batch: RangeLike | None = None,
     ) -> ShapeRequest:
-        shapes = zip((min_shapes, opt_shapes, max_shapes), ("--min-shapes", "--opt-shapes", "--max-shapes"))
-        smallest, usual, largest = (parse_shapes(given, flag) for given, flag in shapes)
-        return cls(smallest, usual, largest, parse_dims(dims))
+        smallest, usual, largest = map(parse_shapes, (min_shapes, opt_shapes, max_shapes), CORNER_FLAGS)
+        samples = None if batch is None else parse_range(batch, "--batch")
+        if samples and samples.min < 1:
+            raise UsageError(f"--batch: {samples} must start at 1 or more")
+        return cls(smallest, usual, largest, parse_dims(dims), samples)
+
+    @classmethod
+    def read(cls, common: ProfileSettings, profiles: Sequence[ProfileSettings] = ()) -> ShapeRequest:
+        """One profile for each of `profiles`, which take from `common` whatever they leave out."""
+        known = sorted(ProfileSettings.__optional_keys__)
+        for name in (name for each in profiles for name in each if name not in known):
+            raise TypeError(f'unknown keyword "{name}" in a profile' + suggest(name, known))
+        base, *own = (
+            cls.parse(*map(each.get, ("min_shapes", "opt_shapes", "max_shapes", "dims", "batch")))  # type: ignore[arg-type]
+            for each in (common, *profiles)
+        )
+        first, *further = [base._overridden(each) for each in own] or [base]
+        return attrs.evolve(first, further=further)
+
+    @property
+    def profiles(self) -> list[ShapeRequest]:
+        return [self, *self.further]
+
+    @property
+    def corners(self) -> tuple[Mapping[str, tuple[int, ...]], ...]:
+        return self.min, self.opt, self.max
+
+    def mapped(self, change: Callable[[ShapeRequest], ShapeRequest]) -> ShapeRequest:
+        """With `change` made to every profile."""
+        return attrs.evolve(change(self), further=[change(each) for each in self.further])
+
+    def _overridden(self, own: ShapeRequest) -> ShapeRequest:
+        smallest, usual, largest = ({**mine, **theirs} for mine, theirs in zip(self.corners, own.corners))
+        return ShapeRequest(smallest, usual, largest, {**self.dims, **own.dims}, own.batch or self.batch)
 
 
 def parse_shapes(given: ShapesLike, flag: str) -> dict[str, tuple[int, ...]]:
@@ -86,11 +133,11 @@ def parse_dims(given: DimsLike) -> dict[str, Range]:
 
 def parse_range(given: RangeLike, flag: str) -> Range:
     """`MIN:OPT:MAX`; `MIN:MAX`, tuned for the largest; or one fixed size."""
-    parts = given.split(":") if isinstance(given, str) else [given] if isinstance(given, int) else list(given)
+    parts = given.split(":") if isinstance(given, str) else list(given) if isinstance(given, Iterable) else [given]
     if not 1 <= len(parts) <= 3 or not all(re.fullmatch(_NUMBER, str(part).strip()) for part in parts):
         raise UsageError(f'{flag}: cannot read "{given}"; write MIN:OPT:MAX, as in 1:4:8')
     sizes = list(map(int, parts))
     found = Range(sizes[0], sizes[min(1, len(sizes) - 1)], sizes[-1])
-    if not 0 <= found.min <= found.opt <= found.max <= _LARGEST:
-        raise UsageError(f"{flag}: {found} must have 0 <= MIN <= OPT <= MAX <= {_LARGEST}")
+    if not -_LARGEST <= found.min <= found.opt <= found.max <= _LARGEST:
+        raise UsageError(f"{flag}: {found} must have MIN <= OPT <= MAX <= {_LARGEST}")
     return found

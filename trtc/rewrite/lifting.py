@@ -2,6 +2,10 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
+import onnx_ir as ir
+
 from trtc.errors import UsageError
 from trtc.ir.lift import Lifter, fed_inputs
 from trtc.ir.load import ModelLike, Source, load
@@ -20,8 +24,12 @@ def lift(
     target: Target | None = None,
     request: ShapeRequest | None = None,
     fuel: int | None = None,
+    declarations: Sequence[ir.Value] | None = None,
 ) -> Program:
-    """A canonical copy of `model`, with every fact inferred. External weights are not read."""
+    """A canonical copy of `model`, with every fact inferred. External weights are not read.
+
+    `declarations` of the model's inputs take the place of the file's own.
+    """
     loaded = load(model)
     source = loaded.model
     opset = source.opset_imports.get("", source.opset_imports.get("ai.onnx", CANONICAL_OPSET))
@@ -33,7 +41,7 @@ def lift(
         raise UsageError(f"{loaded.label} uses opset {opset}, which the installed onnx lacks: pip install -U onnx")
     program = Program(source, target, fuel)
     program.preconditions.update(dict.fromkeys([PRECONDITION] * loaded.is_repaired))
-    free = [value for value in fed_inputs(source.graph) if value.name not in loaded.fixed]
+    free = free_inputs(loaded) if declarations is None else declarations
     program.graph.inputs.extend(program.inputs.declare(free, request or ShapeRequest()))
     by_name = {value.name: value for value in program.graph.inputs}
     by_name.update({name: program.constants.of_array(array, name) for name, array in loaded.fixed.items()})
@@ -52,3 +60,8 @@ def _is_unchanged(op: str, opset: int) -> bool:
     """Whether an operator of an opset that is too old means the same in the oldest one supported."""
     schema = schema_of(op, OLDEST_OPSET)
     return schema is not None and schema.since <= opset
+
+
+def free_inputs(source: Source) -> list[ir.Value]:
+    """The inputs that are fed at run time, as the file declares them."""
+    return [value for value in fed_inputs(source.model.graph) if value.name not in source.fixed]

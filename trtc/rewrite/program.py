@@ -12,6 +12,7 @@ from trtc.analysis import dims
 from trtc.analysis.dims import Dim
 from trtc.analysis.engine import Analysis
 from trtc.analysis.facts import Fact
+from trtc.batch.stacked import Stacking
 from trtc.errors import TrtcError
 from trtc.ir.dtypes import UNDEFINED
 from trtc.ir.nodes import describe, is_anchor, operands, subgraphs, use_count, walk
@@ -100,6 +101,7 @@ class Program:
         self.original_dtypes: dict[str, ir.DataType] = {}  # of the inputs and outputs that now have another
         self.fuel = fuel  # how many rewrites may be made; verification bisects on it
         self.trace: Trace | None = None
+        self.stacking: Stacking | None = None  # set if the batch was made free
         self.last_created: list[ir.Node] = []
         self._legality = Legality(target, self.analysis) if target else None
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from trtc.errors import UsageError, one_line, suggest
 from trtc.ir.dtypes import Array
-from trtc.manifest import FixedInput, StageInput, Tensor
+from trtc.manifest import Extent, FixedInput, StageInput, Tensor, by_profile
 
 
 def checked_feed(inputs: Sequence[Tensor], feed: Mapping[str, Any]) -> dict[str, Array]:
@@ -57,21 +57,34 @@ def without_fixed(fixed: Sequence[FixedInput], feed: Mapping[str, Any]) -> Mappi
     return {name: value for name, value in feed.items() if all(name != each.name for each in fixed)}
 
 
-def check_profile(given: StageInput, value: Any) -> None:
-    """`value` is an array, here or on the device."""
+def choose_profile(inputs: Sequence[StageInput], values: Mapping[str, Any]) -> int:
+    """Of the profiles that admit these arrays, here or on the device, the one tuned for the nearest shapes."""
+    profiles = by_profile(inputs)
+    misfits = [
+        next(filter(None, (_misfit(name, extent, values[name]) for name, extent in profile.items())), None)
+        for profile in profiles
+    ]
+    if all(misfits):
+        listed = "".join(f"\n  profile {index}: {misfit}" for index, misfit in enumerate(misfits))
+        problem = f"{misfits[0]}; " if len(misfits) == 1 else f"no profile admits these inputs{listed}\n  help: "
+        raise UsageError(f"{problem}compile with --min-shapes or --max-shapes to widen it")
+
+    def distance(index: int) -> int:
+        return sum(abs(a - b) for name, each in profiles[index].items() for a, b in zip(values[name].shape, each.opt))
+
+    return min((index for index, misfit in enumerate(misfits) if not misfit), key=distance)
+
+
+def _misfit(name: str, given: Extent, value: Any) -> str | None:
     shape = value.shape
     if len(shape) != len(given.min) or not all(lo <= n <= hi for lo, n, hi in zip(given.min, shape, given.max)):
-        raise UsageError(
-            f'input "{given.name}" has shape {_spelled(shape)}, outside the compiled range {_spelled(given.min)} to '
-            f"{_spelled(given.max)}; compile with --min-shapes or --max-shapes to widen it"
-        )
+        span = f"{_spelled(given.min)} to {_spelled(given.max)}"
+        return f'input "{name}" has shape {_spelled(shape)}, outside the compiled range {span}'
     if limits := given.values:
         elements = np.asarray(value).ravel().tolist()
         if not all(lo <= n <= hi for lo, n, hi in zip(limits.min, elements, limits.max)):
-            raise UsageError(
-                f'input "{given.name}" holds {elements}, outside the compiled range {limits.min} to {limits.max}; '
-                "compile with --min-shapes or --max-shapes to widen it"
-            )
+            return f'input "{name}" holds {elements}, outside the compiled range {limits.min} to {limits.max}'
+    return None
 
 
 def converted(name: str, array: Array, dtype: np.dtype[Any]) -> Array:

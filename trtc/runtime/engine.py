@@ -65,6 +65,7 @@ class EngineRunner:
             ports = self._inputs if engine.get_tensor_mode(name) == api.trt.TensorIOMode.INPUT else self._outputs
             ports.append(_Port(name, api.numpy_dtype(engine.get_tensor_dtype(name)), on_host))
         self._may_record = cuda_graphs
+        self._profile = 0
         self._bound: object = None  # the shapes and addresses that the context has now
         # A recording holds only while the context is unchanged, so there is one, for the latest shapes.
         self._replay: Callable[[], None] | None = None
@@ -74,8 +75,13 @@ class EngineRunner:
         """Whether the latest run was a CUDA graph."""
         return self._replay is not None
 
-    def run(self, feed: Mapping[str, Any]) -> Mapping[str, Any]:
+    def run(self, feed: Mapping[str, Any], profile: int = 0) -> Mapping[str, Any]:
         self._api.errors.clear()
+        if profile != self._profile:
+            self._bound = self._replay = None
+            if not self._context.set_optimization_profile_async(profile, int(self._stream.handle)):
+                raise self._api.failure(f"cannot select profile {profile} of {self._name}")
+            self._profile = profile
         feed = {shadowed_input(name): value for name, value in feed.items()} | dict(feed)
         inputs = [self._stage(port, feed[port.name]) for port in self._inputs]
         uploads = [each for port, each in zip(self._inputs, inputs) if each.buffer is port.buffer and not port.on_host]

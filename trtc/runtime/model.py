@@ -14,7 +14,7 @@ from trtc.errors import TrtcError, UsageError, suggest
 from trtc.ir.dtypes import Array
 from trtc.manifest import Manifest, Stage, read_manifest
 from trtc.plugins import Libraries, load_libraries
-from trtc.runtime.checks import check_profile, checked_feed, converted, without_fixed
+from trtc.runtime.checks import checked_feed, choose_profile, converted, without_fixed
 from trtc.runtime.stages import run_stages
 from trtc.verify.reference import Reference
 
@@ -24,7 +24,7 @@ BACKENDS = ("onnxruntime", "tensorrt")
 class Runner(Protocol):
     """Runs one stage. A value has a `shape`, and `np.asarray` reads it: it may lie on the device."""
 
-    def run(self, feed: Mapping[str, Any]) -> Mapping[str, Any]: ...
+    def run(self, feed: Mapping[str, Any], profile: int = 0) -> Mapping[str, Any]: ...
 
 
 class Model:
@@ -47,9 +47,7 @@ class Model:
             return {each.name: np.asarray(values[each.name], each.dtype) for each in self.manifest.outputs}
 
     def _run_stage(self, index: int, feed: Mapping[str, Any]) -> Mapping[str, Any]:
-        for each in self.manifest.stages[index].inputs:
-            check_profile(each, feed[each.name])
-        return self.runners[index].run(feed)
+        return self.runners[index].run(feed, choose_profile(self.manifest.stages[index].inputs, feed))
 
 
 class OnnxRunner:
@@ -57,7 +55,7 @@ class OnnxRunner:
         self._dtypes = {each.name: np.dtype(each.dtype) for each in stage.inputs}
         self._reference = reference
 
-    def run(self, feed: Mapping[str, Any]) -> Mapping[str, Any]:
+    def run(self, feed: Mapping[str, Any], profile: int = 0) -> Mapping[str, Any]:
         return self._reference.run({name: converted(name, feed[name], dtype) for name, dtype in self._dtypes.items()})
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 
@@ -10,6 +11,7 @@ import numpy as np
 import onnx_ir as ir
 
 from trtc.backend.onnx import to_proto
+from trtc.batch.stacked import Stacking
 from trtc.errors import TrtcError, UsageError, VerificationError
 from trtc.ir.dtypes import Array
 from trtc.ir.load import Source
@@ -43,10 +45,11 @@ def verify(
     specs: Sequence[list[InputSpec]],
     journal: Sequence[Rewrite],
     replay: Callable[[int], Program] | None,
+    stacking: Stacking | None = None,
 ) -> Verification:
     """`replay(n)` gives the program after the first n rewrites of `journal`. Without it, no rule is blamed."""
     try:
-        trials, runtime = find_trials(source, feeds, specs)
+        trials, runtime = find_trials(source, feeds, specs, stacking)
     except RunError as error:
         return Verification(False, str(error))
     largest = 0.0
@@ -67,21 +70,22 @@ def verify(
         [f"{len(feeds)} given"] * bool(feeds) + [f"{len(trials) - len(feeds)} generated"] * (len(trials) > len(feeds))
     )
     reference = "the original, with its integer types repaired," if source.is_repaired else "the original"
+    reference = f"stacked batch-{stacking.exported} runs of {reference}" if stacking else reference
     detail = f"matches {reference} in {runtime} on {kinds} inputs, at {shapes} shape{'s' * (shapes > 1)}"
     return Verification(True, detail, largest)
 
 
-def find_trials(source: Source, feeds: Sequence[Feed], specs: Sequence[list[InputSpec]]) -> tuple[list[Trial], str]:
+def find_trials(
+    source: Source, feeds: Sequence[Feed], specs: Sequence[list[InputSpec]], stacking: Stacking | None = None
+) -> tuple[list[Trial], str]:
     """At least one trial, and what ran the original."""
     try:
         original = load_reference(source.model, None if source.is_repaired else source.path)
     except RunError as error:
         raise RunError(f"the original cannot be run: {error}") from None
     failures: list[str] = []
-    trials = [
-        *_given_trials(original, feeds, source.fixed),
-        *_generated_trials(original, specs, source.fixed, failures),
-    ]
+    answer = functools.partial(_answer, original, source.fixed, stacking)
+    trials = [*_given_trials(answer, feeds), *_generated_trials(answer, specs, failures)]
     if not trials:
         raise RunError(f"the original rejects generated inputs ({failures[0]}); give real ones with --inputs")
     return trials, original.runtime
@@ -94,23 +98,28 @@ def load_reference(model: ir.Model, path: Path | None = None) -> Reference:
     return Reference(with_fixed_noise(proto) if has_noise(model) else proto)
 
 
-def _given_trials(original: Reference, feeds: Sequence[Feed], fixed: Mapping[str, Array]) -> Iterator[Trial]:
+def _answer(original: Reference, fixed: Mapping[str, Array], stacking: Stacking | None, feed: Feed) -> Feed:
+    whole = {**feed, **fixed}
+    return stacking.run(original.run, whole) if stacking else original.run(whole)
+
+
+def _given_trials(answer: Callable[[Feed], Feed], feeds: Sequence[Feed]) -> Iterator[Trial]:
     for feed in feeds:
         try:
-            yield Trial(feed, original.run({**feed, **fixed}))
+            yield Trial(feed, answer(feed))
         except RunError as error:
             raise UsageError(f"the original model fails on the inputs given: {error}") from None
 
 
 def _generated_trials(
-    original: Reference, specs: Sequence[list[InputSpec]], fixed: Mapping[str, Array], failures: list[str]
+    answer: Callable[[Feed], Feed], specs: Sequence[list[InputSpec]], failures: list[str]
 ) -> Iterator[Trial]:
     """For each shape, the first guess that gives finite answers; failing that, the first that runs."""
     for seed, shape in enumerate(specs if len(specs) > 1 else [*specs, *specs]):
         chosen = None
         for feed in guesses(shape, seed):
             try:
-                trial = Trial(feed, original.run({**feed, **fixed}))
+                trial = Trial(feed, answer(feed))
             except RunError as error:
                 failures.append(str(error))
                 continue

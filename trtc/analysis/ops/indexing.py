@@ -8,6 +8,7 @@ from trtc.analysis import dims
 from trtc.analysis.dims import MAX_SIZE, Dim, Origin
 from trtc.analysis.facts import Fact, all_known, join_bounds
 from trtc.analysis.ops.layout import moved
+from trtc.analysis.positions import greatest_element
 from trtc.analysis.site import Site, infers, known
 from trtc.ir.dtypes import I64, Array
 
@@ -75,6 +76,8 @@ def gather(site: Site) -> Fact:
     result = (*shape[:axis], *site.shape(1), *shape[axis + 1 :])
     if indices.origin == Origin.CONSTANT and indices.bounds and indices.content:
         site.at_least(shape[axis], int(max(indices.bounds[1] + 1, -indices.bounds[0])))
+    elif (last := greatest_element(site.analysis, known(site.node.inputs[1]))) is not None:
+        site.at_least(shape[axis], last + 1)
     if indices.ints is None:
         return Fact(shape=result, bounds=site[0].bounds)
     return moved(site[0], result, lambda array: array.take(site.ints(1), axis) if site.ints(1) else array[:0])

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +15,7 @@ from trtc.backend.tensorrt.prepare import prepare
 from trtc.errors import TrtcError
 from trtc.ir.load import load
 from trtc.ir.nodes import attribute
-from trtc.manifest import StageInput
+from trtc.manifest import Extent, StageInput, by_profile
 from trtc.plugins import Libraries, load_libraries
 from trtc.progress import Progress, silent
 from trtc.targets import Target, find_target
@@ -54,7 +54,8 @@ def build_engine(
     del source
     api.obey_types(definition, config, dtypes)
     (config.set_flag if precision == "tf32" else config.clear_flag)(api.trt.BuilderFlag.TF32)
-    config.add_optimization_profile(_profile(api, definition, inputs))
+    for extents in by_profile(inputs):
+        config.add_optimization_profile(_profile(api, definition, extents))
     if api.errors:
         raise api.failure(f"refuses {model.name}")
     cache = api.attach_cache(config, timing_cache)
@@ -88,15 +89,15 @@ def _dtypes(model: ir.Model) -> set[ir.DataType]:
     return {value.dtype for value in values if value.dtype is not None} | casts | quantized
 
 
-def _profile(api: Api, definition: Any, inputs: Sequence[StageInput]) -> Any:
+def _profile(api: Api, definition: Any, extents: Mapping[str, Extent]) -> Any:
     profile = api.builder.create_optimization_profile()
-    by_name = {shadowed_input(each.name): each for each in inputs} | {each.name: each for each in inputs}
+    by_name = {shadowed_input(name): each for name, each in extents.items()} | dict(extents)
     for tensor in map(definition.get_input, range(definition.num_inputs)):
         if (given := by_name.get(tensor.name)) is None:
             raise TrtcError(f'the manifest has no range for the input "{tensor.name}"; compile the model again')
         if tensor.is_shape_tensor and given.values is None:
             raise TrtcError(
-                f'{api.release} computes a size from the values of "{given.name}", and they have no range; '
+                f'{api.release} computes a size from the values of "{tensor.name}", and they have no range; '
                 "compile with --min-shapes, --opt-shapes and --max-shapes for it"
             )
         if tensor.is_shape_tensor and given.values:

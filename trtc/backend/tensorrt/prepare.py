@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+
+import attrs
 
 import trtc.backend.tensorrt.ops  # noqa: F401  (fills CONVERTERS)
 from trtc.backend.tensorrt.network import converter_of
 from trtc.errors import TrtcError
 from trtc.ir.load import Source
 from trtc.ir.nodes import describe, op_of
-from trtc.manifest import StageInput
+from trtc.manifest import Extent, StageInput, by_profile
 from trtc.profiles.request import ShapeRequest
 from trtc.rewrite.driver import Driver
 from trtc.rewrite.lifting import lift
@@ -20,9 +22,8 @@ from trtc.targets import Target
 
 def prepare(source: Source, inputs: Sequence[StageInput], target: Target) -> Program:
     """Facts in the program hold within the ranges of `inputs`."""
-    ranges = [(each.name, each.values or each) for each in inputs]
-    corners = ({name: getattr(each, corner) for name, each in ranges} for corner in ("min", "opt", "max"))
-    program = lift(source, target, ShapeRequest.parse(*corners))
+    first, *further = map(_request, by_profile(inputs))
+    program = lift(source, target, attrs.evolve(first, further=further))
     Driver(program, []).run()
     while lacking := [node for node in program.nodes() if converter_of(node) is None]:
         for node in lacking:
@@ -30,6 +31,12 @@ def prepare(source: Source, inputs: Sequence[StageInput], target: Target) -> Pro
                 raise TrtcError(f"{describe(node)} has no converter, and no rule spells it out; try --parser")
     program.refresh()
     return program
+
+
+def _request(extents: Mapping[str, Extent]) -> ShapeRequest:
+    ranges = [(name, each.values or each) for name, each in extents.items()]
+    smallest, usual, largest = ({name: getattr(each, c) for name, each in ranges} for c in ("min", "opt", "max"))
+    return ShapeRequest.parse(smallest, usual, largest)
 
 
 def rewrites_of(op: str) -> list[Pattern]:

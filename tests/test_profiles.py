@@ -1,0 +1,255 @@
+"""Profiles: ranges that the graph accepts, refusals that say what would work, and the flags that set them."""
+
+import re
+import shlex
+
+import numpy as np
+import onnx
+import pytest
+
+import trtc
+from support import corpus_cases, corpus_feeds, floats, parse, run
+from trtc.cli import main
+from trtc.errors import UsageError
+from trtc.manifest import read_manifest
+from trtc.profiles.describe import stage_inputs
+from trtc.profiles.request import Range, parse_range, parse_shapes
+from trtc.rewrite.lifting import lift
+from trtc.runtime.checks import choose_profile
+from trtc.stages.partition import partition
+
+CONVOLUTIONS = parse(
+    """g (float[batch, 1, length] x) => (float[] y) {
+        a = Conv<strides = [4]>(x, w)
+        y = Conv<strides = [4]>(a, w)
+    }""",
+    w=floats(1, 1, 8),
+)
+SKIP_CONNECTION = parse(
+    """g (float[1, 1, height, 8] x) => (float[] y) {
+        down = MaxPool<kernel_shape = [8, 8], strides = [8, 8]>(x)
+        up = Resize(down, , scales)
+        y = Concat<axis = 1>(x, up)
+    }""",
+    scales=np.float32([1, 1, 8, 8]),
+)
+SLICED_TABLE = parse(
+    """g (float[batch, sequence, 2] x) => (float[] y) {
+        length = Shape<start = 1, end = 2>(x)
+        positions = Slice(table, zero, length)
+        y = Add(x, positions)
+    }""",
+    table=floats(77, 2),
+    zero=[0],
+)
+GATHERED_TABLE = parse(
+    """g (float[batch, sequence, 2] x) => (float[] y) {
+        size = Shape(x)
+        length = Gather(size, one)
+        steps = Range(zero, length, one)
+        shifted = Add(steps, two)
+        row = Unsqueeze(shifted, first)
+        positions = Gather(table, row)
+        y = Add(x, positions)
+    }""",
+    table=floats(77, 2),
+    **{"zero": 0, "one": 1, "two": 2, "first": [0]},
+)
+WITH_LENGTHS = parse(
+    "g (float[?, 2, ?] audio, float[?] length) => (float[] y) { s = Unsqueeze(length, axes) y = Div(audio, s) }",
+    axes=[1, 2],
+)
+TOP = parse("g (float[2, 40] x, int64[1] k) => (float[] y, int64[] at) { y, at = TopK(x, k) }")
+
+
+def ranges(model, **settings):
+    return {each.name: each.range for each in trtc.check(model, "rtx", **settings).dimensions}
+
+
+def runs_at(model, shape):
+    try:
+        run(model, x=floats(*shape))
+    except trtc.TrtcError:
+        return False
+    return True
+
+
+def command(tmp_path, model, *flags, emit="onnx"):
+    onnx.save(model, tmp_path / "m.onnx")
+    return main(["compile", str(tmp_path / "m.onnx"), "-t", "rtx", "--emit", emit, "-o", str(tmp_path / "out"), *flags])
+
+
+def test_the_default_minimum_is_the_smallest_size_that_runs():
+    assert ranges(CONVOLUTIONS)["length"].min == 36
+    assert runs_at(CONVOLUTIONS, (1, 1, 36)) and not runs_at(CONVOLUTIONS, (1, 1, 35))
+
+
+@pytest.mark.parametrize(("model", "most"), [(SLICED_TABLE, 77), (GATHERED_TABLE, 75)], ids=["Slice", "Gather"])
+def test_the_default_maximum_is_the_length_of_a_position_table(model, most):
+    assert ranges(model)["sequence"].max == most
+    assert runs_at(model, (1, most, 2)) and not runs_at(model, (1, most + 1, 2))
+
+
+def test_defaults_keep_to_a_divisibility_and_say_so():
+    (height,) = trtc.check(SKIP_CONNECTION, "rtx").dimensions
+    assert (height.range, height.gaps) == (Range(8, 224, 1920), "multiples of 8 work")
+
+
+@pytest.mark.parametrize(
+    ("model", "settings", "message"),
+    [
+        (CONVOLUTIONS, {"dims": "length=10:64:99"}, "minimum length = 10: Conv .*; length = 36 would work$"),
+        (CONVOLUTIONS, {"dims": "length=20"}, "length = 20: Conv .*; length = 36 would work$"),
+        (
+            SKIP_CONNECTION,
+            {"dims": "height=8:100:128"},
+            r"optimum height = 100: .* 96 or 104 would work \(multiples of 8",
+        ),
+        (SKIP_CONNECTION, {"dims": "height=100"}, "height = 96 or 104 would work"),
+        (SLICED_TABLE, {"max_shapes": "x:1x78x2"}, "maximum sequence = 78: Add .*; sequence = 77 would work"),
+        (SLICED_TABLE, {"dims": "sequence=100:200"}, "sequence = 77 would work"),
+        (GATHERED_TABLE, {"dims": "sequence=128"}, 'Gather "positions" needs .*; sequence = 75 would work'),
+        (WITH_LENGTHS, {"max_shapes": "audio:4x2x9,length:6"}, "audio.0 = 4 and length.0 = 6: .*length.0 = 4 would"),
+        (TOP, {"dims": {"k[0]": (1, 5, 50)}}, r"k\[0\] = 40 would work"),
+        (CONVOLUTIONS, {"profiles": [{"dims": "length=64"}, {"dims": "length=9:99"}]}, "of profile 1, length = 9"),
+    ],
+)
+def test_a_range_that_the_graph_breaks_is_refused_with_what_would_work(model, settings, message):
+    with pytest.raises(UsageError, match=message):
+        ranges(model, **settings)
+
+
+@pytest.mark.parametrize("case", corpus_cases("models", ["citrinet-nemo1"]))
+def test_citrinets_table_of_frames(case):
+    with pytest.raises(UsageError, match="= 12288 would work"):
+        ranges(case / "model.onnx", max_shapes="audio_signal:1x80x20000")
+
+
+@pytest.mark.parametrize("case", [*corpus_cases("idioms"), *corpus_cases("models")])
+def test_default_ranges_admit_the_corpus(case):
+    program = lift(case / "model.onnx")
+    inputs = stage_inputs(program, partition(program)[0])
+    assert [choose_profile(inputs, feed) for feed in corpus_feeds(case)] == [0, 0]
+
+
+@pytest.mark.parametrize("label", ["?", "None", "-1", "dynamic"])
+def test_placeholder_names_do_not_mean_equal_sizes(label):
+    model = parse("g (float[a, 3, a, a] x, float[a] y) => (float[] p, float[] q) { p = Relu(x) q = Relu(y) }")
+    for dim in (dim for each in model.graph.input for dim in each.type.tensor_type.shape.dim if dim.dim_param):
+        dim.dim_param = label
+    result = trtc.compile(model, "rtx", inputs={"x": floats(2, 3, 48, 192), "y": floats(5)})
+    assert [list(map(str, each.shape)) for each in result.model.graph.inputs] == [["x.0", "3", "x.2", "x.3"], ["y.0"]]
+
+
+def test_a_decoders_cache_may_be_empty_and_its_mask_follows():
+    model = parse(
+        """g (float[1, sequence, 2] x, float[1, total, 1] mask, float[1, past_length, 2] past) => (float[] y) {
+            present = Concat<axis = 1>(past, x)
+            y = Concat<axis = 2>(present, mask)
+        }"""
+    )
+    found = ranges(model, dims="sequence=1:1:64")
+    assert (found["past_length"], found["total"]) == (Range(0, 128, 512), Range(1, 129, 576))
+
+
+def test_default_maxima_shrink_for_a_model_with_large_tensors():
+    def side(channels):
+        model = parse("g (float[batch, 1, h, w] x) => (float[] y) { y = Conv(x, k) }", k=floats(channels, 1, 1, 1))
+        return ranges(model)["h"].max
+
+    assert (side(8), side(32), side(128)) == (1920, 1280, 640)
+
+
+def test_sample_inputs_widen_a_default_but_not_a_given_range():
+    feed = {"x": floats(20, 1, 40)}
+    assert ranges(CONVOLUTIONS, inputs=feed)["batch"] == Range(1, 20, 20)
+    with pytest.raises(UsageError, match='axis 0 of "x" is 20, which is outside'):
+        ranges(CONVOLUTIONS, inputs=feed, dims="batch=1:8")
+
+
+@pytest.mark.parametrize(("model", "names"), [(WITH_LENGTHS, "audio.0 = length.0"), (TOP, "k[0]")])
+def test_the_summarys_flag_works_when_pasted(model, names, tmp_path, capsys):
+    assert command(tmp_path, model) == 0
+    flag = re.search(rf"{re.escape(names)} .*change with (.*)", capsys.readouterr().out)[1]
+    assert command(tmp_path, model, *shlex.split(re.sub(r"\d+:\d+:\d+", "2:3:5", flag))) == 0
+    last = read_manifest(tmp_path / "out").stages[0].inputs[-1]
+    last = last.values or last
+    assert (last.min, last.opt, last.max) == ([2], [3], [5])
+
+
+def test_shape_tensors_take_values_from_trtexecs_flags_and_from_samples():
+    def values(**settings):
+        found = trtc.compile(TOP, "rtx", **settings).manifest.stages[0].inputs[1].values
+        return found.min + found.opt + found.max
+
+    assert values() == [1, 8, 40]
+    assert values(min_shapes="k:1", opt_shapes="k:5", max_shapes="k:10") == [1, 5, 10]
+    assert values(inputs={"x": floats(2, 40), "k": np.array([3])}) == [1, 3, 40]
+
+
+PROFILES = (
+    "--dim length=40:64:99 --profile 0 --batch 1 --profile 1 --batch 4:6:8 --maxShapes=x:8x1x50 --optShapes x:6x1x44"
+)
+
+
+def test_several_profiles_reach_the_manifest_and_the_runtime(tmp_path):
+    assert command(tmp_path, CONVOLUTIONS, *PROFILES.split()) == 0
+    (x,) = read_manifest(tmp_path / "out").stages[0].inputs
+    assert (x.min, x.opt, x.max) == ([1, 1, 40], [1, 1, 64], [1, 1, 99])
+    assert [(each.min, each.opt, each.max) for each in x.further_profiles] == [([4, 1, 40], [6, 1, 44], [8, 1, 50])]
+    assert [choose_profile([x], {"x": floats(batch, 1, 40)}) for batch in (1, 5)] == [0, 1]
+    model = trtc.load(tmp_path / "out", "onnxruntime")
+    assert model.run({"x": floats(5, 1, 40)})["y"].shape == (5, 1, 1)
+    with pytest.raises(UsageError, match="no profile admits"):
+        model.run({"x": floats(2, 1, 40)})
+
+
+def test_several_profiles_reach_the_engine(tmp_path):
+    trt = pytest.importorskip("tensorrt_rtx")
+    from trtc.backend.tensorrt.engine import build_engine
+
+    added = []
+    assert command(tmp_path, CONVOLUTIONS, *PROFILES.split()) == 0
+    add = trt.IBuilderConfig.add_optimization_profile
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(
+            trt.IBuilderConfig,
+            "add_optimization_profile",
+            lambda config, profile: added.append(tuple(profile.get_shape("x")[2])) or add(config, profile),
+        )
+        assert build_engine(tmp_path / "out/model.onnx", read_manifest(tmp_path / "out").stages[0].inputs, "rtx").engine
+    assert added == [(1, 1, 99), (8, 1, 50)]
+
+
+def test_the_nearest_profile_is_chosen():
+    profiles = [{"batch": "1:1:8"}, {"batch": "1:8:8"}]
+    inputs = trtc.compile(CONVOLUTIONS, "rtx", profiles=profiles, verify=False).manifest.stages[0].inputs
+    assert [choose_profile(inputs, {"x": floats(batch, 1, 40)}) for batch in (2, 7)] == [0, 1]
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        ("--max-shapes X:1x1x64", 'no input "X"; did you mean "x"?'),
+        ("--dim lenght=64", 'did you mean "length"?'),
+        ("--max-shapes x:1x2x64", "is batchx1xlength, which 1x2x64 does not fit"),
+        ("--min-shapes x:4x1x64 --max-shapes x:2x1x64", "needs min <= opt <= max, and has min 4, max 2"),
+        ("--dim batch=8:4:1", "must have MIN <= OPT <= MAX"),
+        ("--dim batch=-1:4", "cannot have a negative size"),
+        ("--dim batch", "write NAME=MIN:OPT:MAX"),
+        ("--profile 1 --batch 2", "this one is 0"),
+        ("--batch 1 --batch 2", "given twice"),
+    ],
+)
+def test_bad_flags(flags, message, tmp_path, capsys):
+    assert command(tmp_path, CONVOLUTIONS, *flags.split()) == 2
+    assert message in capsys.readouterr().err
+
+
+def test_flag_syntax():
+    assert parse_shapes("input_1:0:1x31,'a,b':2,c:scalar", "") == {"input_1:0": (1, 31), "a,b": (2,), "c": ()}
+    assert [parse_range(each, "") for each in ("2:8", np.int64(4), (1, 2, 3))] == [
+        Range(2, 8, 8),
+        Range(4, 4, 4),
+        Range(1, 2, 3),
+    ]

@@ -1,0 +1,83 @@
+"""Which axes of a model's inputs are its batch."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+
+import attrs
+import onnx_ir as ir
+
+from trtc.errors import UsageError
+from trtc.profiles.declared import Declared
+from trtc.profiles.request import Range, ShapeRequest
+from trtc.profiles.roles import BATCH, Axis
+
+_LABEL = "batch"
+
+
+@attrs.frozen
+class BatchAxes:
+    axes: Mapping[str, int]  # by input name; all samples share the inputs that are left out
+    exported: int | None  # the size that the file fixes
+
+    @classmethod
+    def find(cls, inputs: Sequence[ir.Value], request: ShapeRequest) -> BatchAxes:
+        tensors = [Declared.read(value, request) for value in inputs if isinstance(value.type, ir.TensorType)]
+        if not any(each.axes for each in tensors):
+            raise UsageError("--batch: no input of the model has an axis")
+        free = [each.place(axis) for each in tensors for axis, size in enumerate(each.axes) if isinstance(size, str)]
+        named = any("batch" in each.label.lower() for each in free)
+        main = max(tensors, key=lambda each: len(each.axes))
+        first = main.axes[0]
+        if isinstance(first, int) and not named:
+            return cls({each.name: axis for each in tensors if (axis := _fixed_axis(each, first)) is not None}, first)
+        chosen = [each for each in free if _is_batch(each, None if named else str(first))]
+        return cls({each.input: each.index for each in reversed(chosen)}, None)
+
+    def freed(self, inputs: Sequence[ir.Value]) -> list[ir.Value]:
+        """The inputs, declared with one free dimension on these axes."""
+        return [
+            ir.Value(name=value.name, type=value.type, shape=ir.Shape([*shape[:axis], _LABEL, *shape[axis + 1 :]]))
+            if (shape := value.shape) is not None and (axis := self.axes.get(value.name or "")) is not None
+            else value
+            for value in inputs
+        ]
+
+    def ranged(self, request: ShapeRequest) -> ShapeRequest:
+        """The request, with each profile's `batch` given to these axes."""
+        return request.mapped(lambda profile: self._with_range(profile, profile.batch))
+
+    def pinned(self, request: ShapeRequest, size: int) -> ShapeRequest:
+        """The request, with `size` on these axes whatever it says of them."""
+
+        def pin(profile: ShapeRequest) -> ShapeRequest:
+            smallest, usual, largest = (
+                {
+                    name: tuple(size if axis == self.axes.get(name) else each for axis, each in enumerate(shape))
+                    for name, shape in shapes.items()
+                }
+                for shapes in profile.corners
+            )
+            profile = attrs.evolve(profile, min=smallest, opt=usual, max=largest, samples=())
+            return self._with_range(profile, Range(size, size, size))
+
+        return request.mapped(pin)
+
+    def _with_range(self, profile: ShapeRequest, span: Range | None) -> ShapeRequest:
+        own = {f"{name}.{axis}": span for name, axis in self.axes.items()} if span else {}
+        return attrs.evolve(profile, dims={**profile.dims, **own})
+
+
+def _fixed_axis(declared: Declared, size: int) -> int | None:
+    """The first axis; or the second of three, as in a recurrent state `[layers, batch, width]`."""
+    places = (0, 1) if len(declared.axes) == 3 else (0,) if declared.axes else ()
+    if declared.flags_give_values:
+        return None
+    return next((axis for axis in places if declared.axes[axis] == size), None)
+
+
+def _is_batch(axis: Axis, main_label: str | None) -> bool:
+    """By its name; or as a first axis that has no name of a person's choosing, or that of the main input's first."""
+    if axis.index > 0 or "batch" in axis.label.lower():
+        return axis.role() == BATCH
+    return not axis.is_named or axis.label == main_label

@@ -1,0 +1,80 @@
+"""Lifting a model with the batch and the ranges that the user asked for."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import attrs
+import onnx_ir as ir
+
+from trtc.analysis.axes import has_lanes
+from trtc.analysis.dims import as_symbol
+from trtc.batch.inputs import BatchAxes
+from trtc.batch.rebuild import rebuild
+from trtc.batch.stacked import Stacking
+from trtc.errors import UsageError
+from trtc.ir.load import Source
+from trtc.profiles.request import ShapeRequest
+from trtc.rewrite.driver import Driver
+from trtc.rewrite.lifting import free_inputs, lift
+from trtc.rewrite.patterns import ANY_OP, Pattern
+from trtc.rewrite.program import Program, Rewrite
+from trtc.targets import Target
+
+
+def lift_as_asked(
+    source: Source, target: Target, request: ShapeRequest, patterns: Sequence[Pattern], fuel: int | None = None
+) -> Program:
+    """`patterns` may spell out the operators that a fixed batch cannot be followed through."""
+    declared = free_inputs(source)
+    if all(each.batch is None for each in request.profiles):
+        return _checked(lift(source, target, request, fuel), source, declared)
+    batch = BatchAxes.find(declared, request)
+    exported = batch.exported
+    if exported is None:
+        program = lift(source, target, batch.ranged(request), fuel)
+        if not program.inputs.seem_refused() or (exported := _only_batch(source, batch, request)) is None:
+            return _checked(program, source, declared)
+    if exported < 1:
+        raise UsageError("--batch: the model's first axis is empty")
+
+    freed = batch.freed(declared)
+    original = _checked(lift(source, target, batch.pinned(request, exported), declarations=freed), source, freed)
+    Driver(
+        original, [each for each in patterns if ANY_OP not in each.roots and not any(map(has_lanes, each.roots))]
+    ).run()
+    original.refresh()
+    program = Program(source.model, target, fuel)
+    program.graph.inputs.extend(program.inputs.declare(freed, batch.ranged(request)))
+    outputs = rebuild(original, program, batch.axes, exported)
+    program.journal += [*original.journal, Rewrite("dynamic_batch", "the inputs")]
+    program.preconditions |= original.preconditions
+    _keep_ceilings(original, program)
+    program.stacking = Stacking(exported, batch.axes, outputs)
+    return program
+
+
+def _checked(program: Program, source: Source, declared: Sequence[ir.Value]) -> Program:
+    """Refuse ranges that the graph does not accept. Only a program that ignores them can say what would work."""
+    if program.inputs.seem_refused():
+        lift(
+            source, request=attrs.evolve(program.inputs.request, is_fact=False), declarations=declared
+        ).inputs.profiles()
+    return program
+
+
+def _only_batch(source: Source, batch: BatchAxes, request: ShapeRequest) -> int | None:
+    """The one size that works, where the file calls the batch free and the graph has it baked in."""
+    program = lift(source, request=attrs.evolve(request, is_fact=False, further=(), min={}, opt={}, max={}, dims={}))
+    ranges = program.inputs.choose()
+    for value in (value for value in program.graph.inputs if value.name in batch.axes):
+        symbol = as_symbol((program.fact(value).shape or ())[batch.axes[value.name or ""]])
+        if symbol is not None and ranges[symbol].min == ranges[symbol].max:
+            return ranges[symbol].min
+    return None
+
+
+def _keep_ceilings(original: Program, program: Program) -> None:
+    ceilings = {symbol.name: wish.ceiling for symbol, wish in original.inputs.symbols.items()}
+    for symbol, wish in program.inputs.symbols.items():
+        program.inputs.symbols[symbol] = attrs.evolve(wish, ceiling=ceilings.get(symbol.name))

@@ -1,0 +1,49 @@
+"""Whether a value that no sample flows into is the same for every sample of the exported batch."""
+
+from __future__ import annotations
+
+import onnx_ir as ir
+
+from trtc.analysis.axes import RESHAPES, lanes
+from trtc.analysis.dims import evaluate
+from trtc.analysis.engine import Analysis
+from trtc.batch.layout import Layout, placements
+from trtc.ir.nodes import constant_of, operands
+
+
+def is_uniform(analysis: Analysis, value: ir.Value, layout: Layout, samples: int) -> bool:
+    """True only where it is proved: by reading a constant, or by following `value` back to what was repeated."""
+    pending, seen = [(value, layout)], set()
+    while pending and samples > 1:
+        if (each := pending.pop()) not in seen:
+            seen.add(each)
+            if (sources := _sources(analysis, *each, samples)) is None:
+                return False
+            pending += sources
+    return True
+
+
+def _sources(analysis: Analysis, value: ir.Value, layout: Layout, samples: int) -> list[tuple[ir.Value, Layout]] | None:
+    """The values that must be uniform for this one to be; None if it is not known to be."""
+    shape, node = analysis.fact(value).shape or (), value.producer()
+    if (array := constant_of(value)) is not None:
+        rows = array.reshape(evaluate(layout.before(shape), {}), samples, -1)
+        return [] if all(rows[:, index].tobytes() == rows[:, 0].tobytes() for index in range(samples)) else None
+    if node is None:
+        return None
+    first, *others = operands(node)
+    if node.op_type in RESHAPES:
+        found = placements(analysis.fact(first).shape or (), layout.before(shape), samples)
+        return [(first, found[0])] if found else None
+    if node.op_type == "Tile" and layout.outer == 1:
+        repeats = analysis.fact(others[0]).ints
+        if repeats and repeats[layout.axis] % samples == 0:
+            return []
+    for lane in lanes(analysis, node):
+        if lane.results[node.outputs.index(value)] == layout.axis:
+            return [
+                (source, layout.at(lane.operands[i]))
+                for i, source in enumerate(node.inputs)
+                if source and i in lane.operands
+            ]
+    return None

@@ -1,0 +1,57 @@
+"""Saying which sizes a graph accepts."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Mapping, Sequence
+
+import numpy as np
+
+from trtc.analysis.dims import Symbol
+from trtc.analysis.facts import Demand
+from trtc.ir.dtypes import Array
+from trtc.profiles.solve import Group, accepted, involved
+
+_LONGEST_STEP = 512
+
+
+def refusal(
+    broken: Demand,
+    demands: Sequence[Demand],
+    groups: Sequence[Group],
+    sizes: Mapping[Symbol, int],
+    given: Collection[Symbol],
+    where: str,
+) -> str:
+    """Why `sizes` fail, and the nearest that would not. `given` are the symbols whose sizes the user chose."""
+    blamed = [symbol for group in groups for symbol in group if symbol in given and _touches(broken, group)]
+    stated = " and ".join(f"{symbol} = {sizes[symbol]}" for symbol in blamed)
+    relation = ">=" if broken.relation == ">=" else "=="
+    text = f"the model cannot run at the {where} {stated}: {broken.node} needs {broken.left} {relation} {broken.right}"
+    for symbol in reversed(blamed):
+        whole = next(group for group in groups if symbol in group)
+        for moved in ([each for each in whole if each is symbol or each not in given], whole):
+            # A demand that fails for the sake of another dimension is left for the next message.
+            mine = [each for each in demands if each is broken or involved(each).issubset(whole)]
+            working, size = accepted(moved, mine, sizes, sizes[symbol], strictly=True), sizes[symbol]
+            if working.size:
+                neighbours = [*working[working < size][-1:], *working[working > size][:1]]
+                pattern = f" ({rhythm})" if (rhythm := gaps(working[working < 8 * _LONGEST_STEP])) else ""
+                return f"{text}; {symbol} = {' or '.join(map(str, neighbours))} would work{pattern}"
+    return text
+
+
+def gaps(working: Array) -> str | None:
+    """Which sizes work, if not all between the first and the last of `working` do."""
+    if not working.size or working[-1] - working[0] + 1 == working.size:
+        return None
+    works = np.zeros(working[-1] + 1, bool)
+    works[working[working >= 0]] = True
+    for step in range(2, _LONGEST_STEP + 1):
+        multiples = works[-(-max(working[0], 1) // step) * step :: step]
+        if multiples.size > 1 and multiples.all():
+            return f"multiples of {step} work"
+    return f"only some sizes work: {', '.join(map(str, working[:3]))}, ..."
+
+
+def _touches(demand: Demand, group: Group) -> bool:
+    return not involved(demand).isdisjoint(group)

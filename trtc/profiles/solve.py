@@ -1,0 +1,97 @@
+"""Finding sizes that meet a graph's demands, by trying many at once."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from typing import Any, Literal, TypeAlias
+
+import numpy as np
+
+from trtc.analysis import dims
+from trtc.analysis.dims import Symbol
+from trtc.analysis.facts import Demand
+from trtc.ir.dtypes import Array
+
+Group: TypeAlias = Sequence[Symbol]
+Side: TypeAlias = Literal["above", "either", "below"]  # where to look first for a size near a wanted one
+
+SEARCHED = 1 << 15  # every size up to this is tried; above it, only those near a wanted one
+_NEAR = 1 << 11
+_ARRAY_OPERATIONS = {"//": np.floor_divide, "min": np.minimum, "max": np.maximum}
+
+
+def involved(demand: Demand) -> frozenset[Symbol]:
+    return dims.symbols(demand.left, demand.right)
+
+
+def decidable(demands: Iterable[Demand], known: Collection[Symbol]) -> list[Demand]:
+    return [each for each in demands if (used := involved(each)) and used.issubset(known)]
+
+
+def holds(demand: Demand, sizes: Mapping[Symbol, Any], strictly: bool = False) -> Any:
+    """Whether `sizes`, numbers or arrays of them, meet a demand. `strictly` rules out broadcasting a 1."""
+    with np.errstate(all="ignore"):
+        left, right = (dims.evaluate(side, sizes, _ARRAY_OPERATIONS) for side in (demand.left, demand.right))
+    if demand.relation == ">=":
+        return left >= right
+    return left == right if demand.relation == "==" or strictly else (left == right) | (left == 1) | (right == 1)
+
+
+def linked_groups(symbols: Sequence[Symbol], demands: Iterable[Demand]) -> list[Group]:
+    """Dimensions that the graph equates or broadcasts against each other, and that therefore share a range."""
+    group_of = {symbol: [symbol] for symbol in symbols}
+    for demand in decidable(demands, group_of):
+        groups = {group_of[symbol][0] for symbol in involved(demand)}
+        if demand.relation == ">=" or len(groups) != 2:
+            continue
+        # After a broadcast a side may hold both symbols, so the test is that equal sizes make the sides equal.
+        as_one = dict.fromkeys(involved(demand), min(groups, key=symbols.index).dim)
+        if dims.evaluate(demand.left, as_one) == dims.evaluate(demand.right, as_one):
+            merged = sorted((symbol for first in groups for symbol in group_of[first]), key=symbols.index)
+            group_of.update(dict.fromkeys(merged, merged))
+    return list({id(group): group for group in group_of.values()}.values())
+
+
+def solve(
+    wanted: Sequence[tuple[Group, int]], given: Mapping[Symbol, int], demands: Sequence[Demand], side: Side
+) -> dict[Symbol, int]:
+    """Sizes near `wanted` that meet every demand, found one group at a time. Those `given` stay."""
+    sizes = {symbol: given.get(symbol, size) for group, size in wanted for symbol in group}
+    # A size that follows from others, as a mask's length does from the past and the new tokens, gives way first.
+    derived = {
+        dims.as_symbol(one)
+        for each in demands
+        for one, other in ((each.left, each.right), (each.right, each.left))
+        if each.relation != ">=" and len(dims.symbols(other)) > 1
+    }
+    order = sorted(wanted, key=lambda each: not derived.isdisjoint(each[0]))[::-1]
+    for joint in (False, True):
+        # First each group meets the demands on it alone; then those that it shares, with the others as they stand.
+        for group, size in order:
+            own = [each for each in demands if involved(each).issubset(group)]
+            mine = [each for each in demands if not involved(each).isdisjoint(group)] if joint else own
+            free = [symbol for symbol in group if symbol not in given]
+            if not free or (joint and len(mine) == len(own)):
+                continue
+            for strictly in (True, False):
+                if (found := nearest(accepted(free, mine, sizes, size, strictly), size, side)) is not None:
+                    sizes.update(dict.fromkeys(free, found))
+                    break
+    return sizes
+
+
+def accepted(group: Group, demands: Iterable[Demand], sizes: Mapping[Symbol, int], near: int, strictly: bool) -> Array:
+    """The sizes, in order, that `group` can take while the other symbols keep `sizes`."""
+    around = np.arange(near - _NEAR, near + _NEAR)
+    found: Array = np.concatenate([around[around < 0], np.arange(SEARCHED), around[around >= SEARCHED]])
+    found = found[(found >= max(each.lo for each in group)) & (found <= min(each.hi for each in group))]
+    for demand in demands:
+        if not involved(demand).isdisjoint(group):
+            found = found[holds(demand, {**sizes, **dict.fromkeys(group, found)}, strictly)]
+    return found
+
+
+def nearest(sizes: Array, wanted: int, side: Side) -> int | None:
+    preferred = sizes if side == "either" else sizes[sizes >= wanted if side == "above" else sizes <= wanted]
+    pool = preferred if preferred.size else sizes
+    return int(pool[np.abs(pool - wanted).argmin()]) if pool.size else None
