@@ -11,6 +11,7 @@ import onnx
 import onnx_ir as ir
 
 from trtc.analysis import dims
+from trtc.backend.stream import write_model
 from trtc.backend.subgraphs import spell_for_old_parsers
 from trtc.errors import TrtcError
 from trtc.ir.dtypes import UNDEFINED
@@ -73,7 +74,8 @@ def save_model(model: ir.Model, path: Path) -> None:
     if is_large(model):
         ir.save(model, path, external_data=f"{path.name}.data", size_threshold_bytes=_MIN_EXTERNAL_BYTES)
     else:
-        path.write_bytes(to_proto(model).SerializeToString())
+        with path.open("wb") as file:
+            write_model(model, file)
 
 
 def is_large(model: ir.Model) -> bool:

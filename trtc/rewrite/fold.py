@@ -68,7 +68,9 @@ def _bytes(fact: Fact) -> float:
 
 
 def _worth_storing(program: Program, node: ir.Node, size: float) -> bool:
-    freed = sum(value.const_value.nbytes for value in operands(node) if value.const_value and use_count(value) == 1)
+    # Weights in other files take no memory until they are read, and a model that has them may not fit if they are.
+    sole = [value.const_value for value in operands(node) if use_count(value) == 1]
+    freed = sum(tensor.nbytes for tensor in sole if tensor is not None and not isinstance(tensor, ir.ExternalTensor))
     if size <= max(FREE_BYTES, freed):
         return True
     readers = [use.node for value in node.outputs for use in value.uses()]
@@ -87,6 +89,6 @@ def _compute(program: Program, node: ir.Node, results: list[Fact]) -> Sequence[A
     arrays = [value.const_value.numpy() for value in operands(node) if value.const_value]
     try:
         with np.errstate(all="ignore"):
-            return [np.asarray(kernel(node, results[0], *arrays))]
+            return [np.asarray(kernel(node, results[0], *arrays), order="C")]
     except (ValueError, IndexError):
         return None  # it would fail at run time too, but may be in a branch that never runs
