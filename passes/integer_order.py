@@ -6,9 +6,9 @@ import itertools
 
 import onnx_ir as ir
 
-from trtc.analysis.dims import Dim
 from trtc.ir.dtypes import F32, I32, I64, INT32_MAX
 from trtc.ir.nodes import attribute, operands
+from trtc.rewrite.blocks import positions
 from trtc.rewrite.builder import Decline
 from trtc.rewrite.integers import EXACT_BITS, low_bits, magnitude, shift_left, shift_right
 from trtc.rewrite.patterns import Results, legalize
@@ -22,10 +22,10 @@ def int_arg_extreme(b: Edit, node: ir.Node) -> Results:
     if b.fact(x).dtype not in (I32, I64):
         return None
     is_extreme = b.Equal(x, b.op(node.op_type.replace("Arg", "Reduce"), x, [axis]))
-    positions = _positions(b, b.shape(x)[axis], axis, len(b.shape(x)))
+    places = _positions(b, x, axis)
     if attribute(node, "select_last_index"):
-        return b.Cast(b.ReduceMax(b.Where(is_extreme, positions, 0), [axis], keepdims=keepdims), to=I64)
-    return b.Cast(b.ReduceMin(b.Where(is_extreme, positions, INT32_MAX), [axis], keepdims=keepdims), to=I64)
+        return b.Cast(b.ReduceMax(b.Where(is_extreme, places, 0), [axis], keepdims=keepdims), to=I64)
+    return b.Cast(b.ReduceMin(b.Where(is_extreme, places, INT32_MAX), [axis], keepdims=keepdims), to=I64)
 
 
 @legalize("TopK")
@@ -40,16 +40,13 @@ def int_top_k(b: Edit, node: ir.Node) -> Results:
         indices = _top(b, keys, k, axis)[1]
     else:
         chosen = _select(b, keys, k, axis, width)
-        count = b.shape(node.outputs[0])[axis]
-        indices = _sort(b, b.GatherElements(keys, chosen, axis=axis), chosen, k, count, axis, width)
+        indices = _sort(b, b.GatherElements(keys, chosen, axis=axis), chosen, k, axis, width)
     return [b.GatherElements(x, indices, axis=axis), indices]
 
 
-def _positions(b: Edit, size: Dim, axis: int, rank: int) -> ir.Value:
-    """0, 1, 2... along `axis`, as int32."""
-    positions = b.Cast(b.Range(0, b.constant(size), 1), to=I32)
-    trailing = rank - 1 - axis % rank
-    return b.Unsqueeze(positions, list(range(1, trailing + 1))) if trailing else positions
+def _positions(b: Edit, x: ir.Value, axis: int) -> ir.Value:
+    shape = b.shape(x)
+    return positions(b, shape[axis], axis % len(shape), len(shape), I32)
 
 
 def _top(b: Edit, keys: ir.Value, k: ir.Value, axis: int) -> tuple[ir.Value, ir.Value]:
@@ -72,15 +69,15 @@ def _select(b: Edit, keys: ir.Value, k: ir.Value, axis: int, width: int) -> ir.V
     return _top(b, digits, k, axis)[1]
 
 
-def _sort(b: Edit, keys: ir.Value, indices: ir.Value, k: ir.Value, count: Dim, axis: int, width: int) -> ir.Value:
+def _sort(b: Edit, keys: ir.Value, indices: ir.Value, k: ir.Value, axis: int, width: int) -> ir.Value:
     """`indices` by falling `keys`, lowest digit first. The position in each key keeps every round stable."""
-    spread = b.upper(count).bit_length()
+    spread = b.upper(b.shape(keys)[axis]).bit_length()
     if (digit := EXACT_BITS - spread) < 1:
         raise Decline("K is too large to sort exactly in float32")
-    positions = _positions(b, count, axis, len(b.shape(keys)))
+    places = _positions(b, keys, axis)
     for shift in range(0, width, digit):
         digits = keys if shift + digit >= width else low_bits(b, keys, digit)
-        order = _top(b, b.Sub(b.Mul(b.cast(digits, I32), 2**spread), positions), k, axis)[1]
+        order = _top(b, b.Sub(b.Mul(b.cast(digits, I32), 2**spread), places), k, axis)[1]
         keys = shift_right(b, b.GatherElements(keys, order, axis=axis), digit)
         indices = b.GatherElements(indices, order, axis=axis)
     return indices

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import math
 
 import onnx_ir as ir
 
@@ -54,31 +53,6 @@ def int_gemm(b: Edit, node: ir.Node) -> Results:
     x, y = (b.Transpose(v) if attribute(node, name) else v for v, name in zip(node.inputs, ("transA", "transB")))
     product, bias = b.Mul(b.MatMul(x, y), attribute(node, "alpha")), operand(node, 2)
     return product if bias is None else b.Add(product, b.Mul(bias, attribute(node, "beta")))
-
-
-@legalize("Einsum")
-def int_einsum(b: Edit, node: ir.Node) -> Results:
-    """Contract one or two integer tensors limb by limb in f32."""
-    if not _is_plain_integer(b, node.outputs[0]) or len(node.inputs) > 2:
-        return None
-    require_constants_fit(b, node)
-    equation = attribute(node, "equation").replace(" ", "")
-    given, arrow, kept = equation.partition("->")
-    summed: dict[str, int] = {}
-    for labels, value in zip(given.split(","), node.inputs):
-        before, _, after = labels.partition("...")
-        shape = b.shape(value)
-        for label, size in (*zip(before, shape), *zip(after[::-1], shape[::-1])):
-            if label not in kept if arrow else given.count(label) > 1:
-                summed[label] = max(summed.get(label, 1), b.upper(size))
-    x, *others = operands(node)
-    dtype = b.fact(x).dtype
-
-    def contract(*pair: ir.Value) -> ir.Value:
-        return b.full_precision(b.Einsum(*pair[: len(node.inputs)], equation=equation))
-
-    terms = math.prod(summed.values())
-    return exact_product(b, contract, x, others[0] if others else b.constant(1, dtype), terms, dtype)
 
 
 @legalize("Pow")

@@ -9,6 +9,7 @@ import onnx_ir as ir
 
 from trtc.ir.dtypes import F32, I8, I32, U8, UNDEFINED
 from trtc.ir.nodes import attribute, attributes, operand, operands, producer
+from trtc.rewrite.blocks import positions
 from trtc.rewrite.builder import Decline
 from trtc.rewrite.carriers import narrowed
 from trtc.rewrite.patterns import Results, legalize
@@ -16,10 +17,10 @@ from trtc.rewrite.products import exact_product, mass_of
 from trtc.rewrite.program import Edit
 from trtc.rewrite.quantized import (
     UINT8_MIDDLE,
-    along,
     as_floats,
     centered,
     centered_floats,
+    per_axis,
     quantized,
     to_int8,
 )
@@ -99,7 +100,7 @@ def matmul_integer(b: Edit, node: ir.Node) -> Results:
     """Subtract the zero points and multiply as int32."""
     x, y, x_zero, y_zero = (operand(node, index) for index in range(4))
     assert x is not None and y is not None
-    return b.MatMul(centered(b, x, x_zero and along(b, x_zero, 0, 2)), centered(b, y, y_zero))
+    return b.MatMul(centered(b, x, x_zero and per_axis(b, x_zero, 0, 2)), centered(b, y, y_zero))
 
 
 @legalize("QLinearMatMul")
@@ -107,7 +108,7 @@ def quantized_matmul(b: Edit, node: ir.Node) -> Results:
     """Multiply as integers, and scale the sums to the result's steps."""
     x, x_scale, x_zero, y, y_scale, y_zero, scale, zero_point = operands(node)
     sums = b.Cast(b.MatMulInteger(x, y, x_zero, y_zero), to=F32)
-    ratio = b.Div(b.Mul(along(b, b.cast(x_scale, F32), 0, 2), b.cast(y_scale, F32)), b.cast(scale, F32))
+    ratio = b.Div(b.Mul(per_axis(b, b.cast(x_scale, F32), 0, 2), b.cast(y_scale, F32)), b.cast(scale, F32))
     return quantized(b, b.Mul(sums, ratio), zero_point, b.fact(zero_point).dtype)
 
 
@@ -117,7 +118,7 @@ def conv_integer(b: Edit, node: ir.Node) -> Results:
     x, w, x_zero, w_zero = (operand(node, index) for index in range(4))
     assert x is not None and w is not None
     shape = b.shape(w)
-    weights = centered(b, w, w_zero and along(b, w_zero, 0, len(shape)))
+    weights = centered(b, w, w_zero and per_axis(b, w_zero, 0, len(shape)))
 
     def convolve(*pair: ir.Value) -> ir.Value:
         # Winograd and FFT kernels leave a whole number slightly off.
@@ -133,8 +134,8 @@ def quantized_conv(b: Edit, node: ir.Node) -> Results:
     x, x_scale, x_zero, w, w_scale, w_zero, scale, zero_point, *bias = operands(node)
     rank = len(b.shape(w))
     sums = b.ConvInteger(x, w, x_zero, w_zero, **attributes(node))
-    sums = b.Add(sums, along(b, bias[0], 1, rank)) if bias else sums
-    ratio = along(b, b.Div(b.Mul(x_scale, w_scale), scale), 1, rank)
+    sums = b.Add(sums, per_axis(b, bias[0], 1, rank)) if bias else sums
+    ratio = per_axis(b, b.Div(b.Mul(x_scale, w_scale), scale), 1, rank)
     return quantized(b, b.Mul(b.Cast(sums, to=F32), ratio), zero_point, b.fact(zero_point).dtype)
 
 
@@ -162,7 +163,7 @@ def _parameters(b: Edit, node: ir.Node) -> tuple[ir.Value, ir.Value | None]:
     def spread(parameter: ir.Value) -> ir.Value:
         floats = as_floats(b, parameter)
         if not block:
-            return b.reshape(floats, ()) if b.fact(floats).size == 1 else along(b, floats, axis, len(b.shape(x)))
-        return b.Gather(floats, b.Div(b.Range(0, b.constant(b.shape(x)[axis]), 1), block), axis=axis)
+            return b.reshape(floats, ()) if b.fact(floats).size == 1 else per_axis(b, floats, axis, len(b.shape(x)))
+        return b.Gather(floats, b.Div(positions(b, b.shape(x)[axis]), block), axis=axis)
 
     return spread(scale), spread(zero_point[0]) if zero_point else None

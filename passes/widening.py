@@ -169,8 +169,8 @@ def _note_precision(b: Edit, dtype: ir.DataType) -> None:
 
 def _rounded(b: Edit, x: ir.Value, dtype: ir.DataType, saturates: bool) -> ir.Value:
     """The float32 `x`, rounded to the nearest value of a smaller float type."""
-    if dtype != BF16 and (not saturates or dtype.mantissa_bitwidth == 0):
-        raise Decline(f"a cast to {dtype_name(dtype)} is supported only if it saturates and rounds to nearest")
+    if dtype.is_integer() or (dtype != BF16 and (not saturates or dtype.mantissa_bitwidth == 0)):
+        raise Decline(f"a cast to {dtype_name(dtype)} that wraps around, or does not saturate, is not supported")
     lowest, highest = int(math.log2(dtype.tiny)), int(math.log2(dtype.max))
     if dtype != BF16:
         x = b.Clip(x, -float(dtype.max), float(dtype.max))

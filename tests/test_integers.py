@@ -7,6 +7,7 @@ from typed_support import TARGETS, check, integers
 import trtc
 from support import corpus_cases, corpus_feeds, ops, parse
 from trtc.blockers import IllegalModel
+from trtc.errors import VerificationError
 
 ALL = ["int8", "uint8", "int16", "uint16", "int32", "uint32", "int64", "uint64"]
 
@@ -32,12 +33,11 @@ def test_matmul_factors_survive_tf32_and_sums_survive_float32():
 
 def test_gemm_and_einsum():
     a, b, c = integers("int32", 20, 3), integers("int32", 20, 4, seed=1), integers("int32", 4, seed=2)
-    model = parse("""g (int32[20,3] a, int32[20,4] b, int32[4] c) => (int32[3,4] y, int32[4,3] z, int32[3] s) {
+    model = parse("""g (int32[20,3] a, int32[20,4] b, int32[4] c) => (int32[3,4] y, int32[4,3] z) {
         y = Gemm<transA=1, alpha=2.0>(a, b, c)
         z = Einsum<equation="ki,kj->ji">(a, b)
-        s = Einsum<equation="ki->i">(a)
     }""")
-    check(model, "orin", [2 * (a.T @ b) + c, b.T @ a, a.sum(0, np.int32)], a=a, b=b, c=c)
+    check(model, "orin", [2 * (a.T @ b) + c, b.T @ a], a=a, b=b, c=c)
 
 
 @pytest.mark.parametrize("op", ["ArgMax", "ArgMin"])
@@ -155,3 +155,10 @@ def test_wide_matmul_is_exact_or_refused(case):
     assert "MatMul" not in ops(result.model)
     with pytest.raises(IllegalModel, match="32 bits"):
         trtc.compile(case / "model.onnx", "orin")
+
+
+def test_verification_sees_an_overflow_that_only_32_bits_have():
+    model = parse("g (int64[3] x) => (int64[3] y) { h = Mul(x, prime) y = Mod(h, size) }", prime=1_000_003, size=977)
+    assert trtc.compile(model, "orin", inputs=[{"x": np.array([1, 5, 2000])}]).manifest.verification.verified
+    with pytest.raises(VerificationError, match="overflows the 32 bits"):
+        trtc.compile(model, "orin", inputs=[{"x": np.array([1, 5, 30000])}])

@@ -32,6 +32,7 @@ from trtc.stages.cuts import Cuts
 from trtc.stages.partition import partition
 from trtc.targets import Target
 from trtc.verify.generate import index_limits, input_specs
+from trtc.verify.narrowing import may_overflow
 from trtc.verify.reference import RunError
 from trtc.verify.verifier import find_trials, verify
 
@@ -71,9 +72,9 @@ def _compile(job: _Job, left_out: Sequence[str] = ()) -> Compiled:
         specs = input_specs(program, limits)
         optional = among(job.options.pipeline, REORDER_ARITHMETIC, manifest.rules)
         try:
-            replay = None if optional else job.replay
+            replay, overflows = None if optional else job.replay, may_overflow(program)
             verification = verify(
-                job.source, assembly, job.options.feeds, specs, program.journal, replay, program.stacking
+                job.source, assembly, job.options.feeds, specs, program.journal, replay, program.stacking, overflows
             )
         except VerificationError:
             if not optional:

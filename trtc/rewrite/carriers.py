@@ -34,7 +34,7 @@ def carrier_of(b: Builder, dtype: ir.DataType) -> ir.DataType:
         return dtype
     if dtype in LIMITS:
         return I64 if dtype == U64 or (dtype == U32 and has_int64(b)) else I32
-    return F32 if dtype.is_floating_point() else dtype
+    return F32 if dtype.is_floating_point() or dtype.is_integer() else dtype  # the integers here have 2 or 4 bits
 
 
 def is_missing(b: Builder, dtype: ir.DataType) -> bool:
@@ -52,8 +52,8 @@ def widened(b: Builder, x: ir.Value, carrier: ir.DataType | None = None) -> ir.V
     carrier = carrier or carrier_of(b, dtype)
     if dtype == carrier or (array := constant_of(x)) is None:
         return b.cast(x, carrier)
-    if dtype in LIMITS and carrier == F32:
-        return compact_floats(b, array, as_int8=False)
+    if dtype.is_integer() and carrier == F32:
+        return compact_floats(b, array if dtype in LIMITS else array.astype(np.int8), as_int8=False)
     return b.constant(to_carrier(array, carrier))
 
 

@@ -7,6 +7,7 @@ import onnx_ir as ir
 
 from trtc.ir.dtypes import F32, I8, I32, LIMITS, U8
 from trtc.ir.nodes import constant_of
+from trtc.rewrite.blocks import along
 from trtc.rewrite.builder import Builder, Decline
 from trtc.rewrite.carriers import compact_floats, narrowed
 from trtc.rewrite.integers import span
@@ -57,15 +58,12 @@ def centered(b: Builder, x: ir.Value, zero_point: ir.Value | None) -> ir.Value:
     return wide if zero_point is None else b.Sub(wide, b.cast(zero_point, I32))
 
 
-def along(b: Builder, parameter: ir.Value, axis: int, rank: int) -> ir.Value:
+def per_axis(b: Builder, parameter: ir.Value, axis: int, rank: int) -> ir.Value:
     """A scale or zero point, shaped to broadcast along `axis` if it is a vector."""
     shape = b.shape(parameter)
     if len(shape) != 1:
         return parameter
-    target = () if shape == (1,) else (*shape, *[1] * (rank - 1 - axis % rank))
-    if (array := constant_of(parameter)) is not None:
-        return b.constant(array.reshape([-1, *[1] * (len(target) - 1)] if target else []))
-    return b.reshape(parameter, target)
+    return b.reshape(parameter, ()) if shape == (1,) else along(b, parameter, 0, rank - axis % rank)
 
 
 def to_int8(b: Builder, x: ir.Value) -> ir.Value:

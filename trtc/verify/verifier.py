@@ -23,8 +23,10 @@ from trtc.verify.compare import Difference, compare
 from trtc.verify.feeds import Feed
 from trtc.verify.fourier import has_fourier, with_exact_fourier
 from trtc.verify.generate import InputSpec, guesses
+from trtc.verify.narrowing import fits_32_bits, in_32_bits
 from trtc.verify.noise import has_noise, with_fixed_noise
 from trtc.verify.reference import Reference, RunError
+from trtc.verify.ties import forgiven, has_quantizers, nudged, slack
 
 
 @attrs.frozen
@@ -33,6 +35,7 @@ class Trial:
 
     feed: Feed
     expected: Feed
+    slack: Mapping[str, float] = attrs.field(factory=dict)  # the error in each output that rounding ties explain
 
     def __str__(self) -> str:
         return ", ".join(f"{name} {'x'.join(map(str, array.shape)) or 'scalar'}" for name, array in self.feed.items())
@@ -46,14 +49,22 @@ def verify(
     journal: Sequence[Rewrite],
     replay: Callable[[int], Program] | None,
     stacking: Stacking | None = None,
+    may_overflow: bool = False,
 ) -> Verification:
-    """`replay(n)` gives the program after the first n rewrites of `journal`. Without it, no rule is blamed."""
+    """`replay(n)` gives the program after the first n rewrites of `journal`.
+
+    Without it the caller has a more faithful result to try, so no rule is blamed and no tipped tie is forgiven.
+    With `may_overflow`, the result must also agree when its int64 values are held in 32 bits.
+    """
     try:
         trials, runtime = find_trials(source, feeds, specs, stacking)
     except RunError as error:
         return Verification(False, str(error))
-    largest = 0.0
-    for index, (trial, difference) in enumerate(zip(list(trials), differences(result, list(trials)))):
+    largest, found = 0.0, list(differences(result, trials))
+    if tipped := replay is not None and not all(map(_is_no_fault, found)) and has_quantizers(source.model):
+        trials = _with_slack(source, trials, stacking)
+        found = list(differences(result, trials))
+    for index, (trial, difference) in enumerate(zip(list(trials), found)):
         if isinstance(difference, SizeOutOfRange):
             if index < len(feeds):
                 raise UsageError(f"--inputs: {difference}")
@@ -65,6 +76,8 @@ def verify(
             culprit = _blame(trial, journal, replay) if replay else ""
             raise VerificationError(f"the answers changed: {difference.detail}\n  for inputs {trial}\n  {culprit}")
         largest = max(largest, difference.error)
+    if may_overflow:
+        _check_in_32_bits(result, trials[: len(feeds)] or trials, is_given=bool(feeds))
     shapes = len({str(trial) for trial in trials})
     kinds = " and ".join(
         [f"{len(feeds)} given"] * bool(feeds) + [f"{len(trials) - len(feeds)} generated"] * (len(trials) > len(feeds))
@@ -72,7 +85,33 @@ def verify(
     reference = "the original, with its integer types repaired," if source.is_repaired else "the original"
     reference = f"stacked batch-{stacking.exported} runs of {reference}" if stacking else reference
     detail = f"matches {reference} in {runtime} on {kinds} inputs, at {shapes} shape{'s' * (shapes > 1)}"
-    return Verification(True, detail, largest)
+    return Verification(True, detail + ", but for rounding ties that the original tips too" * tipped, largest)
+
+
+def _is_no_fault(difference: Difference | SizeOutOfRange) -> bool:
+    return isinstance(difference, SizeOutOfRange) or difference.agrees
+
+
+def _with_slack(source: Source, trials: list[Trial], stacking: Stacking | None) -> list[Trial]:
+    try:
+        sessions = (load_reference(ir.from_proto(model)) for model in nudged(to_proto(source.model)))
+        runs = [[_answer(session, source.fixed, stacking, trial.feed) for trial in trials] for session in sessions]
+    except RunError:
+        return trials
+    return [attrs.evolve(trial, slack=slack(trial.expected, others)) for trial, *others in zip(trials, *runs)]
+
+
+def _check_in_32_bits(result: Assembly, trials: Sequence[Trial], is_given: bool) -> None:
+    """Inputs that do not fit 32 bits themselves are left out, as the runtime refuses those."""
+    narrow = attrs.evolve(result, models=[ir.from_proto(in_32_bits(to_proto(model))) for model in result.models])
+    fitting = [trial for trial in trials if all(map(fits_32_bits, trial.feed.values()))]
+    for trial, difference in zip(fitting, differences(narrow, fitting)):
+        if not _is_no_fault(difference):
+            way_out = "" if is_given else "; if real inputs are smaller than generated ones, give some with --inputs"
+            raise VerificationError(
+                f"int64 arithmetic overflows the 32 bits that TensorRT 8 has, for inputs {trial}\n"
+                f"  help: choose a target whose TensorRT is 10 or later{way_out}"
+            )
 
 
 def find_trials(
@@ -141,7 +180,8 @@ def differences(
         sessions = [load_reference(stage) for stage in result.models]
         for trial in trials:
             try:
-                yield compare(trial.expected, answers(result, sessions, trial.feed), tolerance)
+                actual = forgiven(trial.expected, answers(result, sessions, trial.feed), trial.slack)
+                yield compare(trial.expected, actual, tolerance)
             except SizeOutOfRange as error:
                 yield error
     except RunError as error:

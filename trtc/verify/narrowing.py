@@ -1,0 +1,51 @@
+"""Running int64 arithmetic as TensorRT 8 does, in 32 bits, which onnxruntime would otherwise never show."""
+
+from __future__ import annotations
+
+import onnx
+from onnx import TensorProto, helper
+
+from trtc.analysis.dims import Origin
+from trtc.ir.dtypes import I32, I64, Array, fits
+from trtc.ir.nodes import operands, walk
+from trtc.rewrite.program import Program
+
+_GROWING = frozenset({"Add", "Sub", "Mul", "Cast", "CumSum", "ReduceSum", "ReduceProd"})
+
+
+def may_overflow(program: Program) -> bool:
+    """Whether int64 data is multiplied, on a target that keeps 32 bits of it, with no proof that the result fits."""
+    if program.target is None or program.target.has_int64:
+        return False
+    for node in walk(program.graph):
+        result = program.fact(node.outputs[0])
+        if node.op_type in ("Mul", "ReduceProd") and result.dtype == I64 and result.origin > Origin.SHAPE:
+            has_flag = any(program.fact(value).bounds == (0, 1) for value in operands(node))
+            if not has_flag and not (result.bounds and fits(result.bounds, I32)):
+                return True
+    return False
+
+
+def fits_32_bits(array: Array) -> bool:
+    is_wide = array.dtype.kind in "iu" and array.itemsize > I32.itemsize
+    return not is_wide or fits((int(array.min(initial=0)), int(array.max(initial=0))), I32)
+
+
+def in_32_bits(model: onnx.ModelProto) -> onnx.ModelProto:
+    """A copy in which every int64 result that can grow wraps around at 32 bits."""
+    model = onnx.shape_inference.infer_shapes(model)
+    _wrap(model.graph)
+    return model
+
+
+def _wrap(graph: onnx.GraphProto) -> None:
+    declared = (*graph.value_info, *graph.output)
+    wide = {each.name for each in declared if each.type.tensor_type.elem_type == TensorProto.INT64}
+    for position, node in reversed(list(enumerate(graph.node))):
+        for each in node.attribute:
+            if each.HasField("g"):
+                _wrap(each.g)
+        if node.op_type in _GROWING and (name := node.output[0]) in wide:
+            node.output[0], narrow = f"{name}.trtc.wide", f"{name}.trtc.narrow"
+            graph.node.insert(position + 1, helper.make_node("Cast", [narrow], [name], to=TensorProto.INT64))
+            graph.node.insert(position + 1, helper.make_node("Cast", node.output, [narrow], to=TensorProto.INT32))
