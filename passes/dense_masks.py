@@ -18,12 +18,15 @@ from trtc.analysis.selections import Selection, find_selections, listed_mask
 from trtc.analysis.site import NotInferable
 from trtc.ir.nodes import attribute, describe, is_anchor, op_of, operands
 from trtc.passes.dense_endings import ENDINGS
-from trtc.rewrite.blocks import positions, slice_operands
+from trtc.rewrite.blocks import expected_size, positions, slice_operands
 from trtc.rewrite.builder import Decline
 from trtc.rewrite.manager import Pass
 from trtc.rewrite.patterns import Results, legalize
 from trtc.rewrite.program import Edit, Program
 from trtc.rewrite.rows import DenseRows, Rows
+
+_WIDENING = ("Gather", "GatherND", "MatMul", "Gemm", "Einsum", "Expand", "Tile", "OneHot", "RoiAlign")
+_MAX_ELEMENTS = 2**30  # in the twin that one of those gives, at the top of the profile
 
 
 @legalize("Compress")
@@ -89,6 +92,13 @@ def _densify(dense: DenseRows) -> None:
         raise Decline("a size can be read from the selected rows only")
 
 
+def _require_room(b: Edit, node: ir.Node, twin: ir.Value) -> None:
+    """A sparse mask over pairs of things, each with its own features, is better left sparse."""
+    size = dims.product(b.shape(twin))
+    if dims.follows_inputs(size) and (most := expected_size(b, size)) > _MAX_ELEMENTS:
+        raise Decline(f"on every row, {describe(node)} would give {most} elements")
+
+
 def _results(dense: DenseRows, node: ir.Node) -> Sequence[Rows | ir.Value]:
     """For each result its twin or, where the region ends, its replacement."""
     if node in dense.selection.sources:
@@ -97,7 +107,10 @@ def _results(dense: DenseRows, node: ir.Node) -> Sequence[Rows | ir.Value]:
     if (picked := _picked_rows(dense, node, axes)) is not None:
         return [picked]
     if lane := _lane(dense, node, axes):
-        return dense.along(node, lane)
+        twins = dense.along(node, lane)
+        if node.op_type in _WIDENING:
+            _require_room(dense.b, node, twins[0].value)
+        return twins
     if ending := ENDINGS.get(op_of(node)):
         return [ending(dense, node)]
     raise Decline(f"{describe(node)} does not treat the selected rows independently")

@@ -7,7 +7,7 @@ import onnx_ir as ir
 
 from trtc.analysis import dims
 from trtc.analysis.dims import MAX_SIZE, Dim
-from trtc.analysis.ops.indexing import slice_extent
+from trtc.analysis.ops.indexing import FAR, slice_extent
 from trtc.ir.nodes import attribute, operands, producer, use_count
 from trtc.rewrite.blocks import slice_operands
 from trtc.rewrite.builder import Decline
@@ -78,12 +78,12 @@ def slice_of_slice(b: Edit, node: ir.Node) -> Results:
     first, second = _cut(b, inner), _cut(b, node)
     if first and second and first.axis == second.axis:
         return b.Slice(inner.inputs[0], [first.start + second.start], [first.start + second.end], [first.axis])
-    starts, ends, axes, steps = ([*own, *more] for own, more in zip(slice_operands(b, inner), slice_operands(b, node)))
+    starts, ends, axes, steps = zip(*zip(*slice_operands(b, inner)), *zip(*slice_operands(b, node)))
     if len(set(axes)) < len(axes) or not dims.follows_inputs(*starts, *ends, *steps):
         return None
     # Beside computed bounds, a constant has to fit TensorRT's 32-bit shape arithmetic.
-    starts, ends = ([_within_32_bits(bound) for bound in bounds] for bounds in (starts, ends))
-    return b.Slice(inner.inputs[0], starts, ends, axes, steps)
+    bounds = ([_within_32_bits(bound) for bound in each] for each in (starts, ends))
+    return b.Slice(inner.inputs[0], *bounds, list(axes), list(steps))
 
 
 @attrs.frozen
@@ -117,7 +117,7 @@ def _split(b: Edit, first: ir.Node) -> None:
 
 
 def _within_32_bits(bound: Dim) -> Dim:
-    return min(max(bound, -MAX_SIZE), MAX_SIZE) if isinstance(bound, int) else bound
+    return min(max(bound, -FAR), MAX_SIZE) if isinstance(bound, int) else bound
 
 
 def _cut(b: Edit, node: ir.Node) -> _Cut | None:

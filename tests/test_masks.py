@@ -173,6 +173,31 @@ def test_rows_that_depend_on_each_other_are_left_alone(work):
     assert "NonZero" in ops(densified(model, "orin"))
 
 
+@pytest.mark.parametrize(("points", "stays_sparse"), [(100, False), (10_000, True)])
+def test_features_of_pairs_are_not_made_dense_at_any_cost(points, stays_sparse):
+    model = parse(
+        f"""g (float[{points}, 64] x, bool[{points}, {points}] near) => (float[1, 64] y) {{
+            pairs = NonZero(near) first = Gather(pairs, i0) rows = Gather(x, first) y = ReduceSum(rows, zero)
+        }}""",
+        **CONSTANTS,
+    )
+    assert ("NonZero" in ops(densified(model, "orin"))) == stays_sparse
+
+
+def test_mask_over_an_inner_axis():
+    body = """line = Gather(mask, i0) at = NonZero(line) index = Squeeze(at, zero) columns = Gather <axis = 1> (x, index)
+        clean = IsNaN(columns) counted = Cast <to = 1> (clean) y = ReduceSum(counted, one)"""
+    check(model_of(body, result="float[b, 1, 4]"))
+
+
+def test_mask_inside_a_branch():
+    then = f"then () => (float[b, t, 4] a) {{ {SELECT} new = Tanh(rows) a = ScatterND(x, index, new) }}"
+    other = "other () => (float[b, t, 4] c) { c = Neg(x) }"
+    model = model_of(f"y = If <then_branch = {then}, else_branch = {other}> (flag)", ", bool flag")
+    dense = check(model, lambda mask: {"flag": np.array(True)})
+    assert "NonZero" not in {node.op_type for node in dense.graph.all_nodes()}
+
+
 def test_rows_that_are_an_output_are_left_alone():
     assert "NonZero" in ops(densified(model_of(f"{SELECT} y = Tanh(rows)", result="float[?, 4]"), "orin"))
 

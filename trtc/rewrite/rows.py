@@ -151,8 +151,8 @@ class DenseRows:
         b, op = self.b, op_of(node)
         harmless: dict[int, int] = {}
         if op in _GATHERS and 1 in given:
-            require_first_position(b, node, inputs[0])
-        if op in (*_GATHERS, "ScatterElements") and 1 in given:
+            _require_first_position(b, node, inputs[0])
+        if op in (*_GATHERS, "ScatterElements", "GridSample") and 1 in given:
             harmless = {1: 0}
         elif op == "RoiAlign":
             harmless = {1: 0, 2: 0}
@@ -165,7 +165,7 @@ class DenseRows:
         return [self.masked(given[i], harmless[i]) if i in harmless else value for i, value in enumerate(inputs)]
 
 
-def require_first_position(b: Edit, gather: ir.Node, data: ir.Value | None) -> None:
+def _require_first_position(b: Edit, gather: ir.Node, data: ir.Value | None) -> None:
     """Decline unless index 0, which stands in for garbage, is in range."""
     shape = b.shape(data)
     if gather.op_type == "GatherND":

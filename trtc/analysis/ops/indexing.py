@@ -116,7 +116,7 @@ def _addressed(site: Site) -> tuple[Array, ...]:
     indices = known(site[1].content_array()).astype(np.int64)
     if site.node.op_type.endswith("ND"):
         return tuple(np.moveaxis(indices, -1, 0))
-    grid = list(np.indices(indices.shape))
+    grid: list[Array] = [*np.indices(indices.shape, sparse=True)]
     grid[site.attr("axis")] = indices
     return tuple(grid)
 
