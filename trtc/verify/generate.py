@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator, Mapping
 
 import attrs
@@ -31,6 +32,8 @@ _KEEPS_INDICES = frozenset(
     }
 )
 _INDEXED = frozenset({"Gather", "GatherElements", "ScatterElements", "GatherND", "ScatterND"})
+# The step from the constant in `x op constant` to a number that gives the other answer.
+_OTHER_SIDE = {"Equal": 1, "Less": -1, "LessOrEqual": 1, "Greater": 1, "GreaterOrEqual": -1}
 _GUESSES = 5
 _WIDE = 1000
 
@@ -44,6 +47,7 @@ class InputSpec:
     shape: tuple[int, ...]
     index_limit: int | None = None  # the length of the shortest axis that its elements index
     elements: tuple[int, ...] | None = None  # what they must be, for a shape tensor
+    switches: tuple[int, ...] = ()  # values that send the model down different branches
 
 
 def input_specs(program: Program, limits: Mapping[ir.Value, list[dims.Dim]]) -> list[list[InputSpec]]:
@@ -77,18 +81,32 @@ def _spec(program: Program, value: ir.Value, limits: list[dims.Dim], sizes: Mapp
         tuple(dims.evaluate(dim, sizes) for dim in fact.shape or ()),
         min(lengths, default=None),
         tuple(dims.evaluate(each, sizes) for each in fact.content or ()) if is_shape_tensor else None,
+        tuple(dict.fromkeys(_switch_values(program, value))),
     )
 
 
 def _indexed_lengths(program: Program, start: ir.Value) -> Iterator[dims.Dim]:
+    for node, position in _readers(program, start):
+        table = node.inputs[0]
+        if node.op_type in _INDEXED and position == 1 and table is not None and (shape := program.fact(table).shape):
+            yield shape[node.attributes.get_int("axis", 0) or node.attributes.get_int("batch_dims", 0) or 0]
+
+
+def _switch_values(program: Program, start: ir.Value) -> Iterator[int]:
+    """For a single integer, a value on each side of every comparison of it with a constant."""
+    for node, position in _readers(program, start) if program.fact(start).size == 1 else ():
+        other = node.inputs[1 - position] if node.op_type in _OTHER_SIDE else None
+        for number in (program.fact(other).ints or ())[:1] if other else ():
+            yield from (number, number + _OTHER_SIDE[node.op_type] * (-1 if position else 1))
+
+
+def _readers(program: Program, start: ir.Value) -> Iterator[tuple[ir.Node, int]]:
+    """The uses of an integer input, and of whatever only passes its elements on."""
     pending, seen = [start], {start}
     while pending and program.fact(start).dtype in LIMITS:
         for node, position in pending.pop().uses():
-            table = node.inputs[0]
-            if node.op_type in _INDEXED and position == 1:
-                if table is not None and (shape := program.fact(table).shape):
-                    yield shape[node.attributes.get_int("axis", 0) or node.attributes.get_int("batch_dims", 0) or 0]
-            elif node.op_type in _KEEPS_INDICES and (position == 0 or node.op_type == "Concat"):
+            yield node, position
+            if node.op_type in _KEEPS_INDICES and (position == 0 or node.op_type == "Concat"):
                 result = node.outputs[0]
                 if result not in seen and program.fact(result).dtype != BOOL:
                     seen.add(result)
@@ -100,7 +118,8 @@ def _values(spec: InputSpec, guess: int, seed: int, longest: int, random: np.ran
     if spec.elements is not None:
         return np.array(spec.elements, dtype).reshape(spec.shape)
     if spec.dtype == BOOL:
-        return np.asarray(random.random(spec.shape) < 0.6) if spec.shape else np.array((seed + guess) % 2 == 0)
+        is_flag = math.prod(spec.shape) == 1
+        return np.full(spec.shape, (seed + guess) % 2 == 0) if is_flag else np.asarray(random.random(spec.shape) < 0.6)
     if spec.dtype not in LIMITS:
         # A few floats on their own are settings, such as a scale or a speed, and those are positive.
         is_setting = len(spec.shape) <= 1 and sum(spec.shape) <= 4
@@ -112,6 +131,10 @@ def _values(spec: InputSpec, guess: int, seed: int, longest: int, random: np.ran
 
 
 def _integer_range(spec: InputSpec, guess: int, seed: int, longest: int) -> tuple[int, int]:
+    if spec.switches and guess < _GUESSES - 2:
+        least, most = LIMITS[spec.dtype]
+        chosen = min(max(spec.switches[(seed + guess) % len(spec.switches)], least), most)
+        return chosen, chosen
     if spec.index_limit and guess < _GUESSES - 2:
         return 0, spec.index_limit - 1
     if guess >= 2:
