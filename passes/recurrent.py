@@ -9,7 +9,7 @@ import attrs
 import onnx_ir as ir
 
 from trtc.analysis.dims import Dim
-from trtc.ir.dtypes import I64
+from trtc.ir.dtypes import BF16, F16, F32, I64
 from trtc.ir.nodes import attribute, operand, operands
 from trtc.rewrite.builder import Builder, Decline
 from trtc.rewrite.patterns import Results, legalize
@@ -49,6 +49,17 @@ def time_major(b: Edit, node: ir.Node) -> Results:
 def explicit_hidden_size(b: Edit, node: ir.Node) -> Results:
     """The recurrent weights tell the hidden size."""
     return None if "hidden_size" in node.attributes else b.copy(node, hidden_size=_hidden_size(b, node))
+
+
+@legalize("RNN", "GRU", "LSTM")
+def recurrence_in_float32(b: Edit, node: ir.Node) -> Results:
+    """Compute a narrow layer in float32, as onnxruntime does."""
+    if (dtype := b.fact(node.inputs[0]).dtype) not in (F16, BF16):
+        return None
+    inputs = [b.cast(value, F32) if value and index != _LENGTHS else value for index, value in enumerate(node.inputs)]
+    results = b.copy(node, inputs)
+    b.full_precision(results[0])
+    return [b.cast(each, dtype) for each in results]
 
 
 @legalize("LSTM")

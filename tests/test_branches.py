@@ -7,6 +7,8 @@ import trtc
 from tests.control_support import compiled_ops
 from tests.support import corpus_cases, corpus_feeds, corpus_shapes, floats, parse
 from trtc.blockers import IllegalModel
+from trtc.errors import UsageError, VerificationError
+from trtc.rewrite.patterns import simplify
 
 both_targets = pytest.mark.parametrize("target", ["orin", "rtx"])
 FLAGS = [{"x": floats(2, 4), "flag": True}, {"x": floats(3, 4), "flag": False}]
@@ -75,6 +77,47 @@ def test_sizes_that_follow_from_shapes_may_differ(target):
         y = Relu(r)
     }""")
     compiled_ops(model, [{"x": floats(2, 3)}, {"x": floats(3, 9)}], target)
+
+
+@both_targets
+def test_sizes_that_a_flag_decides_are_trimmed_at_run_time(target):
+    model = parse("""g (float[n, 4] x, bool flag) => (float[?, ?] y) {
+        r = If(flag) <then_branch = t () => (float[] a) { a = Concat<axis = 1>(x, x) },
+                      else_branch = e () => (float[] b) { b = Concat<axis = 0>(x, x) }>
+        y = Relu(r)
+    }""")
+    compiled_ops(model, FLAGS, target)
+
+
+@both_targets
+def test_the_default_profile_suits_both_branches_and_both_are_verified(target):
+    model = parse(
+        """g (float[?, 1, ?] x, float[?, 1] state, int64 rate) => (float[?, 1] y) <int64 high = {16000}, int64[1] last = {2}> {
+        c = Equal(rate, high)
+        y = If(c) <
+            then_branch = t () => (float[] a) { p = Conv(x, wide)  q = ReduceMax<keepdims = 0>(p, last)  a = Add(q, state) },
+            else_branch = e () => (float[] b) { r = Conv(x, slim)  s = ReduceMax<keepdims = 0>(r, last)  b = Add(s, state) }>
+    }""",
+        wide=floats(1, 1, 40),
+        slim=floats(1, 1, 20),
+    )
+    x, state, _ = trtc.compile(model, target).manifest.stages[0].inputs
+    assert x.min[2] == 40
+    assert (x.min[0], x.max[0]) == (state.min[0], state.max[0])
+    with pytest.raises(UsageError, match="Conv"):
+        trtc.compile(model, target, min_shapes="x:1x1x20")
+    for broken in (20, 40):
+
+        @simplify("Conv")
+        def wrong(b, node, width=broken):
+            return (
+                b.Conv(node.inputs[0], floats(1, 1, width, seed=1), [0.0])
+                if len(node.inputs) == 2 and b.shape(node.inputs[1])[2] == width
+                else None
+            )
+
+        with pytest.raises(VerificationError):
+            trtc.compile(model, target, rules=[wrong])
 
 
 @both_targets

@@ -140,7 +140,7 @@ def test_scan(ways, target):
 @both_targets
 def test_scan_without_state(target):
     model = parse("""g (float[t, 4] x) => (float[t, 4] y) {
-        y = Scan(x) <num_scan_inputs = 1, body = b (float[4] r) => (float[4] o) { o = Softmax(r) }>
+        y = Scan(x) <num_scan_inputs = 1, body = b (float[4] r) => (float[4] o) { o = Sin(r) }>
     }""")
     assert "Scan" not in compiled_ops(model, STEPS, target)
 

@@ -59,3 +59,7 @@ def layer(op, options, full=True, dtype=np.float32):
 )  # fmt: skip
 def test_variant(op, options, stays, target):
     assert (op in compiled_ops(*layer(op, options, full="layout" not in options), target)) == stays
+
+
+def test_float16_with_lengths():
+    assert "GRU" in compiled_ops(*layer("GRU", BOTH, dtype=np.float16), "rtx")

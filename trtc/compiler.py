@@ -144,6 +144,7 @@ class _Job:
         pipeline.run(program)
         remaining = explain_remaining(program, pipeline.patterns)
         if not remaining:
+            program.inputs.heed_branches()
             describe_stages(program, partition(program))  # finds the further sizes that need ranges
         program.inputs.check_dim_names()
         return Diagnosis(

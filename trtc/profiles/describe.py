@@ -12,12 +12,12 @@ from trtc import manifest
 from trtc.analysis import dims
 from trtc.analysis.dims import Dim, Symbol
 from trtc.errors import TrtcError
-from trtc.ir.dtypes import dtype_name
+from trtc.ir.dtypes import BOOL, dtype_name
 from trtc.ir.nodes import operands
 from trtc.profiles.choose import Profile
 from trtc.profiles.explain import gaps
 from trtc.profiles.request import Range
-from trtc.profiles.roles import ELEMENT_ROLES, SIZE, Role
+from trtc.profiles.roles import ELEMENT_ROLES, SIZE, SWITCH, Role
 from trtc.profiles.solve import SEARCHED, accepted, decidable, involved, linked_groups
 from trtc.rewrite.program import Program
 from trtc.stages.partition import Part
@@ -49,7 +49,11 @@ def shape_tensors(program: Program, nodes: Iterable[ir.Node], inputs: Iterable[i
         if value not in reached:
             reached[value] = role
             if (node := value.producer()) is not None and node.op_type not in ("Shape", "Size", "ReadBack"):
-                pending += [(source, role) for source in operands(node)]
+                # A use as a size, which is more particular, is taken first.
+                if program.fact(value).dtype == BOOL:
+                    pending[:0] = [(source, SWITCH) for source in operands(node)]
+                else:
+                    pending += [(source, role) for source in operands(node)]
     return {value: reached[value] for value in inputs if value in reached and program.fact(value).content is not None}
 
 
@@ -91,7 +95,7 @@ def as_declared(program: Program, described: Sequence[manifest.Tensor]) -> list[
 def dimensions(program: Program) -> list[Dimension]:
     """The free dimensions. Those that the graph links count as one, unless the user gave them different ranges."""
     wishes, profiles = program.inputs.symbols, program.inputs.profiles()
-    demands, described = decidable(program.analysis.demands, wishes), []
+    demands, described = decidable(program.inputs.demands(), wishes), []
     for group in linked_groups(list(wishes), demands):
         own = [each for each in demands if involved(each).issubset(group)]
         alike: dict[tuple[Range, ...], list[Symbol]] = defaultdict(list)

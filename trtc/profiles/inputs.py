@@ -10,14 +10,14 @@ import onnx_ir as ir
 
 from trtc.analysis.dims import MAX_SIZE, Dim, Origin, Ranges, Symbol, as_symbol, product, symbols
 from trtc.analysis.engine import Analysis
-from trtc.analysis.facts import MAX_CONTENT, Fact, all_known
+from trtc.analysis.facts import MAX_CONTENT, Demand, Fact, all_known
 from trtc.errors import UsageError, suggest
 from trtc.ir.dtypes import INTEGERS, LIMITS
 from trtc.ir.nodes import fresh_name
 from trtc.profiles.choose import Profile, RangeRefused, choose_profiles, sample_sizes
 from trtc.profiles.declared import Declared
 from trtc.profiles.request import CORNER_FLAGS, Range, ShapeRequest
-from trtc.profiles.roles import SIZE, Role, computed_role
+from trtc.profiles.roles import SIZE, SWITCH, Role, computed_role
 from trtc.profiles.solve import holds, involved
 from trtc.profiles.wish import Wish
 
@@ -33,6 +33,7 @@ class Inputs:
         self._analysis = analysis
         self._by_name: dict[str, Dim] = {}
         self._dim_names: set[str] = set()  # what `--dim` may name
+        self._in_branches: list[Demand] = []
         self._chosen: list[Profile] = []
         self._demand_count: int | None = None  # when `_chosen` was chosen
 
@@ -45,12 +46,19 @@ class Inputs:
                 raise UsageError(f'{flag}: the model has no input "{name}"' + suggest(name, names))
         return [self._declare(value) for value in declared]
 
+    def heed_branches(self) -> None:
+        """Have the ranges suit every branch and loop body that is left, as TensorRT checks all of them on each run."""
+        self._in_branches = [each for demands in self._analysis.conditional_demands.values() for each in demands]
+
+    def demands(self) -> list[Demand]:
+        return [*self._analysis.demands, *self._in_branches]
+
     def profiles(self) -> list[Profile]:
         """For each profile, a range for every free dimension, within what the graph demands."""
-        if self._demand_count != len(self._analysis.demands):
+        if self._demand_count != len(demands := self.demands()):
             volumes = {product(shape) for shape in self._analysis.shapes()} if self.symbols else set()
-            self._chosen = choose_profiles(self.symbols, self._analysis.demands, volumes, len(self.request.profiles))
-            self._demand_count = len(self._analysis.demands)
+            self._chosen = choose_profiles(self.symbols, demands, volumes, len(self.request.profiles))
+            self._demand_count = len(demands)
         return self._chosen
 
     def choose(self) -> Profile:
@@ -75,7 +83,7 @@ class Inputs:
 
     def sample_sizes(self) -> list[dict[Symbol, int]]:
         """A few different shapes within the ranges that the graph accepts."""
-        return sample_sizes(self.choose(), self.symbols, self._analysis.demands)
+        return sample_sizes(self.choose(), self.symbols, self.demands())
 
     def ranges(self) -> Ranges:
         return {symbol: (each.min, each.max) for symbol, each in self.choose().items()}
@@ -95,6 +103,10 @@ class Inputs:
             if symbol in used:
                 self.symbols[symbol] = attrs.evolve(self.symbols.get(symbol, wish), place=self.roles.get(value, role))
                 self._demand_count = None
+
+    def is_switch(self, symbol: Symbol) -> bool:
+        """Whether an element of a shape tensor is only compared, and may be any number."""
+        return self.symbols[symbol].place == SWITCH and not self.symbols[symbol].stated
 
     def computed_size(self, taken: Iterable[str], lo: int, hi: int, most: int) -> Symbol:
         """A name and a range for a size in `lo..hi` that the model computes. `most` bounds it within the profile."""

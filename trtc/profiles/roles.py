@@ -34,6 +34,7 @@ MOST_THRIFT = max(len(role.maxima) for role in (BATCH, IMAGE_SIDE, VOLUME_SIDE, 
 
 # For the elements of a shape tensor, by the operand that they reach.
 SIZE = Role(1, 8, (512, 256, 128, 64, 32, 16, 8))
+SWITCH = Role(-(2**20), 0, (2**20,))  # only compared, so that its value sets no size
 _FACTOR = Role(1, 1, (8, 8, 4, 4, 2))
 ELEMENT_ROLES = {
     ("Pad", 1): Role(0, 1, (64, 32, 16, 8)),

@@ -1,7 +1,7 @@
 """Choosing at run time among tensors of one rank whose sizes may differ.
 
-TensorRT selects only between equal shapes, so each tensor is flattened and padded to the longest, and the chosen one is
-cut back to its own shape. Nothing grows beyond the largest of them.
+TensorRT selects only between equal shapes, so each tensor is padded to the largest, and the chosen one is cut back to
+its own shape. Where that would square the memory, as for [n, 1] and [1, n], they are flattened first.
 """
 
 from __future__ import annotations
@@ -36,22 +36,33 @@ class Packing:
     def pack(self, b: Builder, value: ir.Value, which: int) -> ir.Value:
         if not self.is_needed:
             return value
-        size, capacity = dims.product(self.shapes[which]), self._capacity()
-        flat = b.Reshape(value, [-1])
-        if dims.equal(size, capacity):
-            return flat
-        return b.Concat(flat, b.Expand(b.constant([0], b.fact(value).dtype), [capacity - size]), axis=0)
+        if self._keeps_axes(b):
+            return _padded(b, value, self.shapes[which], self._hull())
+        sizes = [dims.product(shape) for shape in self.shapes]
+        return _padded(b, b.Reshape(value, [-1]), [sizes[which]], [functools.reduce(dims.maximum, sizes)])
 
     def unpack(self, b: Builder, packed: ir.Value) -> ir.Value:
         if not self.is_needed:
             return packed
         sizes = [self._size(b, candidates) for candidates in zip(*self.shapes)]
+        if self._keeps_axes(b):
+            for axis, candidates in enumerate(zip(*self.shapes)):
+                packed = b.Slice(packed, [0], sizes[axis], [axis]) if len(set(candidates)) > 1 else packed
+            return packed
         kept = b.Slice(packed, [0], functools.reduce(b.Mul, sizes), [0])
         may_be_empty = not all(dims.at_most(1, size) for shape in self.shapes for size in shape)
         return b.Reshape(kept, b.Concat(*sizes, axis=0), allowzero=int(may_be_empty))
 
-    def _capacity(self) -> dims.Dim:
-        return functools.reduce(dims.maximum, map(dims.product, self.shapes))
+    def _hull(self) -> Shape:
+        return tuple(functools.reduce(dims.maximum, candidates) for candidates in zip(*self.shapes))
+
+    def _keeps_axes(self, b: Builder) -> bool:
+        """Whether padding each axis on its own leaves the memory in proportion to that of the largest tensor."""
+        if _free_axes(self._hull()) <= max(map(_free_axes, self.shapes)):
+            return True
+        if any(b.fact(each).origin == dims.Origin.DATA for each in self.conditions):
+            raise Decline("data decides which axis is the long one")  # a later stage could not relate the sizes
+        return False
 
     def _size(self, b: Builder, candidates: Sequence[dims.Dim]) -> ir.Value:
         vectors = [b.constant([size]) for size in candidates]
@@ -70,3 +81,14 @@ def _first_true(b: Builder, conditions: Sequence[ir.Value], values: Sequence[ir.
     for condition, value in reversed(list(zip(conditions, values))):
         chosen = b.Where(condition, value, chosen)
     return chosen
+
+
+def _free_axes(shape: Shape) -> int:
+    return sum(not isinstance(size, int) for size in shape)
+
+
+def _padded(b: Builder, value: ir.Value, shape: Sequence[dims.Dim], larger: Sequence[dims.Dim]) -> ir.Value:
+    amounts = [0 if dims.equal(size, wanted) else wanted - size for size, wanted in zip(shape, larger)]
+    if all(amount == 0 for amount in amounts):
+        return value
+    return b.Pad(value, [*[0] * len(amounts), *amounts])

@@ -74,7 +74,8 @@ def guesses(specs: list[InputSpec], seed: int) -> Iterator[Feed]:
 def _spec(program: Program, value: ir.Value, limits: list[dims.Dim], sizes: Mapping[Symbol, int]) -> InputSpec:
     fact = program.fact(value)
     lengths = [dims.evaluate(limit, sizes) for limit in limits if dims.symbols(limit) <= sizes.keys()]
-    is_shape_tensor = fact.content and dims.symbols(*fact.content) <= sizes.keys()
+    symbols = dims.symbols(*fact.content or ())
+    is_shape_tensor = symbols and symbols <= sizes.keys() and not all(map(program.inputs.is_switch, symbols))
     return InputSpec(
         value.name or "",
         program.original_dtypes.get(value.name or "", fact.dtype),

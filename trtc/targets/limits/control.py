@@ -102,12 +102,6 @@ def _misreads_activations(site: Site) -> bool:
     return given("activation_alpha", "activation_beta")(site) or not native.issuperset(site.attr("activations", ()))
 
 
-def _mixes_in_float32(site: Site) -> bool:
-    """The parsers make a missing state, the zeros past a sequence's end and a GRU's 1 in float32."""
-    lacks_state = not site.has(5) or (site.node.op_type == "LSTM" and not site.has(6))
-    return site[0].dtype != F32 and (lacks_state or site.has(4) or site.node.op_type == "GRU")
-
-
 # fmt: off
 LIMITS = (
     Limit("If", before(8, 2), computed(0), "the condition must be a constant"),
@@ -127,7 +121,7 @@ LIMITS = (
     Limit(_RNNS, every, lambda s: not given("hidden_size")(s), "it needs hidden_size to be given"),
     Limit(_RNNS, every, _directions_differ, "both directions must have the same activations"),
     Limit(_RNNS, every, _misreads_activations, "it lacks this activation, or misreads its parameters"),
-    Limit(_RNNS, every, _mixes_in_float32, "it takes this form in float32 only"),
+    Limit(_RNNS, every, lambda s: s.has(4) and s[0].dtype != F32, "it takes sequence lengths in float32 only"),
     Limit("LSTM", every, given("input_forget"), "it cannot couple the input and forget gates"),
     Limit("LSTM", every, given("clip"), "it clips the cell state too, which onnxruntime does not"),
 )
