@@ -10,7 +10,6 @@ import onnx_ir as ir
 
 from trtc.analysis import dims
 from trtc.analysis.axes import reduced_axes
-from trtc.analysis.selections import listed_mask
 from trtc.analysis.site import Site
 from trtc.ir.dtypes import BOOL, F16, F32, I64
 from trtc.ir.nodes import attribute, describe, operands
@@ -104,7 +103,7 @@ def _scatter_nd(dense: DenseRows, node: ir.Node) -> ir.Value:
     if not isinstance(depth, int) or indices.axis == len(lead):
         raise Decline(f"the indices of {describe(node)} have an unknown length")
     shape, updates = b.shape(data), _updates(dense, node, indices)
-    mask = listed_mask(b.program.analysis, operands(node)[1])
+    mask = dense.listed_mask(operands(node)[1])
     if mask is not None and len(lead) == 1 and b.shape(mask) == shape[:depth]:
         updates = b.reshape(updates, shape)
         if op := COMBINED_BY.get(attribute(node, "reduction")):

@@ -13,6 +13,7 @@ import trtc.patterns
 from trtc.extensions import RulesLike, gather
 from trtc.passes.bidirectional import MergeDirections
 from trtc.passes.boundary_types import WidenBoundaries
+from trtc.passes.bounded import BoundSelections
 from trtc.passes.cut_stages import CutStages
 from trtc.passes.dense_masks import DenseMasks
 from trtc.passes.projections import MergeProjections
@@ -33,6 +34,7 @@ PASSES: tuple[Pass, ...] = (
     MergeDirections(),
     MergeProjections(),
     CutStages(),
+    BoundSelections(),
     SlicesIntoSplit(),
 )  # fmt: skip
 

@@ -153,6 +153,8 @@ class Analysis:
             origin = site.facts[0].shape_origin
         elif origin < Origin.DATA and (is_random(site.node) or subgraphs(site.node)):
             origin = Origin.DATA
+        elif _fits_shape_tensor(fact) and not all(map(_fits_shape_tensor, _computed(site))):
+            origin = Origin.DATA  # TensorRT works out sizes before it runs any layer on a longer tensor
         if shape is not None and any(dims.complexity(dim) > _MAX_COMPLEXITY for dim in shape):
             shape = tuple(_shortened(site, dim) for dim in shape)
         limits = LIMITS.get(dtype)
@@ -190,6 +192,14 @@ def _apply_inference(site: Site) -> Sequence[Fact]:
         # The operands do not fit the operator. That is no fault in a branch that never runs, so it is only unknown.
         return ()
     return (results,) if isinstance(results, Fact) else results
+
+
+def _computed(site: Site) -> list[Fact]:
+    return [fact for fact in site.facts if fact.origin > Origin.CONSTANT]
+
+
+def _fits_shape_tensor(fact: Fact) -> bool:
+    return fact.static_shape is not None and math.prod(fact.static_shape) <= MAX_CONTENT
 
 
 def _shortened(site: Site, dim: Dim) -> Dim:

@@ -11,7 +11,7 @@ from trtc.analysis import dims
 from trtc.analysis.axes import RESHAPES, Lane, lanes
 from trtc.analysis.dims import Dim
 from trtc.analysis.facts import Shape
-from trtc.analysis.selections import Selection
+from trtc.analysis.selections import Selection, listed_mask
 from trtc.analysis.site import known
 from trtc.ir.dtypes import BOOL, I64, INTEGERS
 from trtc.ir.nodes import attribute, describe, op_of, operands, producer
@@ -58,6 +58,10 @@ class DenseRows:
     def places(self, width: Dim) -> ir.Value:
         """Where each position along a dense axis is, or would be, along the sparse one."""
         return self.b.CumSum(self.b.Cast(self.flags(width), to=I64), 0, exclusive=1)
+
+    def listed_mask(self, indices: ir.Value) -> ir.Value | None:
+        """The mask, if the twin of `indices` lists each of its positions in turn."""
+        return listed_mask(self.b.program.analysis, indices)
 
     def flags_for(self, rows: Rows) -> ir.Value:
         """`flags`, shaped to broadcast against `rows`."""

@@ -128,13 +128,13 @@ def _largest(size: Dim | None) -> int:
 @infers("NonZero")
 def non_zero(site: Site) -> Fact:
     shape = site.shape()
-    count = site.unknown(site[0], hi=_largest(site[0].size))
+    count = site.unknown(Origin.DATA, hi=_largest(site[0].size))
     return Fact(I64, (max(len(shape), 1), count), bounds=(0, max([1, *map(_largest, shape)]) - 1))
 
 
 @infers("Compress")
 def compress(site: Site) -> Fact:
-    count = site.unknown(site[1], hi=_largest(site[1].size))
+    count = site.unknown(Origin.DATA, hi=_largest(site[1].size))
     if site.attr("axis") is None:
         return Fact(shape=(count,), bounds=site[0].bounds)
     shape = site.shape()
@@ -147,7 +147,7 @@ def unique(site: Site) -> list[Fact]:
     shape = site.shape() if site.attr("axis") is not None else (dims.product(site.shape()),)
     axis = site.axis(site.attr("axis", 0), len(shape))
     most = _largest(shape[axis])
-    count = site.unknown(site[0], hi=most)
+    count = site.unknown(Origin.DATA, hi=most)
     values = Fact(shape=(*shape[:axis], count, *shape[axis + 1 :]), bounds=site[0].bounds)
     return [values, *(Fact(I64, (size,), bounds=(0, most)) for size in (count, shape[axis], count))]
 
@@ -157,4 +157,4 @@ def non_max_suppression(site: Site) -> Fact:
     most = MAX_SIZE
     if (scores := site[1].shape) and site.has(2) and (limit := site[2].content):
         most = _largest(scores[0] * scores[1] * dims.minimum(scores[2], dims.maximum(limit[0], 0)))
-    return Fact(I64, (site.unknown(*site.facts, hi=most), 3), bounds=(0, MAX_SIZE))
+    return Fact(I64, (site.unknown(Origin.DATA, hi=most), 3), bounds=(0, MAX_SIZE))

@@ -1,0 +1,48 @@
+"""`if len(boxes) == 0: return empty`, as torchvision puts it around NonMaxSuppression."""
+
+from __future__ import annotations
+
+import onnx_ir as ir
+
+from trtc.analysis import dims
+from trtc.analysis.dims import Dim, Origin, Symbol
+from trtc.analysis.ops.elementwise import BROADCASTING, UNARY
+from trtc.ir.nodes import attribute, op_of
+from trtc.rewrite.patterns import Results, simplify
+from trtc.rewrite.program import Edit
+from trtc.rewrite.regions import branch, inline
+
+# Those that select, with the operand that has an element for each that they can select.
+_SELECTS_FROM = {"NonZero": 0, "NonMaxSuppression": 1}
+_TAKE_EMPTY = frozenset(
+    {*UNARY, *BROADCASTING, *_SELECTS_FROM, "Cast", "Clip", "Concat", "Identity", "ReduceMax", "ReduceMin", "ReduceSum"}
+    | {"Shape", "Slice", "Split", "Squeeze", "Transpose", "Unsqueeze"}
+) - {"Div", "Mod"}
+
+
+@simplify("If")
+def needless_empty_guard(b: Edit, node: ir.Node) -> Results:
+    """An If that only spares the work on no rows is that work, if that gives the same empty results."""
+    (condition,) = b.fact(node.inputs[0]).content or (0,)
+    counts = list(dims.symbols(condition))
+    if len(counts) != 1 or not counts[0].is_size or counts[0].origin != Origin.DATA:
+        return None
+    if_none, if_some = (dims.substitute(condition, {counts[0]: size}) for size in (0, Symbol("some", lo=1).dim))
+    if {if_none, if_some} != {0, 1}:
+        return None
+    work, zeros = branch(node, bool(if_some)), dict[Symbol, Dim]({counts[0]: 0})
+
+    def shape_if_none(value: ir.Value | None) -> list[Dim]:
+        return [dims.substitute(size, zeros) for size in b.shape(value)]
+
+    for each in work:
+        is_safe_gather = op_of(each) == "Gather" and isinstance(b.shape(each.inputs[0])[attribute(each, "axis")], int)
+        if op_of(each) not in _TAKE_EMPTY and not (is_safe_gather and b.fact(each.inputs[1]).ints):
+            return None
+        if each.op_type in _SELECTS_FROM and 0 in shape_if_none(each.inputs[_SELECTS_FROM[each.op_type]]):
+            zeros |= dict.fromkeys(dims.symbols(*b.shape(each.outputs[0])), 0)
+    for spared, worked in zip(branch(node, bool(if_none)).outputs, work.outputs):
+        if 0 not in shape_if_none(spared) or shape_if_none(spared) != shape_if_none(worked):
+            return None
+    b.only_moves = True
+    return inline(b, work)
