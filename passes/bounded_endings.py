@@ -13,9 +13,10 @@ from trtc.analysis.dims import Dim
 from trtc.ir.dtypes import FLOATS, I64
 from trtc.ir.nodes import attribute, describe, operand, operands
 from trtc.passes.dense_endings import ENDINGS, Ending
+from trtc.rewrite.blocks import slice_operands
 from trtc.rewrite.builder import Decline
 from trtc.rewrite.padded import PaddedRows
-from trtc.rewrite.rows import Rows, slice_operands, with_spare_row
+from trtc.rewrite.rows import Rows, with_spare_row
 
 Handler: TypeAlias = Callable[[PaddedRows, ir.Node], Sequence[Rows | ir.Value]]
 

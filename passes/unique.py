@@ -7,10 +7,11 @@ import onnx_ir as ir
 from trtc.analysis import dims
 from trtc.ir.dtypes import BOOL, FLOATS, I32, I64
 from trtc.ir.nodes import attribute, describe, operands
+from trtc.rewrite.blocks import moved
 from trtc.rewrite.builder import Builder, Decline
 from trtc.rewrite.padded import PaddedRows, true_before, true_first
 from trtc.rewrite.program import Edit
-from trtc.rewrite.regions import make_loop, move_axis
+from trtc.rewrite.regions import make_loop
 from trtc.rewrite.rows import Rows
 
 _AT_ONCE = 1 << 20  # comparisons; more are made in a loop, so that memory stays linear
@@ -25,7 +26,7 @@ def padded_unique(padded: PaddedRows, node: ir.Node) -> list[Rows | ir.Value]:
     if axis is None:
         x, axis = b.reshape(x, [dims.product(b.shape(x))]), 0
     axis %= len(b.shape(x))
-    length, *row = b.shape(rows := move_axis(b, x, axis, 0))
+    length, *row = b.shape(rows := moved(b, x, axis, 0))
     if not dims.at_most(1, width := dims.product(row)):
         raise Decline("its rows may be empty")
     rows = b.reshape(rows, [length, width])
