@@ -21,6 +21,7 @@ from trtc.ir.nodes import describe, is_anchor, op_of, operands, walk
 from trtc.passes.bounded_endings import ACROSS_ROWS
 from trtc.passes.suppression import padded_suppression
 from trtc.passes.unique import padded_unique
+from trtc.rewrite.blocks import expected_size
 from trtc.rewrite.builder import Decline
 from trtc.rewrite.manager import Pass
 from trtc.rewrite.padded import PaddedRows, coordinates, true_first
@@ -30,6 +31,7 @@ from trtc.rewrite.rows import Rows
 
 # With more rows than this, padding is kept only through light work on narrow rows.
 _FEW_ROWS = 4096
+_NARROW_ROW = 64
 _MAX_ELEMENTS = 1 << 24
 _HEAVY = frozenset({"Conv", "ConvTranspose", "Einsum", "Gemm", "GRU", "LSTM", "MatMul", "RNN", "RoiAlign"})
 
@@ -126,13 +128,13 @@ def _lane(padded: PaddedRows, node: ir.Node, given: dict[int, int], axis: int) -
 
 
 def _require_affordable(padded: PaddedRows, node: ir.Node, shape: Sequence[Dim], axis: int) -> None:
-    b, ranges = padded.b, padded.b.program.inputs.ranges()
+    b = padded.b
 
     def most(size: Dim | None) -> int:
-        return 0 if size is None else dims.interval(size, ranges)[1]
+        return 0 if size is None else expected_size(b, size)
 
     largest_operand = max(most(b.fact(padded.whole(value)).size) for value in operands(node))
     row = most(dims.product([*shape[:axis], *shape[axis + 1 :]]))
-    is_large = row > _FEW_ROWS // 64 and most(shape[axis]) * row > max(_MAX_ELEMENTS, largest_operand)
+    is_large = row > _NARROW_ROW and most(shape[axis]) * row > max(_MAX_ELEMENTS, largest_operand)
     if most(shape[axis]) > _FEW_ROWS and (node.op_type in _HEAVY or is_large):
         raise Decline("the work on the padding would cost more than a cut")

@@ -13,7 +13,7 @@ from trtc.analysis.dims import Dim
 from trtc.ir.dtypes import FLOATS, I64
 from trtc.ir.nodes import attribute, describe, operand, operands
 from trtc.passes.dense_endings import ENDINGS, Ending
-from trtc.rewrite.blocks import slice_operands
+from trtc.rewrite.blocks import slice_operands, sliced
 from trtc.rewrite.builder import Decline
 from trtc.rewrite.padded import PaddedRows
 from trtc.rewrite.rows import Rows, with_spare_row
@@ -88,7 +88,7 @@ def _scatter_elements(padded: PaddedRows, node: ir.Node) -> list[Rows | ir.Value
     positions = Rows(_from_front(padded, indices, b.shape(data)[axis]), axis, rows.width)
     length = b.shape(target)[axis]
     (written,) = b.copy(node, [with_spare_row(b, target, axis), padded.masked(positions, length), values.value])
-    written = b.Slice(written, [0], [length], [axis])
+    written = sliced(b, written, axis, 0, length)
     return [_result(padded, data, written, axis) if padded.selection.counts(*b.shape(data)) else written]
 
 
@@ -108,24 +108,20 @@ def _slice(padded: PaddedRows, node: ir.Node) -> list[Rows]:
 
 
 @_across("Pad")
-def _pad_to_fixed_length(padded: PaddedRows, node: ir.Node) -> list[ir.Value]:
-    """`pad(x, (0, 300 - len(x)))`, with which a detector gives its output one shape."""
-    b, rows = padded.b, padded.twins.get(operands(node)[0])
-    shape, pads = b.shape(node.outputs[0]), b.fact(node.inputs[1]).content
-    if (
-        not rows
-        or not pads
-        or attribute(node, "mode") != "constant"
-        or operand(node, 3)
-        or padded.selection.counts(*shape)
-    ):
-        raise Decline(f"{describe(node)} does not pad to a fixed length")
-    if any(amount != 0 for index, amount in enumerate(pads) if index != len(shape) + rows.axis):
+def _pad(padded: PaddedRows, node: ir.Node) -> list[Rows | ir.Value]:
+    """Rows added at the end, as in `pad(x, (0, 300 - len(x)))`, with which a detector gives its output one shape."""
+    b, result, rows = padded.b, node.outputs[0], padded.twins.get(operands(node)[0])
+    pads, given = b.fact(node.inputs[1]).content, operand(node, 2)
+    if not rows or not pads or attribute(node, "mode") != "constant" or operand(node, 3):
+        raise Decline(f"{describe(node)} does not add rows of one value")
+    if any(amount != 0 for index, amount in enumerate(pads) if index != len(pads) // 2 + rows.axis):
         raise Decline(f"{describe(node)} pads elsewhere too")
-    given = operand(node, 2)
-    fill = b.constant(0, b.fact(rows.value).dtype) if given is None else padded.current(given)
+    is_counted = padded.selection.counts(*b.shape(result))
+    shape = padded.dense_shape(result, rows.axis)[0] if is_counted else b.shape(result)
+    fill = b.constant(0, b.fact(result).dtype) if given is None else b.reshape(padded.current(given), [])
     longer = b.Concat(padded.masked(rows, fill), b.Expand(fill, list(shape)), axis=rows.axis)
-    return [b.reshape(b.Slice(longer, [0], [shape[rows.axis]], [rows.axis]), shape)]
+    twin = sliced(b, longer, rows.axis, 0, shape[rows.axis])
+    return [_result(padded, result, twin, rows.axis) if is_counted else twin]
 
 
 @_across("Concat")

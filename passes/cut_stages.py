@@ -10,7 +10,7 @@ from trtc.analysis.dims import Dim, Origin
 from trtc.ir.dtypes import F32, FLOATS, I32, I64, INT32_MAX
 from trtc.ir.nodes import READ_BACK, fresh_name, operands, producer
 from trtc.manifest import Trim
-from trtc.rewrite.blocks import slice_operands
+from trtc.rewrite.blocks import expected_size, slice_operands
 from trtc.rewrite.builder import Builder, Decline
 from trtc.rewrite.manager import Pass
 from trtc.rewrite.program import Edit, Program
@@ -156,7 +156,7 @@ class _Cutter:
             lo, hi = dims.interval(element)
             if b.fact(number).dtype == I64 and b.program.target and b.program.target.has_int64:
                 number = b.Max(b.Min(number, INT32_MAX), -1)  # so that no size wraps into the range
-            usual = min(hi, dims.interval(most, b.program.inputs.ranges())[1])
+            usual = min(hi, expected_size(b, most))
             size = self._fresh[element] = b.op(READ_BACK, b.cast(number, I32))
             node = b.created[-1]
             node.meta[READ_BACK] = b.program.inputs.computed_size(_names(b.program), lo, hi, usual)

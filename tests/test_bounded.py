@@ -35,7 +35,7 @@ PADDED = {
     "rows": "y = Tanh(rows)",
     "flattened": "f = Reshape(rows, flat)  y = Unsqueeze(f, o)",
     "first three": "y = Slice(rows, z, three, z)",
-    "every third": "y = Slice(rows, o, nine, z, three)",
+    "every third": "y = Slice(rows, z, nine, z, three)",
     "less their maximum": "m = ReduceMax(rows, z)  y = Sub(rows, m)",
     "over their number": "k = Cast<to=1>(n)  y = Div(rows, k)",
     "selected again": "s = Gather<axis=1>(rows, one)  m = Less(s, nought)  y = Compress<axis=0>(rows, m)",
