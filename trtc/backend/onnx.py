@@ -12,7 +12,7 @@ import onnx_ir as ir
 
 from trtc.analysis import dims
 from trtc.backend.stream import write_model
-from trtc.backend.subgraphs import spell_for_old_parsers
+from trtc.backend.subgraphs import mark_branch_edges
 from trtc.errors import TrtcError
 from trtc.ir.dtypes import UNDEFINED
 from trtc.ir.load import external_tensors
@@ -48,8 +48,6 @@ def emit(program: Program, outputs: Sequence[ir.Value] = ()) -> ir.Model:
     graph = emitter.graph(program.graph)
     for index, value in enumerate(outputs):
         emitter.expose(graph, value, f"probe{index}")
-    if program.target and not all(release.rtx for release in program.target.releases):
-        spell_for_old_parsers(graph)
     return emitter.model(graph)
 
 
@@ -124,7 +122,9 @@ class _Emitter:
         self._names.update(dict.fromkeys(names, 0))
 
     def model(self, graph: ir.Graph) -> ir.Model:
-        source = self._program.source
+        source, target = self._program.source, self._program.target
+        if target and not all(release.rtx for release in target.releases):
+            mark_branch_edges(graph)
         for weight in self._weights:
             graph.register_initializer(weight)
         graph.opset_imports.update(
