@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
-from trtc.ir.dtypes import BF16, BOOL, F16, F32, F64, I32, LIMITS, U8, UNDEFINED, dtype_name
+from trtc.ir.dtypes import BF16, BOOL, F16, F32, F64, I32, LIMITS, U8, U64, UNDEFINED, dtype_name
 from trtc.ir.nodes import attribute, op_of, operands, producer, subgraphs
 from trtc.ir.schema import schema_of
 from trtc.rewrite.builder import Decline
@@ -29,6 +29,7 @@ from trtc.rewrite.carriers import (
 )
 from trtc.rewrite.integers import (
     divide_unsigned,
+    has_int64,
     indicator,
     less_unsigned,
     shift_left,
@@ -138,6 +139,9 @@ def unsigned_order(b: Edit, node: ir.Node) -> Results:
         return None
     dtype, carried = b.fact(x).dtype, widened(b, x)
     top_bit = LIMITS[b.fact(carried).dtype][0]
+    if dtype == U64 and not has_int64(b):
+        b.assume("uint64 values that are ranked fit in 31 bits, as TensorRT 8 has no wider integers")
+        top_bit = 0
     first, *indices = b.copy(node, [b.Add(carried, top_bit), *others])
     return first if node.op_type.startswith("Arg") else [narrowed(b, b.Add(first, top_bit), dtype), *indices]
 

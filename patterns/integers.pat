@@ -166,12 +166,16 @@ legalize choose_bools "Choose between bools with And and Or."
   example (c: bool[n, 4], x: bool[4], y: bool[n, 1]) => Where(c, x, y)
 
 legalize cast_to_bool "A number is true unless it is 0."
-  match   Cast(x: i32|i64|f16|f32, to=T)
-  when    T == bool
+  match   Cast(x: i32|i64|f16|f32, to=bool)
   rewrite Not(Equal(x, 0))
   example (x: i32[n, 4] in -1..1) => Cast(x, to=bool)
 
-# Tables that are stored in a narrow type
+# Types that the target lacks. The rest is in passes/widening.py.
+
+legalize cast_like_missing "A plain Cast, even an illegal one, is what widening can remove."
+  match   CastLike(x, _: T, **rest)
+  rewrite Cast(x, to=T, **rest)
+  example (x: f32[n], y: f64[2]) => CastLike(x, y)
 
 simplify gather_before_cast "Convert the rows that are looked up, and not the whole table."
   match   Gather(once Cast(table: const, to=T), indices, **rest)

@@ -83,7 +83,9 @@ def test_a_cast_through_a_small_float_still_rounds(code, dtype):
     check(model, "orin", [x.astype(dtype).astype(np.float32)], tolerance=0, x=x)
 
 
-@pytest.mark.parametrize("array", [np.int64([2**31]), np.uint64([2**63])])
-def test_the_runtime_refuses_what_an_engine_cannot_hold(array):
-    with pytest.raises(UsageError, match="does not fit the int32"):
-        converted("x", array, np.dtype("int32"))
+@pytest.mark.parametrize(
+    ("array", "dtype"), [(np.int64([2**31]), "int32"), (np.uint64([2**63]), "int32"), (np.float64([1e39]), "float32")]
+)
+def test_the_runtime_refuses_what_an_engine_cannot_hold(array, dtype):
+    with pytest.raises(UsageError, match=f"does not fit the {dtype}"):
+        converted("x", array, np.dtype(dtype))

@@ -88,7 +88,7 @@ def _misfit(name: str, given: Extent, value: Any) -> str | None:
 
 
 def converted(name: str, array: Array, dtype: np.dtype[Any]) -> Array:
-    """The array in the type that a stage takes, unless an integer would not survive that.
+    """The array in the type that a stage takes, unless a value would not survive that.
 
     An unsigned integer travels as its bits in the signed type of its width.
     """
@@ -99,6 +99,10 @@ def converted(name: str, array: Array, dtype: np.dtype[Any]) -> Array:
         for extreme in (int(array.min()), int(array.max())):
             if not limits.min <= extreme <= limits.max:
                 raise UsageError(f'input "{name}" holds {extreme}, which does not fit the {dtype} that it runs in')
+    if array.dtype == np.float64 and dtype == np.float32:
+        largest = np.abs(array[np.isfinite(array)]).max(initial=0)
+        if largest > np.finfo(dtype).max:
+            raise UsageError(f'input "{name}" holds {largest:g}, which does not fit the {dtype} that it runs in')
     return array.astype(dtype, copy=False)
 
 
