@@ -14,13 +14,14 @@ from trtc.analysis.fallback import refuses_ranks
 from trtc.analysis.ops.elementwise import BROADCASTING, UNARY
 from trtc.analysis.site import Site, known
 from trtc.ir.dtypes import FLOATS
-from trtc.ir.nodes import captures, is_anchor, op_of, operands, use_count
+from trtc.ir.nodes import captures, describe, is_anchor, op_of, operands, subgraphs, use_count
 from trtc.ir.schema import CANONICAL_OPSET, REDUCTIONS
 from trtc.rewrite.builder import Builder, Decline
 from trtc.rewrite.choice import Packing, choose
 from trtc.rewrite.patterns import Results, legalize, simplify
 from trtc.rewrite.program import Edit
 from trtc.rewrite.regions import Copier, branch, inline, make_if, node_count
+from trtc.targets.limits.control import branches_exclude_each_other
 
 _SIDES = (True, False)
 _MAX_CHEAP_NODES = 16  # in both branches together
@@ -29,6 +30,7 @@ _MAX_SUNK_NODES = 500
 _CHEAP = frozenset(
     {*UNARY, *BROADCASTING, *REDUCTIONS, "Identity", "Cast", "Clip", "Concat", "Shape", "Transpose", "Unsqueeze"}
 )
+_TOTAL = frozenset({"BatchNormalization", "Conv", "ConvTranspose", "Einsum", "Gemm", "LayerNormalization", "MatMul"})
 _SAME, _SIZES, _RANKS, _CONTAINERS = range(4)  # how far the two sides of a value are apart
 
 
@@ -55,11 +57,11 @@ def unused_branch_results(b: Edit, node: ir.Node) -> Results:
 def cheap_if(b: Edit, node: ir.Node) -> Results:
     """Computing two cheap branches and choosing with Where costs less than a conditional."""
     graphs = [branch(node, side) for side in _SIDES]
-    if sum(map(node_count, graphs)) > _MAX_CHEAP_NODES or not all(_is_harmless(b, each) for g in graphs for each in g):
+    if sum(map(node_count, graphs)) > _MAX_CHEAP_NODES or not all(_is_cheap(b, each) for g in graphs for each in g):
         return None
     if any(_gap(*map(b.fact, pair)) for pair in zip(*(graph.outputs for graph in graphs))):
         return None
-    return [choose(b, operands(node), pair) for pair in zip(*(inline(b, graph) for graph in graphs))]
+    return _choose_between(b, node)
 
 
 @legalize("If")
@@ -100,9 +102,24 @@ def pad_branch_results(b: Edit, node: ir.Node) -> Results:
         for which, copier in enumerate(_copy_branches(b, node))
     ]
     results = make_if(b, condition, *graphs)
+    unpacked = [each.unpack(b, value) for each, value in zip(packings, results)]
     if objection := b.program.objection(known(results[0].producer())):
         raise Decline(f"even then, {objection.reason}")
-    return [each.unpack(b, value) for each, value in zip(packings, results)]
+    return unpacked
+
+
+@legalize("If")
+def both_branches(b: Edit, node: ir.Node) -> Results:
+    """Compute both branches, whatever that costs, and choose with Where."""
+    if branches_exclude_each_other(Site(b.program.analysis, node)):
+        return None
+    for side in _SIDES:
+        for risky in (each for each in branch(node, side) if _may_fail(b, each)):
+            raise Decline(f"{describe(risky)} may fail when its branch is not the one taken")
+    # Inlining records what the branches demand as facts, so it waits until the ranks are known to agree.
+    if any(_gap(*map(b.fact, pair)) > _SIZES for pair in zip(*(branch(node, side).outputs for side in _SIDES))):
+        return None
+    return _choose_between(b, node)
 
 
 @legalize("Squeeze")
@@ -117,9 +134,21 @@ def squeeze_in_branch(b: Edit, node: ir.Node) -> Results:
     return result
 
 
-def _is_harmless(b: Builder, node: ir.Node) -> bool:
-    may_divide_by_zero = node.op_type in ("Div", "Mod") and b.fact(node.outputs[0]).dtype not in FLOATS
-    return op_of(node) in _CHEAP and not may_divide_by_zero and node not in b.program.analysis.conditional_demands
+def _choose_between(b: Builder, node: ir.Node) -> list[ir.Value]:
+    return [choose(b, operands(node), pair) for pair in zip(*(inline(b, branch(node, side)) for side in _SIDES))]
+
+
+def _is_cheap(b: Builder, node: ir.Node) -> bool:
+    return op_of(node) in _CHEAP and not _may_fail(b, node) and node not in b.program.analysis.conditional_demands
+
+
+def _may_fail(b: Builder, node: ir.Node) -> bool:
+    """Whether the node may fail, or never end, on operands whose shapes fit."""
+    if op_of(node) in _CHEAP or op_of(node) in _TOTAL:
+        return node.op_type in ("Div", "Mod") and b.fact(node.outputs[0]).dtype not in FLOATS
+    return bool(node.domain or subgraphs(node)) or any(
+        b.fact(value).origin > Origin.SHAPE for value in operands(node)[1:]
+    )
 
 
 def _copy_branches(b: Builder, node: ir.Node) -> list[Copier]:

@@ -16,7 +16,7 @@ from trtc.ir.nodes import attribute, describe, operands, producer, use_count
 from trtc.rewrite.builder import Builder, Decline
 from trtc.rewrite.patterns import Results, legalize, simplify
 from trtc.rewrite.program import Edit
-from trtc.rewrite.regions import Loop, concatenate, make_loop
+from trtc.rewrite.regions import Loop, concatenate, make_loop, stack
 from trtc.rewrite.rows import slice_operands
 from trtc.targets.limits import shape_operands
 
@@ -51,6 +51,17 @@ def idle_loop_values(b: Edit, node: ir.Node) -> Results:
     if needed:
         results.update(zip(needed, make_loop(b, loop.trips, loop.condition, [loop.initial[i] for i in kept], step)))
     return [results.get(index) for index in range(len(node.outputs))]
+
+
+@simplify("Loop")
+def single_trip(b: Edit, node: ir.Node) -> Results:
+    """A Loop that runs once is its body."""
+    loop = Loop.of(node)
+    if b.fact(loop.trips).ints != (1,) or not runs_every_trip(node):
+        return None
+    b.only_moves = True
+    results = loop.step(b, b.constant(0), loop.initial)[1:]
+    return results[: len(loop.initial)] + [stack(b, [each]) for each in results[len(loop.initial) :]]
 
 
 @simplify("Loop")

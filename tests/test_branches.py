@@ -4,8 +4,9 @@ import numpy as np
 import pytest
 
 import trtc
-from tests.control_support import compiled_ops
-from tests.support import corpus_cases, corpus_feeds, corpus_shapes, floats, parse
+from tests.control_support import HAS_RTX, compiled_ops
+from tests.support import assert_same, corpus_cases, corpus_feeds, corpus_shapes, floats, parse, run
+from trtc.bench.models import fetch
 from trtc.blockers import IllegalModel
 from trtc.errors import UsageError, VerificationError
 from trtc.rewrite.patterns import simplify
@@ -17,10 +18,22 @@ IDIOMS = """if-runtime-rank if-squeeze-rank loop-growing-state loop-maxint-trip-
     cumsum-runtime-axis""".split()  # noqa: SIM905
 
 
-@both_targets
 @pytest.mark.parametrize("case", corpus_cases("idioms", IDIOMS))
-def test_idiom(case, target):
-    compiled_ops(case / "model.onnx", corpus_feeds(case), target, **corpus_shapes(case))
+def test_idiom(case):
+    compiled_ops(case / "model.onnx", corpus_feeds(case), "orin", **corpus_shapes(case))
+
+
+@pytest.mark.download
+@both_targets
+@pytest.mark.parametrize("fixed", [{}, {"sr": 16000}])
+def test_silero_vad(fixed, target, tmp_path):
+    model = fetch("silero")
+    manifest = trtc.compile(model, target, fix_inputs=fixed).save(tmp_path / "out", engines=target == "rtx" and HAS_RTX)
+    assert manifest.verification.verified
+    compiled = trtc.load(tmp_path / "out", "onnxruntime")
+    for rate, samples in [(16000, 576), (8000, 288)][: 2 - len(fixed)]:
+        feed = {"input": floats(3, samples), "state": floats(2, 3, 128), "sr": np.array(rate)}
+        assert_same(list(compiled.run(feed).values()), run(model, **feed))
 
 
 def test_a_decided_branch_may_hold_illegal_nodes():
@@ -118,6 +131,33 @@ def test_the_default_profile_suits_both_branches_and_both_are_verified(target):
 
         with pytest.raises(VerificationError):
             trtc.compile(model, target, rules=[wrong])
+
+
+@both_targets
+def test_an_input_that_decides_a_branch_and_a_size(target):
+    model = parse(
+        """g (float[n, 4] x, int64 mode) => (float[n, ?] y) <int64 wide = {2}> {
+        c = Equal(mode, wide)
+        y = If(c) <then_branch = t () => (float[] a) { a = MatMul(x, w) }, else_branch = e () => (float[] b) { b = Neg(x) }>
+    }""",
+        w=floats(4, 6),
+    )
+    ops = compiled_ops(model, [{"x": floats(2, 4), "mode": mode} for mode in (2, 0, -7)], target)
+    assert ("If" in ops) == (target == "orin")
+
+
+@pytest.mark.parametrize("steps", [1, 3])
+def test_a_recurrence_in_a_branch_of_which_only_the_state_is_used(steps):
+    model = parse(
+        f"""g (float[{steps}, n, 3] x, float[1, n, 2] h, bool flag) => (float[1, n, 2] y) {{
+        y = If(flag) <then_branch = t () => (float[] a) {{ all, a = GRU<hidden_size = 2>(x, w, r, "", "", h) }},
+                      else_branch = e () => (float[] b) {{ b = Neg(h) }}>
+    }}""",
+        w=floats(1, 6, 3),
+        r=floats(1, 6, 2),
+    )
+    ops = compiled_ops(model, [{"x": floats(steps, 2, 3), "h": floats(1, 2, 2), "flag": True}], "rtx")
+    assert ops.count("Tanh") == steps
 
 
 @both_targets

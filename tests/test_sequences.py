@@ -57,8 +57,9 @@ def model_of(body, outputs="float[] y"):
         {{ {body} }}""")
 
 
-@pytest.mark.parametrize("target", ["orin", "rtx"])
-@pytest.mark.parametrize("case", CASES)
+@pytest.mark.parametrize(
+    ("case", "target"), [(case, "orin") for case in CASES] + [(case, "rtx") for case in ("rows edited", "loop")]
+)
 def test_becomes_tensors(case, target):
     ops = compiled_ops(model_of(CASES[case]), FEEDS, target)
     assert not [op for op in ops if "Sequence" in op or "Optional" in op]

@@ -1,32 +1,9 @@
 """The forms of each operator that a release refuses, or builds and gets wrong. One table a family."""
 
-import onnx_ir as ir
-
-from trtc.ir.nodes import operand
 from trtc.targets.limits import control, data, forms, spatial, types
+from trtc.targets.limits.shapes import SHAPE_OPERANDS, shape_operands
 from trtc.targets.limits.terms import Limit
 
 __all__ = ["LIMITS", "SHAPE_OPERANDS", "Limit", "shape_operands"]
 
 LIMITS = (*types.LIMITS, *forms.LIMITS, *spatial.LIMITS, *control.LIMITS, *data.LIMITS)
-
-# The operands that TensorRT reads as shape tensors, which it must evaluate before any data.
-SHAPE_OPERANDS: dict[str, tuple[int, ...]] = {
-    "ConstantOfShape": (0,),
-    "Expand": (1,),
-    "Loop": (0,),
-    "Pad": (1,),
-    "Range": (0, 1, 2),
-    "Reshape": (1,),
-    "Resize": (2, 3),
-    "Slice": (1, 2, 3, 4),
-    "Split": (1,),
-    "Tile": (1,),
-    "TopK": (1,),
-}
-
-
-def shape_operands(node: ir.Node) -> list[ir.Value]:
-    if node.op_type == "Loop" and len(node.outputs) == len(node.inputs[2:]):
-        return []  # its trip count is a size only as the length of a scan output
-    return [value for index in SHAPE_OPERANDS.get(node.op_type, ()) if (value := operand(node, index))]

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import onnx_ir as ir
 
@@ -12,7 +12,9 @@ from trtc.analysis.facts import Fact
 from trtc.analysis.ops.control import is_visible_outside, runs_every_trip
 from trtc.analysis.site import Site, known
 from trtc.ir.dtypes import F32, INT32_MAX
-from trtc.ir.nodes import use_count, walk
+from trtc.ir.nodes import operands, use_count, walk
+from trtc.targets.devices import Release
+from trtc.targets.limits.shapes import shape_operands
 from trtc.targets.limits.terms import Limit, before, computed, every, given
 
 _RNNS = "RNN GRU LSTM"
@@ -20,6 +22,10 @@ _PLAIN_ACTIVATIONS = frozenset({"Sigmoid", "Tanh", "Relu", "Softsign"})
 _SAME_DEFAULTS = frozenset(
     {"HardSigmoid", "LeakyRelu", "Elu"}
 )  # for their parameters, as in onnxruntime's GRU and LSTM
+
+
+def _rtx(release: Release) -> bool:
+    return release.rtx
 
 
 def _branch_results(site: Site) -> Iterator[tuple[Fact, Fact]]:
@@ -35,7 +41,7 @@ def _sizes_differ(site: Site) -> bool:
     return not all(all(map(dims.equal, known(left.shape), known(right.shape))) for left, right in _branch_results(site))
 
 
-def _branches_exclude_each_other(site: Site) -> bool:
+def branches_exclude_each_other(site: Site) -> bool:
     """Whether the branches pin one size to two different numbers."""
     pinned: dict[dims.Dim, int] = {}
     for node in (*walk(site.attr("then_branch")), *walk(site.attr("else_branch"))):
@@ -46,9 +52,48 @@ def _branches_exclude_each_other(site: Site) -> bool:
     return False
 
 
-def _squeezes_in_branch(site: Site) -> bool:
+def _tests_shape_tensor(site: Site) -> bool:
+    """Whether the condition follows from an input whose elements also set a size."""
+
+    def sources(value: ir.Value) -> list[ir.Value]:
+        node = value.producer()
+        return operands(node) if node and site.analysis.fact(value).origin >= Origin.INPUT else []
+
+    def results(value: ir.Value) -> list[ir.Value]:
+        made = (each for reader in value.consumers() for each in reader.outputs)
+        return [each for each in made if site.analysis.fact(each).origin == Origin.INPUT]
+
+    inputs = [
+        value for value in _closure(operands(site.node), sources) if site.analysis.fact(value).origin == Origin.INPUT
+    ]
+    return any(value in shape_operands(reader) for value in _closure(inputs, results) for reader in value.consumers())
+
+
+def _closure(start: list[ir.Value], neighbours: Callable[[ir.Value], list[ir.Value]]) -> set[ir.Value]:
+    reached, pending = set(start), list(start)
+    while pending:
+        found = set(neighbours(pending.pop())) - reached
+        reached |= found
+        pending += found
+    return reached
+
+
+def _is_in_branch(site: Site) -> bool:
     owner = site.analysis.owners.get(known(site.node.graph))
-    return owner is not None and owner.op_type == "If" and site.node in site.analysis.conditional_demands
+    return owner is not None and owner.op_type == "If"
+
+
+def _squeezes_in_branch(site: Site) -> bool:
+    return _is_in_branch(site) and site.node in site.analysis.conditional_demands
+
+
+def _drops_stack_in_branch(site: Site) -> bool:
+    stacks = site.node.outputs[_carried_count(site) :] if site.node.op_type == "Scan" else site.node.outputs[:1]
+    return _is_in_branch(site) and not all(map(use_count, stacks))
+
+
+def _counts_in_branch(site: Site) -> bool:
+    return _is_in_branch(site) and site.constant(0) is not None and use_count(site.attr("body").inputs[0]) > 0
 
 
 def _carried_count(site: Site) -> int:
@@ -107,14 +152,17 @@ LIMITS = (
     Limit("If", before(8, 2), computed(0), "the condition must be a constant"),
     Limit("If", every, _ranks_differ, "both branches must give the same ranks"),
     Limit("If", every, _sizes_differ, "both branches must give the same shapes"),
-    Limit("If", every, _branches_exclude_each_other,
+    Limit("If", every, branches_exclude_each_other,
           "it checks the shapes of both branches on every run, and no input suits both"),
+    Limit("If", _rtx, _tests_shape_tensor, "it fails if the input tested also sets a size"),
+    Limit(f"{_RNNS} Scan", every, _drops_stack_in_branch, "in a branch, it fails if nothing reads the steps"),
     Limit("Squeeze", every, _squeezes_in_branch, "it needs the axis to be 1 even when the other branch runs"),
     Limit("Loop Scan", every, _carried_shape_changes, "a carried value must keep its shape"),
     Limit("Loop Scan", every, _sizes_vary, "every shape must be the same on each iteration"),
     Limit("Loop", every, _stacks_unknown_count, "a scan output needs a length that is known before the loop runs"),
     Limit("Loop", every, _trips_are_unusable, "it needs a trip count that fits in 32 bits"),
     Limit("Loop", every, _lacks_condition, "it needs the condition to be given"),
+    Limit("Loop", _rtx, _counts_in_branch, "in a branch, it fails on the iteration number of a constant trip count"),
     Limit("Scan", every, lambda s: not _carried_count(s), "it needs a state to carry"),
     Limit("Scan", every, _scans_negative_axis, "it misreads a negative axis"),
     Limit(_RNNS, every, given("layout"), "it ignores layout"),
