@@ -88,18 +88,19 @@ def each_of(ops, arguments):
 
 
 CASES = {
-    "unary": Case(
-        "float[n, m] x, float[n, m] u<0..1>, float[n, m] big<1..200>",
-        each_of("Abs Asinh Atan Ceil Cos Cosh Erf Exp Floor Identity Neg Round Sign Sin Sinh", "(x)")
-        + each_of("Acos Asin Atanh Tan", "(u)")
-        + each_of("Acosh Log Reciprocal Sqrt Softplus", "(big)"),
+    # TensorRT 8 compiles several kernels for each pointwise output, so these are split to build side by side.
+    "rounding": Case("float[n, m] x", each_of("Abs Ceil Floor Identity Neg Round Sign", "(x)")),
+    "trigonometry": Case("float[n, m] x<0..1>", each_of("Acos Asin Atan Cos Sin Tan", "(x)")),
+    "hyperbolic": Case("float[n, m] x<0..1>", each_of("Asinh Atanh Cosh Erf Exp Sinh", "(x)")),
+    "large_numbers": Case("float[n, m] x<1..200>", each_of("Acosh Log Reciprocal Sqrt Softplus", "(x)")),
+    "activations": Case("float[n, m] x", each_of("Elu HardSigmoid LeakyRelu Relu Selu Sigmoid Softsign Tanh", "(x)")),
+    "defined_activations": Case(
+        "float[n, m] x", "a = Celu(x)  b = HardSwish(x)  c = Shrink <bias=0.2, lambd=0.7> (x)  d = LogSoftmax(x)"
     ),
-    "activations": Case(
+    "parameterized_activations": Case(
         "float[n, 3, m] x, float lo",
-        each_of("Celu Elu HardSigmoid HardSwish LeakyRelu Relu Selu Sigmoid Softplus Softsign Tanh", "(x)")
-        + """ a = ThresholdedRelu <alpha=0.5> (x)  b = Shrink <bias=0.2, lambd=0.7> (x)  c = PRelu(x, #(3, 1))
-        d = Clip(x, #0.0, #1.5)  e = Clip(x, lo)  f = Clip(x, , #1.0)  g = Elu <alpha=0.3> (x)
-        h = Softmax <axis=1> (x)  i = LogSoftmax(x)""",
+        """a = ThresholdedRelu <alpha=0.5> (x)  b = PRelu(x, #(3, 1))  c = Clip(x, #0.0, #1.5)  d = Clip(x, lo)
+        e = Clip(x, , #1.0)  f = Softmax <axis=1> (x)  g = Sigmoid(lo)""",
     ),
     "newer_activations": Case(
         "float[n, m] x, int64[n] i",

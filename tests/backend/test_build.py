@@ -61,9 +61,10 @@ def test_says_why_it_cannot_build(installed, target, message, monkeypatch, tmp_p
         build_folder(compiled(tmp_path / "out", target=target))
 
 
-def test_importing_does_not_load_tensorrt():
-    script = """import sys, trtc.backend.tensorrt.engine, trtc.runtime.engine
-assert not sys.modules.keys() & {"tensorrt", "tensorrt_rtx", "cuda.bindings"}"""
+def test_imports_without_tensorrt():
+    script = """import sys
+sys.modules.update(dict.fromkeys(["tensorrt", "tensorrt_rtx", "cuda"]))  # importing these now fails
+import trtc.backend.tensorrt.engine, trtc.runtime.engine"""
     subprocess.run([sys.executable, "-c", script], check=True)
 
 
