@@ -184,7 +184,7 @@ def _gates(b: Builder, value: ir.Value, count: int, hidden: int, axis: int) -> l
 
 
 def _activations(node: ir.Node, directions: int) -> Iterator[Activation]:
-    """Each activation takes the next alpha and beta if it has a use for them. For a plain RNN, onnxruntime takes 0."""
+    """Each activation takes the next alpha and beta if it has a use for them."""
     spelled = {name.lower(): name for name in (*_PLAIN, *_PARAMETERS)}
     supplies = [iter(attribute(node, f"activation_{each}", ())) for each in ("alpha", "beta")]
     names = attribute(node, "activations") or _DEFAULT_ACTIVATIONS[node.op_type] * directions
@@ -195,7 +195,7 @@ def _activations(node: ir.Node, directions: int) -> Iterator[Activation]:
             raise Decline(f'ONNX has no activation "{given}"')
         defaults = _PARAMETERS.get(name, ())
         drawn = [next(supply, default) for supply, default in zip(supplies, defaults)]
-        yield _activation(name, *([0.0] * len(drawn) if node.op_type == "RNN" else drawn))
+        yield _activation(name, *drawn)
 
 
 def _activation(name: str, *parameters: float) -> Activation:

@@ -52,7 +52,7 @@ def layer(op, options, full=True, dtype=np.float32):
         ("GRU", 'activations = ["Sigmoid", "ThresholdedRelu"]', False),
         ("GRU", "layout = 1", True),
         ("RNN", f'clip = 0.9, {BOTH}, activations = ["Tanh", "Relu"]', False),
-        ("RNN", f'{BOTH}, activations = ["Tanh", "LeakyRelu"], activation_alpha = [0.0, 0.3], activation_beta = [0.0, 0.0]', False),
+        ("RNN", f'{BOTH}, activations = ["Tanh", "LeakyRelu"], activation_alpha = [0.3, 0.3], activation_beta = [0.0, 0.0]', False),
         ("RNN", "layout = 1", True),
     ],
 )  # fmt: skip
