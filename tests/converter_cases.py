@@ -127,7 +127,7 @@ CASES = {
         "bool[n, m] p, bool[m] q",
         each_of("And Or Xor", "(p, q)")
         + """ row = Unsqueeze(q, #[0])  a = Not(p)  b = Concat <axis=0> (row, row)  c = Transpose(p)  d = Slice(p, #[1], #[4], #[1])
-        e = Cast <to=1> (p)  f = Cast <to=7> (p)  g = Expand(q, #[2, 1])  h = Tile(p, #[2, 1])""",
+        e = Cast <to=1> (p)  f = Cast <to=7> (p)  g = Expand(q, #[2, 1])""",
     ),
     "casts": Case(
         "float[n, m] x, int64[n, m] i",
@@ -298,7 +298,7 @@ CASES = {
         "float[n, 2, m, k] x, float[n, 3, 4, 2] grid<-2..2>",
         """a = GridSample(x, grid)  b = GridSample <mode="nearest", padding_mode="border"> (x, grid)
         c = GridSample <padding_mode="reflection", align_corners=1> (x, grid)
-        d = GridSample <padding_mode="reflection"> (x, grid)  e = GridSample <mode="bicubic"> (x, grid)""",
+        d = GridSample <padding_mode="reflection"> (x, grid)""",
     ),
     "suppression": Case(
         "float[n, m, 4] boxes<0..4>, float[n, 1, m] scores<0..1>",
@@ -339,7 +339,7 @@ CASES = {
     ),
     "rnn": Case(
         "float[m, n, 3] x",
-        """a, b = RNN <hidden_size=4, direction="reverse", activations=["LeakyRelu"], activation_alpha=[0.3]>
+        """a, b = RNN <hidden_size=4, direction="reverse", activations=["Relu"]>
             (x, #(1, 4, 3), #(1, 4, 4), #(1, 8))""",
     ),
     "gru": Case(
@@ -375,6 +375,14 @@ REWRITTEN = {
     "awkward_axes": Case(
         "float[5, 1, 2, 1, n] deep, float[4] v, float[n, 4, m] x",
         "a, b = TopK <axis=0> (deep, #[2])  c = ArgMax(v)  d = MatMul(v, x)  e = ArgMin(deep)",
+    ),
+    "tiled_bools": Case("bool[n, m] p, float[e, 2] x", "a = Tile(p, #[2, 1])  b = Tile(x, #[3, 2])"),
+    "cubic_samples": Case(
+        "float[n, 2, m, k] x, float[n, 3, 4, 2] at<-2..2>", 'a = GridSample <mode="bicubic"> (x, at)'
+    ),
+    "leaky_rnn": Case(
+        "float[m, n, 3] x",
+        'a = RNN <hidden_size=4, activations=["LeakyRelu"], activation_alpha=[0.3]> (x, #(1, 4, 3), #(1, 4, 4))',
     ),
     "joined_bools": Case("bool[n, m] p, float[n, m] x", "q = Greater(x, #0.0)  a = Concat <axis=1> (p, q)"),
     "suppression_by_class": Case(

@@ -5,11 +5,12 @@ import onnx_ir as ir
 import pytest
 from converter_cases import CASES, REWRITTEN
 
+import trtc
 from trtc.backend.onnx import emit
 from trtc.backend.tensorrt.api import has_gpu, load_api, why_cannot_build
 from trtc.backend.tensorrt.network import CONVERTERS, Network
 from trtc.backend.tensorrt.prepare import prepare, rewrites_of
-from trtc.bench.harness import Trial, answers, judge_in, write_folder
+from trtc.bench.harness import Trial, answers, judge, judge_in, write_folder
 from trtc.ir.load import load
 from trtc.ir.nodes import walk
 from trtc.isolate import Worker
@@ -46,7 +47,7 @@ def case_folder(name, folder, static=False):
 
 def test_every_legal_operator_can_be_converted():
     assert {op for op in SINCE if op not in CONVERTERS and not rewrites_of(op)} == set()
-    assert CONVERTERS.keys() <= SINCE.keys()
+    assert CONVERTERS.keys() - SINCE.keys() == {"*"}  # that of plugins
 
 
 def test_every_legal_operator_has_a_case():
@@ -104,3 +105,11 @@ def test_spelled_out_operators_agree(name, tmp_path, monkeypatch):
     for feed, expected in answers(case):
         difference = compare(expected, result.run(feed))
         assert difference.agrees, difference.detail
+
+
+@pytest.mark.parametrize("name", REWRITTEN)
+def test_forms_that_a_builder_got_wrong_are_rewritten(name, tmp_path):
+    case = REWRITTEN[name].write(tmp_path / name)
+    assert trtc.check(case / "model.onnx", "orin").fixed
+    verdict = judge(Trial(case, "onnx", "orin"), tmp_path)
+    assert verdict.status == "ok", verdict.detail

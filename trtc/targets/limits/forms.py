@@ -63,6 +63,10 @@ def _plain_attention(site: Site) -> bool:
     return not extras and len(query) == 4 and query[1] == key[1] and query[3] == value[3]
 
 
+def _repeats_free_axis(site: Site) -> bool:
+    return any(count != 1 and not isinstance(size, int) for size, count in zip(site.shape(), site.dims(1)))
+
+
 def _joins_bools_on_free_axis(site: Site) -> bool:
     axis = site.attr("axis")
     return site[0].dtype == BOOL and any(not isinstance(site.shape(i)[axis], int) for i in range(len(site.facts)))
@@ -137,6 +141,7 @@ LIMITS = (
           "it takes rank 4 and equal heads only, and differs on masks, caches and caps"),
     Limit("RotaryEmbedding", every, lambda s: len(s.shape()) != 4, "it takes rank 4 only"),
     Limit("Hardmax", every, lambda s: not isinstance(s.shape()[s.attr("axis")], int), "the axis must be static"),
+    Limit("Tile", before(10, 0), _repeats_free_axis, "it can repeat a free axis at the wrong period"),
     Limit("Concat", before(8, 6), _joins_bools_on_free_axis, "it cannot join bools along a free axis"),
 )
 # fmt: on

@@ -85,7 +85,6 @@ LIMITS = (
     Limit("Resize", every, _resizes_outer_axes, "it interpolates along the innermost axes only"),
     Limit("Resize", every, _rounds_size, "it misplaces the samples unless each scaled size is a whole number"),
     Limit("GridSample", every, lambda s: len(s.shape()) != 4, "it takes rank 4 only"),
-    Limit("GridSample", every, lambda s: s.attr("mode") == "cubic" and s.attr("padding_mode") != "zeros",
-          "it pads a cubic sample differently"),
+    Limit("GridSample", every, lambda s: s.attr("mode") == "cubic", "it weighs a cubic sample differently"),
 )
 # fmt: on

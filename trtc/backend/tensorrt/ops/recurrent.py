@@ -6,9 +6,7 @@ The input is projected for all steps at once, before the loop. Both directions s
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Callable, Sequence
-from typing import TypeAlias
 
 import attrs
 import onnx_ir as ir
@@ -19,12 +17,7 @@ from trtc.backend.tensorrt.ops.positions import positions
 from trtc.ir.nodes import attribute, operand
 from trtc.rewrite.builder import Builder, Decline
 
-Activation: TypeAlias = Callable[[Builder, ir.Value], ir.Value]
-
 _DEFAULT_ACTIVATIONS = {"RNN": ["Tanh"], "GRU": ["Sigmoid", "Tanh"], "LSTM": ["Sigmoid", "Tanh", "Tanh"]}
-_OPERATORS = "Relu Tanh Sigmoid Affine LeakyRelu ThresholdedRelu ScaledTanh HardSigmoid Elu Softsign Softplus"
-_TAKES_ALPHA = ("Affine", "LeakyRelu", "ThresholdedRelu", "ScaledTanh", "HardSigmoid", "Elu")
-_TAKES_BETA = ("Affine", "ScaledTanh", "HardSigmoid")
 
 
 @attrs.frozen
@@ -32,13 +25,13 @@ class _Cell:
     """What every step shares."""
 
     node: ir.Node
-    activations: Sequence[Activation]
+    activations: Sequence[str]
     weights: Sequence[ir.Value]  # recurrent, [direction, hidden, gates * hidden]; a GRU's last gate has its own
     extra: Sequence[ir.Value]  # an LSTM's peepholes, or the bias that a GRU's reset gate scales
 
     def gate(self, b: Builder, which: int, total: ir.Value) -> ir.Value:
         limit = attribute(self.node, "clip")
-        return self.activations[which](b, total if limit is None else b.Clip(total, -limit, limit))
+        return b.op(self.activations[which], total if limit is None else b.Clip(total, -limit, limit))
 
 
 def _rnn_step(b: Builder, cell: _Cell, x: ir.Value, h: ir.Value) -> list[ir.Value]:
@@ -63,7 +56,7 @@ def _lstm_step(b: Builder, cell: _Cell, x: ir.Value, h: ir.Value, c: ir.Value) -
         return cell.gate(b, 0, b.Add(totals[index], b.Mul(cell.extra[index], state)) if cell.extra else totals[index])
 
     c = b.Add(b.Mul(gate(2, c), c), b.Mul(gate(0, c), cell.gate(b, 1, totals[3])))
-    return [b.Mul(gate(1, c), cell.activations[2](b, c)), c]
+    return [b.Mul(gate(1, c), b.op(cell.activations[2], c)), c]
 
 
 _STEPS: dict[str, Callable[..., list[ir.Value]]] = {"RNN": _rnn_step, "GRU": _gru_step, "LSTM": _lstm_step}
@@ -138,23 +131,10 @@ def _split(b: Builder, value: ir.Value, *shares: int, axis: int = -1) -> Sequenc
     return b.ops("Split", len(shares), [value, [unit * n for n in shares]], {"axis": axis}) if shares[1:] else [value]
 
 
-def _activations(node: ir.Node, count: int) -> list[Activation]:
+def _activations(node: ir.Node, count: int) -> list[str]:
+    """Operators, which take their default parameters: a layer that gives any is illegal."""
     default = _DEFAULT_ACTIVATIONS[node.op_type]
-    spelling = {name.lower(): name for name in _OPERATORS.split()}
-    names = [spelling.get(name.lower(), name) for name in attribute(node, "activations", default * count)]
-    alphas, betas = (iter(attribute(node, f"activation_{name}", ())) for name in ("alpha", "beta"))
-    chosen = [
-        (name, next(alphas, None) if name in _TAKES_ALPHA else None, next(betas, None) if name in _TAKES_BETA else None)
-        for name in names
-    ]
-    if count == 2 and chosen[: len(default)] != chosen[len(default) :]:
+    names = list(attribute(node, "activations", default * count))
+    if count == 2 and names[: len(default)] != names[len(default) :]:
         raise Decline("both directions must have the same activations")
-    return [functools.partial(_activate, *each) for each in chosen[: len(default)]]
-
-
-def _activate(name: str, alpha: float | None, beta: float | None, b: Builder, x: ir.Value) -> ir.Value:
-    if name == "Affine":
-        return b.Add(b.Mul(x, 1 if alpha is None else alpha), beta or 0)
-    if name == "ScaledTanh":
-        return b.Mul(b.Tanh(b.Mul(x, 1 if beta is None else beta)), 1 if alpha is None else alpha)
-    return b.op(name, x, alpha=alpha, beta=beta)
+    return names

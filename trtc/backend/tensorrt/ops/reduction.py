@@ -7,8 +7,8 @@ import onnx_ir as ir
 from trtc.analysis import dims
 from trtc.analysis.dims import Dim
 from trtc.backend.tensorrt.network import Network, Result, converts
-from trtc.backend.tensorrt.ops.positions import axes_mask, positions
-from trtc.ir.dtypes import F16, I32, I64
+from trtc.backend.tensorrt.ops.positions import axes_mask
+from trtc.ir.dtypes import F16, I32, I64, INT64_MAX
 from trtc.ir.nodes import attribute, operand
 from trtc.rewrite.builder import Builder
 
@@ -52,15 +52,13 @@ def global_pool(net: Network, b: Builder, node: ir.Node) -> Result:
 
 @converts("ArgMax ArgMin")
 def arg_extreme(net: Network, b: Builder, node: ir.Node) -> Result:
-    """Two reductions, since the TopK layer does not say which of two equal elements it picks."""
-    (x,), keepdims = node.inputs, attribute(node, "keepdims")
-    shape = b.shape(x)
+    (x,), shape = node.inputs, b.shape(node.inputs[0])
     axis = attribute(node, "axis") % len(shape)
-    is_best = b.Equal(x, b.op(node.op_type.replace("Arg", "Reduce"), x, [axis]))
-    index = positions(b, shape[axis], len(shape) - 1 - axis)
     if attribute(node, "select_last_index"):
-        return b.Cast(b.ReduceMax(b.Where(is_best, index, 0), [axis], keepdims=keepdims), to=I64)
-    return b.Cast(b.ReduceMin(b.Where(is_best, index, shape[axis] - 1), [axis], keepdims=keepdims), to=I64)
+        mirrored = b.Slice(x, [-1], [-INT64_MAX], [axis], [-1])
+        return b.Sub(shape[axis] - 1, b.copy(node, [mirrored], select_last_index=0)[0])
+    _, index = b.ops("TopK", 2, [x, [1]], {"axis": axis, "largest": node.op_type == "ArgMax"})
+    return index if attribute(node, "keepdims") else b.Squeeze(index, [axis])
 
 
 @converts("TopK")

@@ -1,0 +1,32 @@
+"""Joining and repeating along a free axis, which TensorRT 8 refuses or gets wrong where it fuses layers."""
+
+from __future__ import annotations
+
+import onnx_ir as ir
+
+from trtc.analysis import dims
+from trtc.ir.dtypes import BOOL, I32
+from trtc.ir.nodes import operands
+from trtc.rewrite.patterns import Results, legalize
+from trtc.rewrite.program import Edit
+
+
+@legalize("Concat")
+def join_bools(b: Edit, node: ir.Node) -> Results:
+    """Join bools as integers."""
+    if b.fact(node.inputs[0]).dtype != BOOL:
+        return None
+    return b.Cast(b.copy(node, [b.Cast(value, to=I32) for value in node.inputs])[0], to=BOOL)
+
+
+@legalize("Tile")
+def tile_by_gathering(b: Edit, node: ir.Node) -> Results:
+    """Along each free axis, gather the elements from their positions modulo its size."""
+    x, repeats = operands(node)
+    counts = list(b.fact(repeats).content or ())
+    free = [axis for axis, (size, n) in enumerate(zip(b.shape(x), counts)) if n != 1 and not isinstance(size, int)]
+    for axis in free:
+        size = b.shape(x)[axis]
+        steps, period = b.Range(0, size * counts[axis], 1), dims.maximum(size, 1)
+        x, counts[axis] = b.Gather(x, b.Sub(steps, b.Mul(b.Div(steps, period), period)), axis=axis), 1
+    return b.Tile(x, counts) if free else None
