@@ -163,3 +163,17 @@ def test_corpus_cases_are_one_network_of_ordinary_layers(case, tmp_path):
     assert SELECTIONS.isdisjoint(ops(result.model))
     for feed in corpus_feeds(case):
         assert_same(list(compiled.run(feed).values()), run(case / "model.onnx", **feed), tolerance=1e-4)
+
+
+def test_a_ratio_of_sizes_gets_its_true_limits(tmp_path):
+    model = parse("""g (float[1, 1, height, width] x) => (float[1, 1, ?, ?] y)
+        <float short = {32.0}, float long = {48.0}, int64[2] lead = {1, 1}, int64 zero = {0}, int64 one = {1}> {
+        sides = Shape<start=2>(x)  f = Cast<to=1>(sides)  h = Gather(f, zero)  w = Gather(f, one)
+        least = Min(h, w)  most = Max(h, w)  r = Reciprocal(least)  a = Mul(r, short)  c = Div(long, most)
+        scale = Min(a, c)  scaled = Mul(f, scale)  whole = Floor(scaled)  new = Cast<to=7>(whole)
+        sizes = Concat<axis=0>(lead, new)  y = Resize(x, , , sizes) }""")
+    result, compiled = loaded(model, tmp_path, dims={"height": "8:20:300", "width": "8:20:300"})
+    constants = [each.const_value.numpy().tolist() for each in result.model.graph.initializers.values()]
+    assert [48, 48] in constants and "Reciprocal" not in ops(result.model)
+    for shape in ((8, 300), (300, 8), (97, 96), (8, 8)):
+        check(model, compiled, x=floats(1, 1, *shape))

@@ -10,10 +10,11 @@ import numpy as np
 import onnx_ir as ir
 
 from trtc.analysis import dims
-from trtc.analysis.dims import Dim, Interval
+from trtc.analysis.dims import Dim, Interval, Origin
 from trtc.analysis.facts import MAX_CONTENT, Bounds, Fact, Shape, all_known, join_bounds
 from trtc.analysis.site import NotInferable, Site, infers
-from trtc.ir.dtypes import BOOL, F32, F64, FLOATS, LIMITS
+from trtc.ir.dtypes import BOOL, F32, F64, FLOATS, I32, I64, LIMITS
+from trtc.ir.nodes import constant_of, producer
 
 # Integers up to these sizes survive a cast to the type.
 _EXACT_INTEGERS = {F32: 2**24, F64: 2**53, ir.DataType.FLOAT16: 2**11, ir.DataType.BFLOAT16: 2**8}
@@ -120,7 +121,14 @@ def cast(site: Site) -> Fact:
     content, bounds = x.content, x.value_range
     if dtype == x.dtype:
         return x
-    if dtype == BOOL:
+    if (
+        dtype in (I32, I64)
+        and x.dtype == F32
+        and x.origin == Origin.SHAPE
+        and (limits := clamp_limits(site.node.inputs[0]))
+    ):
+        content = tuple(site.unknown(lo=lo, hi=hi, is_size=lo >= 0) for lo, hi in limits)
+    elif dtype == BOOL:
         content = content and tuple(1 - _equal(element, 0) for element in content)
         bounds = (1, 1) if bounds and (bounds[0] > 0 or bounds[1] < 0) else None
     elif bounds is None or not all(map(math.isfinite, bounds)):
@@ -130,6 +138,19 @@ def cast(site: Site) -> Fact:
     elif dtype not in FLOATS or x.dtype in FLOATS or max(map(abs, bounds)) > _EXACT_INTEGERS[dtype]:
         bounds = None
     return Fact(dtype, x.shape, content, bounds)
+
+
+def clamp_limits(value: ir.Value | None) -> list[Interval] | None:
+    """If `value` is `Max(Min(x, most), least)` with constants that fit in 32 bits, each pair's whole parts."""
+    outer = producer(value, "Max")
+    inner = producer(outer.inputs[0], "Min") if outer and len(outer.inputs) == 2 else None
+    if outer is None or inner is None or len(inner.inputs) != 2:
+        return None
+    least, most = constant_of(outer.inputs[1]), constant_of(inner.inputs[1])
+    if least is None or most is None or least.shape != most.shape:
+        return None
+    fits = np.all((least > -dims.MAX_SIZE) & (least <= most) & (most < dims.MAX_SIZE))
+    return [(int(lo), int(hi)) for lo, hi in zip(least.flat, most.flat)] if fits else None
 
 
 def _content(function: Callable[..., Dim], facts: list[Fact], shape: Shape) -> tuple[Dim, ...] | None:
