@@ -22,6 +22,7 @@ from trtc.bench.workloads import Workload
 from trtc.errors import TrtcError, one_line
 from trtc.isolate import isolated
 from trtc.manifest import FILE_NAME, Manifest, Stage
+from trtc.pipeline import REORDER_ARITHMETIC
 
 T = TypeVar("T")
 
@@ -31,7 +32,7 @@ _TABLE = "time to an engine"
 # What may be left out of a compilation that has only to be legal, from the most to the least.
 _OPTIONAL = (
     ("simplify", "bidirectional", "projections"),
-    ("attention", "bidirectional", "fusion", "glue", "projections", "transposes", "weight_folding"),
+    (*REORDER_ARITHMETIC, "bidirectional", "glue"),
 )
 
 

@@ -12,8 +12,9 @@ import numpy as np
 from trtc.bench.compile_time import PEERS, is_installed, run_python
 from trtc.errors import TrtcError
 from trtc.ir.load import load
-from trtc.profiles.describe import stage_inputs
 from trtc.rewrite.lifting import lift
+from trtc.stages.assemble import describe_stages
+from trtc.stages.partition import partition
 from trtc.verify.feeds import Feed, read_feed
 from trtc.verify.generate import guesses, index_limits, input_specs
 from trtc.verify.reference import Reference, RunError
@@ -83,9 +84,8 @@ def _sample(model: Path, name: str) -> Feed:
     for path in sorted(model.parent.glob("feed*.npz"))[-1:]:
         return {key: array[:1] if key in batched else array for key, array in read_feed(path).items()}
     program = lift(model)
-    usual = {
-        each.name: (1, *each.opt[1:]) if each.name in batched else tuple(each.opt) for each in stage_inputs(program)
-    }
+    (stage,) = describe_stages(program, partition(program))
+    usual = {each.name: (1, *each.opt[1:]) if each.name in batched else tuple(each.opt) for each in stage.inputs}
     specs = [attrs.evolve(each, shape=usual[each.name]) for each in input_specs(program, index_limits(program))[0]]
     reference = Reference(model)
     for feed in guesses(specs, seed=0):

@@ -77,7 +77,7 @@ def _data(node: ir.Node) -> list[ir.Value]:
 
 
 def _undoes(transpose: ir.Node, perm: Sequence[int]) -> bool:
-    return list(attribute(transpose, "perm", ())) == np.argsort(perm).tolist()
+    return np.array_equal(attribute(transpose, "perm", ()), np.argsort(perm))
 
 
 def _is_free_to_move(b: Edit, value: ir.Value) -> bool:

@@ -133,3 +133,11 @@ def test_a_rewrite_whose_rounding_the_model_magnifies_is_left_out():
     result = trtc.compile(parse(graph, w=floats(4, 4, 3), c=np.float32(1e5 / 3)), "orin")
     assert ops(result.model) == ["Conv", "Mul", "Sin"]
     assert "fold_into_weights had been left out" in result.manifest.verification.detail
+
+
+@pytest.mark.parametrize(("op", "gates"), [("LSTM", 4), ("GRU", 3), ("RNN", 1)])
+@pytest.mark.parametrize(("steps", "loops"), [(1, 0), (2, 0), (9, 1), ("t", 1)])
+def test_a_recurrence_of_a_step_or_two_needs_no_loop(op, gates, steps, loops):
+    graph = f"g (float[{steps}, n, 2] x, float[1, n, 3] h) => (y, k) {{ y, k = {op}<hidden_size=3>(x, w, r, b, , h) }}"
+    found = compiled(parse(graph, w=floats(1, gates * 3, 2), r=floats(1, gates * 3, 3), b=floats(1, gates * 6)))
+    assert found.count(op) + found.count("Loop") == loops

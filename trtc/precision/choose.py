@@ -113,7 +113,8 @@ def _back_to(roots: Iterable[ir.Value | None], stops: Collection[str]) -> set[ir
 
 def _index_arithmetic(program: Program) -> set[ir.Value]:
     """A matrix product can be part of it, as when it makes a sampling grid or rotary angles."""
-    positions, compared = [], []
+    positions: list[ir.Value | None] = []
+    compared: list[ir.Value | None] = []
     for node in program.graph:
         if node.op_type in _POSITIONS or (node.op_type == "Cast" and program.fact(node.outputs[0]).dtype not in FLOATS):
             positions.append(node.inputs[_POSITIONS.get(node.op_type, 0)])

@@ -22,10 +22,10 @@ from trtc.rewrite.program import Program
 from trtc.runtime.stages import SizeOutOfRange
 from trtc.stages.assemble import Assembly
 from trtc.targets import Target
-from trtc.verify.compare import Difference
+from trtc.verify import compare
 from trtc.verify.verifier import Trial, answers, differences, load_reference
 
-TOLERANCE = 2e-2  # of an output's peak; integers, shapes, NaN and infinities must still be identical
+TOLERANCE = compare.TOLERANCE["float16"]  # integers, shapes, NaN and infinities must still be identical
 
 _HALVINGS = 3  # of a set of nodes that is not accurate enough, in the search for the parts that are
 
@@ -120,8 +120,13 @@ class _Stages:
         for program in programs:
             round_every_result(program)
         rounded = attrs.evolve(self.wide, models=[emit(program) for program in programs])
-        found = (each for each in differences(rounded, self.trials, TOLERANCE) if isinstance(each, Difference))
-        return max((each.error if each.agrees else math.inf for each in found), default=0.0)
+        largest = 0.0
+        for found in differences(rounded, self.trials, TOLERANCE):
+            if isinstance(found, compare.Difference):
+                if not found.agrees:
+                    return math.inf
+                largest = max(largest, found.error)
+        return largest
 
     def _peaks(self, programs: Sequence[Program], nodes: Sequence[Sequence[ir.Node]]) -> dict[ir.Value, float]:
         """The largest magnitude that each operand and result of `nodes` has in any trial. It adds to `programs`."""

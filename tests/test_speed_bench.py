@@ -1,0 +1,150 @@
+"""`python -m trtc.bench`. No figure is checked against a clock here, only what is measured and how it is reported."""
+
+import json
+import subprocess
+import sys
+import xml.etree.ElementTree as ET
+
+import numpy as np
+import onnx
+import pytest
+
+from support import floats, parse, run
+from trtc.backend.tensorrt import why_cannot_build
+from trtc.bench import compile_time, models
+from trtc.bench.bundle import pack, unpack
+from trtc.bench.contenders import BASELINE, OURS, Builds, Plan, write_compiled, write_stock
+from trtc.bench.latency import measure_latency
+from trtc.bench.report import RATIO, Report
+from trtc.bench.workloads import write_workload
+from trtc.errors import TrtcError, UsageError
+
+PLAN = Plan("rtx", "fp32", batch=3)
+needs_rtx = pytest.mark.skipif(why_cannot_build("rtx") is not None, reason="TensorRT-RTX is not installed")
+
+
+@pytest.fixture
+def model(tmp_path):
+    graph = "g (float[n, 64, 5] x) => (float[n, 64, 5] y) { a = Conv(x, w)  s = Mul(a, c)  y = Relu(s) }"
+    onnx.save(parse(graph, w=floats(64, 64, 1), c=np.float32(2)), tmp_path / "tiny.onnx")
+    return tmp_path / "tiny.onnx"
+
+
+@pytest.fixture
+def workload(model, tmp_path, monkeypatch):
+    monkeypatch.setattr("trtc.bench.workloads.is_installed", lambda peer: False)
+    return write_workload(model, tmp_path / "workloads" / "tiny")
+
+
+@pytest.fixture
+def report(tmp_path):
+    return Report(tmp_path, {})
+
+
+def cells(report, table):
+    return {each.column: each.value for each in report.figures if each.table == table}
+
+
+def bench(*arguments, cwd):
+    command = [sys.executable, "-m", "trtc.bench", *map(str, arguments)]
+    return subprocess.run(command, capture_output=True, text=True, cwd=cwd)
+
+
+def test_a_report_is_a_table_json_and_a_chart(report, tmp_path):
+    report.add("compile time", "a<b", "gain", 2, RATIO)
+    report.add("compile time", "c", "gain", 8, RATIO)
+    assert "geometric mean  4x" in str(report)
+    figures = json.loads((tmp_path / "results.json").read_text())["figures"]
+    assert [each["value"] for each in figures] == pytest.approx([2, 8, 4])
+    bars = [float(each.get("width")) for each in ET.parse(tmp_path / "chart.svg").findall("{*}rect")[1:]]
+    assert np.divide(bars, bars[0]) == pytest.approx([1, 4, 2])
+
+
+def test_a_peer_that_is_absent_or_fails_is_skipped_with_the_reason(model, report, monkeypatch):
+    peers = {"no_such_peer": (), "json": ("-c", "raise SystemExit('broken')"), "time": ("-c", "bytes(1)")}
+    monkeypatch.setattr(compile_time, "PEERS", peers)
+    compile_time.measure_compile_time({"tiny": model}, "orin", 1, report)
+    times = cells(report, "compile time")
+    assert times["gain on the fastest peer"] == times["time"] / times["trtc"]
+    assert cells(report, "peak memory")["time"] < 50  # its own, and not this process's
+    assert report.notes[0].startswith("skipped no_such_peer: it is not installed")
+    assert report.notes[1] == "skipped json on tiny: broken"
+
+
+def test_scaling_compares_each_size_with_the_one_before(report):
+    compile_time.measure_scaling("orin", 1, report, sizes=(10, 100))
+    assert [each.row for each in report.figures if each.column == "time"] == ["--help", "10 nodes", "100 nodes"]
+    assert report.figures[-1].column == "time over the row above"
+
+
+def test_a_bundle_is_small_and_its_models_answer_nearly_the_same(workload, model, tmp_path):
+    pack([workload], tmp_path / "bundle.zip")
+    (copy,) = unpack(tmp_path / "bundle.zip", tmp_path / "there")
+    assert (tmp_path / "bundle.zip").stat().st_size < model.stat().st_size / 2
+    feed = copy.feeds(3)[3]
+    assert feed["x"].shape == (3, 64, 5)
+    np.testing.assert_allclose(run(copy.model, **feed)[0], run(model, **feed)[0], atol=1)
+    with pytest.raises(UsageError, match="not a bundle"):
+        unpack(model, tmp_path / "elsewhere")
+
+
+def test_the_stock_parser_is_the_baseline_only_for_a_model_that_it_reads_correctly(workload, model, tmp_path):
+    workload.slim.write_bytes(model.read_bytes())
+    (stage,) = write_stock(workload, PLAN, tmp_path / "stock")
+    assert (tmp_path / "stock" / stage.onnx).read_bytes() == model.read_bytes()
+    assert (stage.inputs[0].opt, stage.inputs[0].max) == ([1, 64, 5], [3, 64, 5])
+    with pytest.raises(TrtcError, match="refuse or misread"):
+        write_stock(workload, Plan("orin", "fp32", 3), tmp_path / "old")  # its opset is too new
+
+
+def test_the_gains_of_the_graph_and_of_the_runtime_multiply(workload, report, tmp_path):
+    ready = {(workload, name): tmp_path / name for name in (BASELINE, OURS, "without simplify")}
+    for folder in ready.values():
+        write_compiled(workload, PLAN, folder, [()])
+    measure_latency(ready, 3, None, report, backend="onnxruntime")
+    for size in (1, 3):
+        found = cells(report, f"latency, batch {size}")
+        assert found["graph gain"] == found["baseline, CUDA graphs"] / found["trtc, CUDA graphs"]
+        assert found["both"] == pytest.approx(found["graph gain"] * found["runtime gain"])
+        assert list(cells(report, f"gain from a rule, batch {size}")) == ["simplify"]
+
+
+@needs_rtx
+def test_an_engine_is_built_only_for_a_rule_that_changes_the_model(workload, report, tmp_path):
+    builds = Builds(Plan("rtx", "fp32", 3, ["weight_folding", "projections"]), tmp_path / "built", 2, None, report)
+    builds.run([workload])
+    assert {name for _, name in builds.ready} == {BASELINE, OURS, "without weight_folding"}
+    found = cells(report, "time to an engine")
+    assert found["direct, defining"] < found["direct, in all"]
+    assert found["gain from the cache"] == found["direct, in all"] / found["direct, cached"]
+
+
+def test_what_the_time_limit_cuts_off_is_skipped(workload, report, tmp_path):
+    builds = Builds(PLAN, tmp_path / "built", 2, 1e-9, report)
+    builds.run([workload])
+    assert not builds.ready
+    assert sorted(report.notes) == [f"skipped tiny, {name}: the time limit was reached" for name in (BASELINE, OURS)]
+
+
+def test_a_model_needs_no_command_and_a_missing_tensorrt_is_a_reason(model, tmp_path):
+    done = bench(model, "--section", "latency", "--target", "nano", cwd=tmp_path)
+    assert done.returncode == 0, done.stderr
+    assert "skipped engines: " in done.stdout
+    assert (tmp_path / "trtc-bench" / "chart.svg").is_file()
+
+
+def test_an_unknown_model_is_bad_usage(tmp_path):
+    done = bench("pipr", cwd=tmp_path)
+    assert (done.returncode, 'did you mean "piper"' in done.stderr) == (2, True)
+
+
+def test_a_model_that_cannot_be_fetched_says_why(monkeypatch):
+    monkeypatch.setitem(sys.modules, "huggingface_hub", None)
+    with pytest.raises(models.Unavailable, match="huggingface_hub is not installed"):
+        models.fetch("piper")
+
+
+@pytest.mark.download
+@pytest.mark.parametrize("name", ["minilm-quantized", "ppocr-cls"])
+def test_models_are_fetched_by_name(name):
+    assert onnx.load(models.fetch(name)).graph.node
