@@ -17,7 +17,7 @@ from trtc.ir.dtypes import F32, I64
 from trtc.ir.nodes import attribute, operand, operands
 from trtc.passes.convolutions import weighted_patches, with_bias
 from trtc.rewrite.blocks import along, clamped, moved, padded, positions, transposed, window_positions
-from trtc.rewrite.builder import Builder, Operand
+from trtc.rewrite.builder import Builder, Decline, Operand
 from trtc.rewrite.patterns import Results, legalize
 from trtc.rewrite.program import Edit
 from trtc.rewrite.regions import repeated
@@ -104,6 +104,25 @@ def _reflected(b: Builder, pixel: ir.Value, size: Dim, aligned: bool) -> ir.Valu
     period = dims.maximum(2 * (size - aligned), 1)
     phase = b.Sub(pixel, b.Mul(b.Floor(b.Div(pixel, period)), period))
     return b.Min(phase, b.Sub(period - (not aligned), phase))
+
+
+@legalize("AffineGrid")
+def affine_grid(b: Edit, node: ir.Node) -> Results:
+    """Weigh the columns of each matrix by the coordinates. ONNX's body squeezes away a batch of 1."""
+    theta, size = operands(node)
+    if (shape := b.fact(size).content) is None:
+        raise Decline("the number of axes is unknown")
+    sizes, rank = shape[2:], len(shape)
+    columns = b.Unsqueeze(b.cast(theta, F32), range(1, rank - 1))
+    grid = b.Gather(columns, len(sizes), axis=-1)
+    for axis, length in enumerate(sizes):
+        doubled = b.Mul(positions(b, length, axis + 1, rank, F32), 2)
+        if attribute(node, "align_corners"):
+            coordinate = b.Sub(b.Div(doubled, dims.maximum(length - 1, 1)), 1)
+        else:
+            coordinate = b.Sub(b.Div(b.Add(doubled, 1), length), 1)
+        grid = b.Add(grid, b.Mul(coordinate, b.Gather(columns, len(sizes) - 1 - axis, axis=-1)))
+    return b.cast(grid, b.fact(theta).dtype)
 
 
 class _Bins:

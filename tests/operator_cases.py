@@ -54,7 +54,8 @@ CASES = {
     "conv_transpose_output_shape": Case(
         "float[n, 2, 4, 4] x, float[3] bias",
         variants("@ = ConvTranspose <output_shape={o}, strides=[2, 2]> (x, #(2, 3, 3, 3), bias)", o=[[8, 7], [10, 9]])
-        + "a = ConvTranspose <output_padding=[1, 1], strides=[2, 2]> (x, #(2, 3, 3, 3), bias)",
+        + "a = ConvTranspose <output_padding=[1, 1], strides=[2, 2]> (x, #(2, 3, 3, 3), bias)"
+        + "b = ConvTranspose <dilations=[2, 1], strides=[3, 2]> (x, #(2, 3, 3, 3), bias)",
     ),
     "conv_free_channels": Case(
         "float[n, k, m, 5] x, float[3, k, 2, 3] w, float[k, 2, 3, 2] t",
@@ -74,6 +75,11 @@ CASES = {
         "float[n, 2, 3, m, 4] x, float[n, 2, k, 3, 3] grid",
         variants('@ = GridSample <mode="nearest", padding_mode="{p}", align_corners={a}> (x, grid)',
                  p=["border", "reflection"], a=[0, 1]) + "a = GridSample(x, grid)",
+        opset=20,
+    ),
+    "affine_grids": Case(
+        "float[n, 2, m, k] x, float[n, 2, 3] flat, float[2, 3, 4] solid",
+        "s = Shape(x)  a = AffineGrid(flat, s)  b = AffineGrid <align_corners=1> (solid, #[2, 1, 2, 3, 4])",
         opset=20,
     ),
     "roi_align": Case(

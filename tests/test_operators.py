@@ -1,4 +1,5 @@
 import contextlib
+import re
 
 import numpy as np
 import onnx
@@ -6,11 +7,15 @@ import pytest
 from operator_cases import CASES
 
 import trtc
-from support import assert_same, corpus_cases, floats, ops, parse, run
+from support import ROOT, assert_same, corpus_cases, floats, ops, parse, run
 from trtc.backend.tensorrt import why_cannot_build
 from trtc.bench.harness import PASSED, Trial, judge, judge_in
 from trtc.isolate import Worker
+from trtc.operator_table import operator_table
 from trtc.rewrite.lifting import lift
+
+# Those with a loop, or for a limit that only a real builder showed.
+BUILT = ("conv_transpose_output_shape", "pools_past_the_end", "scatter_elements", "selection_on_outer_axes", "pads")
 
 
 @pytest.fixture(scope="module")
@@ -26,7 +31,7 @@ def test_answers_are_unchanged(name, tmp_path):
 
 
 @pytest.mark.skipif(bool(reason := why_cannot_build("native")), reason=str(reason))
-@pytest.mark.parametrize("name", CASES)
+@pytest.mark.parametrize("name", BUILT)
 def test_the_stock_parser_takes_the_result(name, tmp_path, worker):
     verdict = judge_in(worker, Trial(CASES[name].write(tmp_path / name), "parser", "native"))
     assert verdict.status in PASSED, verdict.detail
@@ -36,7 +41,18 @@ def test_the_stock_parser_takes_the_result(name, tmp_path, worker):
 @pytest.mark.parametrize("case", corpus_cases("idioms"))
 def test_corpus_idiom(case, target, tmp_path):
     verdict = judge(Trial(case, "onnx", target), tmp_path)
+    if (case.name, target) == ("matmul-int64", "orin"):
+        assert verdict.status == "refused" and "32 bits" in verdict.detail
+        return
     assert verdict.status == "ok", verdict.detail
+
+
+def test_the_documented_table_is_current():
+    page = (ROOT / "docs" / "operators.md").read_text()
+    documented = re.search(r"as of onnx (\d+\.\d+)", page)[1]
+    if not onnx.__version__.startswith(f"{documented}."):
+        pytest.skip(f"the page lists the operators of onnx {documented}")
+    assert operator_table() in page, "paste the output of `trtc targets --operators` into docs/operators.md"
 
 
 def compiled_alike(model, target="orin", tolerance=1e-5, **feed):

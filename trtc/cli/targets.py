@@ -8,10 +8,16 @@ from trtc.cli.output import columns, say
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    pass
+    parser.add_argument("--operators", action="store_true", help="print what becomes of each operator, in Markdown")
 
 
 def main(args: argparse.Namespace) -> int:
+    if args.operators:
+        from trtc.operator_table import operator_table
+
+        say(operator_table())
+        return 0
+
     from trtc.targets import DEVICES
     from trtc.targets.installed import installed_releases
 

@@ -57,6 +57,11 @@ class Schema:
     required: frozenset[str]
     onnx: onnx.defs.OpSchema
 
+    @property
+    def has_body(self) -> bool:
+        """Whether ONNX defines the operator in terms of others."""
+        return bool(self.onnx.has_function or self.onnx.has_context_dependent_function)  # type: ignore[attr-defined]
+
     def input(self, index: int) -> Parameter:
         return self.inputs[min(index, len(self.inputs) - 1)]
 

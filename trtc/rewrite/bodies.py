@@ -30,7 +30,7 @@ _UNFAITHFUL = {
 def inline_body(b: Builder, node: ir.Node) -> list[ir.Value | None] | None:
     """The node's results, built as ONNX defines them. None if it has no body; declines if the body will not do."""
     schema = schema_of(op_of(node))
-    if schema is None or not (schema.onnx.has_function or schema.onnx.has_context_dependent_function):  # type: ignore[attr-defined]
+    if schema is None or not schema.has_body:
         return None
     if flaw := _UNFAITHFUL.get(node.op_type):
         raise Decline(f"ONNX's body for it {flaw}")

@@ -18,7 +18,7 @@ from trtc.ir.opsets import why_inexpressible
 from trtc.targets.devices import Release, Target
 from trtc.targets.limits import LIMITS, Limit, shape_operands
 from trtc.targets.limits.types import wide_constants
-from trtc.targets.operators import MISSING_FROM_RTX, SINCE
+from trtc.targets.operators import has_operator
 
 MAX_RANK = 8
 MAX_ELEMENTS = 2**31 - 1
@@ -53,7 +53,7 @@ class Legality:
         if op in self._target.plugins:
             if any(fact.dtype == UNDEFINED or fact.shape is None for fact in results):
                 return Objection(self._oldest, "the model must declare the type and shape of a plugin's results")
-        elif op not in SINCE or self._oldest.version < SINCE[op] or (self._oldest.rtx and op in MISSING_FROM_RTX):
+        elif not has_operator(self._oldest, op):
             return Objection(self._oldest, "it has no such operator", is_missing=True)
         for fact in (*site.facts, *results):
             if reason := self._tensor_objection(site, fact, results):

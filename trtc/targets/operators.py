@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from trtc.targets.devices import Version
+from trtc.targets.devices import Release, Version
 
 _GAINED: dict[Version, str] = {
     (7, 1): """Abs Acos Acosh Add And ArgMax ArgMin Asin Asinh Atan Atanh AveragePool BatchNormalization Cast Ceil Clip
@@ -29,4 +29,8 @@ _GAINED: dict[Version, str] = {
 SINCE: dict[str, Version] = {op: version for version, ops in _GAINED.items() for op in ops.split()}
 
 # These need a plugin or a kernel that TensorRT-RTX does not ship.
-MISSING_FROM_RTX = frozenset({"NonMaxSuppression", "NonZero"})
+_MISSING_FROM_RTX = frozenset({"NonMaxSuppression", "NonZero"})
+
+
+def has_operator(release: Release, op: str) -> bool:
+    return op in SINCE and SINCE[op] <= release.version and not (release.rtx and op in _MISSING_FROM_RTX)

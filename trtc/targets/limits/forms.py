@@ -57,12 +57,6 @@ def _bounds_cross(site: Site) -> bool:
     return lo is not None and hi is not None and bool(lo > hi)
 
 
-def _plain_attention(site: Site) -> bool:
-    extras = site.node.attributes.keys() - {"scale"} or len(site.node.inputs) > 3 or uses_result(1)(site)
-    query, key, value = map(site.shape, range(3))
-    return not extras and len(query) == 4 and query[1] == key[1] and query[3] == value[3]
-
-
 def _repeats_free_axis(site: Site) -> bool:
     return any(count != 1 and not isinstance(size, int) for size, count in zip(site.shape(), site.dims(1)))
 
@@ -137,8 +131,7 @@ LIMITS = (
     Limit("GroupNormalization", every, lambda s: len(s.shape()) < 3, "it needs three axes at least"),
     Limit("MeanVarianceNormalization", every, always, "it ignores epsilon"),
     Limit("LayerNormalization", every, uses_result(1), "it cannot give the mean or deviation"),
-    Limit("Attention", every, lambda s: not _plain_attention(s),
-          "it takes rank 4 and equal heads only, and differs on masks, caches and caps"),
+    Limit("Attention", every, always, "it builds only where a fused kernel fits the types and sizes"),
     Limit("RotaryEmbedding", every, lambda s: len(s.shape()) != 4, "it takes rank 4 only"),
     Limit("Hardmax", every, lambda s: not isinstance(s.shape()[s.attr("axis")], int), "the axis must be static"),
     Limit("Tile", before(10, 0), _repeats_free_axis, "it can repeat a free axis at the wrong period"),

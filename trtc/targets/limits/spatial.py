@@ -67,6 +67,8 @@ LIMITS = (
           "the channel count and the kernel's shape must be static"),
     Limit("ConvTranspose", every, given("output_shape", "auto_pad"),
           "it misplaces the result unless pads are explicit"),
+    Limit("ConvTranspose", every, lambda s: given("strides")(s) and given("dilations")(s),
+          "it takes strides or dilations, and not both"),
     Limit("ConvTranspose", every, _pads_after_bias, "it leaves a computed bias out of the output padding"),
     Limit(_POOLS, every, given("dilations"), "it has no dilation"),
     Limit(_POOLS, every, _overhangs, "with ceil_mode, it gets a window that hangs over the end wrong"),
