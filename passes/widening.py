@@ -71,6 +71,8 @@ def widen(b: Edit, node: ir.Node) -> Results:
         _note_precision(b, dtype)
     inputs = [value and widened(b, value, carriers.get(b.fact(value).dtype)) for value in node.inputs]
     results = b.copy(node, inputs, **_retyped_attributes(node, carriers))
+    if any(b.fact(value).dtype in missing for value in results):
+        raise Decline("its result has that type whatever its operands are")
     dtypes = [b.fact(value).dtype for value in node.outputs]
     return [narrowed(b, x, dtype, node.op_type in MOVES or dtype == BF16) for x, dtype in zip(results, dtypes)]
 

@@ -234,7 +234,8 @@ class Network:
         if array.size:
             return self.add("constant", shape, self.weights(array))
         # TensorRT 8 tells weights apart by address, and empty ones have none.
-        return self.slice(self._constant(np.zeros(1, array.dtype), (1,) * len(shape)), [0] * len(shape), shape)
+        zeros = [0] * len(shape)
+        return self.slice(self._constant(np.zeros(1, array.dtype), (1,) * len(shape)), zeros, shape, stride=zeros)
 
     def _input(self, value: ir.Value, is_also_output: bool) -> Tensor:
         name, shape = value.name or "", self._b.shape(value)
