@@ -65,7 +65,7 @@ def one_hot(site: Site) -> Fact:
     def place(values: Array) -> Array:
         indices = known(site[0].content_array()).astype(np.int64)[..., None]
         is_hot = np.where(indices < 0, indices + depth, indices) == np.arange(depth)
-        return values.take(np.moveaxis(is_hot, -1, axis).astype(np.int64))
+        return np.where(np.moveaxis(is_hot, -1, axis), values[1:], values[:1])
 
     return moved(site[2], tuple(shape), place)
 
