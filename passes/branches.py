@@ -9,12 +9,12 @@ import onnx_ir as ir
 
 from trtc.analysis import dims
 from trtc.analysis.dims import Origin
-from trtc.analysis.facts import Fact
+from trtc.analysis.facts import Demand, Fact
 from trtc.analysis.fallback import refuses_ranks
 from trtc.analysis.ops.elementwise import BROADCASTING, UNARY
 from trtc.analysis.site import Site, known
 from trtc.ir.dtypes import FLOATS
-from trtc.ir.nodes import captures, describe, is_anchor, op_of, operands, subgraphs, use_count
+from trtc.ir.nodes import READ_BACK, captures, describe, is_anchor, op_of, operands, producer, subgraphs, use_count
 from trtc.ir.schema import CANONICAL_OPSET, REDUCTIONS
 from trtc.rewrite.builder import Builder, Decline
 from trtc.rewrite.choice import Packing, choose
@@ -72,7 +72,7 @@ def sink_into_branches(b: Edit, node: ir.Node) -> Results:
     trial = _copy_branches(b, node)
     best, sunk = (_widest_gap(trial, node.outputs), 0), list[ir.Node]()
     for follower in itertools.islice(_followers(b, node), _MAX_SUNK_NODES):
-        if best[0] <= enough:
+        if best[0] <= enough or op_of(follower) == READ_BACK:
             break
         sunk.append(follower)
         for side, copier in zip(_SIDES, trial):
@@ -120,6 +120,26 @@ def both_branches(b: Edit, node: ir.Node) -> Results:
     if any(_gap(*map(b.fact, pair)) > _SIZES for pair in zip(*(branch(node, side).outputs for side in _SIDES))):
         return None
     return _choose_between(b, node)
+
+
+@legalize("If")
+def usual_branch(b: Edit, node: ir.Node) -> Results:
+    """Where the rank depends on whether a free dimension is 1, narrow its default range to one side."""
+    test = producer(node.inputs[0], "Equal")
+    sides = [b.fact(value).content for value in test.inputs] if test else []
+    size = next((each[0] for each in sides if each and each != (1,)), 0)
+    symbol, inputs = dims.as_symbol(size), b.program.inputs
+    if (1,) not in sides or node.graph is not b.program.graph or symbol not in inputs.symbols or not symbol.is_size:
+        return None
+    if inputs.symbols[symbol].stated or symbol.lo < 1:
+        raise Decline(f"the range given for {symbol} has sizes on both sides")
+    is_one = inputs.choose()[symbol].opt == 1
+    results = inline(b, branch(node, is_one))
+    b.program.analysis.demand(
+        node, Demand("==", size, 1, describe(node)) if is_one else Demand(">=", size, 2, describe(node))
+    )
+    b.assume(f"{symbol} is {'1' if is_one else 'not 1'}, since the rank after {describe(node)} depends on that")
+    return results
 
 
 @legalize("Squeeze")

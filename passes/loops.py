@@ -228,7 +228,7 @@ def _iterations_within(b: Builder, node: ir.Node, slack: Dim) -> Dim:
     """On how many iterations `slack`, which falls by the same amount on each, is not yet negative."""
     iteration, site = _element(b, attribute(node, "body").inputs[0]), Site(b.program.analysis, node)
     at_start = {symbol: symbol.dim if is_visible_outside(site, symbol.dim) else 0 for symbol in dims.symbols(slack)}
-    first = dims.evaluate(slack, at_start)
+    first: Dim = dims.evaluate(slack, at_start)
     stride = dims.exact_quotient(first - slack, iteration) if iteration != 0 else 1
     if not isinstance(stride, int) or stride <= 0 or first - stride * iteration != slack:
         raise Decline("what ends it does not count")

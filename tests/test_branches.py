@@ -187,6 +187,22 @@ def test_a_branch_after_which_the_model_fails_is_dropped(target):
     assert "If" not in compiled_ops(model, [{"x": floats(2, 4, 1)}], target)
 
 
+@pytest.mark.parametrize(("axis", "good", "bad"), [(0, (1, 5), (2, 5)), (1, (2, 5), (2, 1))])
+def test_squeezing_a_free_dimension_narrows_its_default_range(axis, good, bad, tmp_path):
+    model = parse(f"""g (float[batch, length] x) => (float[] y) <int64[1] one = {{1}}, int64[1] axis = {{{axis}}}> {{
+        shape = Shape(x)  size = Gather(shape, axis)  c = Equal(size, one)
+        y = If(c) <then_branch = t () => (float[] a) {{ a = Squeeze(x, axis) }},
+                   else_branch = e () => (float[] b) {{ b = Identity(x) }}>
+    }}""")
+    assert trtc.compile(model, "orin").save(tmp_path / "out").verification.verified
+    compiled = trtc.load(tmp_path / "out", "onnxruntime")
+    assert_same(list(compiled.run({"x": floats(*good)}).values()), run(model, x=floats(*good)))
+    with pytest.raises(UsageError, match='input "x"'):
+        compiled.run({"x": floats(*bad)})
+    with pytest.raises(IllegalModel, match="sizes on both sides"):
+        trtc.compile(model, "orin", dims=["batch=1:2:4", "length=1:2:4"])
+
+
 def test_an_output_of_two_ranks_is_refused_with_a_way_out():
     model = parse("""g (float[n, 4] x, bool flag) => (float[] y) <int64[1] one = {1}> {
         y = If(flag) <then_branch = t () => (float[] a) { a = Unsqueeze(x, one) },
