@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from trtc.rewrite.program import Edit, Program
     from trtc.rewrite.trace import Trace
     from trtc.runtime import load
+    from trtc.serving.repository import write_triton
 
 # Imported on first use, so that `trtc --help` does not wait for onnx.
 _HOMES = {
@@ -45,6 +46,7 @@ _HOMES = {
     "load": "trtc.runtime",
     "load_rules": "trtc.pat.load",
     "simplify": "trtc.rewrite.patterns",
+    "write_triton": "trtc.serving.repository",
 }
 
 __all__ = [
@@ -70,6 +72,7 @@ __all__ = [
     "load",
     "load_rules",
     "simplify",
+    "write_triton",
 ]
 
 

@@ -5,8 +5,8 @@ from __future__ import annotations
 import os
 import shutil
 import uuid
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 from trtc.errors import UsageError, one_line
@@ -49,6 +49,24 @@ def replacing_folder(folder: Path) -> Iterator[Path]:
         finally:
             if old.exists() and not folder.exists():
                 old.rename(folder)
+
+
+@contextmanager
+def replacing_entries(parent: Path, old: Sequence[Path]) -> Iterator[Path]:
+    """An empty folder to fill. If the block ends well its entries go into `parent`, and `old` ones go: all, or none."""
+    is_new = not parent.exists()
+    with _scratch_beside(parent if is_new else parent / "*") as scratch:
+        fresh, retired = scratch / "fresh", scratch / "retired"
+        fresh.mkdir(parents=True)
+        retired.mkdir()
+        yield fresh
+        moves = [(each, retired / each.name) for each in old]
+        moves += [(fresh, parent)] if is_new else [(each, parent / each.name) for each in sorted(fresh.iterdir())]
+        with ExitStack() as undo:
+            for source, destination in moves:
+                source.rename(destination)
+                undo.callback(destination.rename, source)
+            undo.pop_all()
 
 
 @contextmanager

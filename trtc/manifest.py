@@ -102,6 +102,15 @@ class Size:
 
 
 @attrs.frozen
+class Port:
+    """An input or output as the engine has it."""
+
+    name: str
+    dtype: str
+    is_shape_tensor: bool
+
+
+@attrs.frozen
 class Stage:
     """One network. Each input is the model's input, or an earlier stage's output, of the same name."""
 
@@ -111,6 +120,7 @@ class Stage:
     outputs: list[Tensor] = attrs.field(factory=list)
     sizes: list[Size] | None = None
     cuda_graph: bool | None = None  # whether the engine's work can be recorded as one; set when it is built
+    ports: list[Port] | None = None  # set when it is built
 
 
 @attrs.frozen

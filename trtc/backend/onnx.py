@@ -76,6 +76,14 @@ def save_model(model: ir.Model, path: Path) -> None:
             write_model(model, file)
 
 
+def entering_dtypes(model: ir.Model) -> set[ir.DataType]:
+    """The types that enter the model as an input, a weight, a cast or a quantization."""
+    values = [*model.graph.inputs, *model.graph.initializers.values()]
+    casts = {ir.DataType(attribute(node, "to")) for node in model.graph.all_nodes() if node.op_type == "Cast"}
+    quantized = {ir.DataType.INT8 for node in model.graph.all_nodes() if node.op_type == "QuantizeLinear"}
+    return {value.dtype for value in values if value.dtype is not None} | casts | quantized
+
+
 def is_large(model: ir.Model) -> bool:
     weights = (value.const_value for value in model.graph.initializers.values())
     return sum(tensor.nbytes for tensor in weights if tensor is not None) > _MAX_INLINE_BYTES

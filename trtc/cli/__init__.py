@@ -7,9 +7,11 @@ import importlib
 import os
 import sys
 from collections.abc import Mapping, Sequence
+from typing import NoReturn
 
+from trtc.cli.as_json import print_json
 from trtc.cli.output import say
-from trtc.errors import TrtcError
+from trtc.errors import TrtcError, UsageError
 
 _COMMANDS = {
     "compile": "make a model legal on a target, verify it, and write a compiled folder",
@@ -23,6 +25,13 @@ _COMMANDS = {
 _INTERRUPTED, _PIPE_CLOSED = 130, 141
 
 
+class _JsonParser(argparse.ArgumentParser):
+    """Reports bad usage as any other error, so that a program gets it as JSON."""
+
+    def error(self, message: str) -> NoReturn:
+        raise UsageError(message)
+
+
 def main(argv: Sequence[str] | None = None) -> int:
     about = "Make ONNX models build on NVIDIA TensorRT, and show that the answers are unchanged."
     return dispatch(argparse.ArgumentParser(prog="trtc", description=about), __name__, _COMMANDS, argv)
@@ -33,19 +42,24 @@ def dispatch(
 ) -> int:
     """Run the command that `argv` names, which is a module of `package`, and give the exit status."""
     arguments = list(sys.argv[1:] if argv is None else argv)
-    choices = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+    kind = _JsonParser if "--json" in arguments else argparse.ArgumentParser
+    choices = parser.add_subparsers(dest="command", required=True, metavar="COMMAND", parser_class=kind)
     for name, summary in commands.items():
         command = choices.add_parser(name, help=summary, description=summary, allow_abbrev=False)
         if arguments[:1] == [name]:
             module = importlib.import_module(f"{package}.{name}")
             module.add_arguments(command)
             command.set_defaults(main=module.main)
-    args = parser.parse_args(arguments)
     try:
+        args, unknown = parser.parse_known_args(arguments)
+        if unknown:
+            choices.choices[args.command].error(f"unrecognized arguments: {' '.join(unknown)}")
         status: int = args.main(args)
         sys.stdout.flush()
     except TrtcError as error:
         say(f"error: {error}", sys.stderr)
+        if "--json" in arguments:
+            print_json({}, error)
         return error.exit_status
     except KeyboardInterrupt:
         print("interrupted", file=sys.stderr)

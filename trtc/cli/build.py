@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import argparse
-import shlex
 import time
 from pathlib import Path
 
 from trtc.cli.flags import add_plugin_library_flag
 from trtc.cli.output import progress, say
+from trtc.cli.serving import add_serving_flags, next_command, serve, served_name, show_repository
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -18,11 +18,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     add_plugin_library_flag(parser)
     parser.add_argument("--parser", action="store_true", help="go through NVIDIA's ONNX parser, for comparison")
+    add_serving_flags(parser)
 
 
 def main(args: argparse.Namespace) -> int:
     from trtc.backend.tensorrt import build_folder
 
+    name = served_name(args, args.folder.resolve(), args.folder)
     start = time.monotonic()
     with progress() as report:
         manifest = build_folder(
@@ -35,5 +37,6 @@ def main(args: argparse.Namespace) -> int:
     for engine in (args.folder / stage.engine for stage in manifest.stages):
         say(f"built {engine} ({engine.stat().st_size / 1e6:.1f} MB)")
     say(f"took {time.monotonic() - start:.1f} s")
-    say(f"next: trtc run {shlex.quote(str(args.folder))} --inputs feed.npz -o result.npz")
+    show_repository(repository := serve(args, args.folder, name))
+    say(f"next: {next_command(args.folder, True, repository)}")
     return 0

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import argparse
 
+from trtc.cli.as_json import add_json_flag, of_diagnosis, print_json
 from trtc.cli.flags import add_model_flags, add_report_flag, settings
 from trtc.cli.output import progress, say
 from trtc.cli.tracing import add_trace_flags, tracing
@@ -12,6 +13,7 @@ from trtc.cli.tracing import add_trace_flags, tracing
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_model_flags(parser)
     add_report_flag(parser)
+    add_json_flag(parser)
     add_trace_flags(parser)
 
 
@@ -29,9 +31,13 @@ def main(args: argparse.Namespace) -> int:
 
         write_report(args.report, args.model, args.target, diagnosis)
     fixed, remaining = len(diagnosis.fixed), len(diagnosis.remaining)
+    error = IllegalModel(args.target, diagnosis.remaining) if remaining else None
+    if args.json:
+        print_json({"model": args.model, "target": args.target, **of_diagnosis(diagnosis)}, error)
+        return int(remaining > 0)
     found = f"{fixed} node{'s' * (fixed != 1)} that `trtc compile` fixes, and {remaining or 'none'} that it cannot"
     say(f"{args.model} on {args.target}: {found if fixed or remaining else 'every node is legal'}")
     show_diagnosis(diagnosis, "fixable")
-    if remaining:
-        say(f"error: {IllegalModel(args.target, diagnosis.remaining)}")
+    if error:
+        say(f"error: {error}")
     return int(remaining > 0)

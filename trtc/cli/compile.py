@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import argparse
-import shlex
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from trtc.cli.as_json import add_json_flag, of_diagnosis, of_serving, print_json
 from trtc.cli.flags import add_model_flags, add_report_flag, settings
 from trtc.cli.output import progress, say, section
+from trtc.cli.serving import add_serving_flags, next_command, serve, served_name, show_repository, trtexec_lines
 from trtc.cli.tracing import add_trace_flags, tracing
 from trtc.errors import UsageError
 
@@ -22,6 +23,8 @@ _MAX_FIXES_SHOWN = 8
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_model_flags(parser)
     add_report_flag(parser)
+    add_json_flag(parser)
+    add_serving_flags(parser)
     add_trace_flags(parser)
     parser.add_argument(
         "-o", "--output", type=Path, metavar="FOLDER", help="where to write (default: MODEL.trtc, here)"
@@ -41,10 +44,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def main(args: argparse.Namespace) -> int:
     from trtc.compiler import compile
     from trtc.folder import check_replaceable
+    from trtc.manifest import as_data
+    from trtc.serving.trtexec import commands
     from trtc.targets import find_target
 
     folder = args.output or Path(f"{Path(args.model).stem}.trtc")
     check_replaceable(folder)
+    name = served_name(args, Path(args.model), folder)
     if args.emit and "engine" not in args.emit:
         obstacle: str | None = "--emit onnx was given"
     elif args.plugin and not args.emit:
@@ -60,11 +66,22 @@ def main(args: argparse.Namespace) -> int:
         chosen["trace"] = trace
         result = compile(args.model, args.target, progress=report, **chosen)
         manifest = result.save(folder, engines=obstacle is None, progress=report)
+        repository = serve(args, folder, name)
     if args.report:
         from trtc.report import write_report
 
         write_report(args.report, args.model, manifest.target, result.diagnosis, manifest)
+    by_hand = commands(manifest, result.stages, folder, repository.plans if repository else ())
+    following = next_command(folder, obstacle is None, repository)
+    if args.json:
+        written = {"folder": folder, "manifest": as_data(manifest), "no_engine": obstacle, "next": following}
+        found = {"model": args.model, "target": manifest.target, **of_diagnosis(result.diagnosis), **written}
+        print_json({**found, **of_serving(by_hand, repository)})
+        return 0
     _summarize(args.model, result, manifest, folder, obstacle)
+    show_repository(repository)
+    section("next", [f"{following}   (on the device)" if obstacle else following])
+    section("by hand", trtexec_lines(by_hand))
     return 0
 
 
@@ -90,13 +107,4 @@ def _summarize(model: str, result: Compiled, manifest: Manifest, folder: Path, o
     files = [name for stage in manifest.stages for name in (stage.onnx, stage.engine) if name]
     section(
         "wrote", [f"{folder}: {', '.join(files)}, manifest.json", *([f"no engine: {obstacle}"] if obstacle else [])]
-    )
-    quoted = shlex.quote(str(folder))
-    section(
-        "next",
-        [
-            f"trtc build {quoted}   (on the device)"
-            if obstacle
-            else f"trtc run {quoted} --inputs feed.npz -o result.npz"
-        ],
     )

@@ -8,36 +8,40 @@ from collections import Counter
 from pathlib import Path
 from typing import Any
 
+from trtc.cli.as_json import add_json_flag, of_dimensions, print_json
 from trtc.cli.output import columns, section
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("model", type=Path, help="an ONNX file, or a compiled folder")
-    parser.add_argument("--json", action="store_true", help="print JSON, for programs")
+    add_json_flag(parser)
 
 
 def main(args: argparse.Namespace) -> int:
     found = _of_folder(args.model) if args.model.is_dir() else _of_model(args.model)
     if args.json:
-        print(json.dumps(found, indent=2))
+        print_json(found)
         return 0
     for side in ("inputs", "outputs"):
         section(side, columns([(each["name"], each["dtype"], _shape(each["shape"])) for each in found[side]]))
     if "stages" in found:
         _show_folder(found)
     else:
-        section(
-            "free",
-            columns([(each["name"], "default range {min}:{opt}:{max}".format(**each)) for each in found["dimensions"]]),
-        )
+        spans = [
+            (
+                " = ".join([each["name"], *each["linked"]]),
+                "default range {min}:{opt}:{max}".format(**each),
+                each["gaps"] or "",
+            )
+            for each in found["dimensions"]
+        ]
+        section("free", columns(spans))
         section("opset", [str(found["opset"])])
         section("nodes", [", ".join(f"{count} {op}" for op, count in found["operators"].items())])
     return 0
 
 
 def _of_model(path: Path) -> dict[str, Any]:
-    import attrs
-
     from trtc.ir.nodes import op_of
     from trtc.manifest import as_data
     from trtc.profiles.describe import dimensions, tensors
@@ -47,7 +51,7 @@ def _of_model(path: Path) -> dict[str, Any]:
     return {
         "inputs": [as_data(each) for each in tensors(program, program.graph.inputs)],
         "outputs": [as_data(each) for each in tensors(program, program.graph.outputs)],
-        "dimensions": [{"name": each.name, **attrs.asdict(each.range)} for each in dimensions(program)],
+        "dimensions": of_dimensions(dimensions(program)),
         "opset": program.source.opset_imports.get(""),
         "operators": dict(Counter(map(op_of, program.source.graph.all_nodes())).most_common()),
     }
@@ -64,8 +68,9 @@ def _show_folder(found: dict[str, Any]) -> None:
     section("target", [f"{found['target']}, {found['precision']}"])
     for stage in found["stages"]:
         ranges = [
-            (f"  {each['name']}", *(f"{key} {_shape(each.get('values', each)[key])}" for key in ("min", "opt", "max")))
+            (f"  {each['name']}", *(f"{key} {_shape(span.get('values', span)[key])}" for key in ("min", "opt", "max")))
             for each in stage["inputs"]
+            for span in (each, *each.get("further_profiles", ()))
         ]
         section("stage", [f"{stage['onnx'] or 'no ONNX'}, {stage['engine'] or 'no engine'}", *columns(ranges)])
     section("assumes", found["preconditions"])

@@ -7,15 +7,14 @@ from pathlib import Path
 from typing import Any
 
 import attrs
-import onnx_ir as ir
 
+from trtc.backend.onnx import entering_dtypes
 from trtc.backend.tensorrt.api import Api, load_api, release_for, shadowed_input
 from trtc.backend.tensorrt.network import Network
 from trtc.backend.tensorrt.prepare import prepare
 from trtc.errors import TrtcError
 from trtc.ir.load import load
-from trtc.ir.nodes import attribute
-from trtc.manifest import Extent, StageInput, by_profile
+from trtc.manifest import Extent, Port, StageInput, by_profile
 from trtc.plugins import Libraries, load_libraries
 from trtc.progress import Progress, silent
 from trtc.targets import Target, find_target
@@ -26,6 +25,7 @@ class Built:
     engine: bytes = attrs.field(repr=False)
     timing_cache: bytes = attrs.field(repr=False)
     can_replay: bool
+    ports: list[Port]
 
 
 def build_engine(
@@ -45,7 +45,7 @@ def build_engine(
     progress("defining", None)
     definition, config = api.create_network(), api.builder.create_builder_config()
     source = load(model)
-    dtypes = _dtypes(source.model)
+    dtypes = entering_dtypes(source.model)
     if parser:
         owner = _parse(api, definition, model)
     else:
@@ -62,11 +62,11 @@ def build_engine(
     monitor = api.watch(config, progress)
     progress("building", None)
     engine = api.builder.build_serialized_network(definition, config)
-    can_replay = not api.waits_on_device(definition)
+    can_replay, ports = not api.waits_on_device(definition), _ports(api, definition)
     del owner, monitor  # TensorRT has borrowed them until now
     if engine is None:
         raise api.failure(f"cannot build {model.name}")
-    return Built(bytes(engine), bytes(cache.serialize() or b"") if cache else b"", can_replay)
+    return Built(bytes(engine), bytes(cache.serialize() or b"") if cache else b"", can_replay, ports)
 
 
 def _parse(api: Api, definition: Any, model: Path) -> Any:
@@ -81,12 +81,12 @@ def _parse(api: Api, definition: Any, model: Path) -> Any:
     return parser
 
 
-def _dtypes(model: ir.Model) -> set[ir.DataType]:
-    """The types that enter the model as an input, a weight, a cast or a quantization."""
-    values = [*model.graph.inputs, *model.graph.initializers.values()]
-    casts = {ir.DataType(attribute(node, "to")) for node in model.graph.all_nodes() if node.op_type == "Cast"}
-    quantized = {ir.DataType.INT8 for node in model.graph.all_nodes() if node.op_type == "QuantizeLinear"}
-    return {value.dtype for value in values if value.dtype is not None} | casts | quantized
+def _ports(api: Api, definition: Any) -> list[Port]:
+    inputs = list(map(definition.get_input, range(definition.num_inputs)))
+    outputs = list(map(definition.get_output, range(definition.num_outputs)))
+    # An output that also serves as a shape inside the network is still an ordinary output of the engine.
+    roles = [*((each, each.is_shape_tensor) for each in inputs), *((each, False) for each in outputs)]
+    return [Port(each.name, api.numpy_dtype(each.dtype).name, is_shape) for each, is_shape in roles]
 
 
 def _profile(api: Api, definition: Any, extents: Mapping[str, Extent]) -> Any:

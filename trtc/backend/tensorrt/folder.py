@@ -60,7 +60,7 @@ def build_folder(
                 built = worker.call(build, *job, what=f"the TensorRT build of {stage.onnx}", progress=report)
             engine = str(Path(stage.onnx).with_suffix(".engine"))
             files.enter_context(replacing_file(folder / engine)).write_bytes(built.engine)
-            stages[index] = attrs.evolve(stage, engine=engine, cuda_graph=built.can_replay)
+            stages[index] = attrs.evolve(stage, engine=engine, cuda_graph=built.can_replay, ports=built.ports)
             cache = built.timing_cache
         manifest = attrs.evolve(manifest, stages=stages)
         if fresh_cache:

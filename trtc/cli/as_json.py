@@ -1,0 +1,73 @@
+"""`--json`: one object on standard output, whatever happens. docs/serving.md lists its keys, which only ever grow."""
+
+from __future__ import annotations
+
+import argparse
+import json
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+from trtc.errors import TrtcError, UsageError, VerificationError
+
+if TYPE_CHECKING:
+    from trtc.compiled import Diagnosis
+    from trtc.profiles.describe import Dimension
+    from trtc.serving.repository import Repository
+    from trtc.serving.trtexec import Command
+
+_FORMAT = 1
+
+
+def add_json_flag(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--json", action="store_true", help="print one JSON object, for programs; errors too")
+
+
+def print_json(found: dict[str, Any], error: TrtcError | None = None) -> None:
+    outcome = {"format": _FORMAT, "ok": error is None, "error": error and _error(error)}
+    print(json.dumps({**outcome, **found}, indent=2, default=str))
+
+
+def of_diagnosis(diagnosis: Diagnosis) -> dict[str, Any]:
+    import attrs
+
+    return {
+        "fixed": [attrs.asdict(each) for each in diagnosis.fixed],
+        "remaining": [attrs.asdict(each) for each in diagnosis.remaining],
+        "dimensions": of_dimensions(diagnosis.dimensions),
+        "preconditions": diagnosis.preconditions,
+        "operators": {"before": diagnosis.operators_before, "after": diagnosis.operators_after},
+    }
+
+
+def of_dimensions(dimensions: Sequence[Dimension]) -> list[dict[str, Any]]:
+    import attrs
+
+    return [
+        {
+            "name": each.name,
+            **attrs.asdict(each.range),
+            "is_default": each.is_default,
+            "linked": each.linked,
+            "further_profiles": [attrs.asdict(span) for span in each.further],
+            "gaps": each.gaps,
+        }
+        for each in dimensions
+    ]
+
+
+def of_serving(commands: Sequence[Command], repository: Repository | None) -> dict[str, Any]:
+    import attrs
+
+    return {"trtexec": [attrs.asdict(each) for each in commands], "triton": repository and attrs.asdict(repository)}
+
+
+def _error(error: TrtcError) -> dict[str, Any]:
+    import attrs
+
+    kinds = {UsageError: "usage", VerificationError: "verification"}
+    return {
+        "kind": next((kind for base, kind in kinds.items() if isinstance(error, base)), "model"),
+        "message": str(error),
+        "exit_status": error.exit_status,
+        "blockers": [attrs.asdict(each) for each in getattr(error, "blockers", ())],
+    }

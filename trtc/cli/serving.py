@@ -1,0 +1,87 @@
+"""The flags and the summary for Triton, DeepStream and trtexec, which `compile` and `build` share."""
+
+from __future__ import annotations
+
+import argparse
+import shlex
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from trtc.cli.output import section
+from trtc.errors import UsageError
+
+if TYPE_CHECKING:
+    from trtc.serving.repository import Repository
+    from trtc.serving.trtexec import Command
+
+
+def add_serving_flags(parser: argparse.ArgumentParser) -> None:
+    group = parser.add_argument_group("serving")
+    group.add_argument("--triton", type=Path, metavar="FOLDER", help="add the model to this Triton model repository")
+    group.add_argument("--deepstream", action="store_true", help="with --triton: add nvinferserver's configuration")
+    group.add_argument("--model-name", metavar="NAME", help="its name in the repository (default: that of the file)")
+
+
+def served_name(args: argparse.Namespace, source: Path, folder: Path) -> str | None:
+    """The model's name in Triton, if it is to be served. What would stop that is refused now, before the long work."""
+    if args.triton is None:
+        if args.deepstream or args.model_name is not None:
+            raise UsageError("--deepstream and --model-name describe a model repository; give it with --triton FOLDER")
+        return None
+    from trtc.serving.ownership import replaceable
+    from trtc.serving.repository import model_name
+
+    name, root, compiled = model_name(args.model_name, source), args.triton.resolve(), folder.resolve()
+    if root.is_relative_to(compiled) or compiled.is_relative_to(root):
+        raise UsageError(
+            f"--triton: keep {args.triton} apart from the compiled folder {folder}; each has its own layout"
+        )
+    replaceable(args.triton, name, [name])
+    return name
+
+
+def serve(args: argparse.Namespace, folder: Path, name: str | None) -> Repository | None:
+    if name is None:
+        return None
+    from trtc.serving.repository import write_triton
+
+    return write_triton(folder, args.triton, name, args.deepstream)
+
+
+def next_command(folder: Path, has_engines: bool, repository: Repository | None) -> str:
+    if repository and has_engines:
+        return shlex.join(["tritonserver", f"--model-repository={repository.path.resolve()}"])
+    if has_engines:
+        return shlex.join(["trtc", "run", str(folder), "--inputs", "feed.npz", "-o", "result.npz"])
+    words = ["trtc", "build", str(folder)]
+    if repository:
+        words += ["--triton", str(repository.path), "--model-name", repository.name]
+        words += ["--deepstream"] * bool(repository.deepstream)
+    return shlex.join(words)
+
+
+def show_repository(repository: Repository | None) -> None:
+    if repository is None:
+        return
+    count, batch = len(repository.plans), repository.max_batch_size
+    kind = (
+        f"an ensemble of {count} engines"
+        if count > 1
+        else f"dynamic batches of up to {batch}"
+        if batch
+        else "no batching"
+    )
+    lacks = "" if repository.has_plans else "; no plan yet"
+    pipeline = [f"DeepStream: {repository.deepstream}"] if repository.deepstream else []
+    section("triton", [f"{repository.path / repository.name}: {kind}{lacks}", *pipeline, *repository.notes])
+
+
+def trtexec_lines(commands: Sequence[Command]) -> Iterator[str]:
+    """Each command on a line of its own, so that it can be copied whole."""
+    for each in commands:
+        has_rivals = sum(other.onnx == each.onnx for other in commands) > 1
+        if remarks := [*(["on " + ", ".join(each.releases)] * has_rivals), *([each.note] if each.note else [])]:
+            yield "# " + ": ".join(remarks)
+        if each.arguments:
+            yield str(each)

@@ -1,0 +1,1 @@
+"""From a compiled folder to other tools: Triton, DeepStream and trtexec."""

@@ -1,0 +1,93 @@
+"""Whether a server may put requests together in one batch, and how many."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from pathlib import Path
+
+import numpy as np
+import onnx_ir as ir
+
+from trtc.batch.stacked import Stacking
+from trtc.manifest import Extent, Manifest, Stage, by_profile
+from trtc.verify.compare import compare
+from trtc.verify.generate import InputSpec, guesses
+from trtc.verify.reference import Reference, RunError
+
+_TRIED_BATCH = 3
+
+
+class Unbatchable(Exception):
+    """Requests must go to the engine one at a time, for the reason given."""
+
+
+def largest_batch(folder: Path, manifest: Manifest) -> int:
+    """The batch up to which any requests of one shape can be joined along axis 0, and their answers split again."""
+    stage, *later = manifest.stages
+    if later:
+        raise Unbatchable("its stages pass on sizes that depend on the whole request")
+    for each in stage.inputs:
+        if each.values or not each.min:
+            raise Unbatchable(f'input "{each.name}" has no batch axis')
+    profiles = by_profile(stage.inputs)
+    largest = _covered([_batch_range(profile) for profile in profiles], len({*map(_other_axes, profiles)}) == 1)
+    labels = {str(each.shape[0]) for each in manifest.inputs if each.shape}
+    for output in stage.outputs:
+        first = output.shape[0] if output.shape else None
+        if not isinstance(first, str) or not any(label in first for label in labels):
+            raise Unbatchable(f'axis 0 of output "{output.name}" is not the batch')
+    _try_batch(folder, stage, min(largest, _TRIED_BATCH))
+    return largest
+
+
+def _batch_range(profile: Mapping[str, Extent]) -> tuple[int, int]:
+    spans = {(each.min[0], each.max[0]) for each in profile.values()}
+    if len(spans) != 1:
+        raise Unbatchable("its inputs differ in the range of axis 0")
+    return spans.pop()
+
+
+def _other_axes(profile: Mapping[str, Extent]) -> tuple[int, ...]:
+    return tuple(size for each in profile.values() for size in (*each.min[1:], *each.max[1:]))
+
+
+def _covered(spans: list[tuple[int, int]], are_alike: bool) -> int:
+    """The largest batch, if the profiles take every batch from 1 to it, whatever the shape of a request."""
+    if not are_alike and len(set(spans)) > 1:
+        raise Unbatchable("its profiles take different batches at different shapes")
+    reached = 0
+    for lo, hi in sorted(spans):
+        if lo > reached + 1:
+            raise Unbatchable(f"no profile takes a batch of {reached + 1}; compile with --batch 1:OPT:MAX")
+        reached = max(reached, hi)
+    if reached < 2:
+        raise Unbatchable("its batch is fixed at 1; compile with --batch 1:OPT:MAX")
+    return reached
+
+
+def _try_batch(folder: Path, stage: Stage, size: int) -> None:
+    """A free first axis may be time, or the model may normalize across it. Then joining requests changes answers."""
+    specs = [
+        InputSpec(each.name, ir.DataType.from_numpy(np.dtype(each.dtype)), (size, *each.opt[1:]))
+        for each in stage.inputs
+    ]
+    inputs, outputs = ({each.name: 0 for each in side} for side in (stage.inputs, stage.outputs))
+    failure = None
+    try:
+        model = Reference(folder / stage.onnx)
+    except RunError as error:
+        raise Unbatchable(f"whether samples affect each other cannot be tried: {error}") from None
+    for feed in guesses(specs, seed=1):
+        try:
+            together, apart = model.run(feed), Stacking(1, inputs, outputs).run(model.run, feed)
+        except RunError as error:
+            failure = error
+            continue
+        except ValueError:
+            raise Unbatchable("the shapes of its outputs differ from sample to sample") from None
+        if not (difference := compare(apart, together)).agrees:
+            raise Unbatchable(f"samples affect each other: in a batch of {size}, {difference.detail}")
+        if odd := [name for name, array in together.items() if len(array) != size]:
+            raise Unbatchable(f'axis 0 of output "{odd[0]}" is not the batch')
+        return
+    raise Unbatchable(f"whether samples affect each other cannot be tried: {failure}")

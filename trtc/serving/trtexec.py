@@ -1,0 +1,102 @@
+"""The trtexec command that builds a stage's ONNX as `trtc build` would."""
+
+from __future__ import annotations
+
+import shlex
+from collections import defaultdict
+from collections.abc import Sequence
+from pathlib import Path
+
+import attrs
+import onnx_ir as ir
+
+from trtc.backend.onnx import entering_dtypes
+from trtc.ir.dtypes import BF16, F16, I8
+from trtc.manifest import Manifest, Stage, by_profile
+from trtc.targets import Release, find_target
+
+
+@attrs.frozen
+class Command:
+    """`arguments` are empty if trtexec cannot build the stage, and `note` then says why."""
+
+    onnx: str
+    releases: Sequence[str]
+    arguments: Sequence[str]
+    note: str | None = None
+
+    def __str__(self) -> str:
+        return shlex.join(self.arguments)
+
+
+def commands(manifest: Manifest, models: Sequence[ir.Model], folder: Path, plans: Sequence[Path] = ()) -> list[Command]:
+    """For each stage, one command for all the target's releases, or one for each group of them that need the same."""
+    found = []
+    plans = plans or [Path(f"{folder.resolve().stem}.{Path(stage.onnx).stem}.plan") for stage in manifest.stages]
+    for stage, model, plan in zip(manifest.stages, models, plans):
+        dtypes = entering_dtypes(model)
+        dynamic = {each.name for each in model.graph.inputs if each.shape is None or not each.shape.is_static()}
+        ranged = [each.name for each in stage.inputs if each.name in dynamic or each.values]
+        groups: dict[tuple[tuple[str, ...], str | None], list[Release]] = defaultdict(list)
+        for release in find_target(manifest.target).releases:
+            if obstacle := _obstacle(stage, ranged, release):
+                groups[(), f"{obstacle}; use `trtc build`"].append(release)
+            else:
+                flags = (*_shape_flags(stage, ranged), *_builder_flags(manifest, dtypes, release))
+                groups[flags, _caveat(manifest, dtypes, release)].append(release)
+        for (flags, note), releases in groups.items():
+            program = "tensorrt_rtx" if releases[0].rtx else "trtexec"
+            files = [f"--onnx={folder / stage.onnx}", f"--saveEngine={plan}"]
+            can_build = not _obstacle(stage, ranged, releases[0])
+            arguments = [program, *files, *flags, *_build_only(releases)] if can_build else []
+            found.append(Command(stage.onnx, [*map(str, releases)], arguments, note))
+    return found
+
+
+def _obstacle(stage: Stage, ranged: Sequence[str], release: Release) -> str | None:
+    if odd := [name for name in ranged if "," in name or "'" in name]:
+        return f'trtexec cannot spell the name "{odd[0]}"'
+    if ranged and len(by_profile(stage.inputs)) > 1 and release.version < (10, 0):
+        return "trtexec builds a single profile before TensorRT 10"
+    return None
+
+
+def _shape_flags(stage: Stage, ranged: Sequence[str]) -> list[str]:
+    """trtexec refuses shapes for a static model, and reads those of a shape tensor as its values."""
+    profiles, flags = by_profile(stage.inputs) if ranged else [], []
+    for index, extents in enumerate(profiles):
+        flags += [f"--profile={index}"] * (len(profiles) > 1)
+        for corner in ("min", "opt", "max"):
+            sizes = {name: getattr(extents[name].values or extents[name], corner) for name in ranged}
+            flags.append(
+                f"--{corner}Shapes=" + ",".join(f"{name}:{'x'.join(map(str, n))}" for name, n in sizes.items())
+            )
+    return flags
+
+
+def _builder_flags(manifest: Manifest, dtypes: set[ir.DataType], release: Release) -> list[str]:
+    flags = {
+        "--explicitBatch": release.version < (8, 0),
+        "--workspace=1024": release.version < (8, 4),  # the default there is 16 MiB
+        "--noTF32": manifest.precision != "tf32",
+        "--fp16": release.version < (10, 0) and F16 in dtypes,
+        "--int8": release.version < (10, 0) and I8 in dtypes,
+        "--stronglyTyped": release.version >= (10, 0) and not release.rtx and bool(dtypes & {F16, BF16, I8}),
+    }
+    return [flag for flag, is_needed in flags.items() if is_needed]
+
+
+def _caveat(manifest: Manifest, dtypes: set[ir.DataType], release: Release) -> str | None:
+    caveats = {
+        "this lets TensorRT narrow any layer to fp16, and `trtc build` does not": release.version < (10, 0)
+        and F16 in dtypes,
+        "add the plugins' library with --plugins": bool(manifest.plugins),
+    }
+    return "; ".join(text for text, applies in caveats.items() if applies) or None
+
+
+def _build_only(releases: Sequence[Release]) -> list[str]:
+    """The flag was renamed. Where neither name suits every release, trtexec goes on to time the engine that it saved."""
+    if all(release.version >= (8, 6) for release in releases):
+        return ["--skipInference"]
+    return ["--buildOnly"] if all(release.version <= (8, 6) for release in releases) else []
