@@ -96,7 +96,7 @@ def _caveat(manifest: Manifest, dtypes: set[ir.DataType], release: Release) -> s
 
 
 def _build_only(releases: Sequence[Release]) -> list[str]:
-    """The flag was renamed. Where neither name suits every release, trtexec goes on to time the engine that it saved."""
+    """The flag was renamed. If neither name suits every release, trtexec goes on to time the engine that it saved."""
     if all(release.version >= (8, 6) for release in releases):
         return ["--skipInference"]
     return ["--buildOnly"] if all(release.version <= (8, 6) for release in releases) else []
