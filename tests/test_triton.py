@@ -122,6 +122,13 @@ def test_stages_become_an_ensemble(serve):
     assert any(each.is_shape_tensor for each in read_config(written.path / "m_stage1").input)
 
 
+def test_a_padded_output_comes_with_its_count(serve):
+    written = serve("g (float[batch, 4] x) => (int64[2, ?] y) { y = NonZero(x) }")
+    config = checked(written)
+    assert (config.max_batch_size, len(config.output)) == (0, 2)
+    assert f'clients keep the first "{config.output[1].name}" entries of "y" along axis 1' in written.notes
+
+
 @pytest.mark.parametrize(
     "case", corpus_cases("models", ["citrinet-nemo1", "keras-ocr-recognizer-colon", "llama-dynamo"])
 )

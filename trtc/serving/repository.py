@@ -90,7 +90,10 @@ def _notes(manifest: Manifest, has_plans: bool) -> Iterator[str]:
             yield f'"{each.name}" is {each.dtype} on the server, and {declared[each.tensor]} in the original'
         if each.name != each.tensor:
             yield f'the input "{each.tensor}" is also an output, so clients send it as "{each.name}"'
-    is_wide = any(each.dtype == "int64" for stage in manifest.stages for each in (*stage.inputs, *stage.outputs))
+    is_wide = any(
+        "int64" in [*(each.dtype for each in stage.inputs), *(each.dtype for each in stage.outputs)]
+        for stage in manifest.stages
+    )
     if is_wide and not has_plans and len({release.has_int64 for release in target.releases}) > 1:
         yield "the types are those of TensorRT 8; on a later release `trtc build --triton` writes them again"
     for stage in manifest.stages:

@@ -15,6 +15,7 @@ from trtc.manifest import Size, Stage, StageInput, Tensor
 from trtc.profiles.describe import stage_inputs, tensors
 from trtc.rewrite.program import Program
 from trtc.stages.partition import Part, partition
+from trtc.stages.scalars import pass_as_vectors
 
 
 @attrs.frozen
@@ -28,7 +29,10 @@ def assemble(program: Program, profiled: bool = True) -> Assembly:
     """A program that is only partly rewritten may have no profile, and can still be run."""
     parts = partition(program)
     stages = describe_stages(program, parts, profiled)
-    return Assembly([emit_part(program, part) for part in parts], stages, program.original_dtypes)
+    models = [emit_part(program, part) for part in parts]
+    outer = {value.name or "" for value in (*program.graph.inputs, *program.graph.outputs)}
+    stages = [pass_as_vectors(model, stage, outer) for model, stage in zip(models, stages)]
+    return Assembly(models, stages, program.original_dtypes)
 
 
 def describe_stages(program: Program, parts: Sequence[Part], profiled: bool = True) -> list[Stage]:
