@@ -8,7 +8,7 @@ import re
 import numpy as np
 import onnx_ir as ir
 
-from trtc.ir.dtypes import BOOL, F32, I32, I64, INTEGERS, UNSIGNED
+from trtc.ir.dtypes import BOOL, F32, I32, I64, INTEGERS, UNSIGNED, Array
 from trtc.ir.nodes import attribute, operands
 from trtc.rewrite.builder import Decline
 from trtc.rewrite.carriers import narrowed, widened
@@ -98,9 +98,10 @@ def _looked_up(b: Edit, x: ir.Value, y: ir.Value) -> ir.Value:
     return functools.reduce(lambda total, digit: b.Add(b.Mul(total, 2**_DIGIT), digit), reversed(digits))
 
 
-def _binades() -> np.typing.NDArray[np.float32]:
+def _binades() -> Array:
     """The power of two that each value of the exponent field scales by."""
-    return np.exp2(np.arange(_SPECIAL_EXPONENT + 1).clip(1, _SPECIAL_EXPONENT - 1) - _EXPONENT_BIAS).astype(np.float32)
+    exponents = np.arange(_SPECIAL_EXPONENT + 1).clip(1, _SPECIAL_EXPONENT - 1) - _EXPONENT_BIAS
+    return np.asarray(np.exp2(exponents), np.float32)
 
 
 def _float_from_bits(b: Edit, bits: ir.Value) -> ir.Value:

@@ -105,4 +105,5 @@ def _set_operand(program: Program, node: ir.Node, index: int, value: ir.Value) -
     old = node.inputs[index]
     node.replace_input_with(index, value)
     program.analysis.invalidate(node)
-    program.remove_dead(filter(None, [old and old.producer()]))
+    if old is not None and (source := old.producer()) is not None:
+        program.remove_dead([source])

@@ -27,13 +27,33 @@ def ms_attention(b: Edit, node: ir.Node) -> Results:
     given = settings(node, unsupported, qkv_hidden_sizes=None, **_COMMON)
     x, weights, bias, mask, past, extra = arguments(node, 6, 2)
     projected = b.MatMul(x, weights) if bias is None else b.Add(b.MatMul(x, weights), bias)
-    heads = given["num_heads"]
-    parts = _parts(b, projected, given["qkv_hidden_sizes"] or [b.shape(weights)[1] // 3] * 3)
-    q, k, v = (_split_heads(b, part, heads) for part in parts)
+    return _self_attention(b, projected, mask, past, extra, given)
+
+
+@legalize(*ms("QAttention"))
+def ms_quantized_attention(b: Edit, node: ir.Node) -> Results:
+    """Project as integers, and attend as floats."""
+    given = settings(node, ("do_rotary", "past_present_share_buffer"), **_COMMON)
+    x, weights, bias, x_scale, w_scale, mask, x_zero, w_zero, past = arguments(node, 9, 5)
+    sums = b.Cast(b.MatMulInteger(x, weights, x_zero, w_zero), to=F32)
+    projected = b.cast(b.Mul(sums, b.Mul(b.cast(x_scale, F32), b.cast(w_scale, F32))), b.fact(bias).dtype)
+    return _self_attention(b, b.Add(projected, bias), mask, past, None, given)
+
+
+def _self_attention(
+    b: Edit,
+    projected: ir.Value,
+    mask: ir.Value | None,
+    past: ir.Value | None,
+    extra: ir.Value | None,
+    given: dict[str, Any],
+) -> Results:
+    parts = _parts(b, projected, given.get("qkv_hidden_sizes") or [b.shape(projected)[-1] // 3] * 3)
+    q, k, v = (_split_heads(b, part, given["num_heads"]) for part in parts)
     if past is not None:
         k, v = (b.Concat(b.Gather(past, index), new, axis=2) for index, new in enumerate((k, v)))
     y = _masked_attention(b, q, k, v, mask, extra, 0 if past is None else b.shape(past)[3], given)
-    return [y, b.Concat(b.Unsqueeze(k, [0]), b.Unsqueeze(v, [0]), axis=0) if len(node.outputs) > 1 else None]
+    return [y, b.Concat(b.Unsqueeze(k, [0]), b.Unsqueeze(v, [0]), axis=0)]
 
 
 @legalize(*ms("MultiHeadAttention"))

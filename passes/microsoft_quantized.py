@@ -140,6 +140,33 @@ def ms_matmul_n_bits(b: Edit, node: ir.Node) -> Results:
     return y if bias is None else b.Add(y, bias)
 
 
+@legalize(*ms("GatherBlockQuantized"))
+def ms_gather_blocks(b: Edit, node: ir.Node) -> Results:
+    """Look up rows of a table and of its scales, and dequantize only those."""
+    given = settings(node, bits=4, block_size=128, gather_axis=0, quantize_axis=1)
+    table, indices, scales, zero_points = arguments(node, 4, 3)
+    if len(b.shape(table)) != 2 or given["gather_axis"] % 2 != 0 or given["quantize_axis"] % 2 != 1:
+        raise Decline("only a matrix whose rows are looked up, and are in blocks, is supported")
+    is_packed, bits, blocks = b.fact(table).dtype == U8, given["bits"], b.array(scales).shape[1]
+    if bits not in (2, 4, 8) or given["block_size"] < 1:
+        raise Decline("only blocks of 2, 4 or 8 bits are supported")
+
+    def integers(value: ir.Value) -> Array:
+        return _unpacked(b.array(value), bits) if is_packed else b.array(value).astype(np.int16)
+
+    def rows(array: Array) -> ir.Value:
+        return b.Gather(compact_floats(b, array, as_int8=False), indices)
+
+    weights = integers(table)
+    block_of = np.arange(weights.shape[1]) // given["block_size"]
+    if zero_points is None:
+        offsets = b.constant(2.0 ** (bits - 1) * is_packed)
+    else:
+        offsets = b.Gather(rows(integers(zero_points)[:, :blocks]), block_of, axis=-1)
+    factors = b.Gather(b.cast(b.Gather(scales, indices), F32), block_of, axis=-1)
+    return b.cast(b.Mul(b.Sub(rows(weights), offsets), factors), b.fact(scales).dtype)
+
+
 def _offset(b: Edit, zero_point: ir.Value | None) -> ir.Value:
     return b.constant(0.0) if zero_point is None else as_floats(b, zero_point)
 

@@ -54,9 +54,9 @@ _TYPE_ATTRIBUTES = ("dtype", "output_datatype")
 
 @legalize()
 def widen(b: Edit, node: ir.Node) -> Results:
-    """Compute in a wider type than one that the target lacks."""
+    """Compute in a wider type than one that the target lacks, or than bfloat16, which many of its layers lack."""
     facts = [b.fact(value) for value in (*operands(node), *node.outputs)]
-    missing = {fact.dtype for fact in facts if is_missing(b, fact.dtype)}
+    missing = {fact.dtype for fact in facts if is_missing(b, fact.dtype) or fact.dtype == BF16}
     if not missing or node.op_type in _READS_WIDTH or schema_of(op_of(node)) is None or subgraphs(node):
         return None
     if not all(fact.is_tensor and fact.dtype != UNDEFINED for fact in facts):
@@ -150,7 +150,7 @@ def unsigned_order(b: Edit, node: ir.Node) -> Results:
 
 def _carrier_for(b: Edit, node: ir.Node, dtype: ir.DataType) -> ir.DataType:
     """Images and tables of bytes are moved as floats, which is what they are about to become."""
-    schema, carrier = schema_of(op_of(node)), carrier_of(b, dtype)
+    schema, carrier = schema_of(op_of(node)), F32 if dtype == BF16 else carrier_of(b, dtype)
     assert schema is not None
     typed = [schema.input(i) for i, value in enumerate(node.inputs) if value and b.fact(value).dtype == dtype]
     moves_bytes = node.op_type in MOVES and dtype.bitwidth <= 8

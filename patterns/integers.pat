@@ -62,33 +62,33 @@ legalize int_mean "The mean of integers is their sum over their number, rounded 
   match   y @ ReduceMean(x: T, *axes, **rest)
   when    T in [i32, i64]
   let     count = Div(Size(x), Max(tensor(size(y), i64), 1))
-  rewrite Div(ReduceSum(x, *axes, **rest), Cast(Max(count, 1), to=T))
-  example (x: i32[n, 5]) => ReduceMean(x, [0]), ReduceMean(x, keepdims=0)
+  rewrite Cast(Div(ReduceSum(Cast(x, to=i64), *axes, **rest), Max(count, 1)), to=T)
+  example (x: i32[n, 5] in -2**31..2**31) => ReduceMean(x, [0]), ReduceMean(x, keepdims=0)
 
 legalize int_in_floats "An operator that rounds anyway computes on integers as floats."
   for     Op in [Shrink, ReduceL2, ReduceLogSum, ReduceLogSumExp]
   match   Op(x: T, *others, **rest)
   when    T in int
-  let     wide = Cast(x, to=f32) if holds(f32, x) else assuming(Cast(x, to=f32), "integers that are computed as floats fit 24 bits")
+  let     wide = Cast(x, to=f32) if holds(f32, x)
+                 else assuming(Cast(x, to=f32), "integers that are computed as floats fit 24 bits")
   rewrite Cast(full_precision(Op(wide, *others, **rest)), to=T)
   example (x: i32[n, 2] in 1..3) => Op(x)
 
-legalize int_resize "Resize small integers as floats."
-  match   Resize(x: T, *others, **rest)
-  when    T in int and holds(f32, x)
-  rewrite Cast(full_precision(Resize(Cast(x, to=f32), *others, **rest)), to=T)
+legalize int_resize "Resize integers as floats. Large ones that are only picked, not interpolated, are gathered instead."
+  match   Resize(x: T, *others, mode=mode, **rest)
+  when    T in int and (holds(f32, x) or mode != "nearest")
+  let     wide = Cast(x, to=f32) if holds(f32, x)
+                 else assuming(Cast(x, to=f32), "integers that are computed as floats fit 24 bits")
+  rewrite Cast(full_precision(Resize(wide, *others, mode=mode, **rest)), to=T)
   example (x: u8[1, 1, n, 4]) => Resize(x, none, [1.0, 1.0, 2.0, 1.5])
   reject  (x: i32[1, 1, n, 4]) => Resize(x, none, [1.0, 1.0, 2.0, 1.5])
 
-legalize int_resize_nearest "Pick the nearest of large integers by resizing their high and low parts as floats."
-  match   Resize(x: T, *others, coordinate_transformation_mode=mode, nearest_mode=rounding, axes=axes)
-  when    T in [i32, i64] and mode != "tf_crop_and_resize"
-  let     high = Div(x, 2**24)
-  let     low  = Cast(Sub(x, Mul(high, 2**24)), to=f32)
-  let     a    = Resize(high, *others, coordinate_transformation_mode=mode, nearest_mode=rounding, axes=axes)
-  let     b    = Resize(low, *others, coordinate_transformation_mode=mode, nearest_mode=rounding, axes=axes)
-  rewrite Add(Mul(a, 2**24), Cast(full_precision(b), to=T))
-  example (x: i32[1, 1, n, 4] in -2**31..2**31) => Resize(x, none, [1.0, 1.0, 2.0, 1.5])
+legalize mixed_grid_sample "Sample in f32 where the data and the grid have different types."
+  match   GridSample(x: T, grid, **rest)
+  when    dtype(grid) != T and T in float
+  rewrite Cast(GridSample(Cast(x, to=f32), Cast(grid, to=f32), **rest), to=T)
+  example (x: f16[1, 1, 3, 3], grid: f32[1, n, 2, 2] in -1..1) => GridSample(x, grid)
+    gives Cast(GridSample(Cast(x, to=f32), grid), to=f16)
 
 # Bits. BitwiseAnd and BitShift are in passes/bits.py.
 

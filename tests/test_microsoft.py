@@ -141,6 +141,17 @@ def test_weights_of_four_bits(zero_points):
     same(f"MatMulNBits<K=40, N=5, bits=4, block_size=16>(x, w, s{zero_points})", "wsz", x=floats(2, 40), **arrays)
 
 
+@pytest.mark.parametrize("zero_points", ["", ", z"])
+def test_embedding_of_four_bits(zero_points):
+    arrays = {"w": integers("uint8", 5, 24), "s": floats(5, 3), "z": integers("uint8", 5, 2)}
+    same(f"GatherBlockQuantized<block_size=16>(w, i, s{zero_points})", "wsz", i=np.array([[4, 0], [1, -1]]), **arrays)
+
+
+def test_quantized_attention():
+    arrays = {"x": integers("uint8", 2, 5, 8), "w": integers("uint8", 8, 24), "b": floats(24), "r": np.float32(0.001)}
+    same("QAttention<num_heads=2>(x, w, b, s, r, mask, z, u)", "wbrsztu", mask=MASKS[2], **arrays, **STEPS)
+
+
 @pytest.mark.parametrize(
     ("text", "reason"),
     [

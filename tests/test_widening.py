@@ -89,3 +89,15 @@ def test_a_cast_through_a_small_float_still_rounds(code, dtype):
 def test_the_runtime_refuses_what_an_engine_cannot_hold(array, dtype):
     with pytest.raises(UsageError, match=f"does not fit the {dtype}"):
         converted("x", array, np.dtype(dtype))
+
+
+def test_a_layer_that_lacks_bfloat16_gets_float32():
+    model = parse("g (bfloat16[2,4] x) => (bfloat16[2,4] y) { y = LpNormalization(x) }", 22)
+    graph = trtc.compile(model, "rtx", verify=False).model.graph
+    assert graph[0].op_type == graph[-1].op_type == "Cast"
+    assert graph.outputs[0].dtype.name == "BFLOAT16"
+
+
+def test_bfloat16_inputs_and_outputs_survive_a_target_without_them():
+    x = floats(2, 4).astype(ml_dtypes.bfloat16)
+    check(parse("g (bfloat16[2,4] x) => (bfloat16[2,4] y) { y = Mul(x, x) }"), "orin", [x * x], x=x)

@@ -16,7 +16,7 @@ def ms(*ops: str) -> list[str]:
     return [f"{MICROSOFT}.{op}" for op in ops]
 
 
-def settings(node: ir.Node, unsupported: tuple[str, ...] = (), **defaults: Any) -> dict[str, Any]:
+def settings(node: ir.Node, unsupported: tuple[str, ...] = (), /, **defaults: Any) -> dict[str, Any]:
     """The attributes, with `defaults` filled in. Declines on any other, and on one of `unsupported` that is not 0."""
     given = attributes(node)
     for name, value in given.items():

@@ -9,13 +9,14 @@ import onnx_ir as ir
 from trtc.analysis.dims import Origin
 from trtc.analysis.facts import Fact, constant_fact
 from trtc.analysis.site import Site, known
-from trtc.ir.dtypes import BOOL, F32, FLOATS, I8, I32, I64, INTEGERS, fits
+from trtc.ir.dtypes import BF16, BOOL, F32, FLOATS, I8, I32, I64, INTEGERS, fits
 from trtc.ir.nodes import operands, producer
 from trtc.ir.schema import REDUCTIONS
 from trtc.targets.limits.terms import Limit, before, computed, every, given, typed
 
 _REDUCTIONS = " ".join(REDUCTIONS)
 _QDQ = "QuantizeLinear DequantizeLinear"
+_WITHOUT_BFLOAT16 = "ConvTranspose GridSample GRU HardSwish LpNormalization LSTM Mish RNN"
 _NARROW = 2**16  # bounds this tight come from a narrow type or a table, and not from the most that a size can be
 
 
@@ -83,6 +84,9 @@ LIMITS = (
     Limit("Mod", every, _has_negatives, "its remainder of negative integers cannot be relied on"),
     Limit("Mod", every, lambda s: s[0].dtype in FLOATS and not _is_plain_fmod(s),
           "it takes floats only with fmod, and gives NaN for an infinite divisor"),
+    Limit("GridSample", every, lambda s: s[0].dtype not in FLOATS or s[1].dtype != s[0].dtype,
+          "it takes two floats of one type"),
+    Limit(_WITHOUT_BFLOAT16, every, typed({BF16}), "it does not take bfloat16"),
     Limit("Range", before(8, 5), typed(FLOATS), "it takes integers only"),
     Limit("Mul", before(9, 0), _overflows, "it has 32-bit integers only, and this product can be larger"),
     Limit("ConstantOfShape", before(9, 0), lambda s: s.attr("value") and _is_wide(constant_fact(s.attr("value"))),
