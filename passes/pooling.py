@@ -9,9 +9,8 @@ import onnx_ir as ir
 from trtc.analysis import dims
 from trtc.analysis.windows import Window, sliding_windows
 from trtc.ir.dtypes import F32, INT32_MAX
-from trtc.ir.nodes import attribute, operand, operands, use_count
+from trtc.ir.nodes import attribute, operands, use_count
 from trtc.rewrite.blocks import extreme, positions, transposed, unfolded, window_positions
-from trtc.rewrite.builder import Decline
 from trtc.rewrite.patterns import Results, legalize
 from trtc.rewrite.program import Edit
 
@@ -76,13 +75,6 @@ def lp_pool_by_windows(b: Edit, node: ir.Node) -> Results:
 def max_unpool(b: Edit, node: ir.Node) -> Results:
     """Scatter the maxima into zeros."""
     x, indices = operands(node)[:2]
-    if (given := operand(node, 2)) is not None:
-        if (shape := b.fact(given).content) is None:
-            raise Decline("the rank of the output is unknown")
-    else:
-        kernel, sizes = attribute(node, "kernel_shape"), b.shape(x)
-        strides, pads = attribute(node, "strides", [1] * len(kernel)), attribute(node, "pads", [0] * 2 * len(kernel))
-        grown = ((size - 1) * strides[i] + kernel[i] - sum(pads[i :: len(kernel)]) for i, size in enumerate(sizes[2:]))
-        shape = (*sizes[:2], *grown)
+    shape = b.shape(node.outputs[0])
     zeros = b.Expand(b.constant(0, b.fact(x).dtype), [dims.product(shape)])
     return b.reshape(b.ScatterElements(zeros, b.Reshape(indices, [-1]), b.Reshape(x, [-1])), shape)

@@ -3,6 +3,7 @@ import re
 
 import numpy as np
 import onnx
+import onnxruntime
 import pytest
 from operator_cases import CASES
 
@@ -13,7 +14,9 @@ from trtc.bench.harness import PASSED, Trial, judge, judge_in
 from trtc.isolate import Worker
 from trtc.operator_table import operator_table
 from trtc.rewrite.lifting import lift
+from trtc.verify.generate import guesses, input_roles, input_specs
 
+WRONG_IN_1_23 = ("ngrams", "pad_cut_past_the_data", "pools_dilated", "stft")
 # Those with a loop, or for a limit that only a real builder showed.
 BUILT = ("conv_transpose_output_shape", "pools_past_the_end", "scatter_elements", "selection_on_outer_axes", "pads")
 
@@ -26,6 +29,8 @@ def worker():
 
 @pytest.mark.parametrize("name", CASES)
 def test_answers_are_unchanged(name, tmp_path):
+    if name in WRONG_IN_1_23 and onnxruntime.__version__.startswith("1.23."):
+        pytest.skip("this onnxruntime gets the original wrong")
     verdict = judge(Trial(CASES[name].write(tmp_path / name), "onnx", "orin"), tmp_path)
     assert verdict.status == "ok", verdict.detail
 
@@ -116,6 +121,12 @@ def test_small_values_keep_their_digits(op, exact):
     x = np.float32([0, 1e-30, -1e-8, 0.062, -0.062, 0.063, -0.9, 20, np.inf])
     result = trtc.compile(parse(f"g (float[9] x) => (float[9] y) {{ y = {op}(x) }}", 29), "orin").model
     np.testing.assert_allclose(run(result, x=x)[0], exact(x), rtol=2e-6)
+
+
+def test_generated_divisors_hold_no_zero():
+    program = lift(parse("g (int32[50, 2] x, int32[50, 2] d) => (int32[50, 2] y) { y = Div(x, d) }"))
+    (specs,) = input_specs(program, input_roles(program))
+    assert all(feed["d"].all() for feed in guesses(specs, seed=0))
 
 
 @pytest.mark.parametrize("ratio", [0, 2])

@@ -31,7 +31,7 @@ from trtc.stages.assemble import assemble, describe_stages, model_outputs
 from trtc.stages.cuts import Cuts
 from trtc.stages.partition import partition
 from trtc.targets import Target
-from trtc.verify.generate import index_limits, input_specs
+from trtc.verify.generate import input_roles, input_specs
 from trtc.verify.narrowing import may_overflow
 from trtc.verify.reference import RunError
 from trtc.verify.verifier import find_trials, verify
@@ -49,7 +49,7 @@ def compile(
 
 def _compile(job: _Job, left_out: Sequence[str] = ()) -> Compiled:
     program = job.lift()
-    limits = index_limits(program)
+    roles = input_roles(program)
     diagnosis = job.legalize(program)
     if diagnosis.remaining:
         raise IllegalModel(job.options.target.name, diagnosis.remaining)
@@ -69,7 +69,7 @@ def _compile(job: _Job, left_out: Sequence[str] = ()) -> Compiled:
     )
     if job.options.verify:
         job.progress("verifying", None)
-        specs = input_specs(program, limits)
+        specs = input_specs(program, roles)
         optional = among(job.options.pipeline, REORDER_ARITHMETIC, manifest.rules)
         try:
             replay, overflows = None if optional else job.replay, may_overflow(program)
@@ -89,7 +89,7 @@ def _compile(job: _Job, left_out: Sequence[str] = ()) -> Compiled:
 
         job.progress("narrowing to fp16", None)
         try:
-            trials, _ = find_trials(job.source, job.options.feeds, input_specs(program, limits), program.stacking)
+            trials, _ = find_trials(job.source, job.options.feeds, input_specs(program, roles), program.stacking)
         except RunError as error:
             raise TrtcError(f"--precision fp16 has to see which values fit, and {error}") from None
         assembly, manifest = in_half_precision(assembly, manifest, job.options.target, trials, job.options.verify)

@@ -47,7 +47,7 @@ def sliding_windows(node: ir.Node, sizes: Sequence[Dim], kernel: Sequence[Dim]) 
 
 def transposed_windows(node: ir.Node, sizes: Sequence[Dim], kernel: Sequence[Dim]) -> list[Window]:
     """The windows of a ConvTranspose. `output_padding` is not taken off `after`."""
-    mode, requested = attribute(node, "auto_pad"), attribute(node, "output_shape")
+    mode, requested = attribute(node, "auto_pad", "NOTSET"), attribute(node, "output_shape")
     extra = attribute(node, "output_padding", (0,) * len(kernel))
     windows = []
     for axis, (size, window) in enumerate(zip(sizes, _declared(node, kernel), strict=True)):

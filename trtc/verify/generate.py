@@ -32,6 +32,7 @@ _KEEPS_INDICES = frozenset(
     }
 )
 _INDEXED = frozenset({"Gather", "GatherElements", "ScatterElements", "GatherND", "ScatterND"})
+_INDEXES_ROWS = {("RoiAlign", 2): 0, ("RotaryEmbedding", 3): 1}  # from an operand to the one whose rows it picks
 # The step from the constant in `x op constant` to a number that gives the other answer.
 _OTHER_SIDE = {"Equal": 1, "Less": -1, "LessOrEqual": 1, "Greater": 1, "GreaterOrEqual": -1}
 _GUESSES = 5
@@ -48,19 +49,34 @@ class InputSpec:
     index_limit: int | None = None  # the length of the shortest axis that its elements index
     elements: tuple[int, ...] | None = None  # what they must be, for a shape tensor
     switches: tuple[int, ...] = ()  # values that send the model down different branches
+    divides: bool = False  # so it must hold no 0, on which onnxruntime can crash
 
 
-def input_specs(program: Program, limits: Mapping[ir.Value, list[dims.Dim]]) -> list[list[InputSpec]]:
+@attrs.frozen
+class Roles:
+    """What the original model does with the elements of an integer input."""
+
+    indexed_lengths: tuple[dims.Dim, ...]
+    divides: bool
+
+
+def input_specs(program: Program, roles: Mapping[ir.Value, Roles]) -> list[list[InputSpec]]:
     """The inputs at each of a few shapes within the profile."""
     return [
-        [_spec(program, value, limits[value], sizes) for value in program.graph.inputs]
+        [_spec(program, value, roles[value], sizes) for value in program.graph.inputs]
         for sizes in program.inputs.sample_sizes()
     ]
 
 
-def index_limits(program: Program) -> dict[ir.Value, list[dims.Dim]]:
-    """For each input, the lengths of the axes that it indexes."""
-    return {value: list(_indexed_lengths(program, value)) for value in program.graph.inputs}
+def input_roles(program: Program) -> dict[ir.Value, Roles]:
+    """To be read before any rewrite hides them."""
+    return {
+        value: Roles(
+            tuple(_indexed_lengths(program, value)),
+            any(node.op_type in ("Div", "Mod") and position == 1 for node, position in _readers(program, value)),
+        )
+        for value in program.graph.inputs
+    }
 
 
 def guesses(specs: list[InputSpec], seed: int) -> Iterator[Feed]:
@@ -71,9 +87,9 @@ def guesses(specs: list[InputSpec], seed: int) -> Iterator[Feed]:
         yield {spec.name: _values(spec, guess, seed, max(longest, 1), random) for spec in specs}
 
 
-def _spec(program: Program, value: ir.Value, limits: list[dims.Dim], sizes: Mapping[Symbol, int]) -> InputSpec:
+def _spec(program: Program, value: ir.Value, roles: Roles, sizes: Mapping[Symbol, int]) -> InputSpec:
     fact = program.fact(value)
-    lengths = [dims.evaluate(limit, sizes) for limit in limits if dims.symbols(limit) <= sizes.keys()]
+    lengths = [dims.evaluate(limit, sizes) for limit in roles.indexed_lengths if dims.symbols(limit) <= sizes.keys()]
     symbols = dims.symbols(*fact.content or ())
     is_shape_tensor = symbols and symbols <= sizes.keys() and not all(map(program.inputs.is_switch, symbols))
     return InputSpec(
@@ -83,6 +99,7 @@ def _spec(program: Program, value: ir.Value, limits: list[dims.Dim], sizes: Mapp
         min(lengths, default=None),
         tuple(dims.evaluate(each, sizes) for each in fact.content or ()) if is_shape_tensor else None,
         tuple(dict.fromkeys(_switch_values(program, value))),
+        roles.divides,
     )
 
 
@@ -91,6 +108,10 @@ def _indexed_lengths(program: Program, start: ir.Value) -> Iterator[dims.Dim]:
         table = node.inputs[0]
         if node.op_type in _INDEXED and position == 1 and table is not None and (shape := program.fact(table).shape):
             yield shape[node.attributes.get_int("axis", 0) or node.attributes.get_int("batch_dims", 0) or 0]
+        elif (node.op_type, position) == ("MaxUnpool", 1) and (size := program.fact(node.outputs[0]).size):
+            yield size
+        elif (node.op_type, position) in _INDEXES_ROWS and (rows := node.inputs[_INDEXES_ROWS[node.op_type, position]]):
+            yield from (program.fact(rows).shape or ())[:1]
 
 
 def _switch_values(program: Program, start: ir.Value) -> Iterator[int]:
@@ -128,7 +149,8 @@ def _values(spec: InputSpec, guess: int, seed: int, longest: int, random: np.ran
         return np.asarray(random.uniform(0.5, 1, spec.shape) if tame else random.standard_normal(spec.shape), dtype)
     lo, hi = _integer_range(spec, guess, seed, longest)
     least, most = LIMITS[spec.dtype]
-    return np.asarray(random.integers(max(lo, least), min(hi, most), spec.shape, endpoint=True), dtype)
+    drawn = random.integers(max(lo, least), min(hi, most), spec.shape, endpoint=True)
+    return np.asarray(np.where(drawn == 0, 1, drawn) if spec.divides else drawn, dtype)
 
 
 def _integer_range(spec: InputSpec, guess: int, seed: int, longest: int) -> tuple[int, int]:

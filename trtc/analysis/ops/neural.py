@@ -75,6 +75,15 @@ def pool(site: Site) -> list[Fact]:
     return [Fact(shape=shape), Fact(I64, shape)]
 
 
+@infers("MaxUnpool")
+def max_unpool(site: Site) -> Fact:
+    if site.has(2):
+        return Fact(shape=site.dims(2))
+    x = site.shape()
+    windows = transposed_windows(site.node, x[2:], site.attr("kernel_shape"))
+    return Fact(shape=(*x[:2], *(window.output for window in windows)))
+
+
 @infers("GlobalAveragePool GlobalMaxPool GlobalLpPool")
 def global_pool(site: Site) -> Fact:
     x = site.shape()
