@@ -160,15 +160,16 @@ def _reuse_engines(source: Path, built: Sequence[Stage], folder: Path, stages: S
 
 
 def write_compiled(workload: Workload, plan: Plan, folder: Path, choices: Sequence[Sequence[str]]) -> list[Stage]:
-    """Compile with the first of these sets of rules disabled that still leaves a legal model."""
-    settings = _settings(workload, plan)
+    """Compile with the last of these sets of rules disabled, unless an earlier one leaves a single legal stage."""
     for disabled in choices:
         try:
-            result = trtc.compile(workload.model, plan.target, disable=disabled, **settings)
-            break
+            result = trtc.compile(workload.model, plan.target, disable=disabled, **_settings(workload, plan))
         except TrtcError:
             if disabled is choices[-1]:
                 raise
+        else:
+            if len(result.stages) == 1:  # more might be cuts that simplifying avoids, which would flatter trtc
+                break
     shutil.rmtree(folder, ignore_errors=True)
     return _name_engines(folder, result.save(folder))
 
@@ -178,9 +179,8 @@ def write_stock(workload: Workload, plan: Plan, folder: Path) -> list[Stage]:
     if plan.precision == "fp16" or not workload.slim.is_file():
         raise TrtcError("there is no simplified model at this precision")
     result = trtc.compile(workload.slim, plan.target, **_settings(workload, plan))
-    given, read_correctly = result.diagnosis.opsets
-    if result.diagnosis.fixed or given > read_correctly or len(result.stages) > 1:
-        raise TrtcError("the stock parser would refuse or misread it")
+    if len(result.stages) > 1:
+        raise TrtcError("it needs stages, and the stock parser can take minutes to find that out")
     folder.mkdir(parents=True)
     shutil.copy(workload.slim, folder / result.manifest.stages[0].onnx)
     return _name_engines(folder, result.manifest)

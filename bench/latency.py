@@ -17,11 +17,11 @@ from trtc.bench.workloads import Workload
 from trtc.errors import one_line
 from trtc.isolate import Worker
 from trtc.runtime import Model
-from trtc.verify.compare import compare
+from trtc.verify.compare import Difference, compare
 from trtc.verify.feeds import Feed
 
 _WARM_UP, _LEAST_RUNS, _LEAST_SECONDS = 10, 20, 0.2
-_LOOSEST = 0.05  # of an output's peak: engines that differ by more are not computing the same thing
+_LOOSEST = 0.05  # of an output's peak: an engine that is off by more is not computing the model
 
 
 @attrs.frozen
@@ -31,7 +31,7 @@ class Timing:
     replayed: Mapping[int, float]  # with CUDA graphs
     launched: Mapping[int, float]  # without
     replays: bool  # whether every stage could be recorded
-    answer: Feed  # at batch 1
+    difference: Difference  # from onnxruntime on the same ONNX, at batch 1
 
 
 def measure_latency(
@@ -53,8 +53,11 @@ def measure_latency(
                 report.skip(f"timing {workload.name}, {contender}", one_line(error))
                 worker.close()  # after a fault in a kernel, CUDA refuses the whole process
                 continue
-            timings[workload, contender] = timing
             _report_times(report, workload.name, contender, timing)
+            if not timing.difference.agrees:
+                report.skip(f"the gains of {workload.name}, {contender}", timing.difference.detail)
+                continue
+            timings[workload, contender] = timing
             if contender == OURS and (baseline := timings.get((workload, BASELINE))):
                 _report_gains(report, workload.name, baseline, timing)
             elif contender != OURS and (ours := timings.get((workload, OURS))):
@@ -70,9 +73,10 @@ def time_folder(folder: Path, workload: Workload, batch: int, backend: str) -> T
     model = trtc.load(folder, backend, cuda_graphs=False)
     launched = {size: _median(model, feed) for size, feed in feeds.items()}
     model = trtc.load(folder, backend, cuda_graphs=True)
-    answer = model.run(feeds[1])
     replayed = {size: _median(model, feed) for size, feed in feeds.items()}
-    return Timing(replayed, launched, all(getattr(each, "replays", False) for each in model.runners), answer)
+    replays = all(getattr(each, "replays", False) for each in model.runners)
+    expected = trtc.load(folder, "onnxruntime").run(feeds[1])
+    return Timing(replayed, launched, replays, compare(expected, model.run(feeds[1]), _LOOSEST))
 
 
 def _median(model: Model, feed: Feed) -> float:
@@ -91,16 +95,12 @@ def _report_times(report: Report, name: str, contender: str, timing: Timing) -> 
         for size, took in timing.launched.items():
             report.add(f"latency, batch {size}", name, contender, took, "ms")
             report.add(f"latency, batch {size}", name, f"{contender}, CUDA graphs", timing.replayed[size], "ms")
+    report.add("error against onnxruntime, of the peak", name, contender, timing.difference.error, "")
     if not timing.replays:
         report.note(f"{name}, {contender}: a stage could not be recorded as a CUDA graph")
 
 
 def _report_gains(report: Report, name: str, baseline: Timing, ours: Timing) -> None:
-    difference = compare(baseline.answer, ours.answer, _LOOSEST)
-    if not difference.agrees:
-        report.note(f"{name}: the two engines disagree, so no gain is given: {difference.detail}")
-        return
-    report.note(f"{name}: the two engines agree within {difference.error:.1g} of the peak")
     for size, took in ours.replayed.items():
         table = f"latency, batch {size}"
         report.add(table, name, "graph gain", baseline.replayed[size] / took, RATIO)

@@ -66,7 +66,7 @@ def _region(b: Edit, root: ir.Node, ops: Container[str]) -> list[ir.Node]:
 def _keeps_axes(node: ir.Node) -> bool:
     axes = operand(node, 1)
     return node.op_type not in REDUCTIONS or (
-        attribute(node, "keepdims") and axes is not None and bool(axes.const_value)
+        attribute(node, "keepdims") and axes is not None and axes.const_value is not None
     )
 
 

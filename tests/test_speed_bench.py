@@ -88,13 +88,13 @@ def test_a_bundle_is_small_and_its_models_answer_nearly_the_same(workload, model
         unpack(model, tmp_path / "elsewhere")
 
 
-def test_the_stock_parser_is_the_baseline_only_for_a_model_that_it_reads_correctly(workload, model, tmp_path):
+def test_the_stock_baseline_is_the_simplified_file_under_the_same_profile(workload, model, tmp_path):
     workload.slim.write_bytes(model.read_bytes())
     (stage,) = write_stock(workload, PLAN, tmp_path / "stock")
     assert (tmp_path / "stock" / stage.onnx).read_bytes() == model.read_bytes()
     assert (stage.inputs[0].opt, stage.inputs[0].max) == ([1, 64, 5], [3, 64, 5])
-    with pytest.raises(TrtcError, match="refuse or misread"):
-        write_stock(workload, Plan("orin", "fp32", 3), tmp_path / "old")  # its opset is too new
+    with pytest.raises(TrtcError, match="at this precision"):
+        write_stock(workload, Plan("rtx", "fp16", 3), tmp_path / "half")
 
 
 def test_the_gains_of_the_graph_and_of_the_runtime_multiply(workload, report, tmp_path):
