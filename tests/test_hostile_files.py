@@ -1,6 +1,8 @@
 """A file built to do harm gets a quick, clear refusal, under a cap on time and memory."""
 
 import json
+import os
+import signal
 import subprocess
 import sys
 
@@ -12,6 +14,8 @@ from onnx import helper
 
 import trtc
 from support import floats, parse
+from trtc.verify.guarded import guarded
+from trtc.verify.reference import Reference, RunError
 
 resource = pytest.importorskip("resource", reason="the cap on memory needs a Unix")
 
@@ -136,7 +140,7 @@ def test_a_constant_of_a_million_million_elements(tmp_path):
 def test_a_large_constant_is_left_unfolded(tmp_path):
     graph = "g (float[1] x) => (float[] y) { c = Range(zero, end, one)  f = Cast<to=1>(c)  y = Add(f, x) }"
     status, said = compile_capped(tmp_path, parse(graph, zero=0, end=2 * 10**9, one=1))
-    assert status == 0 and "not verified" in said
+    assert status == 0 and "not verified: it has a tensor of int64[2000000000]" in said
     assert (tmp_path / "m.trtc" / "model.onnx").stat().st_size < 1000
 
 
@@ -149,7 +153,7 @@ def test_a_tensor_that_claims_more_than_it_holds(tmp_path):
 
 def test_a_huge_loop_is_not_unrolled(tmp_path):
     graph = """g (float[1] x) => (float[] y) { y = Loop(trips, true, x) <body = b (int64 i, bool c, float[] v) => (bool d, float[] w) {
-        d = Identity(c)  w = Concat<axis=0>(v, x) }> }"""
+        d = Identity(c)  s = Sin(v)  w = Concat<axis=0>(v, s) }> }"""
     status, said = compile_capped(tmp_path, parse(graph, trips=10**9, true=np.True_))
     assert status == 1 and "Loop" in said
 
@@ -197,3 +201,30 @@ def test_names_cannot_steer_the_terminal(tmp_path):
     model.graph.node[0].CopyFrom(helper.make_node("Op", ["x"], ["y"], "\x1b[2J[bold]", domain="acme"))
     status, said = compile_capped(tmp_path, model)
     assert status == 1 and r"\x1b[2J[bold]" in said
+
+
+def test_a_loop_that_takes_too_long_is_not_verified(monkeypatch):
+    monkeypatch.setattr("trtc.verify.verifier.MAX_LOOP_SECONDS", 0.5)
+    graph = """g (float[1] x) => (float[1] y) { y = Loop(trips, true, x) <body = b (int64 i, bool c, float[1] v) => (bool d, float[1] w) {
+        d = Identity(c)  w = Sin(v) }> }"""
+    outcome = trtc.compile(parse(graph, trips=10**9, true=np.True_), "orin").manifest.verification
+    assert not outcome.verified and "did not finish in 0.5 s" in outcome.detail
+
+
+def test_a_crash_in_onnxruntime_is_an_error_and_the_next_run_works():
+    class Fragile(Reference):
+        def run(self, feed):
+            if not feed["x"].any():
+                os.kill(os.getpid(), signal.SIGSEGV)
+            return super().run(feed)
+
+    reference = guarded(lambda: Fragile(parse("g (float[1] x) => (float[1] y) { y = Neg(x) }")))
+    with pytest.raises(RunError, match=r"onnxruntime crashed \(Segmentation fault\)"):
+        reference.run({"x": np.float32([0])})
+    assert reference.run({"x": np.float32([2])})["y"] == -2
+
+
+def test_a_division_that_traps_does_not_end_the_compiler(tmp_path):
+    graph = "g (int32[70] x) => (int32[70] y) { q = Div(lowest, minus)  y = Add(x, q) }"
+    model = parse(graph, lowest=np.full(70, -(2**31), np.int32), minus=np.full(70, -1, np.int32))
+    assert compile_capped(tmp_path, model)[0] == 0

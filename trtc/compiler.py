@@ -31,7 +31,7 @@ from trtc.stages.assemble import assemble, describe_stages, model_outputs
 from trtc.stages.cuts import Cuts
 from trtc.stages.partition import partition
 from trtc.targets import Target
-from trtc.verify.generate import input_roles, input_specs
+from trtc.verify.generate import input_roles, input_specs, why_too_large
 from trtc.verify.narrowing import may_overflow
 from trtc.verify.reference import RunError
 from trtc.verify.verifier import find_trials, verify
@@ -50,6 +50,7 @@ def compile(
 def _compile(job: _Job, left_out: Sequence[str] = ()) -> Compiled:
     program = job.lift()
     roles = input_roles(program)
+    excuse = why_too_large(program) if job.options.verify else "verification was turned off"
     diagnosis = job.legalize(program)
     if diagnosis.remaining:
         raise IllegalModel(job.options.target.name, diagnosis.remaining)
@@ -65,9 +66,9 @@ def _compile(job: _Job, left_out: Sequence[str] = ()) -> Compiled:
         plugins=sorted(job.options.target.plugins) or None,
         rules=dict(Counter(each.rule for each in program.journal)),
         preconditions=list(diagnosis.preconditions),
-        verification=Verification(False, "verification was turned off"),
+        verification=Verification(False, excuse or ""),
     )
-    if job.options.verify:
+    if excuse is None:
         job.progress("verifying", None)
         specs = input_specs(program, roles)
         optional = among(job.options.pipeline, REORDER_ARITHMETIC, manifest.rules)

@@ -121,8 +121,7 @@ class _Child:
             timer.cancel()
         if expired.is_set():
             raise TimedOutError(f"{what} did not finish in {timeout:g} s")
-        status = self.process.wait()
-        cause = signal.strsignal(-status) if status < 0 else f"exit status {status}"
+        cause = exit_cause(self.process.wait())
         self.stderr.seek(earlier_output)
         last_words = self.stderr.read().decode(errors="replace").strip().splitlines()[-1:]
         raise CrashError(": ".join([f"{what} crashed ({cause})", *map(str.strip, last_words)]))
@@ -146,11 +145,19 @@ def _receive(pipe: IO[bytes]) -> Any:
         return None
 
 
+def exit_cause(status: int) -> str:
+    return (signal.strsignal(-status) if status < 0 else None) or f"exit status {status}"
+
+
+def end_with_parent() -> None:
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # The parent hears Ctrl-C too, and ends us.
+    if sys.platform == "linux":  # This works while native code holds the GIL.
+        ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+
+
 def _serve() -> None:
     """The child's main function."""
-    signal.signal(signal.SIGINT, signal.SIG_IGN)  # The parent hears Ctrl-C too, and ends us.
-    if sys.platform == "linux":  # Unlike the listener below, this works while native code holds the GIL.
-        ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+    end_with_parent()
     replies = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)  # What libraries print must not end up among the replies.
     requests: SimpleQueue[bytes] = SimpleQueue()

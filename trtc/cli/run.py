@@ -22,16 +22,27 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def main(args: argparse.Namespace) -> int:
+    from trtc.isolate import isolated
+
+    request = args.folder, args.backend, args.plugin_library, args.inputs, args.output
+    say("\n".join(isolated(_run, *request, what=f"running {args.folder}")))
+    return 0
+
+
+def _run(
+    folder: Path, backend: str | None, libraries: list[Path], inputs: Path | None, output: Path | None
+) -> list[str]:
+    """The lines to show. In a child process, since TensorRT or onnxruntime may crash."""
     from trtc.runtime import load
     from trtc.verify.feeds import read_feed, write_arrays
 
-    feed = read_feed(args.inputs or {})
-    model = load(args.folder, args.backend, plugin_libraries=args.plugin_library)
+    feed = read_feed(inputs or {})
+    model = load(folder, backend, plugin_libraries=libraries)
     results = model.run(feed)
-    if args.output:
-        write_arrays(args.output, results)
-    say(f"ran on {model.backend}" + (f", since {model.why_not_tensorrt}" if model.why_not_tensorrt else ""))
-    for line in columns([(name, str(array.dtype), str(list(array.shape))) for name, array in results.items()]):
-        say(f"  {line}")
-    say(f"wrote {args.output}" if args.output else "give -o to save the outputs")
-    return 0
+    if output:
+        write_arrays(output, results)
+    return [
+        f"ran on {model.backend}" + (f", since {model.why_not_tensorrt}" if model.why_not_tensorrt else ""),
+        *columns([(f"  {name}", str(array.dtype), str(list(array.shape))) for name, array in results.items()]),
+        f"wrote {output}" if output else "give -o to save the outputs",
+    ]

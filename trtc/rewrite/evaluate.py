@@ -10,6 +10,7 @@ import onnx_ir as ir
 
 from trtc.backend.onnx import emit_node
 from trtc.ir.dtypes import Array
+from trtc.verify.guarded import guarded
 from trtc.verify.reference import Reference, RunError
 
 if TYPE_CHECKING:
@@ -18,8 +19,9 @@ if TYPE_CHECKING:
 
 def evaluate_node(program: Program, node: ir.Node) -> Sequence[Array] | None:
     """None if the node cannot be run."""
+    model = emit_node(program, node)
     try:
-        results = list(Reference(emit_node(program, node), threads=1).run({}).values())
+        results = list(guarded(lambda: Reference(model, threads=1)).run({}).values())
     except RunError:
         return None
     expected = [program.fact(value).dtype for value in node.outputs]

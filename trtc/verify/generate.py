@@ -12,6 +12,7 @@ import onnx_ir as ir
 from trtc.analysis import dims
 from trtc.analysis.dims import Symbol
 from trtc.ir.dtypes import BOOL, LIMITS, Array
+from trtc.ir.nodes import walk
 from trtc.rewrite.program import Program
 from trtc.verify.feeds import Feed
 
@@ -35,6 +36,7 @@ _INDEXED = frozenset({"Gather", "GatherElements", "ScatterElements", "GatherND",
 _INDEXES_ROWS = {("RoiAlign", 2): 0, ("RotaryEmbedding", 3): 1}  # from an operand to the one whose rows it picks
 # The step from the constant in `x op constant` to a number that gives the other answer.
 _OTHER_SIDE = {"Equal": 1, "Less": -1, "LessOrEqual": 1, "Greater": 1, "GreaterOrEqual": -1}
+MAX_ELEMENTS = 1 << 29
 _GUESSES = 5
 _WIDE = 1000
 
@@ -77,6 +79,15 @@ def input_roles(program: Program) -> dict[ir.Value, Roles]:
         )
         for value in program.graph.inputs
     }
+
+
+def why_too_large(program: Program) -> str | None:
+    """A small file can ask for tensors that running it would fill the memory with."""
+    values = (*program.graph.inputs, *(value for node in walk(program.graph) for value in node.outputs))
+    for fact in map(program.fact, values):
+        if math.prod(dims.interval(size)[0] for size in fact.shape or ()) > MAX_ELEMENTS:
+            return f"it has a tensor of {fact}, and the most that verification runs is {MAX_ELEMENTS:,} elements"
+    return None
 
 
 def guesses(specs: list[InputSpec], seed: int) -> Iterator[Feed]:

@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 import functools
+import tempfile
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 
 import attrs
 import numpy as np
+import onnx
 import onnx_ir as ir
 
-from trtc.backend.onnx import to_proto
+from trtc.backend.onnx import is_large, save_model, to_proto
 from trtc.batch.stacked import Stacking
 from trtc.errors import TrtcError, UsageError, VerificationError
 from trtc.ir.dtypes import Array
@@ -23,10 +25,13 @@ from trtc.verify.compare import Difference, compare
 from trtc.verify.feeds import Feed
 from trtc.verify.fourier import has_fourier, with_exact_fourier
 from trtc.verify.generate import InputSpec, guesses
+from trtc.verify.guarded import Runnable, TookTooLong, guarded
 from trtc.verify.narrowing import fits_32_bits, in_32_bits
 from trtc.verify.noise import has_noise, with_fixed_noise
 from trtc.verify.reference import Reference, RunError
 from trtc.verify.ties import forgiven, has_quantizers, nudged, slack
+
+MAX_LOOP_SECONDS = 20  # for one run of a model that has a Loop, which may never end
 
 
 @attrs.frozen
@@ -130,14 +135,28 @@ def find_trials(
     return trials, original.runtime
 
 
-def load_reference(model: ir.Model, path: Path | None = None) -> Reference:
-    if not has_noise(model) and not has_fourier(model):
-        return Reference(path or to_proto(model))
-    proto = with_exact_fourier(to_proto(model))
-    return Reference(with_fixed_noise(proto) if has_noise(model) else proto)
+def load_reference(model: ir.Model, path: Path | None = None) -> Runnable:
+    """`path` is a file that holds the same model."""
+    loops = any(node.op_type == "Loop" for node in model.graph.all_nodes())
+
+    def load() -> Reference:
+        with tempfile.TemporaryDirectory(prefix="trtc-", ignore_cleanup_errors=True) as scratch:
+            return Reference(_prepared(model, path, Path(scratch)))
+
+    return guarded(load, MAX_LOOP_SECONDS if loops else None)
 
 
-def _answer(original: Reference, fixed: Mapping[str, Array], stacking: Stacking | None, feed: Feed) -> Feed:
+def _prepared(model: ir.Model, path: Path | None, scratch: Path) -> Path | onnx.ModelProto:
+    if has_noise(model) or has_fourier(model):
+        proto = with_exact_fourier(to_proto(model))
+        return with_fixed_noise(proto) if has_noise(model) else proto
+    if path is None and is_large(model):
+        path = scratch / "model.onnx"
+        save_model(model, path)
+    return path or to_proto(model)
+
+
+def _answer(original: Runnable, fixed: Mapping[str, Array], stacking: Stacking | None, feed: Feed) -> Feed:
     whole = {**feed, **fixed}
     return stacking.run(original.run, whole) if stacking else original.run(whole)
 
@@ -159,6 +178,9 @@ def _generated_trials(
         for feed in guesses(shape, seed):
             try:
                 trial = Trial(feed, answer(feed))
+            except TookTooLong as error:
+                failures.append(str(error))
+                return
             except RunError as error:
                 failures.append(str(error))
                 continue
@@ -188,7 +210,7 @@ def differences(
         yield Difference(False, 1, f"the result fails where the original runs: {error}")
 
 
-def answers(result: Assembly, sessions: Sequence[Reference], feed: Feed) -> Feed:
+def answers(result: Assembly, sessions: Sequence[Runnable], feed: Feed) -> Feed:
     """The outputs, with types converted on the way in and out as the runtime does."""
 
     def run(index: int, given: Feed) -> Feed:
