@@ -16,7 +16,7 @@ from trtc.rewrite.lifting import lift
 from trtc.stages.assemble import describe_stages
 from trtc.stages.partition import partition
 from trtc.verify.feeds import Feed, read_feed
-from trtc.verify.generate import guesses, index_limits, input_specs
+from trtc.verify.generate import guesses, input_roles, input_specs
 from trtc.verify.reference import Reference, RunError
 
 
@@ -86,7 +86,7 @@ def _sample(model: Path, name: str) -> Feed:
     program = lift(model)
     (stage,) = describe_stages(program, partition(program))
     usual = {each.name: (1, *each.opt[1:]) if each.name in batched else tuple(each.opt) for each in stage.inputs}
-    specs = [attrs.evolve(each, shape=usual[each.name]) for each in input_specs(program, index_limits(program))[0]]
+    specs = [attrs.evolve(each, shape=usual[each.name]) for each in input_specs(program, input_roles(program))[0]]
     reference = Reference(model)
     for feed in guesses(specs, seed=0):
         with contextlib.suppress(RunError):
