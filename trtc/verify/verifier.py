@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import json
 import tempfile
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
@@ -21,6 +22,7 @@ from trtc.manifest import Verification
 from trtc.rewrite.program import Program, Rewrite
 from trtc.runtime.stages import SizeOutOfRange, run_stages
 from trtc.stages.assemble import Assembly, assemble
+from trtc.verify import checkpoints as pieces
 from trtc.verify.compare import Difference, compare
 from trtc.verify.feeds import Feed
 from trtc.verify.fourier import has_fourier, with_exact_fourier
@@ -66,6 +68,9 @@ def verify(
     except RunError as error:
         return Verification(False, str(error))
     largest, found = 0.0, list(differences(result, trials))
+    checkpoints = [] if all(map(_is_no_fault, found)) or stacking else pieces.find_checkpoints(source.model, result)
+    if in_pieces := checkpoints and _agrees_in_pieces(source, result, trials, checkpoints):
+        found = in_pieces
     if tipped := replay is not None and not all(map(_is_no_fault, found)) and has_quantizers(source.model):
         trials = _with_slack(source, trials, stacking)
         found = list(differences(result, trials))
@@ -81,7 +86,7 @@ def verify(
             culprit = _blame(trial, journal, replay) if replay else ""
             raise VerificationError(f"the answers changed: {difference.detail}\n  for inputs {trial}\n  {culprit}")
         largest = max(largest, difference.error)
-    if may_overflow:
+    if may_overflow and not in_pieces:
         _check_in_32_bits(result, trials[: len(feeds)] or trials, is_given=bool(feeds))
     shapes = len({str(trial) for trial in trials})
     kinds = " and ".join(
@@ -90,11 +95,30 @@ def verify(
     reference = "the original, with its integer types repaired," if source.is_repaired else "the original"
     reference = f"stacked batch-{stacking.exported} runs of {reference}" if stacking else reference
     detail = f"matches {reference} in {runtime} on {kinds} inputs, at {shapes} shape{'s' * (shapes > 1)}"
+    if in_pieces:
+        detail += f", in pieces: it magnifies rounding after {', '.join(map(json.dumps, checkpoints))}"
     return Verification(True, detail + ", but for rounding ties that the original tips too" * tipped, largest)
 
 
 def _is_no_fault(difference: Difference | SizeOutOfRange) -> bool:
     return isinstance(difference, SizeOutOfRange) or difference.agrees
+
+
+def _agrees_in_pieces(
+    source: Source, result: Assembly, trials: Sequence[Trial], checkpoints: Sequence[str]
+) -> list[Difference | SizeOutOfRange]:
+    """The differences at the checkpoints and at the outputs; nothing unless all agree."""
+    try:
+        original = load_reference(pieces.showing(source.model, checkpoints))
+        seen = [_answer(original, source.fixed, None, trial.feed) for trial in trials]
+    except RunError:
+        return []
+    del original
+    guided = [
+        Trial(t.feed | {pieces.given(name): own[name] for name in checkpoints}, own) for t, own in zip(trials, seen)
+    ]
+    found = list(differences(pieces.resumed(result, checkpoints), guided))
+    return found if all(map(_is_no_fault, found)) else []
 
 
 def _with_slack(source: Source, trials: list[Trial], stacking: Stacking | None) -> list[Trial]:

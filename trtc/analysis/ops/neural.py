@@ -8,7 +8,7 @@ from fractions import Fraction
 import numpy as np
 import onnx_ir as ir
 
-from trtc.analysis.dims import Dim, Origin
+from trtc.analysis.dims import Dim, Origin, exact_quotient
 from trtc.analysis.facts import Fact, Shape
 from trtc.analysis.site import Site, infers, known
 from trtc.analysis.windows import sliding_windows, transposed_windows
@@ -113,7 +113,14 @@ def _scaled(site: Site, size: Dim, scale: float) -> Dim:
     ratio = Fraction(scale)
     if ratio.denominator <= _MAX_EXACT_SCALE_TERM:
         return size * ratio.numerator // ratio.denominator
-    return site.unknown(Origin.SHAPE)
+    whole = whole_quotient(size, scale)
+    return site.unknown(Origin.SHAPE) if whole is None else whole
+
+
+def whole_quotient(size: Dim, scale: float) -> Dim | None:
+    """`size * scale`, if `scale` is 1/k rounded up to a float32 and k divides `size`."""
+    k = round(1 / scale) if 0 < scale < 1 else 0
+    return exact_quotient(size, k) if k and scale == np.float32(1 / k) and Fraction(scale) * k >= 1 else None
 
 
 @infers("GridSample")

@@ -7,6 +7,7 @@ from fractions import Fraction
 
 from trtc.analysis import dims
 from trtc.analysis.dims import Dim
+from trtc.analysis.ops.neural import whole_quotient
 from trtc.analysis.site import Site, known
 from trtc.analysis.windows import sliding_windows
 from trtc.targets.limits.terms import Limit, before, computed, every, given, uses_result
@@ -24,7 +25,8 @@ def _resizes_outer_axes(site: Site) -> bool:
 def _scales_whole(size: Dim, scale: float) -> bool:
     if isinstance(size, int):
         return math.isclose(size * scale, math.floor(size * scale * (1 + 1e-7)), rel_tol=1e-7)
-    return size * Fraction(scale).numerator % Fraction(scale).denominator == 0
+    ratio = Fraction(scale)
+    return size * ratio.numerator % ratio.denominator == 0 or whole_quotient(size, scale) is not None
 
 
 def _rounds_size(site: Site) -> bool:

@@ -1,0 +1,39 @@
+import numpy as np
+import pytest
+
+import trtc
+from support import ops, parse
+from trtc.rewrite.patterns import simplify
+
+# A vocoder's harmonic source: LayerNormalization is spelled out for orin, and the phase magnifies how that rounds.
+SOURCE = """g (float[1, 64] x) => (float[1, 64] y) <int64 one = {1}, float turns = {100000.0}> {
+    pitch = LayerNormalization(x, w)  steps = Abs(pitch)  sum = CumSum(steps, one)  phase = Mul(sum, turns)
+    wave = Sin(phase)  y = Softsign(wave) }"""
+
+
+def source():
+    return parse(SOURCE, w=np.full(64, 1.1, np.float32))
+
+
+def test_a_model_that_magnifies_rounding_is_verified_in_pieces():
+    verification = trtc.compile(source(), "orin").manifest.verification
+    assert verification.verified and 'in pieces: it magnifies rounding after "phase"' in verification.detail
+
+
+@pytest.mark.parametrize("op", ["Abs", "Softsign"])
+def test_a_wrong_rule_on_either_side_is_still_found(op):
+    @simplify(op)
+    def wrong(b, node):
+        return b.Tanh(node.inputs[0])
+
+    with pytest.raises(trtc.VerificationError):
+        trtc.compile(source(), "orin", rules=[wrong])
+
+
+def test_shrinking_by_a_whole_factor_stays_a_resize():
+    model = parse("""g (float[1, 2, n] x) => (float[1, 2, n] y)
+        <float[3] up = {1, 1, 300}, float[3] down = {1, 1, 0.0033333334}> {
+        long = Resize(x, , up)  wave = Sin(long)  y = Resize<mode="linear">(wave, , down) }""")
+    result = trtc.compile(model, "rtx")
+    assert ops(result.model).count("Resize") == 2
+    assert result.manifest.outputs[0].shape == [1, 2, "n"]

@@ -1,0 +1,79 @@
+"""Verifying in pieces a model that magnifies rounding, as a vocoder that works with phases does.
+
+The sine of a running sum turns an error in the last place into a visible one, and the angle of a Fourier coefficient
+that should be 0 is nothing but rounding. No two runtimes agree after such a step. So the result is compared with the
+original just before it, at the usual tolerance, and then carries on from the original's value.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+
+import attrs
+import onnx_ir as ir
+
+from trtc.backend.onnx import to_proto
+from trtc.ir.dtypes import F32
+from trtc.manifest import StageInput
+from trtc.stages.assemble import Assembly
+
+_PHASE_ARITHMETIC = frozenset(
+    {"Add", "Sub", "Mul", "Div", "Cast", "Resize", "Reshape", "Transpose", "Squeeze", "Unsqueeze", "Slice", "Gather"}
+)
+
+
+def find_checkpoints(original: ir.Model, result: Assembly) -> list[str]:
+    """Tensors just before such steps. A tensor keeps its name only while it keeps its node, and so its value."""
+    kept = {value.name for model in result.models for node in model.graph for value in node.outputs}
+
+    def is_angle(value: ir.Value) -> bool:
+        return any(reader.op_type in ("Sin", "Cos") for reader in value.consumers())
+
+    found: list[ir.Value] = []
+    for node in original.graph:
+        if node.op_type == "CumSum":
+            found += _first(node.outputs[0], is_angle)
+        elif node.op_type in ("STFT", "DFT"):
+            found += _first(node.outputs[0], lambda value: value.name in kept)
+    return sorted({value.name or "" for value in found if value.name in kept and not value.is_graph_output()})
+
+
+def given(name: str) -> str:
+    """The input that holds the original's value of a checkpoint."""
+    return f"{name}.trtc.given"
+
+
+def showing(original: ir.Model, names: Sequence[str]) -> ir.Model:
+    """A copy of the original with the checkpoints as further outputs."""
+    copy = ir.from_proto(to_proto(original))
+    copy.graph.outputs.extend(value for node in copy.graph for value in node.outputs if value.name in names)
+    return copy
+
+
+def resumed(result: Assembly, names: Sequence[str]) -> Assembly:
+    """A copy of the result that gives its own value of each checkpoint, and carries on from the one given."""
+    models, stages = [ir.from_proto(to_proto(model)) for model in result.models], []
+    for model, stage in zip(models, result.stages):
+        added = []
+        for value in [value for node in model.graph for value in node.outputs if value.name in names]:
+            stand_in = ir.Value(name=given(value.name or ""), type=ir.TensorType(F32))
+            for reader, index in value.uses():
+                reader.replace_input_with(index, stand_in)
+            model.graph.inputs.append(stand_in)
+            model.graph.outputs.extend([] if value.is_graph_output() else [value])
+            added.append(StageInput(stand_in.name or "", "float32", [], [], []))
+        stages.append(attrs.evolve(stage, inputs=[*stage.inputs, *added]))
+    return attrs.evolve(result, models=models, stages=stages)
+
+
+def _first(start: ir.Value, is_wanted: Callable[[ir.Value], bool]) -> Iterator[ir.Value]:
+    """The first wanted value on each path of plain arithmetic from `start`."""
+    pending, seen = [start], {start}
+    while pending:
+        if is_wanted(value := pending.pop()):
+            yield value
+            continue
+        readers = [reader for reader in value.consumers() if reader.op_type in _PHASE_ARITHMETIC]
+        following = {result for reader in readers for result in reader.outputs} - seen
+        seen |= following
+        pending += following
