@@ -95,14 +95,14 @@ def _axes(b: Edit, node: ir.Node) -> Iterator[_Axis]:
             start, end = (b.cast(_element(b, node.inputs[1], each), F32) for each in (at, at + len(listed)))
             region = None if constant_of(start) == 0 and constant_of(end) == 1 else (start, end)
         if sizes is not None and policy == "stretch":
-            count, stays = _element(b, sizes, at), result[axis] == size
+            count, stays = _element(b, sizes, at), dims.equal(result[axis], size)
         elif dims.symbols(result[axis]) <= dims.symbols(size):
             count, stays = b.constant(result[axis]), constant_of(scale) == 1
         else:
             scaled = b.Add(b.Mul(scale, size), 0 if sizes is None else 0.5)
             count, stays = b.cast(b.Floor(scaled), I64), constant_of(scale) == 1
-        if region or not stays:
-            yield _Axis(axis, size, b.constant(size) if stays else count, scale, region)
+        if not stays:
+            yield _Axis(axis, size, count, scale, region)
 
 
 def _source(b: Edit, node: ir.Node, axis: _Axis) -> ir.Value:
@@ -113,7 +113,8 @@ def _source(b: Edit, node: ir.Node, axis: _Axis) -> ir.Value:
     if mode == "tf_crop_and_resize":
         start, end = axis.region or (b.constant(0.0), b.constant(1.0))
         spread = b.Add(b.Mul(start, last), b.Div(b.Mul(b.Mul(output, b.Sub(end, start)), last), steps))
-        return b.Where(is_several, spread, b.Mul(b.Mul(b.Add(start, end), 0.5), last))
+        cropped = b.Where(is_several, spread, b.Mul(b.Mul(b.Add(start, end), 0.5), last))
+        return b.Where(b.Equal(axis.scale, 1), output, cropped)  # onnxruntime crops no axis that it does not scale
     if mode == "align_corners":
         return b.Div(b.Mul(output, last), steps)
     if mode == "asymmetric":

@@ -114,6 +114,11 @@ CASES = {
                  "axes=[2, 3]> (x, #[0.11, -0.21, 0.83, 1.13], , #[4, 5])", m=["linear", "nearest"]),
         opset=18,
     ),
+    "resize_crop_at_run_time": Case(
+        f"{IMAGE}, float[8] region<0..1>",
+        """s = Shape <end=2> (x)  sizes = Concat <axis=0> (s, #[7, 4])
+        a = Resize <mode="linear", coordinate_transformation_mode="tf_crop_and_resize"> (x, region, , sizes)""",
+    ),
     "resize_computed_scales": Case(
         IMAGE,
         """s = Shape <start=2> (x)  f = Cast <to=1> (s)  r = Div(#[12.5, 4.5], f)  scales = Concat <axis=0> (#[1.0, 1.0], r)

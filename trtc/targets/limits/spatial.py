@@ -19,7 +19,8 @@ _MAX_POOL_VOLUME = 100_000
 
 def _resizes_outer_axes(site: Site) -> bool:
     inner = {"nearest": 8, "linear": 3, "cubic": 2}[site.attr("mode")]
-    return site.shape()[:-inner] != known(site.analysis.fact(site.node.outputs[0]).shape)[:-inner]
+    result = known(site.analysis.fact(site.node.outputs[0]).shape)
+    return not all(map(dims.equal, site.shape()[:-inner], result[:-inner]))
 
 
 def _scales_whole(size: Dim, scale: float) -> bool:
