@@ -14,7 +14,7 @@ F32, I32, I64, BOOL = map(np.dtype, ("float32", "int32", "int64", "bool"))
 FAR = 2**63 - 1
 
 
-@attrs.frozen
+@attrs.frozen(eq=False)
 class Tensor:
     name: str
     arrays: list  # one for each of SIZES
@@ -217,7 +217,7 @@ def reshape(g):
 def add_or_drop_axes(g):
     x = g.pick(ranks=range(5))
     if x.rank and 1 in x.shape and g.flip():
-        return g.op("Squeeze", x, [x.shape.index(1)]) if g.flip() else g.op("Squeeze", x)
+        return g.op("Squeeze", x, [x.shape.index(1)])
     return (
         g.op("Flatten", x, axis=g.axis(x.rank))
         if x.rank and g.rng.random() < 0.2

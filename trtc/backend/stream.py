@@ -31,7 +31,7 @@ def write_model(model: ir.Model, file: BinaryIO) -> None:
     file.write(proto.SerializeToString() + _field(onnx.ModelProto.GRAPH_FIELD_NUMBER, length) + structure)
     for header, (_, tensor) in zip(headers, weights):
         file.write(header)
-        tensor.tofile(file)
+        tensor.tofile(file) if isinstance(tensor, (ir.LazyTensor, ir.ExternalTensor)) else file.write(tensor.tobytes())
 
 
 def _with_graph(model: ir.Model, graph: ir.GraphView) -> ir.Model:

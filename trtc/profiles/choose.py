@@ -123,11 +123,27 @@ class _Chooser:
         asked = {symbol: wish.asked[self.index][corner] for symbol, wish in self.wishes.items()}
         given = {symbol: size for symbol, size in asked.items() if size is not None}
         sizes = solve(list(zip(self.groups, wanted)), given, self.demands, side)
+        pinned = dict(given)
+        while shut_out := self._shut_out(sizes, pinned, side):
+            pinned |= shut_out
+            sizes = solve(list(zip(self.groups, wanted)), pinned, self.demands, side)
         for demand in self.demands:
             if not involved(demand).isdisjoint(given) and not holds(demand, sizes):
                 where = f"{name} of profile {self.index}," if self.count > 1 else name
                 raise RangeRefused(refusal(demand, self.demands, self.groups, sizes, given, where))
         return sizes
+
+    def _shut_out(self, sizes: Mapping[Symbol, int], pinned: Collection[Symbol], side: Side) -> dict[Symbol, int]:
+        """The sizes in the user's own inputs that this corner of a default range would refuse."""
+        outermost = min if side == "above" else max
+        seen = {symbol: outermost(wish.seen) for symbol, wish in self.wishes.items() if wish.seen and side != "either"}
+        return {
+            symbol: size
+            for symbol, size in seen.items()
+            if symbol not in pinned
+            and outermost(size, sizes[symbol]) != sizes[symbol]
+            and symbol.lo <= size <= symbol.hi
+        }
 
 
 def _floats(sizes: Mapping[Symbol, int]) -> dict[Symbol, float]:
