@@ -11,7 +11,7 @@ from trtc.analysis import dims
 from trtc.ir.dtypes import F32, U8, Array
 from trtc.rewrite.builder import Decline
 from trtc.rewrite.carriers import compact_floats
-from trtc.rewrite.contrib import arguments, ms, settings
+from trtc.rewrite.contrib import MICROSOFT, arguments, ms, settings
 from trtc.rewrite.patterns import Results, legalize
 from trtc.rewrite.program import Edit
 from trtc.rewrite.quantized import as_floats, centered_floats, quantized, saturated
@@ -138,6 +138,15 @@ def ms_matmul_n_bits(b: Edit, node: ir.Node) -> Results:
     weights = b.Reshape(b.Mul(weights, by_block(b.array(scales)).astype(np.float32)), [-1, columns])
     y = b.MatMul(x, b.cast(b.Slice(weights, [0], [inner], [0]), dtype))
     return y if bias is None else b.Add(y, bias)
+
+
+@legalize(*ms("QEmbedLayerNormalization"))
+def ms_quantized_embedding(b: Edit, node: ir.Node) -> Results:
+    """Dequantize the three tables, the scale and the bias, which leaves an EmbedLayerNormalization."""
+    given = arguments(node, 18, 1)
+    ids, segments, weights, mask, scales, zero_points = *given[:2], given[2:7], given[7], given[8:13], given[13:]
+    real = [x and _real(b, x, scale, zero_point) for x, scale, zero_point in zip(weights, scales, zero_points)]
+    return b.ops(f"{MICROSOFT}.EmbedLayerNormalization", 2, [ids, segments, *real, mask], settings(node, epsilon=1e-12))
 
 
 @legalize(*ms("GatherBlockQuantized"))

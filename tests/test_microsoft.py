@@ -147,6 +147,12 @@ def test_embedding_of_four_bits(zero_points):
     same(f"GatherBlockQuantized<block_size=16>(w, i, s{zero_points})", "wsz", i=np.array([[4, 0], [1, -1]]), **arrays)
 
 
+def test_quantized_embedding():
+    arrays = {"ids": np.int32([[1, 4, 0]]), "w": integers("uint8", 5, 8), "g": integers("uint8", 8)}
+    text = 'QEmbedLayerNormalization<epsilon=1e-5>(ids, ids, w, w, w, g, g, "", s, t, s, t, s, z, u, u, z, z)'
+    same(text, "wgsztu", ["float", "int32"], **arrays, **STEPS)
+
+
 def test_quantized_attention():
     arrays = {"x": integers("uint8", 2, 5, 8), "w": integers("uint8", 8, 24), "b": floats(24), "r": np.float32(0.001)}
     same("QAttention<num_heads=2>(x, w, b, s, r, mask, z, u)", "wbrsztu", mask=MASKS[2], **arrays, **STEPS)

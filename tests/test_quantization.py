@@ -109,6 +109,7 @@ def test_verification_forgives_a_tipped_tie(tmp_path):
     verification = with_changed_scale(tmp_path, 1 + 2**-22, [2.5, 1, 7, 3]).manifest.verification
     assert verification.verified
     assert "ties" in verification.detail
+    assert verification.largest_error == pytest.approx(1 / 7)
 
 
 def test_verification_does_not_forgive_a_step_away_from_any_tie(tmp_path):

@@ -72,6 +72,7 @@ def verify(
     if in_pieces := checkpoints and _agrees_in_pieces(source, result, trials, checkpoints):
         found = in_pieces
     if tipped := replay is not None and not all(map(_is_no_fault, found)) and has_quantizers(source.model):
+        largest = max(each.error for each in found if isinstance(each, Difference))
         trials = _with_slack(source, trials, stacking)
         found = list(differences(result, trials))
     for index, (trial, difference) in enumerate(zip(list(trials), found)):
