@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 
 import attrs
 import onnx_ir as ir
 
 from trtc.analysis.dims import Origin
+from trtc.analysis.site import known
 from trtc.ir.nodes import READ_BACK, captures, fresh_name, op_of, operands, producer, subgraphs, walk
 from trtc.rewrite.program import Program
 
@@ -26,7 +27,10 @@ class Part:
 
 
 def partition(program: Program) -> list[Part]:
-    """Every node runs in the first stage that it can, so there are as few as the sizes allow."""
+    """Each size is read as early as it can be, so there are as few stages as the sizes allow.
+
+    Any other node waits for the first stage that needs it, so that few tensors pass between them.
+    """
     program.refresh()
     graph, levels = program.graph, _levels(program.graph)
     names = {value: value.name or "" for value in (*graph.inputs, *graph.outputs)}
@@ -44,21 +48,24 @@ def partition(program: Program) -> list[Part]:
         outputs[levels[size] - 1][names[size]] = operands(node)[0]
         sizes[levels[size] - 1].append(names[size])
 
-    parts = []
-    for level in reversed(range(len(outputs))):
-        nodes, needed = _needed(program, outputs[level].values(), levels, level)
+    parts: list[Part] = []
+    computed_in: dict[ir.Node, Part] = {}
+    for level in (level for level, results in enumerate(outputs) if results):
+        nodes, needed = _needed(program, outputs[level].values(), computed_in)
         for value in needed:
             if value not in names:
                 taken.add(name := fresh_name(value.name or "tensor", taken))
                 names[value] = name
-                outputs[levels[value]][name] = value
-        # The first stage takes every input that no other does, as the runtime and a server hand them all over.
-        later = {value for part in parts for value in part.inputs.values()}
-        own = [value for value in graph.inputs if value in needed or (level == 0 and value not in later)]
-        inputs = {names[value]: value for value in (*own, *needed)}
-        if outputs[level]:
-            parts.append(Part(inputs, [node for node in graph if node in nodes], outputs[level], sizes[level]))
-    return parts[::-1]
+                computed_in[known(value.producer())].outputs[name] = value
+        inputs = {names[value]: value for value in (*filter(needed.__contains__, graph.inputs), *needed)}
+        parts.append(Part(inputs, [node for node in graph if node in nodes], outputs[level], sizes[level]))
+        computed_in = dict.fromkeys(nodes, parts[-1]) | computed_in
+    # The first stage takes every input that no other does, as the runtime and a server hand them all over.
+    later = {value for part in parts[1:] for value in part.inputs.values()} - set(parts[0].inputs.values())
+    return [
+        attrs.evolve(parts[0], inputs={names[each]: each for each in graph.inputs if each not in later}),
+        *parts[1:],
+    ]
 
 
 def _read_by(node: ir.Node) -> list[ir.Value]:
@@ -75,7 +82,7 @@ def _levels(graph: ir.Graph) -> dict[ir.Value, int]:
 
 
 def _needed(
-    program: Program, results: Iterable[ir.Value], levels: dict[ir.Value, int], level: int
+    program: Program, results: Iterable[ir.Value], earlier: Container[ir.Node]
 ) -> tuple[set[ir.Node], dict[ir.Value, None]]:
     """The nodes of one stage, and its inputs. What follows from shapes alone is computed again, not handed over."""
     nodes: set[ir.Node] = set()
@@ -84,7 +91,7 @@ def _needed(
     while pending:
         value = pending.pop()
         node = value.producer()
-        is_earlier = levels[value] < level and program.fact(value).origin == Origin.DATA
+        is_earlier = node in earlier and program.fact(value).origin == Origin.DATA
         if node is None or op_of(node) == READ_BACK or is_earlier:
             inputs[value] = None
         elif node not in nodes:

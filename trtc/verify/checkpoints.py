@@ -7,13 +7,14 @@ original just before it, at the usual tolerance, and then carries on from the or
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Container, Iterator, Sequence
 
 import attrs
 import onnx_ir as ir
 
 from trtc.backend.onnx import to_proto
 from trtc.ir.dtypes import F32
+from trtc.ir.nodes import operands, producer
 from trtc.manifest import StageInput
 from trtc.stages.assemble import Assembly
 
@@ -35,6 +36,8 @@ def find_checkpoints(original: ir.Model, result: Assembly) -> list[str]:
             found += _first(node.outputs[0], is_angle)
         elif node.op_type in ("STFT", "DFT"):
             found += _first(node.outputs[0], lambda value: value.name in kept)
+    if found:  # such a model ends in magnitudes, which magnify what error is left
+        found += [_last_kept(operands(node)[0], kept) for node in original.graph if node.op_type == "Exp"]
     return sorted({value.name or "" for value in found if value.name in kept and not value.is_graph_output()})
 
 
@@ -64,6 +67,12 @@ def resumed(result: Assembly, names: Sequence[str]) -> Assembly:
             added.append(StageInput(stand_in.name or "", "float32", [], [], []))
         stages.append(attrs.evolve(stage, inputs=[*stage.inputs, *added]))
     return attrs.evolve(result, models=models, stages=stages)
+
+
+def _last_kept(value: ir.Value, kept: Container[str | None]) -> ir.Value:
+    while value.name not in kept and (node := producer(value, *_PHASE_ARITHMETIC)):
+        value = operands(node)[0]
+    return value
 
 
 def _first(start: ir.Value, is_wanted: Callable[[ir.Value], bool]) -> Iterator[ir.Value]:
