@@ -85,7 +85,7 @@ def why_too_large(program: Program) -> str | None:
     """A small file can ask for tensors that running it would fill the memory with."""
     values = (*program.graph.inputs, *(value for node in walk(program.graph) for value in node.outputs))
     for fact in map(program.fact, values):
-        if math.prod(dims.interval(size)[0] for size in fact.shape or ()) > MAX_ELEMENTS:
+        if math.prod(max(dims.interval(size)[0], 0) for size in fact.shape or ()) > MAX_ELEMENTS:
             return f"it has a tensor of {fact}, and the most that verification runs is {MAX_ELEMENTS:,} elements"
     return None
 
