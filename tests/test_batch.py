@@ -97,6 +97,10 @@ IDIOMS = {
         "f = Reshape(x, flat) y = Gather(f, at)",
         {"flat": [-1], "at": np.arange(n)[:, None] * 24 + [0, 7, 23]},
     ),
+    "GatherND by sample": lambda n: (
+        "y = GatherND(x, at)",
+        {"at": [[[sample, 3], [sample, -4]] for sample in range(n)]},
+    ),
     "recurrent state": lambda n: (
         "t = Transpose<perm = [1, 0, 2]>(x) s, h = GRU<hidden_size = 2>(t, w, r, , , start)"
         " y = Transpose<perm = [1, 0, 2]>(h)",
@@ -132,6 +136,23 @@ def test_a_batch_of_one_may_lose_its_axis(body, constants):
     model = idiom(1, body, constants)
     axis = 1 if "Concat" in body else 0
     assert_stacks(model, 1, {"x": (None, 4, 6)}, [axis], batches=(1, 3))
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "f = Reshape(x, rows) y = Gather(f, best)",
+        "back = Sub(best, four) y = Gather<axis = 1>(x, back)",
+        "pair = Concat<axis = 1>(origin, best) y = GatherND(x, pair)",
+        "pair = Concat<axis = 1>(origin, best) y = ScatterND(x, pair, row)",
+        "pair = Concat<axis = 1>(last, best) u = ReduceMax<keepdims = 0>(x, one) y = ScatterND(table, pair, u)",
+    ],
+)
+def test_indices_computed_from_a_sample_stay_within_it(body):
+    constants = {"rows": [4, 6], "four": 4, "origin": [[0]], "last": [[-1]], "one": [1], "two": [2]}
+    best = "score = ReduceSum<keepdims = 0>(x, two) best = ArgMax<axis = 1>(score) "
+    model = idiom(1, best + body, {**constants, "row": floats(1, 6), "table": floats(1, 4, 6)})
+    assert_stacks(model, 1, {"x": (None, 4, 6)}, batches=(1, 8))
 
 
 def test_inputs_without_the_batch_are_shared_and_a_state_is_not():

@@ -9,7 +9,6 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 
 import attrs
-import numpy as np
 import onnx_ir as ir
 
 from trtc.analysis import dims
@@ -18,9 +17,10 @@ from trtc.analysis.dims import Dim, Symbol
 from trtc.analysis.facts import Shape
 from trtc.analysis.ops.elementwise import BROADCASTING
 from trtc.batch.layout import Batched, Layout, placements, spread
+from trtc.batch.lookups import addressed_axis, offset_by_sample, pick_constant
 from trtc.batch.uniform import is_uniform
 from trtc.errors import TrtcError
-from trtc.ir.nodes import attribute, captures, constant_of, describe, is_anchor, is_random, op_of, operand
+from trtc.ir.nodes import captures, describe, is_anchor, is_random, op_of, operand, operands
 from trtc.rewrite.builder import Builder, Decline, Operand
 from trtc.rewrite.program import Program
 
@@ -93,8 +93,10 @@ class _Rebuild:
             self.shared[node.outputs[0]] = b.constant(sizes if fact.rank else sizes[0], fact.dtype)
         elif list(batched) == [0] and op_of(node) in RESHAPES:
             self._reshape(b, node, batched[0])
-        elif list(batched) == [0] and (picked := self._pick_within_samples(b, node, batched[0])):
+        elif list(batched) == [0] and (picked := pick_constant(b, node, batched[0], self.exported)):
             self._reshape(b, node, picked)
+        elif self._looks_up_within_a_sample(node, batched):
+            self._reshape(b, node, offset_by_sample(b, node, [self._as_batched(b, each) for each in operands(node)]))
         else:
             self._side_by_side(b, node, batched)
 
@@ -116,24 +118,19 @@ class _Rebuild:
 
         return b.subgraph([value.type for value in graph.inputs], body)
 
-    def _pick_within_samples(self, b: Builder, node: ir.Node, data: Batched) -> Batched | None:
-        """A Gather along the batch's axis whose constant indices take the same elements of each sample.
+    def _looks_up_within_a_sample(self, node: ir.Node, batched: Mapping[int, Batched]) -> bool:
+        """Whether the node indexes a tensor of the only sample in a way that no lane covers."""
+        if self.exported > 1 or (axis := addressed_axis(node, self.original.fact(operands(node)[0]).rank or 1)) is None:
+            return False
+        return op_of(node) == "ScatterND" or (0 in batched and (1 in batched or batched[0].layout.axis == axis))
 
-        `x[0]` on a batch of one is such a node, and so is a strided view of a flattened tensor.
-        """
-        axis, length, indices = data.layout.axis, data.layout.inner, constant_of(operand(node, 1))
-        if op_of(node) != "Gather" or attribute(node, "axis") % len(data.shape) != axis or data.layout.outer != 1:
-            return None
-        if indices is None or not isinstance(length, int) or not indices.size or indices.size % self.exported:
-            return None
-        rows = (
-            indices.reshape(self.exported, -1) % (length * self.exported) - length * np.arange(self.exported)[:, None]
-        )
-        if (rows != rows[0]).any() or rows.max() >= length:
-            return None
-        lead, tail = data.shape[:axis], data.shape[axis + 1 :]
-        picked = b.Gather(b.reshape(data.value, (*lead, self.samples, length, *tail)), rows[0], axis=axis + 1)
-        return attrs.evolve(data, value=picked, shape=(*lead, self.exported, rows.shape[1], *tail), layout=Layout(axis))
+    def _as_batched(self, b: Builder, old: ir.Value) -> Batched:
+        """For an export at batch 1: the value, with a copy for each sample if they share it."""
+        if old in self.batched:
+            return self.batched[old]
+        shape = self._shape(old)
+        copies = spread(b, b.reshape(self._value(old) or old, (1, *shape)), Layout(0), 1, self.samples)
+        return Batched(copies, shape, Layout(0, inner=dims.product(shape[:1])), self.samples)
 
     def _reshape(self, b: Builder, node: ir.Node, data: Batched) -> None:
         shape = self._shape(node.outputs[0])
@@ -191,7 +188,7 @@ class _Rebuild:
         value = self._value(old)
         assert value is not None
         if not is_uniform(self.program.analysis, value, layout, self.exported):
-            raise Decline(f'it reads "{old.name}", which may differ among the {self.exported} places of the batch')
+            raise Decline(f"one of its operands may differ among the {self.exported} places of the batch")
         return spread(b, value, layout, self.exported, self.samples)
 
     def _resize_operands(self, b: Builder, node: ir.Node, inputs: list[Operand], layout: Layout) -> None:
