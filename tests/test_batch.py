@@ -101,6 +101,11 @@ IDIOMS = {
         "y = GatherND(x, at)",
         {"at": [[[sample, 3], [sample, -4]] for sample in range(n)]},
     ),
+    "boolean mask": lambda n: (
+        "m = Less(x, zero) nz = NonZero(m) at = Transpose(nz) picked = GatherND(x, at) e = Exp(picked)"
+        " y = ScatterND(x, at, e)",
+        {"zero": np.float32(0)},
+    ),
     "recurrent state": lambda n: (
         "t = Transpose<perm = [1, 0, 2]>(x) s, h = GRU<hidden_size = 2>(t, w, r, , , start)"
         " y = Transpose<perm = [1, 0, 2]>(h)",

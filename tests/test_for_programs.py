@@ -55,7 +55,7 @@ def cli(tmp_path, monkeypatch, capsys):
 )
 def test_one_command_suits_every_release_of_the_target(target, flags):
     (command,) = found(DYNAMIC, target)
-    assert command.arguments == ["trtexec", "--onnx=out/model.onnx", "--saveEngine=out.model.plan", *SHAPES, *flags]
+    assert command.arguments == ["trtexec", "--onnx=out/model.onnx", "--saveEngine=model.plan", *SHAPES, *flags]
 
 
 def test_a_static_model_gets_no_shapes_and_tf32_is_left_on_if_asked():

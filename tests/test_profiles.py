@@ -9,6 +9,7 @@ import pytest
 
 import trtc
 from support import corpus_cases, corpus_feeds, floats, parse, run
+from trtc.bench.models import fetch
 from trtc.cli import main
 from trtc.errors import UsageError
 from trtc.manifest import read_manifest
@@ -130,6 +131,20 @@ def test_default_ranges_admit_the_corpus(case):
     program = lift(case / "model.onnx")
     inputs = stage_inputs(program, partition(program)[0])
     assert [choose_profile(inputs, feed) for feed in corpus_feeds(case)] == [0, 0]
+
+
+@pytest.mark.download
+@pytest.mark.parametrize(
+    ("name", "shapes"),
+    [
+        ("ppocr-det", {"x": (1, 3, 1088, 1920)}),
+        ("ppocr-rec", {"x": (6, 3, 48, 1600)}),
+        ("minilm", dict.fromkeys(["input_ids", "attention_mask", "token_type_ids"], (8, 512))),
+    ],
+)
+def test_default_ranges_admit_real_inputs(name, shapes):
+    inputs = trtc.compile(fetch(name), "orin", verify=False).manifest.stages[0].inputs
+    assert choose_profile(inputs, {name: np.broadcast_to(0, shape) for name, shape in shapes.items()}) == 0
 
 
 @pytest.mark.parametrize("label", ["?", "None", "-1", "dynamic"])

@@ -127,9 +127,7 @@ class _Job:
         return attrs.evolve(self, options=attrs.evolve(self.options, pipeline=without(self.options.pipeline, rules)))
 
     def lift(self, fuel: int | None = None) -> Program:
-        program = lift_as_asked(
-            self.source, self.options.target, self.options.shapes, self.options.pipeline.patterns, fuel
-        )
+        program = lift_as_asked(self.source, self.options.target, self.options.shapes, self.options.pipeline, fuel)
         program.cuts = Cuts()
         supplied = [f"{op} is a plugin that you supply" for op in sorted(self.options.target.plugins)]
         program.preconditions.update(dict.fromkeys([*fixed_preconditions(self.source.fixed), *supplied]))

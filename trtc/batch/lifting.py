@@ -11,21 +11,21 @@ from trtc.analysis.axes import has_lanes
 from trtc.analysis.dims import as_symbol
 from trtc.batch.inputs import BatchAxes
 from trtc.batch.rebuild import rebuild
-from trtc.batch.stacked import Stacking
+from trtc.batch.stacked import FREE_BATCH, Stacking
 from trtc.errors import UsageError
 from trtc.ir.load import Source
 from trtc.profiles.request import ShapeRequest
-from trtc.rewrite.driver import Driver
 from trtc.rewrite.lifting import free_inputs, lift
-from trtc.rewrite.patterns import ANY_OP, Pattern
+from trtc.rewrite.manager import PassManager
+from trtc.rewrite.patterns import ANY_OP
 from trtc.rewrite.program import Program, Rewrite
 from trtc.targets import Target
 
 
 def lift_as_asked(
-    source: Source, target: Target, request: ShapeRequest, patterns: Sequence[Pattern], fuel: int | None = None
+    source: Source, target: Target, request: ShapeRequest, pipeline: PassManager, fuel: int | None = None
 ) -> Program:
-    """`patterns` may spell out the operators that a fixed batch cannot be followed through."""
+    """Where `request` has a batch, the program has that batch, whatever the file fixes."""
     declared = free_inputs(source)
     if all(each.batch is None for each in request.profiles):
         return _checked(lift(source, target, request, fuel), source, declared)
@@ -40,18 +40,22 @@ def lift_as_asked(
 
     freed = batch.freed(declared)
     original = _checked(lift(source, target, batch.pinned(request, exported), declarations=freed), source, freed)
-    Driver(
-        original, [each for each in patterns if ANY_OP not in each.roots and not any(map(has_lanes, each.roots))]
-    ).run()
-    original.refresh()
+    _spell_out(original, pipeline)
     program = Program(source.model, target, fuel)
     program.graph.inputs.extend(program.inputs.declare(freed, batch.ranged(request)))
     outputs = rebuild(original, program, batch.axes, exported)
-    program.journal += [*original.journal, Rewrite("dynamic_batch", "the inputs")]
+    program.journal += [*original.journal, Rewrite(FREE_BATCH, "the inputs")]
     program.preconditions |= original.preconditions
     _keep_ceilings(original, program)
     program.stacking = Stacking(exported, batch.axes, outputs)
     return program
+
+
+def _spell_out(original: Program, pipeline: PassManager) -> None:
+    """Rewrite only the operators that samples cannot be followed through: other rules may exploit the fixed batch."""
+    patterns = [each for each in pipeline.patterns if ANY_OP not in each.roots and not any(map(has_lanes, each.roots))]
+    PassManager(patterns, [each for each in pipeline.passes if each.goes_first(original)]).run(original)
+    original.refresh()
 
 
 def _checked(program: Program, source: Source, declared: Sequence[ir.Value]) -> Program:

@@ -9,6 +9,8 @@ import numpy as np
 
 from trtc.ir.dtypes import Array
 
+FREE_BATCH = "dynamic_batch"  # the name of the change, among the rules that fired
+
 
 @attrs.frozen
 class Stacking:

@@ -32,7 +32,8 @@ class Command:
 def commands(manifest: Manifest, models: Sequence[ir.Model], folder: Path, plans: Sequence[Path] = ()) -> list[Command]:
     """For each stage, one command for all the target's releases, or one for each group of them that need the same."""
     found = []
-    plans = plans or [Path(f"{folder.resolve().stem}.{Path(stage.onnx).stem}.plan") for stage in manifest.stages]
+    # Outside the folder, which trtc replaces only while it holds nothing else.
+    plans = plans or [Path(stage.onnx).with_suffix(".plan") for stage in manifest.stages]
     for stage, model, plan in zip(manifest.stages, models, plans):
         dtypes = entering_dtypes(model)
         dynamic = {each.name for each in model.graph.inputs if each.shape is None or not each.shape.is_static()}

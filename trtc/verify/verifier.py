@@ -14,7 +14,7 @@ import onnx
 import onnx_ir as ir
 
 from trtc.backend.onnx import is_large, save_model, to_proto
-from trtc.batch.stacked import Stacking
+from trtc.batch.stacked import FREE_BATCH, Stacking
 from trtc.errors import TrtcError, UsageError, VerificationError
 from trtc.ir.dtypes import Array
 from trtc.ir.load import Source
@@ -260,6 +260,8 @@ def _blame(trial: Trial, journal: Sequence[Rewrite], replay: Callable[[int], Pro
     while bad - good > 1:
         middle = (good + bad) // 2
         good, bad = (middle, bad) if agrees(middle) else (good, middle)
+    if bad == 0 and any(each.rule == FREE_BATCH for each in journal):
+        return "--batch changes them, unless the model magnifies how onnxruntime rounds on a batch; see docs/shapes.md"
     if not 0 < bad <= len(journal):
         return "no rule is to blame: this is a fault in trtc itself; please report it"
     return f"the first rewrite to change them is rule {journal[bad - 1].rule}, at {journal[bad - 1].node}"
