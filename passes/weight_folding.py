@@ -79,7 +79,8 @@ def _affine(b: Edit, node: ir.Node, index: int) -> _Affine | None:
 def _followed_by(b: Edit, layer: ir.Node, scale: Array | float, shift: Array | float) -> ir.Value:
     x, weights = layer.inputs[:2]
     channels = b.shape(layer.outputs[0])[1]
-    assert isinstance(channels, int)  # the weights are a constant
+    if not isinstance(channels, int):
+        raise Decline("the number of channels is unknown")
     if np.any(scale != 1):
         weights = _scaled(b, layer, np.ravel(scale))
     old = constant_of(operand(layer, 2))
@@ -92,8 +93,8 @@ def _scaled(b: Edit, layer: ir.Node, scale: Array) -> ir.Value:
     """The layer's weights times one number, or one for each channel that it gives."""
     stored = layer.inputs[1]
     assert stored is not None and stored.const_value is not None
-    if stored.const_value.size > _MAX_COPIED or use_count(stored) > 1:
-        raise Decline("the weights are too large to copy, or are shared")
+    if not 0 < stored.const_value.size <= _MAX_COPIED or use_count(stored) > 1:
+        raise Decline("the weights are empty, shared, or too large to copy")
     weights = b.array(stored)
     if scale.size == 1:
         view, factors = weights, scale

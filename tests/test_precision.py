@@ -116,6 +116,15 @@ def test_the_part_that_loses_accuracy_is_found_and_stays_wide():
     assert "fp16 serves 1 of 2" in result.manifest.preconditions[-1]
 
 
+def test_branches_stay_wide_and_read_what_they_did():
+    graph = """g (float[n, 8] x, bool c) => (y) {
+        a = MatMul(x, w)
+        y = If(c) <then_branch = yes () => (float[n, 8] t) { t = Gemm(a, w) },
+                   else_branch = no () => (float[n, 8] e) { e = Relu(a) }>
+    }"""
+    assert in_fp16(narrowed(graph)) == ["MatMul"]
+
+
 def test_a_model_that_cannot_be_run_is_refused():
     graph = "g (float[n, 8] x) => (y) { i = Cast<to=7>(x)  j = Add(i, far)  y = Gather(w, j) }"
     with pytest.raises(TrtcError, match=r"fp16 has to see which values fit.*--inputs"):

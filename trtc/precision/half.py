@@ -63,6 +63,15 @@ def in_half_precision(
     return stages.narrowed(chosen), manifest
 
 
+def _lift(stage: ir.Model, target: Target) -> Program:
+    """Without the Identity nodes that emitting added, and will add again."""
+    program = lift(stage, target)
+    for node in program.nodes("Identity"):
+        with program.edit(node, "identity") as b:
+            b.replace_node(node, node.inputs)
+    return program
+
+
 @attrs.frozen
 class _Stages:
     wide: Assembly
@@ -70,7 +79,7 @@ class _Stages:
     trials: Sequence[Trial]
 
     def lift(self) -> list[Program]:
-        return [lift(model, self.target) for model in self.wide.models]
+        return [_lift(model, self.target) for model in self.wide.models]
 
     def choose(self, programs: Sequence[Program]) -> list[_Place]:
         nodes: list[list[ir.Node]] = []
@@ -108,7 +117,7 @@ class _Stages:
     def narrowed(self, chosen: Collection[_Place]) -> Assembly:
         models = list(self.wide.models)
         for stage in {stage for stage, _ in chosen}:
-            program = lift(models[stage], self.target)
+            program = _lift(models[stage], self.target)
             nodes = list(program.graph)
             narrow(program, [nodes[position] for each, position in sorted(chosen) if each == stage])
             models[stage] = emit(program)
@@ -116,7 +125,7 @@ class _Stages:
 
     def _error(self, chosen: Collection[_Place]) -> float:
         """Of what would be written, as a share of an output's peak."""
-        programs = [lift(model, self.target) for model in self.narrowed(chosen).models]
+        programs = [_lift(model, self.target) for model in self.narrowed(chosen).models]
         for program in programs:
             round_every_result(program)
         rounded = attrs.evolve(self.wide, models=[emit(program) for program in programs])
