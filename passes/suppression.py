@@ -48,7 +48,7 @@ def _rows_read(b: Edit, value: ir.Value, axis: int) -> int | None:
             read = end if isinstance(end, int) and end >= 0 and (start, step) == (0, 1) else None
         elif reader.op_type in ("Gather", "Squeeze", "Unsqueeze", "Cast", "Transpose"):
             lane = follow(b.program.analysis, reader, {index: axis})
-            read = lane and _rows_read(b, reader.outputs[0], lane.results[0])
+            read = _rows_read(b, reader.outputs[0], lane.results[0]) if lane else None
         else:
             read = None
         if read is None:

@@ -44,7 +44,8 @@ def padded_unique(padded: PaddedRows, node: ir.Node) -> list[Rows | ir.Value]:
     size = b.shape(node.outputs[0])[axis]
     padded.bound(size, length, count)
     values, counts = b.Gather(x, firsts, axis=axis), b.Gather(equal, firsts)
-    return [Rows(values, axis, size), Rows(firsts, 0, size), inverse, Rows(counts, 0, size)][: len(node.outputs)]
+    results: list[Rows | ir.Value] = [Rows(values, axis, size), Rows(firsts, 0, size), inverse, Rows(counts, 0, size)]
+    return results[: len(node.outputs)]
 
 
 def _tallies(b: Edit, rows: ir.Value) -> list[ir.Value]:

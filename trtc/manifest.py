@@ -172,8 +172,8 @@ def read_manifest(folder: Path) -> Manifest:
     for name in (name for stage in manifest.stages for name in (stage.onnx, stage.engine) if name is not None):
         if not (folder / name).resolve().is_relative_to(folder.resolve()):
             raise UsageError(f'{path} names "{name}", which is outside its folder')
-    if problem := _loose_end(manifest):
-        raise UsageError(f"{path} is damaged: {problem}")
+    if loose_end := _loose_end(manifest):
+        raise UsageError(f"{path} is damaged: {loose_end}")
     return manifest
 
 
