@@ -7,6 +7,7 @@ from window_attention import swin
 
 import trtc
 from support import assert_same, corpus_cases, floats, parse, run
+from trtc.backend.tensorrt import build_folder
 from trtc.batch.rebuild import BatchRefused
 from trtc.cli import main
 
@@ -41,8 +42,6 @@ def assert_stacks(model, exported, shapes, axes=None, target="orin", batches=(1,
 
 def builds_on_rtx(model, folder):
     pytest.importorskip("tensorrt_rtx")
-    from trtc.backend.tensorrt import build_folder
-
     trtc.compile(model, "rtx", batch="1:4:8", verify=False).save(folder)
     return all(build_folder(folder, parser=parser, in_process=True).stages[0].engine for parser in (False, True))
 
@@ -172,6 +171,17 @@ def test_inputs_without_the_batch_are_shared_and_a_state_is_not():
     )
     result = assert_stacks(model, 1, {"x": (None, 4, 6), "gain": (6,), "level": (None,), "state": (2, None, 6)}, [0, 1])
     assert [each.shape for each in result.manifest.inputs] == [["batch", 4, 6], [6], ["batch"], [2, "batch", 6]]
+    assert result.manifest.preconditions == ['all samples share the input "gain"']
+
+
+@pytest.mark.parametrize("steps", [5, "steps"])
+def test_time_may_come_before_the_batch(steps):
+    model = parse(
+        f"g (float[{steps}, 1, 6] x) => (float[] y) {{ all, y = GRU<hidden_size = 2>(x, w, r) }}",
+        w=floats(1, 6, 6),
+        r=floats(1, 6, 2),
+    )
+    assert_stacks(model, 1, {"x": (5, None, 6)}, [1])
 
 
 def test_other_dimensions_stay_free():
@@ -256,3 +266,16 @@ def test_command_line(tmp_path, capsys):
     assert main([*command, "--batch", "0:4:8"]) == 2
     assert main([*command, "--batch", "1:4:8"]) == 0
     assert trtc.load(out, "onnxruntime").run({"image": floats(7, 3, 16, 16)})["logits"].shape == (7, 5)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("parser", [False, True])
+def test_an_engine_with_two_profiles_matches_stacked_runs(parser, tmp_path):
+    model = swin(1)
+    trtc.compile(model, "native", profiles=[{"batch": 1}, {"batch": "2:4:8"}]).save(tmp_path / "out")
+    build_folder(tmp_path / "out", parser=parser)
+    engine = trtc.load(tmp_path / "out", "tensorrt")
+    for batch in (1, 3, 3, 3, 8, 1):
+        images = floats(batch, 3, 16, 16)
+        expected = np.concatenate([run(model, image=image[None])[0] for image in images])
+        assert_same([engine.run({"image": images})["logits"]], [expected], tolerance=1e-4)

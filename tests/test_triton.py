@@ -6,12 +6,21 @@ from pathlib import Path
 
 import onnx
 import pytest
-from triton_support import assert_fits_network, assert_sound_ensemble, read_config, type_of
+from triton_support import (
+    TYPES,
+    assert_fits_network,
+    assert_sound_ensemble,
+    full_shape,
+    read_config,
+    shapes_agree,
+    type_of,
+)
 from window_attention import swin
 
 import trtc
 from support import corpus_cases, parse
 from trtc.backend.tensorrt import why_cannot_build
+from trtc.backend.tensorrt.api import load_api, release_for
 from trtc.cli import main
 from trtc.errors import TrtcError, UsageError
 from trtc.manifest import read_manifest
@@ -202,6 +211,22 @@ def test_the_printed_command_puts_the_plans_in_place(tmp_path, monkeypatch, caps
     for index, plan in enumerate(plans):
         assert plan.read_bytes() == Path(f"my model.trtc/stage{index}.engine").read_bytes()
     assert [read_config(plan.parent.parent) for plan in plans] == predicted
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("graph", [TOKENS, STAGED], ids=["batched", "ensemble"])
+def test_configurations_fit_the_deserialised_engines(graph, tmp_path):
+    trtc.compile(parse(graph), "native").save(tmp_path / "out", engines=True)
+    api = load_api(release_for("native"))
+    runtime = api.trt.Runtime(api.logger)
+    for plan in trtc.write_triton(tmp_path / "out", tmp_path / "repo").plans:
+        config, engine = read_config(plan.parent.parent), runtime.deserialize_cuda_engine(plan.read_bytes())
+        assert len(config.input) + len(config.output) == engine.num_io_tensors
+        for each in (*config.input, *config.output):
+            dtype = engine.get_tensor_dtype(each.name).name
+            assert type_of(each) == TYPES.get(dtype, dtype)
+            assert shapes_agree(full_shape(config, each), list(engine.get_tensor_shape(each.name)))
+            assert each.is_shape_tensor == engine.is_shape_inference_io(each.name)
 
 
 @pytest.mark.parametrize(

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Mapping, Sequence
 
 import attrs
@@ -28,11 +29,14 @@ class BatchAxes:
         free = [each.place(axis) for each in tensors for axis, size in enumerate(each.axes) if isinstance(size, str)]
         named = any("batch" in each.label.lower() for each in free)
         main = max(tensors, key=lambda each: len(each.axes))
-        first = main.axes[0]
-        if isinstance(first, int) and not named:
-            return cls({each.name: axis for each in tensors if (axis := _fixed_axis(each, first)) is not None}, first)
-        chosen = [each for each in free if _is_batch(each, None if named else str(first))]
-        return cls({each.input: each.index for each in reversed(chosen)}, None)
+        place = int(len(main.axes) == 3 and _is_time_first(main, next(v for v in inputs if v.name == main.name)))
+        size = main.axes[place]
+        if isinstance(size, int) and not named:
+            fixed = {each.name: axis for each in tensors if (axis := _fixed_axis(each, size)) is not None}
+            return cls({**fixed, main.name: place}, size)
+        chosen = [each for each in free if _is_batch(each, None if named else str(size))]
+        own = {} if named else {main.name: place}
+        return cls({**{each.input: each.index for each in reversed(chosen)}, **own}, None)
 
     def freed(self, inputs: Sequence[ir.Value]) -> list[ir.Value]:
         """The inputs, declared with one free dimension on these axes."""
@@ -66,6 +70,13 @@ class BatchAxes:
     def _with_range(self, profile: ShapeRequest, span: Range | None) -> ShapeRequest:
         own = {f"{name}.{axis}": span for name, axis in self.axes.items()} if span else {}
         return attrs.evolve(profile, dims={**profile.dims, **own})
+
+
+def _is_time_first(declared: Declared, value: ir.Value) -> bool:
+    """`[time, batch, features]`: by the first axis's name, or because a recurrent layer reads it so."""
+    readers = (node for node, index in value.uses() if index == 0 and node.op_type in ("RNN", "GRU", "LSTM"))
+    is_named_so = re.search(r"seq|time|^t$", str(declared.axes[0]).lower()) is not None
+    return is_named_so or any(not node.attributes.get_int("layout") for node in readers)
 
 
 def _fixed_axis(declared: Declared, size: int) -> int | None:

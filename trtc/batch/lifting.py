@@ -46,6 +46,8 @@ def lift_as_asked(
     outputs = rebuild(original, program, batch.axes, exported)
     program.journal += [*original.journal, Rewrite(FREE_BATCH, "the inputs")]
     program.preconditions |= original.preconditions
+    shared = [f'all samples share the input "{value.name}"' for value in freed if value.name not in batch.axes]
+    program.preconditions |= dict.fromkeys(shared)
     _keep_ceilings(original, program)
     program.stacking = Stacking(exported, batch.axes, outputs)
     return program
