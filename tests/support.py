@@ -9,10 +9,14 @@ import onnx
 import onnx.parser
 import pytest
 
+from trtc.backend.tensorrt.api import has_gpu, why_cannot_build
 from trtc.verify.reference import Reference
 
 ROOT = Path(__file__).parent.parent
 CORPUS = Path(os.environ.get("TRTC_CORPUS", ROOT.parent / "shared" / "corpus"))
+
+_cannot_run = why_cannot_build("native") or (None if has_gpu() else "there is no GPU")
+needs_gpu = pytest.mark.skipif(bool(_cannot_run), reason=str(_cannot_run))
 
 
 def parse(graph, opset=18, domains=(), **weights):

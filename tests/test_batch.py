@@ -6,7 +6,7 @@ import pytest
 from window_attention import swin
 
 import trtc
-from support import assert_same, corpus_cases, floats, parse, run
+from support import assert_same, corpus_cases, floats, needs_gpu, parse, run
 from trtc.backend.tensorrt import build_folder
 from trtc.batch.rebuild import BatchRefused
 from trtc.cli import main
@@ -269,6 +269,7 @@ def test_command_line(tmp_path, capsys):
 
 
 @pytest.mark.gpu
+@needs_gpu
 @pytest.mark.parametrize("parser", [False, True])
 def test_an_engine_with_two_profiles_matches_stacked_runs(parser, tmp_path):
     model = swin(1)

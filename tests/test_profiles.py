@@ -100,7 +100,7 @@ def test_defaults_keep_to_a_divisibility_and_say_so():
     ("model", "settings", "message"),
     [
         (CONVOLUTIONS, {"dims": "length=10:64:99"}, "minimum length = 10: Conv .*; length = 36 would work$"),
-        (CONVOLUTIONS, {"dims": "length=20"}, "length = 20: Conv .*; length = 36 would work$"),
+        (CONVOLUTIONS, {"dims": "length=20"}, "run at length = 20: Conv .*; length = 36 would work$"),
         (
             SKIP_CONNECTION,
             {"dims": "height=8:100:128"},
@@ -112,7 +112,11 @@ def test_defaults_keep_to_a_divisibility_and_say_so():
         (GATHERED_TABLE, {"dims": "sequence=128"}, 'Gather "positions" needs .*; sequence = 75 would work'),
         (WITH_LENGTHS, {"max_shapes": "audio:4x2x9,length:6"}, "audio.0 = 4 and length.0 = 6: .*length.0 = 4 would"),
         (TOP, {"dims": {"k[0]": (1, 5, 50)}}, r"k\[0\] = 40 would work"),
-        (CONVOLUTIONS, {"profiles": [{"dims": "length=64"}, {"dims": "length=9:99"}]}, "of profile 1, length = 9"),
+        (
+            CONVOLUTIONS,
+            {"profiles": [{"dims": "length=64"}, {"dims": "length=9:99"}]},
+            "in profile 1 at the minimum length = 9",
+        ),
     ],
 )
 def test_a_range_that_the_graph_breaks_is_refused_with_what_would_work(model, settings, message):

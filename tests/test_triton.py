@@ -18,7 +18,7 @@ from triton_support import (
 from window_attention import swin
 
 import trtc
-from support import corpus_cases, parse
+from support import corpus_cases, needs_gpu, parse
 from trtc.backend.tensorrt import why_cannot_build
 from trtc.backend.tensorrt.api import load_api, release_for
 from trtc.cli import main
@@ -90,6 +90,7 @@ def test_integers_are_as_wide_as_the_engines(serve, target, dtype):
         ),
         ("g (float[1, 4] x) => (float[] y) { y = Relu(x) }", {}, "fixed at 1"),
         ("g (float[batch, 4] x, float[4] w) => (float[] y) { y = Mul(x, w) }", {}, "differ in the range of axis 0"),
+        ("g (float[3, n] x) => (float[] y) { y = Transpose(x) }", {}, 'axis 0 of output "y"'),
         ("g (float[batch, 4] x) => (float[] y) { y = Transpose(x) }", {}, 'axis 0 of output "y"'),
         ("g (float[batch, 4] x) => (float[] y) { y = Concat<axis = 0>(x, x) }", {}, "samples affect each other"),
         ("g (float[batch, 4] x) => (float[] y) { y = Softmax<axis = 0>(x) }", {}, "samples affect each other"),
@@ -214,6 +215,7 @@ def test_the_printed_command_puts_the_plans_in_place(tmp_path, monkeypatch, caps
 
 
 @pytest.mark.gpu
+@needs_gpu
 @pytest.mark.parametrize("graph", [TOKENS, STAGED], ids=["batched", "ensemble"])
 def test_configurations_fit_the_deserialised_engines(graph, tmp_path):
     trtc.compile(parse(graph), "native").save(tmp_path / "out", engines=True)

@@ -4,9 +4,8 @@ import numpy as np
 import pytest
 
 import trtc
-from support import assert_same, floats, parse, run
-from trtc.backend.tensorrt import build_folder, why_cannot_build
-from trtc.backend.tensorrt.api import has_gpu
+from support import assert_same, floats, needs_gpu, parse, run
+from trtc.backend.tensorrt import build_folder
 from trtc.cli import main
 from trtc.errors import TrtcError, UsageError
 from trtc.runtime.checks import converted
@@ -14,8 +13,7 @@ from trtc.runtime.checks import converted
 MASKED = """g (float[batch, 3] pixels, int64[batch] length) => (float[batch, 3] y, int64[batch] twice) {
     y = Relu(pixels)  twice = Add(length, length) }"""
 RANGE = "g (int64 count) => (int64[?] y) <int64 zero = {0}, int64 one = {1}> { y = Range(zero, count, one) }"
-cannot_run = why_cannot_build("native") or (None if has_gpu() else "there is no GPU")
-on_gpu = [pytest.mark.gpu, pytest.mark.skipif(bool(cannot_run), reason=str(cannot_run))]
+on_gpu = [pytest.mark.gpu, needs_gpu]
 
 
 @pytest.fixture(scope="module", params=["onnxruntime", pytest.param("tensorrt", marks=on_gpu)])

@@ -129,7 +129,9 @@ class _Chooser:
             sizes = solve(list(zip(self.groups, wanted)), pinned, self.demands, side)
         for demand in self.demands:
             if not involved(demand).isdisjoint(given) and not holds(demand, sizes):
-                where = f"{name} of profile {self.index}," if self.count > 1 else name
+                is_range = any(len({*self.wishes[each].asked[self.index]}) > 1 for each in involved(demand))
+                where = f"at the {name}" if is_range else "at"
+                where = f"in profile {self.index} {where}" if self.count > 1 else where
                 raise RangeRefused(refusal(demand, self.demands, self.groups, sizes, given, where))
         return sizes
 

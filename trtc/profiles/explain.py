@@ -26,7 +26,7 @@ def refusal(
     blamed = [symbol for group in groups for symbol in group if symbol in given and _touches(broken, group)]
     stated = " and ".join(f"{symbol} = {sizes[symbol]}" for symbol in blamed)
     relation = ">=" if broken.relation == ">=" else "=="
-    text = f"the model cannot run at the {where} {stated}: {broken.node} needs {broken.left} {relation} {broken.right}"
+    text = f"the model cannot run {where} {stated}: {broken.node} needs {broken.left} {relation} {broken.right}"
     for symbol in reversed(blamed):
         whole = next(group for group in groups if symbol in group)
         for moved in ([each for each in whole if each is symbol or each not in given], whole):

@@ -29,15 +29,19 @@ def largest_batch(folder: Path, manifest: Manifest) -> int:
     for each in stage.inputs:
         if each.values or not each.min:
             raise Unbatchable(f'input "{each.name}" has no batch axis')
-    profiles = by_profile(stage.inputs)
-    largest = _covered([_batch_range(profile) for profile in profiles], len({*map(_other_axes, profiles)}) == 1)
-    labels = {str(each.shape[0]) for each in manifest.inputs if each.shape}
     for output in stage.outputs:
         first = output.shape[0] if output.shape else None
-        if not isinstance(first, str) or not any(label in first for label in labels):
+        if not any(_follows(first, each.shape[0]) for each in manifest.inputs if each.shape):
             raise Unbatchable(f'axis 0 of output "{output.name}" is not the batch')
+    profiles = by_profile(stage.inputs)
+    largest = _covered([_batch_range(profile) for profile in profiles], len({*map(_other_axes, profiles)}) == 1)
     _try_batch(folder, stage, min(largest, _TRIED_BATCH))
     return largest
+
+
+def _follows(size: int | str | None, batch: int | str) -> bool:
+    """After a broadcast the label is an expression, as in `max(a, b)`."""
+    return batch in size if isinstance(size, str) and isinstance(batch, str) else size == batch
 
 
 def _batch_range(profile: Mapping[str, Extent]) -> tuple[int, int]:
