@@ -47,6 +47,19 @@ def resize_every_axis(b: Edit, node: ir.Node) -> Results:
 
 
 @legalize("Resize")
+def resize_as_image(b: Edit, node: ir.Node) -> Results:
+    """Resize a tensor of lower rank as one of rank 4."""
+    x, sizes = operands(node)[0], operand(node, 3)
+    if not (added := list(range(4 - rank_of(b, x)))) or attribute(node, "axes"):
+        return None
+    given = b.Concat([1] * len(added), sizes or operand(node, 2), axis=0)
+    (y,) = b.copy(node, [b.Unsqueeze(x, added), None, *([None, given] if sizes else [given])])
+    if (objection := b.program.objection(y.producer() or node)) is not None:
+        raise Decline(objection.reason)
+    return b.Squeeze(y, added)
+
+
+@legalize("Resize")
 def resize_by_gathers(b: Edit, node: ir.Node) -> Results:
     """Gather and weigh the pixels that each output reads, one axis at a time."""
     x, mode = operands(node)[0], attribute(node, "mode")

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import trtc
-from support import ops, parse
+from support import floats, ops, parse
 from trtc.rewrite.patterns import simplify
 
 # A vocoder's harmonic source: LayerNormalization is spelled out for orin, and the phase magnifies how that rounds.
@@ -37,3 +37,11 @@ def test_shrinking_by_a_whole_factor_stays_a_resize():
     result = trtc.compile(model, "rtx")
     assert ops(result.model).count("Resize") == 2
     assert result.manifest.outputs[0].shape == [1, 2, "n"]
+
+
+def test_a_resize_after_a_recurrent_layer_builds_on_rtx(tmp_path):
+    pytest.importorskip("tensorrt_rtx")
+    graph = """g (float[n, 1, 4] x) => (float[1, 4, ?] y) <float[3] twice = {1, 1, 2}, int64[1] one = {1}> {
+        h = LSTM<hidden_size=4>(x, w, w)  s = Squeeze(h, one)  t = Transpose<perm=[1, 2, 0]>(s)  y = Resize(t, , twice) }"""
+    manifest = trtc.compile(parse(graph, w=floats(1, 16, 4)), "rtx").save(tmp_path / "out", engines=True)
+    assert manifest.verification.verified and manifest.stages[0].engine

@@ -13,19 +13,14 @@ from trtc.analysis.ops.control import is_visible_outside, runs_every_trip
 from trtc.analysis.site import Site, known
 from trtc.ir.dtypes import F32, INT32_MAX
 from trtc.ir.nodes import operands, use_count, walk
-from trtc.targets.devices import Release
 from trtc.targets.limits.shapes import shape_operands
-from trtc.targets.limits.terms import Limit, before, computed, every, given
+from trtc.targets.limits.terms import Limit, before, computed, every, given, rtx
 
 _RNNS = "RNN GRU LSTM"
 _PLAIN_ACTIVATIONS = frozenset({"Sigmoid", "Tanh", "Relu", "Softsign"})
 _SAME_DEFAULTS = frozenset(
     {"HardSigmoid", "LeakyRelu", "Elu"}
 )  # for their parameters, as in onnxruntime's GRU and LSTM
-
-
-def _rtx(release: Release) -> bool:
-    return release.rtx
 
 
 def _branch_results(site: Site) -> Iterator[tuple[Fact, Fact]]:
@@ -154,7 +149,7 @@ LIMITS = (
     Limit("If", every, _sizes_differ, "both branches must give the same shapes"),
     Limit("If", every, branches_exclude_each_other,
           "it checks the shapes of both branches on every run, and no input suits both"),
-    Limit("If", _rtx, _tests_shape_tensor, "it fails if the input tested also sets a size"),
+    Limit("If", rtx, _tests_shape_tensor, "it fails if the input tested also sets a size"),
     Limit(f"{_RNNS} Scan", every, _drops_stack_in_branch, "in a branch, it fails if nothing reads the steps"),
     Limit("Squeeze", every, _squeezes_in_branch, "it needs the axis to be 1 even when the other branch runs"),
     Limit("Loop Scan", every, _carried_shape_changes, "a carried value must keep its shape"),
@@ -162,7 +157,7 @@ LIMITS = (
     Limit("Loop", every, _stacks_unknown_count, "a scan output needs a length that is known before the loop runs"),
     Limit("Loop", every, _trips_are_unusable, "it needs a trip count that fits in 32 bits"),
     Limit("Loop", every, _lacks_condition, "it needs the condition to be given"),
-    Limit("Loop", _rtx, _counts_in_branch, "in a branch, it fails on the iteration number of a constant trip count"),
+    Limit("Loop", rtx, _counts_in_branch, "in a branch, it fails on the iteration number of a constant trip count"),
     Limit("Scan", every, lambda s: not _carried_count(s), "it needs a state to carry"),
     Limit("Scan", every, _scans_negative_axis, "it misreads a negative axis"),
     Limit(_RNNS, every, given("layout"), "it ignores layout"),

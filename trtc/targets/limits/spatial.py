@@ -10,7 +10,7 @@ from trtc.analysis.dims import Dim
 from trtc.analysis.ops.neural import whole_quotient
 from trtc.analysis.site import Site, known
 from trtc.analysis.windows import sliding_windows
-from trtc.targets.limits.terms import Limit, before, computed, every, given, uses_result
+from trtc.targets.limits.terms import Limit, before, computed, every, given, rtx, uses_result
 
 _CONVOLUTIONS, _POOLS = "Conv ConvTranspose", "MaxPool AveragePool LpPool"
 _COORDINATE_MODES = ("half_pixel", "pytorch_half_pixel", "asymmetric", "align_corners")
@@ -89,6 +89,8 @@ LIMITS = (
     Limit("Resize", before(8, 5), lambda s: s.attr("mode") == "cubic", "it has no cubic mode"),
     Limit("Resize", every, _resizes_outer_axes, "it interpolates along the innermost axes only"),
     Limit("Resize", every, _rounds_size, "it misplaces the samples unless each scaled size is a whole number"),
+    Limit("Resize", rtx, lambda s: len(s.shape()) < 4 and s[0].static_shape is None,
+          "after a recurrent layer it builds only at rank 4, or with static shapes"),
     Limit("GridSample", every, lambda s: len(s.shape()) != 4, "it takes rank 4 only"),
     Limit("GridSample", every, lambda s: s.attr("mode") == "cubic", "it weighs a cubic sample differently"),
 )

@@ -30,6 +30,10 @@ def every(release: Release) -> bool:
     return True
 
 
+def rtx(release: Release) -> bool:
+    return release.rtx
+
+
 def before(major: int, minor: int) -> Releases:
     return lambda release: release.version < (major, minor)
 
