@@ -25,7 +25,8 @@ from trtc.rewrite.blocks import expected_size
 from trtc.rewrite.builder import Decline
 from trtc.rewrite.manager import Pass
 from trtc.rewrite.padded import PaddedRows, coordinates, true_first
-from trtc.rewrite.program import Program
+from trtc.rewrite.patterns import Results, simplify
+from trtc.rewrite.program import Edit, Program
 from trtc.rewrite.regions import stack
 from trtc.rewrite.rows import Rows
 
@@ -34,6 +35,15 @@ _FEW_ROWS = 4096
 _NARROW_ROW = 64
 _MAX_ELEMENTS = 1 << 24
 _HEAVY = frozenset({"Conv", "ConvTranspose", "Einsum", "Gemm", "GRU", "LSTM", "MatMul", "RNN", "RoiAlign"})
+
+
+@simplify("NonZero")
+def every_position(b: Edit, node: ir.Node) -> Results:
+    """With no zero among its elements NonZero lists every position, which is how old exporters spell a Range."""
+    x = b.fact(node.inputs[0])
+    if not x.shape or not x.bounds or x.bounds[0] <= 0 <= x.bounds[1]:
+        return None
+    return stack(b, coordinates(b, b.Range(0, dims.product(x.shape), 1), x.shape))
 
 
 def _padded_non_zero(padded: PaddedRows, node: ir.Node) -> list[Rows]:

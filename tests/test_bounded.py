@@ -153,6 +153,25 @@ def test_a_guard_against_no_boxes_is_dropped(tmp_path):
         check(model, compiled, x=x)
 
 
+@pytest.mark.parametrize("target", ["orin", "rtx"])
+def test_a_selection_can_leave_a_branch(target, tmp_path):
+    model = parse("""g (float[count, 4] x, bool c) => (float[?] y) <float nought = {0.0}, int64[1] flat = {-1}> {
+        v = Reshape(x, flat)  y = If(c) <
+            then_branch = t () => (float[?] p) { positive = Greater(v, nought)  p = Compress(v, positive) },
+            else_branch = e () => (float[?] q) { q = Concat<axis=0>(v, v) }> }""")
+    compiled = loaded(model, tmp_path, target)[1]
+    for x in MASKS:
+        for c in (True, False):
+            check(model, compiled, x=x, c=np.array(c))
+
+
+def test_non_zero_of_ones_is_a_range():
+    model = parse("""g (float[n, m] x) => (int64[2, ?] y) {
+        shape = Shape(x)  ones = ConstantOfShape<value=int32[1] {1}>(shape)  y = NonZero(ones) }""")
+    result = trtc.compile(model, "orin")
+    assert result.manifest.verification.verified and result.manifest.outputs[0].shape == [2, "m*n"]
+
+
 CASES = corpus_cases("idioms", ["nms-boxes", "nonzero-output", "unique-inverse"])
 DETECTORS = corpus_cases("models", ["yolo-nms-dynamic", "faster-rcnn"])
 
