@@ -27,7 +27,9 @@ _ALLOWZERO_OPSET = 14
 
 
 def has_noise(model: ir.Model) -> bool:
-    nodes = (node for body in (model.graph, *(each.graph for each in model.functions.values())) for node in body.all_nodes())
+    nodes = (
+        node for body in (model.graph, *(each.graph for each in model.functions.values())) for node in body.all_nodes()
+    )
     return any(not node.domain and node.op_type in (*RANDOM_OPS, "Dropout") and is_random(node) for node in nodes)
 
 
