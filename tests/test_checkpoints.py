@@ -17,7 +17,17 @@ def source():
 
 def test_a_model_that_magnifies_rounding_is_verified_in_pieces():
     verification = trtc.compile(source(), "orin").manifest.verification
-    assert verification.verified and 'in pieces: it magnifies rounding after "phase"' in verification.detail
+    assert verification.verified and 'in pieces, as it magnifies rounding: at "phase"' in verification.detail
+
+
+def test_a_later_stage_carries_on_from_the_originals_tensor_too():
+    graph = """g (float[1, 64] x) => (float[1, ?] y)
+        <int64 zero = {0}, int64 one = {1}, float turns = {100000.0}, float most = {20.0}> {
+        pitch = LayerNormalization(x, w)  steps = Abs(pitch)  top = ReduceMax<keepdims=0>(steps)
+        scaled = Mul(top, most)  frames = Cast<to=7>(scaled)  r = Range(zero, frames, one)  i = Mod(r, bins)
+        long = Gather<axis=1>(steps, i)  sum = CumSum(long, one)  phase = Mul(sum, turns)  y = Sin(phase) }"""
+    result = trtc.compile(parse(graph, w=np.full(64, 1.1, np.float32), bins=np.int64(64)), "orin")
+    assert len(result.stages) == 2 and 'at "phase" and 1 more' in result.manifest.verification.detail
 
 
 @pytest.mark.parametrize("op", ["Abs", "Softsign"])

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import trtc
-from support import ROOT, run
+from support import ROOT, needs_gpu, run
 from trtc.bench.models import fetch
 
 pytestmark = pytest.mark.download
@@ -35,6 +35,7 @@ def test_piper_with_noise_off_gives_the_originals_audio(voice, phonemes, length_
 
 
 @pytest.mark.gpu
+@needs_gpu
 def test_pipers_engines_are_within_50_db(tmp_path):
     trtc.compile(fetch("piper"), "native", dims={"batch_size": 1}).save(tmp_path / "voice", engines=True)
     engines = trtc.load(tmp_path / "voice", backend="tensorrt")

@@ -36,7 +36,9 @@ def find_checkpoints(original: ir.Model, result: Assembly) -> list[str]:
             found += _first(node.outputs[0], is_angle)
         elif node.op_type in ("STFT", "DFT"):
             found += _first(node.outputs[0], lambda value: value.name in kept)
-    if found:  # such a model ends in magnitudes, which magnify what error is left
+    if found:  # such a model also magnifies the error that one stage hands to the next, and ends in magnitudes
+        handed = {each.name for stage in result.stages for each in stage.inputs if each.dtype == "float32"}
+        found += [value for node in original.graph for value in node.outputs if value.name in handed]
         found += [_last_kept(operands(node)[0], kept) for node in original.graph if node.op_type == "Exp"]
     return sorted({value.name or "" for value in found if value.name in kept and not value.is_graph_output()})
 
@@ -57,15 +59,17 @@ def resumed(result: Assembly, names: Sequence[str]) -> Assembly:
     """A copy of the result that gives its own value of each checkpoint, and carries on from the one given."""
     models, stages = [ir.from_proto(to_proto(model)) for model in result.models], []
     for model, stage in zip(models, result.stages):
-        added = []
+        inputs = [attrs.evolve(each, name=given(each.name)) if each.name in names else each for each in stage.inputs]
+        for value in model.graph.inputs:
+            value.name = given(value.name) if value.name and value.name in names else value.name
         for value in [value for node in model.graph for value in node.outputs if value.name in names]:
             stand_in = ir.Value(name=given(value.name or ""), type=ir.TensorType(F32))
             for reader, index in value.uses():
                 reader.replace_input_with(index, stand_in)
             model.graph.inputs.append(stand_in)
             model.graph.outputs.extend([] if value.is_graph_output() else [value])
-            added.append(StageInput(stand_in.name or "", "float32", [], [], []))
-        stages.append(attrs.evolve(stage, inputs=[*stage.inputs, *added]))
+            inputs.append(StageInput(stand_in.name or "", "float32", [], [], []))
+        stages.append(attrs.evolve(stage, inputs=inputs))
     return attrs.evolve(result, models=models, stages=stages)
 
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import json
 import tempfile
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
@@ -97,7 +96,8 @@ def verify(
     reference = f"stacked batch-{stacking.exported} runs of {reference}" if stacking else reference
     detail = f"matches {reference} in {runtime} on {kinds} inputs, at {shapes} shape{'s' * (shapes > 1)}"
     if in_pieces:
-        detail += f", in pieces: it magnifies rounding after {', '.join(map(json.dumps, checkpoints))}"
+        more = f" and {len(checkpoints) - 1} more tensors" * (len(checkpoints) > 1)
+        detail += f', in pieces, as it magnifies rounding: at "{checkpoints[0]}"{more}'
     return Verification(True, detail + ", but for rounding ties that the original tips too" * tipped, largest)
 
 
