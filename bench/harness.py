@@ -48,6 +48,7 @@ class Trial:
     target: str
     tolerance: float | None = None
     compiles: bool = True  # False gives the direct backend a model that is legal as it stands
+    quick: bool = False
 
     @property
     def is_compiled(self) -> bool:
@@ -122,7 +123,7 @@ def judge(trial: Trial, scratch: Path, progress: Progress = silent) -> Verdict:
         write_folder(trial, folder)
         if builds:
             verdict, start = attrs.evolve(verdict, status="build-fail"), time.monotonic()
-            build_folder(folder, parser=trial.way != "direct", progress=progress, in_process=True)
+            build_folder(folder, parser=trial.way != "direct", quick=trial.quick, progress=progress, in_process=True)
             verdict = attrs.evolve(verdict, build_seconds=round(time.monotonic() - start, 2))
         runs_engine = builds and has_gpu()
         if not runs_engine and not trial.is_compiled:

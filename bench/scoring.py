@@ -35,6 +35,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--way", action="append", choices=_WAYS, help=f"may be repeated (default: all but onnx). {ways}"
     )
+    parser.add_argument("--quick", action="store_true", help="build as `trtc build --quick` does")
     parser.add_argument("--jobs", type=int, default=min(os.cpu_count() or 1, 16), help="processes side by side")
     parser.add_argument("--timeout", type=float, default=900, metavar="SECONDS", help="for one case, one way")
     parser.add_argument("--time-limit", type=float, metavar="SECONDS", help="for the whole run; the rest is left out")
@@ -51,7 +52,7 @@ def score(cases: Sequence[Path], args: argparse.Namespace) -> int:
     ways, cases = list(dict.fromkeys(args.way or ("direct", "parser", "stock"))), _chosen(cases, args.only)
     say(_setting(args.target, ways))
     random.Random(0).shuffle(cases)  # so that a run that is cut short is a fair sample
-    trials = [Trial(case.resolve(), way, args.target) for way in ways for case in cases]
+    trials = [Trial(case.resolve(), way, args.target, quick=args.quick) for way in ways for case in cases]
     counts: dict[str, Counter[str]] = {way: Counter() for way in ways}
     width = max(len(case.name) for case in cases)
     with _log(args.json) as log:

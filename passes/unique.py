@@ -33,7 +33,7 @@ def padded_unique(padded: PaddedRows, node: ir.Node) -> list[Rows | ir.Value]:
     smaller, earlier, equal = _tallies(b, b.cast(rows, I32) if b.fact(rows).dtype == BOOL else rows)
 
     positions, is_first = b.Range(0, length, 1), b.Equal(earlier, 0)
-    by_rank = b.ScatterElements(positions, b.Min(b.Add(smaller, earlier), length - 1), positions)
+    by_rank = b.ScatterElements(b.Expand(0, [length]), b.Min(b.Add(smaller, earlier), length - 1), positions)
     if attribute(node, "sorted"):
         is_first = b.Gather(is_first, by_rank)
         order, count = true_first(b, is_first)

@@ -18,6 +18,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     add_plugin_library_flag(parser)
     parser.add_argument("--parser", action="store_true", help="go through NVIDIA's ONNX parser, for comparison")
+    parser.add_argument("--quick", action="store_true", help="skip the search for the fastest kernels")
     add_serving_flags(parser)
 
 
@@ -30,6 +31,7 @@ def main(args: argparse.Namespace) -> int:
         manifest = build_folder(
             args.folder,
             parser=args.parser,
+            quick=args.quick,
             timing_cache=args.timing_cache,
             plugin_libraries=args.plugin_library,
             progress=report,

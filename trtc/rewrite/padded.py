@@ -109,7 +109,7 @@ def true_first(b: Edit, flags: ir.Value) -> tuple[ir.Value, ir.Value]:
     """The positions of a vector of bools, the true ones in order and then the false ones; and how many are true."""
     positions, before, count = b.Range(0, b.shape(flags)[0], 1), true_before(b, flags), count_true(b, flags)
     places = b.Where(flags, before, b.Add(count, b.Sub(positions, before)))
-    return b.ScatterElements(positions, places, positions), count
+    return b.ScatterElements(b.Expand(0, b.shape(flags)), places, positions), count
 
 
 def coordinates(b: Builder, flat: ir.Value, shape: Sequence[Dim]) -> list[ir.Value]:

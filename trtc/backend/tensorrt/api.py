@@ -34,6 +34,7 @@ _TYPE_NAMES = {
     BOOL: "BOOL",
 }
 _MAX_QUOTED_ERRORS = 3
+_QUICK_KERNELS = 2
 # Layers that compute nothing, and that refuse a precision.
 _PLUMBING = ("SHAPE", "TRIP_LIMIT", "RECURRENCE", "ITERATOR", "LOOP_OUTPUT", "CONDITION", "CONDITIONAL_INPUT",
              "CONDITIONAL_OUTPUT", "IDENTITY", "CAST", "QUANTIZE", "DEQUANTIZE")  # fmt: skip
@@ -203,6 +204,26 @@ class Api:
             if attached:
                 return cache
         return None
+
+    def skip_tuning(self, config: Any) -> object:
+        """Take the first kernels that fit, and not the fastest. The result must outlive the build."""
+        if hasattr(config, "builder_optimization_level"):
+            config.builder_optimization_level = 0
+            return None
+
+        def select(layer: Any, kernels: Sequence[Any]) -> list[int]:
+            ports = range(layer.num_inputs + layer.num_outputs)
+            firsts: dict[int, int] = {}  # of each family of kernels, since one family may not run
+            for index, kernel in enumerate(kernels):
+                family = kernel.algorithm_variant.implementation
+                formats = (kernel.get_algorithm_io_info(port).tensor_format for port in ports)
+                if family not in firsts and all(each == self.trt.TensorFormat.LINEAR for each in formats):
+                    firsts[family] = index
+            return list(firsts.values())[:_QUICK_KERNELS] or list(range(len(kernels)))[:_QUICK_KERNELS]
+
+        selector = self.implement("IAlgorithmSelector", select_algorithms=select, report_algorithms=lambda *_: None)
+        config.algorithm_selector = selector
+        return selector
 
     def watch(self, config: Any, progress: Progress) -> object:
         """Report the builder's phases, on releases that tell. The result must outlive the build."""

@@ -37,6 +37,7 @@ def build_engine(
     timing_cache: bytes = b"",
     progress: Progress = silent,
     plugin_libraries: Libraries = (),
+    quick: bool = False,
 ) -> Built:
     """With `parser`, NVIDIA's ONNX parser defines the network, and all else is the same."""
     api = load_api(release_for(target))
@@ -59,11 +60,11 @@ def build_engine(
     if api.errors:
         raise api.failure(f"refuses {model.name}")
     cache = api.attach_cache(config, timing_cache)
-    monitor = api.watch(config, progress)
+    callbacks = api.watch(config, progress), quick and api.skip_tuning(config)
     progress("building", None)
     engine = api.builder.build_serialized_network(definition, config)
     can_replay, ports = not api.waits_on_device(definition), _ports(api, definition)
-    del owner, monitor  # TensorRT has borrowed them until now
+    del owner, callbacks  # TensorRT has borrowed them until now
     if engine is None:
         raise api.failure(f"cannot build {model.name}")
     return Built(bytes(engine), bytes(cache.serialize() or b"") if cache else b"", can_replay, ports)

@@ -21,6 +21,7 @@ def build_folder(
     folder: Path,
     *,
     parser: bool = False,
+    quick: bool = False,
     timing_cache: Path | None = None,
     plugin_libraries: Libraries = (),
     progress: Progress | None = None,
@@ -28,8 +29,9 @@ def build_folder(
 ) -> Manifest:
     """Build every stage's engine. The folder changes only if all of them build.
 
-    `parser` goes through NVIDIA's ONNX parser, for comparison. `timing_cache` is read and updated in place of the
-    folder's own. `in_process` is for a caller that is itself a child process, and can afford to crash.
+    `parser` goes through NVIDIA's ONNX parser, for comparison. `quick` skips the search for the fastest kernels.
+    `timing_cache` is read and updated in place of the folder's own.
+    `in_process` is for a caller that is itself a child process, and can afford to crash.
     """
     from trtc.backend.tensorrt.engine import build_engine
 
@@ -39,7 +41,8 @@ def build_folder(
         raise TrtcError(f"cannot build {folder} here: {reason}")
     cache_path = Path(timing_cache or folder / TIMING_CACHE)
     cache = _read_cache(cache_path)
-    stages, build = list(manifest.stages), functools.partial(build_engine, plugin_libraries=list(plugin_libraries))
+    stages = list(manifest.stages)
+    build = functools.partial(build_engine, plugin_libraries=list(plugin_libraries), quick=quick)
     with contextlib.ExitStack() as files, contextlib.closing(Worker()) as worker:
         # Entered first so that it is replaced last, and never names an engine that is not there.
         fresh_manifest = files.enter_context(replacing_file(folder / FILE_NAME))
