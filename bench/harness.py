@@ -20,22 +20,22 @@ from typing import Any
 import attrs
 
 import trtc
-from trtc.backend.onnx import save_model
 from trtc.backend.tensorrt import build_folder
 from trtc.backend.tensorrt.api import has_gpu
 from trtc.errors import TrtcError, one_line
+from trtc.feeds import Feed, read_feed
 from trtc.ir.load import load
+from trtc.ir.save import save_model
 from trtc.ir.schema import RANDOM_OPS
 from trtc.isolate import CrashError, TimedOutError, Worker
 from trtc.manifest import FILE_NAME, Manifest, Stage
 from trtc.profiles.describe import stage_inputs, tensors
 from trtc.profiles.request import ShapeRequest
 from trtc.progress import Progress, silent
+from trtc.reference import Reference, RunError
 from trtc.rewrite.lifting import lift
 from trtc.stages.partition import partition
 from trtc.verify.compare import Difference, compare
-from trtc.verify.feeds import Feed, read_feed
-from trtc.verify.reference import Reference, RunError
 
 PASSED = ("ok", "built")
 _RUNS_PER_FEED = 3  # a plain run, the one that records a CUDA graph, and a replay

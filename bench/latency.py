@@ -15,10 +15,10 @@ from trtc.bench.contenders import BASELINE, OURS, seconds_until
 from trtc.bench.report import RATIO, Report
 from trtc.bench.workloads import Workload
 from trtc.errors import one_line
+from trtc.feeds import Feed
 from trtc.isolate import Worker
 from trtc.runtime import Model
 from trtc.verify.compare import Difference, compare
-from trtc.verify.feeds import Feed
 
 _WARM_UP, _LEAST_RUNS, _LEAST_SECONDS = 10, 20, 0.2
 _LOOSEST = 0.05  # of an output's peak: an engine that is off by more is not computing the model

@@ -11,13 +11,13 @@ import numpy as np
 
 from trtc.bench.compile_time import PEERS, is_installed, run_python
 from trtc.errors import TrtcError
+from trtc.feeds import Feed, read_feed
 from trtc.ir.load import load
+from trtc.reference import Reference, RunError
 from trtc.rewrite.lifting import lift
 from trtc.stages.assemble import describe_stages
 from trtc.stages.partition import partition
-from trtc.verify.feeds import Feed, read_feed
 from trtc.verify.generate import guesses, input_roles, input_specs
-from trtc.verify.reference import Reference, RunError
 
 
 @attrs.frozen

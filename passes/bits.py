@@ -8,11 +8,8 @@ import re
 import numpy as np
 import onnx_ir as ir
 
-from trtc.ir.dtypes import BOOL, F32, I32, I64, INTEGERS, UNSIGNED, Array
-from trtc.ir.nodes import attribute, operands
-from trtc.rewrite.builder import Decline
-from trtc.rewrite.carriers import narrowed, widened
-from trtc.rewrite.integers import (
+from trtc.idioms.carriers import narrowed, widened
+from trtc.idioms.integers import (
     clamp,
     indicator,
     low_bits,
@@ -22,6 +19,9 @@ from trtc.rewrite.integers import (
     shift_right_unsigned,
     span,
 )
+from trtc.ir.dtypes import BOOL, F32, I32, I64, INTEGERS, UNSIGNED, Array
+from trtc.ir.nodes import attribute, operands
+from trtc.rewrite.builder import Decline
 from trtc.rewrite.patterns import Results, legalize
 from trtc.rewrite.program import Edit
 

@@ -7,10 +7,10 @@ import itertools
 import attrs
 import onnx_ir as ir
 
+from trtc.idioms.carriers import carrier_of, is_missing, narrowed, widened
 from trtc.ir.dtypes import F32, LIMITS, U8, dtype_name, fits
 from trtc.ir.nodes import describe, operands, subgraphs
 from trtc.rewrite.builder import Builder
-from trtc.rewrite.carriers import carrier_of, is_missing, narrowed, widened
 from trtc.rewrite.manager import Pass
 from trtc.rewrite.program import Program, Rewrite
 

@@ -16,19 +16,19 @@ from trtc.analysis import dims
 from trtc.analysis.axes import RESHAPES, Lane, lanes
 from trtc.analysis.dims import Dim, Origin
 from trtc.analysis.site import NotInferable
+from trtc.idioms.blocks import expected_size
+from trtc.idioms.bounded_endings import ACROSS_ROWS
+from trtc.idioms.padded import PaddedRows, coordinates, true_first
+from trtc.idioms.regions import stack
+from trtc.idioms.rows import Rows
+from trtc.idioms.unique import padded_unique
 from trtc.ir.dtypes import BOOL
 from trtc.ir.nodes import describe, is_anchor, op_of, operands, walk
-from trtc.passes.bounded_endings import ACROSS_ROWS
 from trtc.passes.suppression import padded_suppression
-from trtc.passes.unique import padded_unique
-from trtc.rewrite.blocks import expected_size
 from trtc.rewrite.builder import Decline
 from trtc.rewrite.manager import Pass
-from trtc.rewrite.padded import PaddedRows, coordinates, true_first
 from trtc.rewrite.patterns import Results, simplify
 from trtc.rewrite.program import Edit, Program
-from trtc.rewrite.regions import stack
-from trtc.rewrite.rows import Rows
 
 # With more rows than this, padding is kept only through light work on narrow rows.
 _FEW_ROWS = 4096

@@ -13,14 +13,14 @@ from trtc.analysis.facts import Demand, Fact
 from trtc.analysis.fallback import refuses_ranks
 from trtc.analysis.ops.elementwise import BROADCASTING, UNARY
 from trtc.analysis.site import Site, known
+from trtc.idioms.choice import Packing, choose
+from trtc.idioms.regions import Copier, branch, inline, make_if, node_count
 from trtc.ir.dtypes import FLOATS
 from trtc.ir.nodes import READ_BACK, captures, describe, is_anchor, op_of, operands, producer, subgraphs, use_count
 from trtc.ir.schema import CANONICAL_OPSET, REDUCTIONS
 from trtc.rewrite.builder import Builder, Decline
-from trtc.rewrite.choice import Packing, choose
 from trtc.rewrite.patterns import Results, legalize, simplify
 from trtc.rewrite.program import Edit
-from trtc.rewrite.regions import Copier, branch, inline, make_if, node_count
 from trtc.targets.limits.control import branches_exclude_each_other
 
 _SIDES = (True, False)

@@ -11,8 +11,8 @@ from trtc.analysis import dims
 from trtc.analysis.dims import Dim
 from trtc.analysis.facts import all_known
 from trtc.analysis.windows import Window, sliding_windows, transposed_windows
+from trtc.idioms.blocks import along, gathered_or_filled, positions, rank_of, transposed, unfolded
 from trtc.ir.nodes import attribute, operand, operands
-from trtc.rewrite.blocks import along, gathered_or_filled, positions, rank_of, transposed, unfolded
 from trtc.rewrite.builder import Decline
 from trtc.rewrite.patterns import Results, legalize
 from trtc.rewrite.program import Edit

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import onnx_ir as ir
 
+from trtc.idioms.blocks import accumulated, padded, sliced
 from trtc.ir.dtypes import INT32_MAX
 from trtc.ir.nodes import attribute, operands
-from trtc.rewrite.blocks import accumulated, padded, sliced
 from trtc.rewrite.patterns import Results, legalize
 from trtc.rewrite.program import Edit
 

@@ -7,10 +7,10 @@ import onnx_ir as ir
 
 from trtc.analysis import dims
 from trtc.analysis.dims import Dim, Origin
+from trtc.idioms.blocks import expected_size, slice_operands
 from trtc.ir.dtypes import F32, FLOATS, I32, I64, INT32_MAX
 from trtc.ir.nodes import READ_BACK, fresh_name, operands, producer
 from trtc.manifest import Trim
-from trtc.rewrite.blocks import expected_size, slice_operands
 from trtc.rewrite.builder import Builder, Decline
 from trtc.rewrite.manager import Pass
 from trtc.rewrite.program import Edit, Program

@@ -16,14 +16,14 @@ from trtc.analysis import dims
 from trtc.analysis.axes import RESHAPES, Lane, follow
 from trtc.analysis.selections import Selection, find_selections, listed_mask
 from trtc.analysis.site import NotInferable
+from trtc.idioms.blocks import expected_size, positions, slice_operands
+from trtc.idioms.dense_endings import ENDINGS
+from trtc.idioms.rows import DenseRows, Rows
 from trtc.ir.nodes import attribute, describe, is_anchor, op_of, operands
-from trtc.passes.dense_endings import ENDINGS
-from trtc.rewrite.blocks import expected_size, positions, slice_operands
 from trtc.rewrite.builder import Decline
 from trtc.rewrite.manager import Pass
 from trtc.rewrite.patterns import Results, legalize
 from trtc.rewrite.program import Edit, Program
-from trtc.rewrite.rows import DenseRows, Rows
 
 _WIDENING = ("Gather", "GatherND", "MatMul", "Gemm", "Einsum", "Expand", "Tile", "OneHot", "RoiAlign")
 _MAX_ELEMENTS = 2**30  # in the twin that one of those gives, at the top of the profile

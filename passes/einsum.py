@@ -10,8 +10,8 @@ import onnx_ir as ir
 
 from trtc.analysis import dims
 from trtc.analysis.dims import Dim
+from trtc.idioms.blocks import expected_size, positions, rank_of, transposed
 from trtc.ir.nodes import attribute, operands
-from trtc.rewrite.blocks import expected_size, positions, rank_of, transposed
 from trtc.rewrite.patterns import Results, legalize
 from trtc.rewrite.program import Edit
 

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import onnx_ir as ir
 
+from trtc.idioms.blocks import moved
+from trtc.idioms.regions import inline
 from trtc.ir.dtypes import F32, F64
 from trtc.ir.nodes import attribute, operands
-from trtc.rewrite.blocks import moved
 from trtc.rewrite.patterns import Results, legalize
 from trtc.rewrite.program import Edit
-from trtc.rewrite.regions import inline
 
 
 @legalize("ai.onnx.preview.FlexAttention")

@@ -10,9 +10,9 @@ import onnx_ir as ir
 from trtc.analysis import dims
 from trtc.analysis.dims import Dim
 from trtc.analysis.windows import Window
+from trtc.idioms.blocks import expected_size, moved, padded, positions, rank_of, sliced, unfolded
 from trtc.ir.dtypes import F32, INT32_MAX
 from trtc.ir.nodes import attribute, operand, operands
-from trtc.rewrite.blocks import expected_size, moved, padded, positions, rank_of, sliced, unfolded
 from trtc.rewrite.builder import Decline
 from trtc.rewrite.patterns import Results, legalize
 from trtc.rewrite.program import Edit

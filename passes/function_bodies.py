@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import onnx_ir as ir
 
-from trtc.rewrite.bodies import inline_body
+from trtc.idioms.bodies import inline_body
 from trtc.rewrite.builder import Decline
 from trtc.rewrite.patterns import Results, legalize
 from trtc.rewrite.program import Edit

@@ -12,12 +12,11 @@ from trtc.analysis.dims import MAX_SIZE, Dim, Origin, Symbol
 from trtc.analysis.elements import element_at
 from trtc.analysis.facts import Shape
 from trtc.ir.nodes import attribute, operands
+from trtc.ir.schema import COMBINED_BY
 from trtc.rewrite.builder import Decline
 from trtc.rewrite.patterns import Results, simplify
 from trtc.rewrite.program import Edit
 from trtc.rewrite.sizes import plain_reshape
-
-COMBINED_BY = {"add": "Add", "mul": "Mul", "max": "Max", "min": "Min"}  # by a scatter's `reduction`
 
 
 @attrs.frozen

@@ -6,11 +6,11 @@ import itertools
 
 import onnx_ir as ir
 
+from trtc.idioms.blocks import positions
+from trtc.idioms.integers import EXACT_BITS, low_bits, magnitude, shift_left, shift_right
 from trtc.ir.dtypes import F32, I32, I64, INT32_MAX
 from trtc.ir.nodes import attribute, operands
-from trtc.rewrite.blocks import positions
 from trtc.rewrite.builder import Decline
-from trtc.rewrite.integers import EXACT_BITS, low_bits, magnitude, shift_left, shift_right
 from trtc.rewrite.patterns import Results, legalize
 from trtc.rewrite.program import Edit
 

@@ -6,13 +6,13 @@ import functools
 
 import onnx_ir as ir
 
+from trtc.idioms.carriers import is_missing
+from trtc.idioms.integers import clamp, low_bits, require_constants_fit, span
+from trtc.idioms.products import exact_product, mass_of
 from trtc.ir.dtypes import F32, I32, I64, LIMITS
 from trtc.ir.nodes import attribute, operand, operands
 from trtc.rewrite.builder import Decline
-from trtc.rewrite.carriers import is_missing
-from trtc.rewrite.integers import clamp, low_bits, require_constants_fit, span
 from trtc.rewrite.patterns import Results, legalize
-from trtc.rewrite.products import exact_product, mass_of
 from trtc.rewrite.program import Edit
 
 _SHORT = 8  # so few terms take fewer layers one by one than limbs would

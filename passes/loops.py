@@ -11,13 +11,13 @@ from trtc.analysis.dims import Dim
 from trtc.analysis.facts import Demand
 from trtc.analysis.ops.control import is_visible_outside, returned, runs_every_trip
 from trtc.analysis.site import Site
+from trtc.idioms.blocks import slice_operands
+from trtc.idioms.regions import Loop, concatenate, make_loop, stack
 from trtc.ir.dtypes import I64, INT32_MAX
 from trtc.ir.nodes import attribute, describe, operands, producer, use_count
-from trtc.rewrite.blocks import slice_operands
 from trtc.rewrite.builder import Builder, Decline
 from trtc.rewrite.patterns import Results, legalize, simplify
 from trtc.rewrite.program import Edit
-from trtc.rewrite.regions import Loop, concatenate, make_loop, stack
 from trtc.targets.limits import shape_operands
 
 _ENDLESS = INT32_MAX - 1  # the largest trip count that every parser takes at its word

@@ -7,12 +7,12 @@ from collections.abc import Sequence
 import numpy as np
 import onnx_ir as ir
 
+from trtc.idioms.blocks import positions, sliced
+from trtc.idioms.contrib import arguments, ms, settings
 from trtc.ir.dtypes import F32
 from trtc.ir.nodes import attributes
 from trtc.ir.schema import schema_of
-from trtc.rewrite.blocks import positions, sliced
 from trtc.rewrite.builder import Decline
-from trtc.rewrite.contrib import arguments, ms, settings
 from trtc.rewrite.patterns import Results, legalize
 from trtc.rewrite.program import Edit
 

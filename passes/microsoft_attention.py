@@ -10,10 +10,10 @@ import onnx_ir as ir
 
 from trtc.analysis import dims
 from trtc.analysis.dims import Dim
+from trtc.idioms.blocks import positions, sliced
+from trtc.idioms.contrib import arguments, ms, settings
 from trtc.ir.dtypes import F32, I32, I64
-from trtc.rewrite.blocks import positions, sliced
 from trtc.rewrite.builder import Decline
-from trtc.rewrite.contrib import arguments, ms, settings
 from trtc.rewrite.patterns import Results, legalize
 from trtc.rewrite.program import Edit
 

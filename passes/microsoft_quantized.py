@@ -8,13 +8,13 @@ import numpy as np
 import onnx_ir as ir
 
 from trtc.analysis import dims
+from trtc.idioms.carriers import compact_floats
+from trtc.idioms.contrib import MICROSOFT, arguments, ms, settings
+from trtc.idioms.quantized import as_floats, centered_floats, quantized, saturated
 from trtc.ir.dtypes import F32, U8, Array
 from trtc.rewrite.builder import Decline
-from trtc.rewrite.carriers import compact_floats
-from trtc.rewrite.contrib import MICROSOFT, arguments, ms, settings
 from trtc.rewrite.patterns import Results, legalize
 from trtc.rewrite.program import Edit
-from trtc.rewrite.quantized import as_floats, centered_floats, quantized, saturated
 
 _POOL = dict.fromkeys(("auto_pad", "ceil_mode", "count_include_pad", "kernel_shape", "pads", "strides"))
 # The attributes, with their defaults, of each operator that is dequantized, computed and quantized again.

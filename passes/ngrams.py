@@ -7,9 +7,9 @@ import functools
 import numpy as np
 import onnx_ir as ir
 
+from trtc.idioms.blocks import expected_size, padded, positions, sliced
 from trtc.ir.dtypes import F32, I64, Array
 from trtc.ir.nodes import attribute, operands
-from trtc.rewrite.blocks import expected_size, padded, positions, sliced
 from trtc.rewrite.builder import Decline
 from trtc.rewrite.patterns import Results, legalize
 from trtc.rewrite.program import Edit

@@ -5,8 +5,8 @@ from __future__ import annotations
 import onnx_ir as ir
 
 from trtc.analysis import dims
+from trtc.idioms.blocks import positions, rank_of, sliced
 from trtc.ir.nodes import attribute, operand, operands
-from trtc.rewrite.blocks import positions, rank_of, sliced
 from trtc.rewrite.builder import Decline
 from trtc.rewrite.patterns import Results, legalize
 from trtc.rewrite.program import Edit

@@ -8,9 +8,9 @@ import onnx_ir as ir
 
 from trtc.analysis import dims
 from trtc.analysis.windows import Window, sliding_windows
+from trtc.idioms.blocks import extreme, positions, transposed, unfolded, window_positions
 from trtc.ir.dtypes import F32, INT32_MAX
 from trtc.ir.nodes import attribute, operands, use_count
-from trtc.rewrite.blocks import extreme, positions, transposed, unfolded, window_positions
 from trtc.rewrite.patterns import Results, legalize
 from trtc.rewrite.program import Edit
 

@@ -7,15 +7,10 @@ import math
 import numpy as np
 import onnx_ir as ir
 
-from trtc.ir.dtypes import F32, I8, I32, U8, UNDEFINED
-from trtc.ir.nodes import attribute, attributes, operand, operands, producer
-from trtc.rewrite.blocks import positions
-from trtc.rewrite.builder import Decline
-from trtc.rewrite.carriers import narrowed
-from trtc.rewrite.patterns import Results, legalize
-from trtc.rewrite.products import exact_product, mass_of
-from trtc.rewrite.program import Edit
-from trtc.rewrite.quantized import (
+from trtc.idioms.blocks import positions
+from trtc.idioms.carriers import narrowed
+from trtc.idioms.products import exact_product, mass_of
+from trtc.idioms.quantized import (
     UINT8_MIDDLE,
     as_floats,
     centered,
@@ -24,6 +19,11 @@ from trtc.rewrite.quantized import (
     quantized,
     to_int8,
 )
+from trtc.ir.dtypes import F32, I8, I32, U8, UNDEFINED
+from trtc.ir.nodes import attribute, attributes, operand, operands, producer
+from trtc.rewrite.builder import Decline
+from trtc.rewrite.patterns import Results, legalize
+from trtc.rewrite.program import Edit
 
 _Q, _DQ = "QuantizeLinear", "DequantizeLinear"
 

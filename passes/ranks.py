@@ -13,9 +13,9 @@ import onnx_ir as ir
 from trtc.analysis import dims
 from trtc.analysis.dims import Dim
 from trtc.analysis.ops.elementwise import BROADCASTING, UNARY
+from trtc.idioms.blocks import rank_of, transposed
 from trtc.ir.nodes import attribute, operand, operands, producer
 from trtc.ir.schema import REDUCTIONS
-from trtc.rewrite.blocks import rank_of, transposed
 from trtc.rewrite.builder import Decline
 from trtc.rewrite.patterns import Results, legalize
 from trtc.rewrite.program import Edit

@@ -9,12 +9,12 @@ import attrs
 import onnx_ir as ir
 
 from trtc.analysis.dims import Dim
+from trtc.idioms.regions import make_loop, stack
 from trtc.ir.dtypes import BF16, F16, F32, I64
 from trtc.ir.nodes import attribute, operand, operands
 from trtc.rewrite.builder import Builder, Decline
 from trtc.rewrite.patterns import Results, legalize
 from trtc.rewrite.program import Edit
-from trtc.rewrite.regions import make_loop, stack
 
 Activation: TypeAlias = Callable[[Builder, ir.Value], ir.Value]
 

@@ -10,10 +10,10 @@ import onnx_ir as ir
 
 from trtc.analysis import dims
 from trtc.analysis.dims import Dim
+from trtc.idioms.blocks import along, clamped, positions, rank_of
 from trtc.ir.dtypes import F32, FLOATS, I64
 from trtc.ir.nodes import attribute, constant_of, operand, operands, producer
 from trtc.passes.sampling import SUPPORT, interpolation_weight
-from trtc.rewrite.blocks import along, clamped, positions, rank_of
 from trtc.rewrite.builder import Decline
 from trtc.rewrite.patterns import Results, legalize
 from trtc.rewrite.program import Edit

@@ -8,10 +8,10 @@ import itertools
 import onnx_ir as ir
 
 from trtc.analysis import dims
+from trtc.idioms.choice import choose
 from trtc.ir.nodes import attribute, operand, operands
 from trtc.ir.schema import REDUCTIONS
 from trtc.rewrite.builder import Decline
-from trtc.rewrite.choice import choose
 from trtc.rewrite.patterns import Results, legalize
 from trtc.rewrite.program import Edit
 

@@ -13,14 +13,14 @@ import onnx_ir as ir
 from trtc.analysis import dims
 from trtc.analysis.dims import Dim
 from trtc.analysis.windows import sliding_windows
+from trtc.idioms.blocks import along, clamped, moved, padded, positions, transposed, window_positions
+from trtc.idioms.regions import repeated
 from trtc.ir.dtypes import F32, I64
 from trtc.ir.nodes import attribute, operand, operands
 from trtc.passes.convolutions import weighted_patches, with_bias
-from trtc.rewrite.blocks import along, clamped, moved, padded, positions, transposed, window_positions
 from trtc.rewrite.builder import Builder, Decline, Operand
 from trtc.rewrite.patterns import Results, legalize
 from trtc.rewrite.program import Edit
-from trtc.rewrite.regions import repeated
 
 SUPPORT = {"linear": 1, "cubic": 2}  # how many pixels to each side an interpolation reads
 _OUTSIDE = -2  # a coordinate whose linear taps all miss the image

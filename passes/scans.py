@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import onnx_ir as ir
 
+from trtc.idioms.blocks import moved
+from trtc.idioms.regions import inline, make_loop
 from trtc.ir.dtypes import I64
 from trtc.ir.nodes import attribute, operands
-from trtc.rewrite.blocks import moved
 from trtc.rewrite.builder import Builder
 from trtc.rewrite.patterns import Results, legalize
 from trtc.rewrite.program import Edit
-from trtc.rewrite.regions import inline, make_loop
 
 _FAR_LEFT = -(2**31)  # as a Slice's end, before the first position
 

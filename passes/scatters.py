@@ -7,13 +7,13 @@ import math
 import onnx_ir as ir
 
 from trtc.analysis import dims
+from trtc.idioms.blocks import expected_size, extreme, from_front, moved, padded, positions, sliced
+from trtc.idioms.regions import repeated
 from trtc.ir.dtypes import F32, FLOATS, I64, LIMITS
 from trtc.ir.nodes import attribute, operands
-from trtc.rewrite.blocks import expected_size, extreme, from_front, moved, padded, positions, sliced
 from trtc.rewrite.builder import Builder, Decline
 from trtc.rewrite.patterns import Results, legalize
 from trtc.rewrite.program import Edit
-from trtc.rewrite.regions import repeated
 
 _MAX_COMPARED = 1 << 22  # elements in the table of which update goes where
 _MAX_CHUNK = 256  # updates a round: fewer make more rounds, each of which copies the data; more make a larger table

@@ -7,12 +7,12 @@ import onnx_ir as ir
 from trtc.analysis import dims
 from trtc.analysis.dims import Dim, Origin, Symbol
 from trtc.analysis.ops.elementwise import BROADCASTING, UNARY
+from trtc.idioms.blocks import slice_operands
+from trtc.idioms.regions import Copier, branch, inline, make_if
 from trtc.ir.dtypes import I64
 from trtc.ir.nodes import attribute, op_of, operands, producer
-from trtc.rewrite.blocks import slice_operands
 from trtc.rewrite.patterns import Results, simplify
 from trtc.rewrite.program import Edit
-from trtc.rewrite.regions import Copier, branch, inline, make_if
 
 # Those that select, with the operand that has an element for each that they can select.
 _SELECTS_FROM = {"NonZero": 0, "NonMaxSuppression": 1}

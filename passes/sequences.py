@@ -13,13 +13,13 @@ import onnx_ir as ir
 from trtc.analysis import dims
 from trtc.analysis.dims import Dim
 from trtc.analysis.ops.control import returned
+from trtc.idioms.blocks import moved
+from trtc.idioms.regions import Loop, concatenate, inline, make_loop, stack
 from trtc.ir.dtypes import F32, I64
 from trtc.ir.nodes import attribute, operand, operands, producer, use_count
-from trtc.rewrite.blocks import moved
 from trtc.rewrite.builder import Builder, Decline
 from trtc.rewrite.patterns import Results, legalize
 from trtc.rewrite.program import Edit
-from trtc.rewrite.regions import Loop, concatenate, inline, make_loop, stack
 
 _SEQUENCE_FORMS = ("SequenceConstruct", "SequenceEmpty", "SplitToSequence")
 _MAX_LISTED = 1024  # the longest split that is written out part by part

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import onnx_ir as ir
 
+from trtc.idioms.regions import Loop, node_count
 from trtc.ir.nodes import is_random
 from trtc.passes import recurrent, unrolling
 from trtc.rewrite.patterns import Results, simplify
 from trtc.rewrite.program import Edit
-from trtc.rewrite.regions import Loop, node_count
 
 _FEW_STEPS = (1, 2)  # as in a streaming model; more would make the graph, and so the build, longer
 _MAX_BODY = 100  # nodes

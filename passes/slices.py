@@ -8,8 +8,8 @@ import onnx_ir as ir
 from trtc.analysis import dims
 from trtc.analysis.dims import MAX_SIZE, Dim
 from trtc.analysis.ops.indexing import FAR, slice_extent
+from trtc.idioms.blocks import slice_operands
 from trtc.ir.nodes import attribute, operands, producer, use_count
-from trtc.rewrite.blocks import slice_operands
 from trtc.rewrite.builder import Decline
 from trtc.rewrite.manager import Pass
 from trtc.rewrite.patterns import Results, simplify

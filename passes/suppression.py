@@ -12,15 +12,15 @@ from trtc.analysis import dims
 from trtc.analysis.axes import follow
 from trtc.analysis.dims import Dim
 from trtc.analysis.site import known
+from trtc.idioms.blocks import slice_operands
+from trtc.idioms.padded import PaddedRows, coordinates, count_true, true_first
+from trtc.idioms.regions import make_loop, stack
+from trtc.idioms.rows import Rows, with_spare_row
 from trtc.ir.dtypes import F32, I64, INT32_MAX
 from trtc.ir.nodes import attribute, operand, operands
-from trtc.rewrite.blocks import slice_operands
 from trtc.rewrite.builder import Builder, Decline, Operand
-from trtc.rewrite.padded import PaddedRows, coordinates, count_true, true_first
 from trtc.rewrite.patterns import Results, legalize, simplify
 from trtc.rewrite.program import Edit
-from trtc.rewrite.regions import make_loop, stack
-from trtc.rewrite.rows import Rows, with_spare_row
 
 _OUT = -math.inf  # the score of a box that is picked or suppressed
 _LOWEST = float(np.finfo(np.float32).min)

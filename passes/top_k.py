@@ -5,9 +5,9 @@ from __future__ import annotations
 import onnx_ir as ir
 
 from trtc.analysis import dims
+from trtc.idioms.blocks import accumulated, extreme, moved, padded, positions, rank_of, sliced
 from trtc.ir.dtypes import I64
 from trtc.ir.nodes import attribute, operands
-from trtc.rewrite.blocks import accumulated, extreme, moved, padded, positions, rank_of, sliced
 from trtc.rewrite.builder import Decline
 from trtc.rewrite.patterns import Results, legalize
 from trtc.rewrite.program import Edit

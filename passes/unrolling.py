@@ -5,12 +5,12 @@ from __future__ import annotations
 import onnx_ir as ir
 
 from trtc.analysis.ops.control import runs_every_trip
+from trtc.idioms.regions import Loop, make_loop, node_count, stack
 from trtc.ir.dtypes import INT32_MAX
 from trtc.ir.nodes import is_random
 from trtc.rewrite.builder import Builder, Decline
 from trtc.rewrite.patterns import Results, legalize
 from trtc.rewrite.program import Edit
-from trtc.rewrite.regions import Loop, make_loop, node_count, stack
 
 MAX_UNROLLED_NODES = 10_000
 

@@ -6,11 +6,11 @@ import numpy as np
 import onnx_ir as ir
 
 from trtc.analysis.site import Site
+from trtc.idioms.carriers import MOVES
+from trtc.idioms.integers import has_int64
 from trtc.ir.dtypes import I32, I64, LIMITS, Array
 from trtc.ir.nodes import attribute
 from trtc.rewrite.builder import Decline
-from trtc.rewrite.carriers import MOVES
-from trtc.rewrite.integers import has_int64
 from trtc.rewrite.patterns import Results, legalize
 from trtc.rewrite.program import Edit
 from trtc.targets.limits.types import wide_constants

@@ -12,11 +12,7 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
-from trtc.ir.dtypes import BF16, BOOL, F16, F32, F64, I32, LIMITS, U8, U64, UNDEFINED, dtype_name
-from trtc.ir.nodes import attribute, op_of, operands, producer, subgraphs
-from trtc.ir.schema import schema_of
-from trtc.rewrite.builder import Decline
-from trtc.rewrite.carriers import (
+from trtc.idioms.carriers import (
     LOSSLESS,
     MOVES,
     as_integer_type,
@@ -27,13 +23,17 @@ from trtc.rewrite.carriers import (
     to_carrier,
     widened,
 )
-from trtc.rewrite.integers import (
+from trtc.idioms.integers import (
     divide_unsigned,
     has_int64,
     indicator,
     less_unsigned,
     shift_left,
 )
+from trtc.ir.dtypes import BF16, BOOL, F16, F32, F64, I32, LIMITS, U8, U64, UNDEFINED, dtype_name
+from trtc.ir.nodes import attribute, op_of, operands, producer, subgraphs
+from trtc.ir.schema import schema_of
+from trtc.rewrite.builder import Decline
 from trtc.rewrite.patterns import Results, legalize
 from trtc.rewrite.program import Edit
 

@@ -6,11 +6,12 @@ import numpy as np
 import onnx
 
 from trtc.analysis import dims
-from trtc.backend.onnx import emit, to_proto
+from trtc.backend.onnx import emit
 from trtc.ir.dtypes import UNDEFINED
 from trtc.ir.nodes import describe, use_count
+from trtc.ir.save import to_proto
 from trtc.isolate import CrashError
-from trtc.verify.reference import Reference, RunError
+from trtc.reference import Reference, RunError
 
 
 @functools.lru_cache(maxsize=1)

@@ -7,7 +7,7 @@ import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
-from trtc.verify.reference import Reference, RunError
+from trtc.reference import Reference, RunError
 
 SIZES = ({"n": 2, "t": 5}, {"n": 3, "t": 8}, {"n": 1, "t": 4})
 F32, I32, I64, BOOL = map(np.dtype, ("float32", "int32", "int64", "bool"))

@@ -10,7 +10,7 @@ import onnx.parser
 import pytest
 
 from trtc.backend.tensorrt.api import has_gpu, why_cannot_build
-from trtc.verify.reference import Reference
+from trtc.reference import Reference
 
 ROOT = Path(__file__).parent.parent
 CORPUS = Path(os.environ.get("TRTC_CORPUS", ROOT.parent / "shared" / "corpus"))

@@ -14,8 +14,8 @@ from onnx import helper
 
 import trtc
 from support import floats, parse
+from trtc.reference import Reference, RunError
 from trtc.verify.guarded import guarded
-from trtc.verify.reference import Reference, RunError
 
 resource = pytest.importorskip("resource", reason="the cap on memory needs a Unix")
 

@@ -7,8 +7,9 @@ import pytest
 
 import trtc
 from support import assert_same, floats, ops, parse, run
-from trtc.backend import onnx as backend
-from trtc.backend.onnx import emit, to_proto
+from trtc.backend.onnx import emit
+from trtc.ir import save
+from trtc.ir.save import to_proto
 from trtc.rewrite.lifting import lift
 from trtc.targets import find_target
 
@@ -129,7 +130,7 @@ def test_external_weights_are_brought_inside(external, tmp_path):
 
 def test_weights_too_large_for_one_file_go_beside_it(external, tmp_path, monkeypatch):
     path, weight = external
-    monkeypatch.setattr(backend, "_MAX_INLINE_BYTES", 1000)
+    monkeypatch.setattr(save, "_MAX_INLINE_BYTES", 1000)
     for _ in range(2):
         trtc.compile(path, "orin").save(tmp_path / "out")
     (tmp_path / "weights.bin").unlink()

@@ -8,7 +8,7 @@ import pytest
 import trtc
 from support import assert_same, floats, ops, parse, run
 from trtc.analysis.engine import Analysis
-from trtc.backend.onnx import to_proto
+from trtc.ir.save import to_proto
 from trtc.pat.load import parse_rules
 from trtc.rewrite.driver import Driver
 from trtc.rewrite.lifting import lift

@@ -9,10 +9,10 @@ from pathlib import Path
 import attrs
 import onnx_ir as ir
 
-from trtc.backend.onnx import save_model
 from trtc.blockers import Blocker
 from trtc.errors import UsageError
 from trtc.folder import replacing_folder
+from trtc.ir.save import save_model
 from trtc.manifest import FILE_NAME, Manifest
 from trtc.profiles.describe import Dimension
 from trtc.progress import Progress

@@ -24,6 +24,7 @@ from trtc.pipeline import REORDER_ARITHMETIC
 from trtc.plugins import read_plugins
 from trtc.profiles.describe import as_declared, dimensions, shape_tensors, tensors
 from trtc.progress import Progress, silent
+from trtc.reference import RunError
 from trtc.rewrite.program import OutOfFuel, Program
 from trtc.rewrite.selection import among, without
 from trtc.runtime.checks import without_fixed
@@ -33,7 +34,6 @@ from trtc.stages.partition import partition
 from trtc.targets import Target
 from trtc.verify.generate import input_roles, input_specs, why_too_large
 from trtc.verify.narrowing import may_overflow
-from trtc.verify.reference import RunError
 from trtc.verify.verifier import find_trials, verify
 
 if TYPE_CHECKING:

@@ -9,13 +9,13 @@ import attrs
 
 from trtc.errors import UsageError, suggest
 from trtc.extensions import RulesLike
+from trtc.feeds import Feed, FeedLike, read_feed
 from trtc.fixed_inputs import FixedLike
 from trtc.pipeline import default_pipeline
 from trtc.profiles.request import ProfileSettings, ShapeRequest
 from trtc.rewrite.manager import PassManager
 from trtc.rewrite.trace import Trace
 from trtc.targets import Target, find_target
-from trtc.verify.feeds import Feed, FeedLike, read_feed
 
 PRECISIONS = ("fp32", "tf32", "fp16")
 

@@ -15,12 +15,12 @@ from trtc.ir.load import load
 from trtc.ir.nodes import walk
 from trtc.isolate import Worker
 from trtc.manifest import read_manifest
+from trtc.reference import Reference
 from trtc.rewrite.lifting import lift
 from trtc.targets import find_target
 from trtc.targets.installed import installed_releases
 from trtc.targets.operators import SINCE
 from trtc.verify.compare import compare
-from trtc.verify.reference import Reference
 
 needs_builder = pytest.mark.skipif(bool(reason := why_cannot_build("native")), reason=str(reason))
 STATIC = ("reshapes", "slices", "pads", "uneven_pools", "cumulative", "lstm_in_full", "counted_loop")

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -11,11 +10,9 @@ import onnx
 import onnx_ir as ir
 
 from trtc.analysis import dims
-from trtc.backend.stream import write_model
 from trtc.backend.subgraphs import mark_branch_edges
 from trtc.errors import TrtcError
 from trtc.ir.dtypes import UNDEFINED
-from trtc.ir.load import external_tensors
 from trtc.ir.nodes import (
     READ_BACK,
     attribute,
@@ -36,8 +33,6 @@ if TYPE_CHECKING:
     from trtc.stages.partition import Part
 
 _BASE_OPSET = 17  # for a program with no target: the oldest that has every common operator
-_MAX_INLINE_BYTES = 2**31 - 2**26  # protobuf's limit on a file, less room for the graph
-_MIN_EXTERNAL_BYTES = 1024
 
 
 def emit(program: Program, outputs: Sequence[ir.Value] = ()) -> ir.Model:
@@ -65,41 +60,6 @@ def emit_node(program: Program, node: ir.Node) -> ir.Model:
     for index, value in enumerate(node.outputs):
         emitter.expose(graph, value, f"result{index}")
     return emitter.model(graph)
-
-
-def save_model(model: ir.Model, path: Path) -> None:
-    """One file if it fits in one, and otherwise the weights beside it in `<name>.data`."""
-    if is_large(model):
-        ir.save(model, path, external_data=f"{path.name}.data", size_threshold_bytes=_MIN_EXTERNAL_BYTES)
-    else:
-        with path.open("wb") as file:
-            write_model(model, file)
-
-
-def entering_dtypes(model: ir.Model) -> set[ir.DataType]:
-    """The types that enter the model as an input, a weight, a cast or a quantization."""
-    values = [*model.graph.inputs, *model.graph.initializers.values()]
-    casts = {ir.DataType(attribute(node, "to")) for node in model.graph.all_nodes() if node.op_type == "Cast"}
-    quantized = {ir.DataType.INT8 for node in model.graph.all_nodes() if node.op_type == "QuantizeLinear"}
-    return {value.dtype for value in values if value.dtype is not None} | casts | quantized
-
-
-def is_large(model: ir.Model) -> bool:
-    weights = (value.const_value for value in model.graph.initializers.values())
-    return sum(tensor.nbytes for tensor in weights if tensor is not None) > _MAX_INLINE_BYTES
-
-
-def to_proto(model: ir.Model) -> onnx.ModelProto:
-    """The model with its weights inside, wherever they were stored."""
-    proto = ir.to_proto(model)
-    if external_tensors(model):
-        for tensor in proto.graph.initializer:
-            stored = model.graph.initializers[tensor.name].const_value
-            if isinstance(stored, ir.ExternalTensor):
-                tensor.ClearField("external_data")
-                tensor.ClearField("data_location")
-                tensor.raw_data = stored.tobytes()
-    return proto
 
 
 def _choose_opset(program: Program, nodes: list[ir.Node]) -> int:

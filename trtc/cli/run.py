@@ -33,8 +33,8 @@ def _run(
     folder: Path, backend: str | None, libraries: list[Path], inputs: Path | None, output: Path | None
 ) -> list[str]:
     """The lines to show. In a child process, since TensorRT or onnxruntime may crash."""
+    from trtc.feeds import read_feed, write_arrays
     from trtc.runtime import load
-    from trtc.verify.feeds import read_feed, write_arrays
 
     feed = read_feed(inputs or {})
     model = load(folder, backend, plugin_libraries=libraries)

@@ -133,3 +133,11 @@ def _make_attribute(name: str, value: Any, kind: ir.AttributeType | None) -> ir.
     elif kind == ir.AttributeType.FLOAT:
         value = float(np.float32(value))
     return ir.convenience.convert_attribute(name, value, kind)
+
+
+def entering_dtypes(model: ir.Model) -> set[ir.DataType]:
+    """The types that enter the model as an input, a weight, a cast or a quantization."""
+    values = [*model.graph.inputs, *model.graph.initializers.values()]
+    casts = {ir.DataType(attribute(node, "to")) for node in model.graph.all_nodes() if node.op_type == "Cast"}
+    quantized = {ir.DataType.INT8 for node in model.graph.all_nodes() if node.op_type == "QuantizeLinear"}
+    return {value.dtype for value in values if value.dtype is not None} | casts | quantized

@@ -25,6 +25,7 @@ RECENT_OPS = frozenset(
     {"BitCast", "CausalConvWithState", "CumProd", "DequantizePacked", "Expm1", "GeGLU", "GroupedMatMul"}
     | {"LinearAttention", "Log1p", "LogCumSumExp", "Pack", "SwiGLU", "Unpack"}
 )
+COMBINED_BY = {"add": "Add", "mul": "Mul", "max": "Max", "min": "Min"}  # by a scatter's `reduction`
 REDUCTIONS = tuple(
     f"Reduce{kind}" for kind in ("L1", "L2", "LogSum", "LogSumExp", "Max", "Mean", "Min", "Prod", "Sum", "SumSquare")
 )

@@ -18,12 +18,12 @@ from trtc.pat import syntax as s
 from trtc.pat.build import Bindings, Evaluator
 from trtc.pat.rule import Rule
 from trtc.pat.types import BUILTINS, UNKNOWN
+from trtc.reference import Reference, RunError
 from trtc.rewrite.builder import Builder, Decline
 from trtc.rewrite.driver import Driver
 from trtc.rewrite.lifting import lift
 from trtc.rewrite.program import Program
 from trtc.verify.compare import compare
-from trtc.verify.reference import Reference, RunError
 
 _SIZES = ((3, 5, 2, 4), (1, 1, 1, 1), (6, 2, 7, 3))  # of the free dimensions, in each run
 _USUAL_INTEGERS = (-100, 100)

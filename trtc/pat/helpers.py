@@ -16,10 +16,10 @@ import onnx_ir as ir
 
 from trtc.analysis import dims
 from trtc.analysis.dims import Dim, Expr, Origin
+from trtc.idioms import blocks
 from trtc.ir.dtypes import LIMITS, UNDEFINED
 from trtc.ir.nodes import constant_of, producer, use_count
 from trtc.pat.types import Type, from_annotation
-from trtc.rewrite import blocks
 from trtc.rewrite.builder import Builder, Decline
 from trtc.rewrite.program import Edit
 from trtc.rewrite.sizes import plain_reshape

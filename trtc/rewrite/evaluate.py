@@ -10,8 +10,8 @@ import onnx_ir as ir
 
 from trtc.backend.onnx import emit_node
 from trtc.ir.dtypes import Array
+from trtc.reference import Reference, RunError
 from trtc.verify.guarded import guarded
-from trtc.verify.reference import Reference, RunError
 
 if TYPE_CHECKING:
     from trtc.rewrite.program import Program

@@ -14,9 +14,9 @@ from trtc.errors import TrtcError, UsageError, suggest
 from trtc.ir.dtypes import Array
 from trtc.manifest import Manifest, Stage, read_manifest
 from trtc.plugins import Libraries, load_libraries
+from trtc.reference import Reference
 from trtc.runtime.checks import checked_feed, choose_profile, converted, without_fixed
 from trtc.runtime.stages import run_stages
-from trtc.verify.reference import Reference
 
 BACKENDS = ("onnxruntime", "tensorrt")
 

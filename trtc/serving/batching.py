@@ -10,9 +10,9 @@ import onnx_ir as ir
 
 from trtc.batch.stacked import Stacking
 from trtc.manifest import Extent, Manifest, Stage, by_profile
+from trtc.reference import Reference, RunError
 from trtc.verify.compare import compare
 from trtc.verify.generate import InputSpec, guesses
-from trtc.verify.reference import Reference, RunError
 
 _TRIED_BATCH = 3
 

@@ -10,8 +10,8 @@ from pathlib import Path
 import attrs
 import onnx_ir as ir
 
-from trtc.backend.onnx import entering_dtypes
 from trtc.ir.dtypes import BF16, F16, I8
+from trtc.ir.nodes import entering_dtypes
 from trtc.manifest import Manifest, Stage, by_profile
 from trtc.targets import Release, find_target
 

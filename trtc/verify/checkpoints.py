@@ -12,9 +12,9 @@ from collections.abc import Callable, Container, Iterator, Sequence
 import attrs
 import onnx_ir as ir
 
-from trtc.backend.onnx import to_proto
 from trtc.ir.dtypes import F32
 from trtc.ir.nodes import operands, producer
+from trtc.ir.save import to_proto
 from trtc.manifest import StageInput
 from trtc.stages.assemble import Assembly
 

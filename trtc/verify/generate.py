@@ -11,10 +11,10 @@ import onnx_ir as ir
 
 from trtc.analysis import dims
 from trtc.analysis.dims import Symbol
+from trtc.feeds import Feed
 from trtc.ir.dtypes import BOOL, LIMITS, Array
 from trtc.ir.nodes import walk
 from trtc.rewrite.program import Program
-from trtc.verify.feeds import Feed
 
 # These pass an index on as it is, or as good as.
 _KEEPS_INDICES = frozenset(

@@ -19,7 +19,7 @@ from typing import Any, Protocol
 from trtc.errors import one_line
 from trtc.ir.dtypes import Array
 from trtc.isolate import end_with_parent, exit_cause
-from trtc.verify.reference import Reference, RunError
+from trtc.reference import Reference, RunError
 
 
 class Runnable(Protocol):

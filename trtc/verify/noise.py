@@ -19,7 +19,7 @@ from trtc.errors import one_line
 from trtc.ir.dtypes import Array
 from trtc.ir.nodes import is_random
 from trtc.ir.schema import RANDOM_OPS
-from trtc.verify.reference import RunError
+from trtc.reference import RunError
 
 _PERIOD = 65521  # a prime, so that the table does not repeat along an axis
 _OLDEST_OPSET = 11  # for Range

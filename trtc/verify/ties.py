@@ -15,8 +15,8 @@ import onnx
 import onnx_ir as ir
 from onnx import helper, numpy_helper
 
+from trtc.feeds import Feed
 from trtc.ir.dtypes import F32, Array
-from trtc.verify.feeds import Feed
 
 _NUDGE = 2.0**-19  # of a tensor's peak: 16 units in the last place of a float32
 _MARGIN = 2  # the result may tip some ties one way and some the other

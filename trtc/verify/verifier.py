@@ -12,24 +12,24 @@ import numpy as np
 import onnx
 import onnx_ir as ir
 
-from trtc.backend.onnx import is_large, save_model, to_proto
 from trtc.batch.stacked import FREE_BATCH, Stacking
 from trtc.errors import TrtcError, UsageError, VerificationError
+from trtc.feeds import Feed
 from trtc.ir.dtypes import Array
 from trtc.ir.load import Source
+from trtc.ir.save import is_large, save_model, to_proto
 from trtc.manifest import Verification
+from trtc.reference import Reference, RunError
 from trtc.rewrite.program import Program, Rewrite
 from trtc.runtime.stages import SizeOutOfRange, run_stages
 from trtc.stages.assemble import Assembly, assemble
 from trtc.verify import checkpoints as pieces
 from trtc.verify.compare import Difference, compare
-from trtc.verify.feeds import Feed
 from trtc.verify.fourier import has_fourier, with_exact_fourier
 from trtc.verify.generate import InputSpec, guesses
 from trtc.verify.guarded import Runnable, TookTooLong, guarded
 from trtc.verify.narrowing import fits_32_bits, in_32_bits
 from trtc.verify.noise import has_noise, with_fixed_noise
-from trtc.verify.reference import Reference, RunError
 from trtc.verify.ties import forgiven, has_quantizers, nudged, slack
 
 MAX_LOOP_SECONDS = 20  # for one run of a model that has a Loop, which may never end

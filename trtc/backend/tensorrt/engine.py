@@ -8,12 +8,12 @@ from typing import Any
 
 import attrs
 
-from trtc.backend.onnx import entering_dtypes
 from trtc.backend.tensorrt.api import Api, load_api, release_for, shadowed_input
 from trtc.backend.tensorrt.network import Network
 from trtc.backend.tensorrt.prepare import prepare
 from trtc.errors import TrtcError
 from trtc.ir.load import load
+from trtc.ir.nodes import entering_dtypes
 from trtc.manifest import Extent, Port, StageInput, by_profile
 from trtc.plugins import Libraries, load_libraries
 from trtc.progress import Progress, silent

@@ -5,12 +5,12 @@ from __future__ import annotations
 import numpy as np
 import onnx_ir as ir
 
+from trtc.idioms.blocks import along
+from trtc.idioms.carriers import compact_floats, narrowed
+from trtc.idioms.integers import span
 from trtc.ir.dtypes import F32, I8, I32, LIMITS, U8
 from trtc.ir.nodes import constant_of
-from trtc.rewrite.blocks import along
 from trtc.rewrite.builder import Builder, Decline
-from trtc.rewrite.carriers import compact_floats, narrowed
-from trtc.rewrite.integers import span
 
 UINT8_MIDDLE = 128
 

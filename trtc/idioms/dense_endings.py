@@ -11,13 +11,12 @@ import onnx_ir as ir
 from trtc.analysis import dims
 from trtc.analysis.axes import reduced_axes
 from trtc.analysis.site import Site
+from trtc.idioms.blocks import extreme, from_front
+from trtc.idioms.rows import DenseRows, Rows, with_spare_row
 from trtc.ir.dtypes import BOOL, F16, F32, I64
 from trtc.ir.nodes import attribute, describe, operands
-from trtc.ir.schema import REDUCTIONS
-from trtc.passes.index_grids import COMBINED_BY
-from trtc.rewrite.blocks import extreme, from_front
+from trtc.ir.schema import COMBINED_BY, REDUCTIONS
 from trtc.rewrite.builder import Decline
-from trtc.rewrite.rows import DenseRows, Rows, with_spare_row
 
 Ending: TypeAlias = Callable[[DenseRows, ir.Node], ir.Value | Rows]
 ENDINGS: dict[str, Ending] = {}

@@ -13,9 +13,9 @@ from trtc.analysis.dims import Dim
 from trtc.analysis.facts import Shape
 from trtc.analysis.selections import Selection, listed_mask
 from trtc.analysis.site import known
+from trtc.idioms.blocks import along, slice_operands
 from trtc.ir.dtypes import BOOL, I64, INTEGERS
 from trtc.ir.nodes import attribute, describe, op_of, operands, producer
-from trtc.rewrite.blocks import along, slice_operands
 from trtc.rewrite.builder import Decline, Operand
 from trtc.rewrite.program import Edit
 

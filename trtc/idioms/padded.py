@@ -15,10 +15,10 @@ from trtc.analysis import dims
 from trtc.analysis.dims import Dim, Symbol
 from trtc.analysis.selections import Selection
 from trtc.analysis.site import known
+from trtc.idioms.rows import DenseRows, Rows
 from trtc.ir.dtypes import I32, I64, INT32_MAX
 from trtc.rewrite.builder import Builder
 from trtc.rewrite.program import Edit
-from trtc.rewrite.rows import DenseRows, Rows
 
 _RADIX = 8  # a running sum takes one step for each digit of the length, and this many times its memory
 

@@ -10,11 +10,11 @@ from collections.abc import Callable
 import numpy as np
 import onnx_ir as ir
 
+from trtc.idioms.carriers import compact_floats
+from trtc.idioms.integers import EXACT_BITS, magnitude
 from trtc.ir.dtypes import F32
 from trtc.ir.nodes import constant_of
 from trtc.rewrite.builder import Builder, Decline
-from trtc.rewrite.carriers import compact_floats
-from trtc.rewrite.integers import EXACT_BITS, magnitude
 
 _TF32_BITS = 11  # TensorRT rounds the factors of a float32 product to this many bits, unless told not to
 

@@ -8,11 +8,11 @@ from __future__ import annotations
 import numpy as np
 import onnx_ir as ir
 
+from trtc.idioms.integers import has_int64, wrapped
 from trtc.ir.dtypes import F16, F32, F64, I8, I32, I64, LIMITS, U32, U64, Array, fits
 from trtc.ir.nodes import constant_of
 from trtc.rewrite.builder import Builder
 from trtc.rewrite.fold import FREE_BYTES
-from trtc.rewrite.integers import has_int64, wrapped
 
 # Metadata of a Cast to a missing type that need not wrap or round its operand.
 LOSSLESS = "trtc.lossless"

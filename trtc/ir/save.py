@@ -1,21 +1,53 @@
-"""Writing a model with its weights inside, straight from where they are stored.
-
-Serializing it as one protobuf would copy every weight three times.
-"""
+"""Serializing a model, wherever its weights are stored and however large they are."""
 
 from __future__ import annotations
 
 import copy
-from typing import BinaryIO
+from pathlib import Path
+from typing import BinaryIO, cast
 
 import onnx
 import onnx_ir as ir
 
+from trtc.ir.load import external_tensors
+
+_MAX_INLINE_BYTES = 2**31 - 2**26  # protobuf's limit on a file, less room for the graph
+_MIN_EXTERNAL_BYTES = 1024
 _LENGTH_DELIMITED = 2
 
 
-def write_model(model: ir.Model, file: BinaryIO) -> None:
-    """A field's place in a protobuf is free, so the weights can come last, each with its bytes at the end."""
+def save_model(model: ir.Model, path: Path) -> None:
+    """One file if it fits in one, and otherwise the weights beside it in `<name>.data`."""
+    if is_large(model):
+        ir.save(model, path, external_data=f"{path.name}.data", size_threshold_bytes=_MIN_EXTERNAL_BYTES)
+    else:
+        with path.open("wb") as file:
+            _stream(model, file)
+
+
+def is_large(model: ir.Model) -> bool:
+    weights = (value.const_value for value in model.graph.initializers.values())
+    return sum(tensor.nbytes for tensor in weights if tensor is not None) > _MAX_INLINE_BYTES
+
+
+def to_proto(model: ir.Model) -> onnx.ModelProto:
+    """The model with its weights inside, wherever they were stored."""
+    proto = ir.to_proto(model)
+    if external_tensors(model):
+        for tensor in proto.graph.initializer:
+            stored = model.graph.initializers[tensor.name].const_value
+            if isinstance(stored, ir.ExternalTensor):
+                tensor.ClearField("external_data")
+                tensor.ClearField("data_location")
+                tensor.raw_data = stored.tobytes()
+    return proto
+
+
+def _stream(model: ir.Model, file: BinaryIO) -> None:
+    """Write the weights straight from where they are stored: one protobuf would copy each of them three times.
+
+    A field's place in a protobuf is free, so the weights can come last, each with its bytes at the end.
+    """
     graph = model.graph
     weights = [
         (value.name, value.const_value) for value in graph.initializers.values() if value.const_value is not None
@@ -36,7 +68,7 @@ def write_model(model: ir.Model, file: BinaryIO) -> None:
 
 def _with_graph(model: ir.Model, graph: ir.GraphView) -> ir.Model:
     bare = copy.copy(model)
-    bare.graph = graph  # type: ignore[assignment]
+    bare.graph = cast(ir.Graph, graph)  # a view serializes as a graph does
     return bare
 
 

@@ -10,13 +10,13 @@ import onnx_ir as ir
 
 from trtc.analysis import dims
 from trtc.analysis.dims import Dim
+from trtc.idioms.blocks import slice_operands, sliced
+from trtc.idioms.dense_endings import ENDINGS, Ending
+from trtc.idioms.padded import PaddedRows
+from trtc.idioms.rows import Rows, with_spare_row
 from trtc.ir.dtypes import FLOATS, I64
 from trtc.ir.nodes import attribute, describe, operand, operands
-from trtc.passes.dense_endings import ENDINGS, Ending
-from trtc.rewrite.blocks import slice_operands, sliced
 from trtc.rewrite.builder import Decline
-from trtc.rewrite.padded import PaddedRows
-from trtc.rewrite.rows import Rows, with_spare_row
 
 Handler: TypeAlias = Callable[[PaddedRows, ir.Node], Sequence[Rows | ir.Value]]
 

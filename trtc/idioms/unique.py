@@ -5,14 +5,14 @@ from __future__ import annotations
 import onnx_ir as ir
 
 from trtc.analysis import dims
+from trtc.idioms.blocks import moved
+from trtc.idioms.padded import PaddedRows, true_before, true_first
+from trtc.idioms.regions import make_loop
+from trtc.idioms.rows import Rows
 from trtc.ir.dtypes import BOOL, FLOATS, I32, I64
 from trtc.ir.nodes import attribute, describe, operands
-from trtc.rewrite.blocks import moved
 from trtc.rewrite.builder import Builder, Decline
-from trtc.rewrite.padded import PaddedRows, true_before, true_first
 from trtc.rewrite.program import Edit
-from trtc.rewrite.regions import make_loop
-from trtc.rewrite.rows import Rows
 
 _AT_ONCE = 1 << 20  # comparisons; more are made in a loop, so that memory stays linear
 _CHUNK = 64

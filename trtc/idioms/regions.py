@@ -9,9 +9,9 @@ import attrs
 import onnx_ir as ir
 
 from trtc.analysis.site import known
+from trtc.idioms.blocks import moved
 from trtc.ir.dtypes import BOOL, I64, UNDEFINED
 from trtc.ir.nodes import attribute, operand, operands, walk
-from trtc.rewrite.blocks import moved
 from trtc.rewrite.builder import Builder, Operand
 
 # Given a builder, the iteration number and the carried values: the condition, the next values and the scan outputs.
