@@ -1,0 +1,103 @@
+"""What the docs show works: their commands and code run, their tables are current, and their links lead somewhere."""
+
+import re
+import shlex
+import shutil
+import subprocess
+import sys
+
+import numpy as np
+import onnx
+import pytest
+
+from support import ROOT, floats, parse
+from trtc.cli import main
+from trtc.pat.examples import run_examples
+from trtc.pat.load import parse_rules
+
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+IMAGE_MODEL = "g (float[batch,3,height,width] pixels) => (float[batch,2,h,w] y) { c = Conv(pixels, k)  y = Relu(c) }"
+SWITCHED_MODEL = """g (float[n,4] x, bool use_cache, int64[2] size) => (float[n,4] y) {
+    s = Cast<to=1>(size)  m = ReduceSum(s)  w = Where(use_cache, x, m)  y = acme.Warp(w) }"""
+SPEECH_MODEL = "g (float[n,4] x, int64 sr) => (float[n,4] y) { rate = Cast<to=1>(sr)  y = Div(x, rate) }"
+
+# Installing is tested in test_packaging.py, and the rest needs a GPU.
+NOT_RUN_HERE = re.compile(r"python3 -m venv|# on the device|pytest -m gpu")
+
+
+def blocks(page, *languages):
+    pattern = rf"^```({'|'.join(languages)})\n(.*?)^```"
+    return re.findall(pattern, page.read_text(encoding="utf-8"), re.MULTILINE | re.DOTALL)
+
+
+@pytest.fixture
+def workspace(page, tmp_path, monkeypatch):
+    """A folder with the files that the pages speak of."""
+    monkeypatch.chdir(tmp_path)
+    shutil.copytree(ROOT / "examples", "examples")
+    image = parse(IMAGE_MODEL, k=floats(2, 3, 3, 3))
+    (tmp_path / "cases" / "image").mkdir(parents=True)
+    for name in ("model.onnx", "mine.onnx", "cases/image/model.onnx"):
+        onnx.save(image, name)
+    for name in ("feed.npz", "real.npz", "cases/image/feed0.npz"):
+        np.savez(name, pixels=floats(2, 3, 8, 8))
+    if page.stem == "control-flow":
+        onnx.save(parse(SWITCHED_MODEL, domains=["acme"]), "model.onnx")
+        onnx.save(parse(SPEECH_MODEL), "silero_vad.onnx")
+
+
+def shortened(benchmark):
+    """The same command on one small case, in place of minutes of work and downloads."""
+    if "conformance" in benchmark:
+        return f"{benchmark} --only ^abs$ --jobs 1"
+    if "bench corpus" in benchmark:
+        return re.sub(r"bench corpus \S+", "bench corpus cases", benchmark) + " --only image --jobs 1"
+    rest = re.sub(r"\b(piper|kokoro|minilm|ppocr-rec|mine.onnx)\b|\S*CORPUS\S*|--section \w+", "", benchmark)
+    return rest.replace("trtc.bench", "trtc.bench mine.onnx") + " --section build"
+
+
+def run_command(line):
+    if NOT_RUN_HERE.search(line):
+        return
+    command, _, comment = line.partition(" # ")
+    program, *arguments = shlex.split(shortened(command) if "trtc.bench" in command else command)
+    status = main(arguments) if program == "trtc" else subprocess.run([sys.executable, *arguments]).returncode
+    assert program in ("trtc", "python") and status == int("exits with 1" in comment), line
+
+
+@pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, "sh", "python")], ids=lambda page: page.name)
+def test_commands_and_code_run(page, workspace):
+    pytest.importorskip("tensorrt_rtx")
+    import trtc
+
+    for language, text in blocks(page, "sh", "python"):
+        if language == "sh":
+            for line in text.replace("\\\n", " ").splitlines():
+                run_command(line)
+        elif "@converts" not in text:
+            exec(text, {"trtc": trtc, "pixels": floats(1, 3, 8, 8)})
+
+
+def test_the_tutorial_ends_in_an_engine(tmp_path):
+    pytest.importorskip("tensorrt_rtx")
+    subprocess.run([sys.executable, ROOT / "examples" / "custom_operator.py"], cwd=tmp_path, check=True)
+    ((_, rule),) = blocks(ROOT / "docs" / "rules.md", "pat")
+    assert [each.failure for each in run_examples(*parse_rules(rule))] == [None, None]
+    (tmp_path / "snake.pat").write_text(rule)
+    assert main(f"compile {tmp_path}/snake.onnx -t rtx --rules {tmp_path}/snake.pat -o {tmp_path}/out".split()) == 0
+    assert (tmp_path / "out" / "model.engine").stat().st_size > 0
+
+
+@pytest.mark.parametrize(("page", "command"), [("rules.md", "rules helpers"), ("targets.md", "targets")])
+def test_generated_tables_are_current(page, command, capsys):
+    main(command.split())
+    text = (ROOT / "docs" / page).read_text(encoding="utf-8")
+    printed = [line for line in capsys.readouterr().out.splitlines() if not line.startswith(("native", "trt-X.Y"))]
+    assert [line for line in printed if line not in text] == [], f"paste the output of `trtc {command}`"
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    prose = re.sub(r"```.*?```|`[^`\n]*`", "", page.read_text(encoding="utf-8"), flags=re.DOTALL)
+    targets = [target for target in re.findall(r"\]\(([^)#]+)", prose) if "://" not in target]
+    assert [target for target in targets if not (page.parent / target).exists()] == []
