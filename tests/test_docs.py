@@ -18,7 +18,8 @@ from trtc.pat.load import parse_rules
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 IMAGE_MODEL = "g (float[batch,3,height,width] pixels) => (float[batch,2,h,w] y) { c = Conv(pixels, k)  y = Relu(c) }"
 SWITCHED_MODEL = """g (float[n,4] x, bool use_cache, int64[2] size) => (float[n,4] y) {
-    s = Cast<to=1>(size)  m = ReduceSum(s)  w = Where(use_cache, x, m)  y = acme.Warp(w) }"""
+    s = Cast<to=1>(size)  m = ReduceSum(s)  y = Where(use_cache, x, m) }"""
+PLUGIN_MODEL = "g (float[n,4] x) => (float[n,4] y) { y = acme.Warp(x) }"
 SPEECH_MODEL = "g (float[n,4] x, int64 sr) => (float[n,4] y) { rate = Cast<to=1>(sr)  y = Div(x, rate) }"
 
 # Installing is tested in test_packaging.py, and the rest needs a GPU.
@@ -42,7 +43,8 @@ def workspace(page, tmp_path, monkeypatch):
     for name in ("feed.npz", "real.npz", "cases/image/feed0.npz"):
         np.savez(name, pixels=floats(2, 3, 8, 8))
     if page.stem == "control-flow":
-        onnx.save(parse(SWITCHED_MODEL, domains=["acme"]), "model.onnx")
+        onnx.save(parse(SWITCHED_MODEL), "model.onnx")
+        onnx.save(parse(PLUGIN_MODEL, domains=["acme"]), "warp.onnx")
         onnx.save(parse(SPEECH_MODEL), "silero_vad.onnx")
 
 
