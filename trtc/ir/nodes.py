@@ -83,7 +83,8 @@ def is_random(node: ir.Node) -> bool:
 
 
 def subgraphs(node: ir.Node) -> list[ir.Graph]:
-    return [each.value for each in node.attributes.values() if each.type == ir.AttributeType.GRAPH]
+    held = node.attributes.data  # the plain dict, as this is asked of every node many times
+    return [each.value for each in held.values() if each.type == ir.AttributeType.GRAPH] if held else []
 
 
 def walk(graph: ir.Graph) -> Iterator[ir.Node]:

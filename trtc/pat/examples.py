@@ -77,7 +77,11 @@ class _Case:
         program = self._program(self._example.outputs)
         meaning = self._program(self._example.expected or self._example.outputs)
         candidates = [node for node in program.nodes() if op_of(node) in self._rule.roots]
-        misses = [self._rule.apply(program, node) for node in candidates if node.graph is not None]
+        misses = [
+            self._rule.apply(program, node, dry_run=True) or self._rule.apply(program, node)
+            for node in candidates
+            if node.graph is not None
+        ]
         fired = None in misses
         if not self._example.fires:
             return "the rule fired" if fired else None

@@ -189,6 +189,6 @@ def _attribute_value(node: ir.Node, name: str) -> Any:
     found = attribute(node, name)
     if name in DTYPE_ATTRIBUTES and isinstance(found, int):
         return ir.DataType(found)
-    if isinstance(found, ir.TensorProtocol):
+    if name in node.attributes and node.attributes[name].type == ir.AttributeType.TENSOR:
         return found.numpy()
     return list(found) if isinstance(found, tuple) else found
