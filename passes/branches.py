@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Iterator, Sequence
+from functools import partial
 
 import onnx_ir as ir
 
@@ -26,6 +27,7 @@ from trtc.targets.limits.control import branches_exclude_each_other
 _SIDES = (True, False)
 _MAX_CHEAP_NODES = 16  # in both branches together
 _MAX_SUNK_NODES = 500
+_MAX_DOUBTFUL_AXES = 4  # each doubles the number of branches
 # These cost one pass over their data, and cannot fail once the shapes fit.
 _CHEAP = frozenset(
     {*UNARY, *BROADCASTING, *REDUCTIONS, "Identity", "Cast", "Clip", "Concat", "Shape", "Transpose", "Unsqueeze"}
@@ -128,18 +130,41 @@ def usual_branch(b: Edit, node: ir.Node) -> Results:
     test = producer(node.inputs[0], "Equal")
     sides = [b.fact(value).content for value in test.inputs] if test else []
     size = next((each[0] for each in sides if each and each != (1,)), 0)
-    symbol, inputs = dims.as_symbol(size), b.program.inputs
-    if (1,) not in sides or node.graph is not b.program.graph or symbol not in inputs.symbols or not symbol.is_size:
+    used, inputs = dims.symbols(size), b.program.inputs
+    are_free = used and all(symbol in inputs.symbols and symbol.is_size for symbol in used)
+    if (1,) not in sides or node.graph is not b.program.graph or not are_free:
         return None
-    if inputs.symbols[symbol].stated or symbol.lo < 1:
-        raise Decline(f"the range given for {symbol} has sizes on both sides")
-    is_one = inputs.choose()[symbol].opt == 1
+    if any(inputs.symbols[symbol].stated or symbol.lo < 1 for symbol in used):
+        raise Decline(f"the range given has sizes at which {size} is 1, and others")
+    is_one = dims.evaluate(size, {symbol: span.opt for symbol, span in inputs.choose().items()}) == 1
     results = inline(b, branch(node, is_one))
     b.program.analysis.demand(
         node, Demand("==", size, 1, describe(node)) if is_one else Demand(">=", size, 2, describe(node))
     )
-    b.assume(f"{symbol} is {'1' if is_one else 'not 1'}, since the rank after {describe(node)} depends on that")
+    b.assume(f"{size} is {'1' if is_one else 'not 1'}, since the rank after {describe(node)} depends on that")
     return results
+
+
+@legalize("Squeeze")
+def squeeze_by_cases(b: Edit, node: ir.Node) -> Results:
+    """A Squeeze with no axes is an If on each size that may be 1."""
+    x, *axes = operands(node)
+    if axes:
+        return None
+    shape = b.shape(x)
+    certain = [axis for axis, size in enumerate(shape) if dims.equal(size, 1)]
+    doubtful = [axis for axis, size in enumerate(shape) if dims.equal(size, 1) is None]
+    if len(doubtful) > _MAX_DOUBTFUL_AXES:
+        raise Decline(f"{len(doubtful)} of its sizes may be 1; give them ranges that start at 2 with --dim")
+
+    def squeezed(inner: Builder, dropped: list[int], pending: list[int]) -> list[ir.Value]:
+        if not pending:
+            return [inner.Squeeze(x, sorted(dropped)) if dropped else x]
+        axis, *rest = pending
+        cases = (inner.subgraph((), partial(squeezed, dropped=dropped + each, pending=rest)) for each in ([axis], []))
+        return make_if(inner, inner.Equal(inner.constant(shape[axis]), 1), *cases)
+
+    return squeezed(b, certain, doubtful)
 
 
 @legalize("Squeeze")

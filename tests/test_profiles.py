@@ -168,7 +168,7 @@ def test_a_decoders_cache_may_be_empty_and_its_mask_follows():
         }"""
     )
     found = ranges(model, dims="sequence=1:1:64")
-    assert (found["past_length"], found["total"]) == (Range(0, 128, 512), Range(1, 129, 576))
+    assert (found["past_length"], found["total"]) == (Range(0, 128, 2048), Range(1, 129, 2112))
 
 
 def test_default_maxima_shrink_for_a_model_with_large_tensors():

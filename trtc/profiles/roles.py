@@ -9,6 +9,8 @@ import attrs
 _MIN_WAVEFORM = 64  # a model that needs this many elements along its only long axis reads a waveform
 _MAX_BOUND = 1 << 24  # a larger bound on a computed size says nothing of real ones
 _STATE = re.compile(r"(state|[hc])[_\d]*(in|n)?")
+_CACHE = re.compile(r"past|cache")
+_WAVEFORM = re.compile(r"audio|wav|pcm|signal|input_values")
 
 
 @attrs.frozen
@@ -27,7 +29,7 @@ BATCH = Role(1, 1, (8, 8, 8, 8, 4, 2))
 IMAGE_SIDE = Role(1, 224, (1920, 1280, 960, 640, 640, 640, 320))
 VOLUME_SIDE = Role(1, 64, (256, 192, 128, 128, 128, 128, 64))
 LENGTH = Role(1, 128, (512, 512, 512, 512, 512, 512, 128, 32))
-PAST = Role(0, 128, LENGTH.maxima)  # a decoder's cache, which is empty at the first step
+PAST = Role(0, 128, (2048, 2048, 1024, 512, 512, 512, 128, 32))  # a decoder's cache, which is empty at the first step
 FRAMES = Role(1, 256, (4096, 4096, 2048, 1024, 1024, 1024, 512))
 SAMPLES = Role(1, 16000, (480000, 480000, 160000, 160000, 160000, 160000, 16000))
 MOST_THRIFT = max(len(role.maxima) for role in (BATCH, IMAGE_SIDE, VOLUME_SIDE, LENGTH, FRAMES, SAMPLES)) - 1
@@ -71,15 +73,23 @@ class Axis:
 
     def role(self, smallest: int = 1) -> Role:
         """`smallest` is the least size that the graph accepts."""
-        label, is_last = self.label.lower(), self.index == self.rank - 1
+        name, label, is_last = self.input.lower(), self.label.lower(), self.index == self.rank - 1
         if re.search(r"batch|^(b|bs|bsz)$", label) or (label == "n" and self.index == 0 and self.rank > 2):
             return BATCH
         if "sample" in label and self.index > 0:
             return SAMPLES
-        if re.search(r"past|cache", label) and "+" not in label:
+        if self.is_float and self.index == 1 and self.rank == 2 and _WAVEFORM.search(name):
+            return SAMPLES
+        if self.is_float and is_last and self.rank <= 3 and smallest >= _MIN_WAVEFORM:
+            return SAMPLES
+        if _CACHE.search(label) and "+" not in label:
+            return PAST
+        if _CACHE.search(name) and not self.is_named and self.rank >= 4 and self.index == self.rank - 2:
             return PAST
         if re.search(r"seq|token", label):
-            return FRAMES if self.is_float and self.rank <= 3 else LENGTH
+            return FRAMES if self.is_float else LENGTH
+        if re.search(r"node|edge|point", label):
+            return FRAMES
         if self.rank >= 5 and self.index > 0:
             return VOLUME_SIDE
         if re.search(r"height|width|^[hw]$", label) or (self.rank == 4 and self.index > 0):
@@ -87,8 +97,6 @@ class Axis:
         if self.index == 0:
             counts_rows = self.rank == 1 or (self.rank == 2 and self.is_named)
             return LENGTH if counts_rows or re.search(r"len|time|frame|num|count|^[a-z]$", label) else BATCH
-        if self.rank == 3 and self.index == 1 and _STATE.fullmatch(self.input.lower()):
+        if self.rank == 3 and self.index == 1 and _STATE.fullmatch(name):
             return BATCH  # a recurrent state is [layers, batch, width]
-        if is_last and smallest >= _MIN_WAVEFORM:
-            return SAMPLES
         return FRAMES if self.is_float else LENGTH

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable, Mapping, Sequence
+import itertools
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from typing import Any, Literal, TypeAlias
 
 import numpy as np
@@ -58,26 +59,43 @@ def solve(
     """Sizes near `wanted` that meet every demand, found one group at a time. Those `given` stay."""
     sizes = {symbol: given.get(symbol, size) for group, size in wanted for symbol in group}
     # A size that follows from others, as a mask's length does from the past and the new tokens, gives way first.
-    derived = {
-        dims.as_symbol(one)
-        for each in demands
-        for one, other in ((each.left, each.right), (each.right, each.left))
-        if each.relation != ">=" and len(dims.symbols(other)) > 1
-    }
+    derived = {symbol for each in demands for symbol in _followers(each)}
     order = sorted(wanted, key=lambda each: not derived.isdisjoint(each[0]))[::-1]
-    for joint in (False, True):
-        # First each group meets the demands on it alone; then those that it shares, with the others as they stand.
+
+    def move(group: Group, size: int, rules: Sequence[Demand]) -> bool:
+        free = [symbol for symbol in group if symbol not in given]
+        for strictly in (True, False) if free else ():
+            if (found := nearest(accepted(free, rules, sizes, size, strictly), size, side)) is not None:
+                sizes.update(dict.fromkeys(free, found))
+                return True
+        return False
+
+    def settle() -> None:
         for group, size in order:
-            own = [each for each in demands if involved(each).issubset(group)]
-            mine = [each for each in demands if not involved(each).isdisjoint(group)] if joint else own
-            free = [symbol for symbol in group if symbol not in given]
-            if not free or (joint and len(mine) == len(own)):
-                continue
-            for strictly in (True, False):
-                if (found := nearest(accepted(free, mine, sizes, size, strictly), size, side)) is not None:
-                    sizes.update(dict.fromkeys(free, found))
-                    break
+            if any(involved(each).intersection(group) and involved(each).difference(group) for each in demands):
+                move(group, size, demands)
+
+    # First each group meets the demands on it alone; then those that it shares, with the others as they stand.
+    for group, size in order:
+        move(group, size, [each for each in demands if involved(each).issubset(group)])
+    settle()
+    # A window that must tile an image needs the height and the width to move at once.
+    if stuck := {symbol for each in demands if not holds(each, sizes) for symbol in involved(each)}:
+        movable = [each for each in order if not stuck.isdisjoint(each[0]) and given.keys().isdisjoint(each[0])]
+        for count in (2, 3):
+            for groups in itertools.combinations(movable, count):
+                if move([symbol for group, _ in groups for symbol in group], groups[0][1], demands):
+                    settle()
+                    return sizes
     return sizes
+
+
+def _followers(demand: Demand) -> Iterator[Symbol]:
+    """The one symbol that a side adds to the several on the other side."""
+    sides = dims.symbols(demand.left), dims.symbols(demand.right)
+    for one, other in (sides, sides[::-1]) if demand.relation != ">=" else ():
+        if len(other) > 1 and len(one - other) == 1:
+            yield from one - other
 
 
 def accepted(group: Group, demands: Iterable[Demand], sizes: Mapping[Symbol, int], near: int, strictly: bool) -> Array:

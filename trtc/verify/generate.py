@@ -13,7 +13,7 @@ from trtc.analysis import dims
 from trtc.analysis.dims import Symbol
 from trtc.feeds import Feed
 from trtc.ir.dtypes import BOOL, LIMITS, Array
-from trtc.ir.nodes import walk
+from trtc.ir.nodes import constant_of, walk
 from trtc.rewrite.program import Program
 
 # These pass an index on as it is, or as good as.
@@ -123,6 +123,11 @@ def _indexed_lengths(program: Program, start: ir.Value) -> Iterator[dims.Dim]:
             yield size
         elif (node.op_type, position) in _INDEXES_ROWS and (rows := node.inputs[_INDEXES_ROWS[node.op_type, position]]):
             yield from (program.fact(rows).shape or ())[:1]
+        elif (node.op_type, position) == ("OneHot", 0) and (depth := node.inputs[1]):
+            yield from program.fact(depth).ints or ()
+        elif node.op_type == "Equal" and (classes := constant_of(node.inputs[1 - position])) is not None:
+            is_one_hot = classes.size > 1 and np.array_equal(classes.ravel(), np.arange(classes.size))
+            yield from [classes.size] * is_one_hot
 
 
 def _switch_values(program: Program, start: ir.Value) -> Iterator[int]:
