@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import IO, TYPE_CHECKING
 
 from trtc.cli.output import say
-from trtc.errors import TrtcError, UsageError
+from trtc.errors import TrtcError, UsageError, trying_to
 
 if TYPE_CHECKING:
     from trtc.bench.harness import Verdict
@@ -92,10 +92,8 @@ def _setting(target_name: str, ways: Sequence[str]) -> str:
 
 
 def _log(path: Path | None) -> contextlib.AbstractContextManager[IO[str]]:
-    try:
+    with trying_to(f"write {path}"):
         return (path or Path(os.devnull)).open("w", encoding="utf-8")
-    except OSError as error:
-        raise UsageError(f"cannot write {path}: {(error.strerror or '').lower()}") from None
 
 
 def _line(verdict: Verdict, width: int) -> str:

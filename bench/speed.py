@@ -19,7 +19,7 @@ from typing import TYPE_CHECKING
 from trtc.bench.models import MODELS, Unavailable, fetch
 from trtc.bench.report import Report
 from trtc.cli.output import say
-from trtc.errors import TrtcError, UsageError, suggest
+from trtc.errors import TrtcError, UsageError, suggest, trying_to
 
 if TYPE_CHECKING:
     from trtc.bench.workloads import Workload
@@ -147,11 +147,9 @@ def _start_report(args: argparse.Namespace) -> Report:
         "target": f"{args.target}, {args.precision}",
     }
     report = Report(args.output, setting)
-    try:
+    with trying_to(f"write {args.output}"):
         args.output.mkdir(parents=True, exist_ok=True)
         report.save()
-    except OSError as error:
-        raise UsageError(f"cannot write {args.output}: {(error.strerror or '').lower()}") from None
     return report
 
 

@@ -14,8 +14,8 @@ from onnx import helper
 
 import trtc
 from support import floats, parse
+from trtc.guarded import guarded
 from trtc.reference import Reference, RunError
-from trtc.verify.guarded import guarded
 
 resource = pytest.importorskip("resource", reason="the cap on memory needs a Unix")
 
@@ -204,7 +204,7 @@ def test_names_cannot_steer_the_terminal(tmp_path):
 
 
 def test_a_loop_that_takes_too_long_is_not_verified(monkeypatch):
-    monkeypatch.setattr("trtc.verify.verifier.MAX_LOOP_SECONDS", 0.5)
+    monkeypatch.setattr("trtc.verify.running.MAX_LOOP_SECONDS", 0.5)
     graph = """g (float[1] x) => (float[1] y) { y = Loop(trips, true, x) <body = b (int64 i, bool c, float[1] v) => (bool d, float[1] w) {
         d = Identity(c)  w = Sin(v) }> }"""
     outcome = trtc.compile(parse(graph, trips=10**9, true=np.True_), "orin").manifest.verification

@@ -7,8 +7,9 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from trtc.blockers import IllegalModel
-    from trtc.compiled import Compiled, Diagnosis
+    from trtc.compiled import Compiled
     from trtc.compiler import check, compile
+    from trtc.diagnosis import Diagnosis
     from trtc.errors import TrtcError, UsageError, VerificationError
     from trtc.extensions import Extension
     from trtc.manifest import Manifest
@@ -27,7 +28,7 @@ _HOMES = {
     "Builder": "trtc.rewrite.builder",
     "Compiled": "trtc.compiled",
     "Decline": "trtc.rewrite.builder",
-    "Diagnosis": "trtc.compiled",
+    "Diagnosis": "trtc.diagnosis",
     "Edit": "trtc.rewrite.program",
     "Extension": "trtc.extensions",
     "IllegalModel": "trtc.blockers",

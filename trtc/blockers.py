@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
 import attrs
 import onnx_ir as ir
@@ -14,6 +15,11 @@ from trtc.ir.schema import schema_of
 from trtc.rewrite.driver import PatternIndex
 from trtc.rewrite.patterns import Pattern
 from trtc.rewrite.program import Program
+
+if TYPE_CHECKING:
+    from trtc.diagnosis import Diagnosis
+
+BY_OPERANDS = "rewriting its operands"  # what fixed a node that no rule touched
 
 _MAX_MISSES = 3
 _MAX_NAMED = 3
@@ -30,17 +36,21 @@ class Blocker:
     help: str | None = None
     place: str = ""  # the branches and bodies that it is in, innermost first
 
+    @property
+    def subject(self) -> str:
+        """The node, as the journal names it."""
+        return f'{self.op} "{self.node}"'
+
 
 class IllegalModel(TrtcError):
-    """Some nodes stay illegal whatever the rules do. `blockers` has them all."""
+    """Some nodes stay illegal whatever the rules do. `blockers` has them all, and `diagnosis` the rest of the story."""
 
-    def __init__(self, target: str, blockers: Sequence[Blocker]) -> None:
-        self.blockers = tuple(blockers)
-        self.target = target
-        super().__init__("\nerror: ".join(_explain(target, group) for group in grouped(blockers)))
+    def __init__(self, target: str, diagnosis: Diagnosis) -> None:
+        self.target, self.diagnosis, self.blockers = target, diagnosis, tuple(diagnosis.remaining)
+        super().__init__("\nerror: ".join(_explain(target, group) for group in grouped(self.blockers)))
 
-    def __reduce__(self) -> tuple[type[IllegalModel], tuple[str, Sequence[Blocker]]]:
-        return IllegalModel, (self.target, self.blockers)
+    def __reduce__(self) -> tuple[type[IllegalModel], tuple[str, Diagnosis]]:
+        return IllegalModel, (self.target, self.diagnosis)
 
 
 def find_blockers(program: Program) -> list[Blocker]:
@@ -55,9 +65,7 @@ def with_fixes(blockers: Sequence[Blocker], program: Program, remaining: Sequenc
             rules.setdefault(rewrite.node, rewrite.rule)
     stuck = {each.node for each in remaining}
     return [
-        attrs.evolve(each, fixed_by=rules.get(f'{each.op} "{each.node}"', "rewriting its operands"))
-        for each in blockers
-        if each.node not in stuck
+        attrs.evolve(each, fixed_by=rules.get(each.subject, BY_OPERANDS)) for each in blockers if each.node not in stuck
     ]
 
 

@@ -3,32 +3,18 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
 import attrs
 import onnx_ir as ir
 
-from trtc.blockers import Blocker
+from trtc.diagnosis import Diagnosis
 from trtc.errors import UsageError
 from trtc.folder import replacing_folder
 from trtc.ir.save import save_model
 from trtc.manifest import FILE_NAME, Manifest
-from trtc.profiles.describe import Dimension
 from trtc.progress import Progress
-
-
-@attrs.frozen
-class Diagnosis:
-    """What stands between a model and a target, and what trtc does about it."""
-
-    fixed: Sequence[Blocker]
-    remaining: Sequence[Blocker]
-    dimensions: Sequence[Dimension]
-    preconditions: Sequence[str]
-    opsets: tuple[int, int]  # of the original, and the newest that the target reads correctly
-    operators_before: Mapping[str, int]
-    operators_after: Mapping[str, int]
 
 
 @attrs.frozen

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 
 
 class TrtcError(Exception):
@@ -35,3 +36,12 @@ def suggest(wrong: str, known: Iterable[str]) -> str:
 def one_line(error: BaseException) -> str:
     """Another library's message, made to fit in one of ours."""
     return " ".join(str(error).split()) or type(error).__name__
+
+
+@contextmanager
+def trying_to(action: str) -> Iterator[None]:
+    """Report a failure of the file system as "cannot read model.onnx: permission denied"."""
+    try:
+        yield
+    except OSError as error:
+        raise UsageError(f"cannot {action}: {(error.strerror or one_line(error)).lower()}") from None

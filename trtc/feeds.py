@@ -10,7 +10,7 @@ from typing import TypeAlias
 
 import numpy as np
 
-from trtc.errors import UsageError, one_line
+from trtc.errors import UsageError, one_line, trying_to
 from trtc.folder import replacing_file
 from trtc.ir.dtypes import Array
 
@@ -23,10 +23,12 @@ def read_feed(feed: FeedLike) -> Feed:
     if isinstance(feed, Mapping):
         return {name: np.asarray(array) for name, array in feed.items()}
     try:
-        with np.lib.npyio.NpzFile(os.fspath(feed), allow_pickle=False) as archive:  # type: ignore[arg-type]
+        with (
+            trying_to(f"read {feed}"),
+            Path(feed).open("rb") as file,
+            np.lib.npyio.NpzFile(file, allow_pickle=False) as archive,
+        ):
             return {name: archive[name] for name in archive.files}
-    except OSError as error:
-        raise UsageError(f"cannot read {feed}: {(error.strerror or one_line(error)).lower()}") from None
     except (ValueError, EOFError, zipfile.BadZipFile) as error:
         raise UsageError(f"{feed} is not an .npz file of arrays, as numpy.savez writes: {one_line(error)}") from None
 

@@ -19,7 +19,7 @@ from collections.abc import Callable
 from queue import SimpleQueue
 from typing import IO, Any, TypeVar
 
-from trtc.errors import TrtcError
+from trtc.errors import TrtcError, trying_to
 from trtc.progress import Progress
 
 T = TypeVar("T")
@@ -88,7 +88,8 @@ class Worker:
 
 class _Child:
     def __init__(self) -> None:
-        self.stderr = tempfile.TemporaryFile()  # noqa: SIM115 - it lives as long as the process
+        with trying_to("write a temporary file"):
+            self.stderr = tempfile.TemporaryFile()  # noqa: SIM115 - it lives as long as the process
         self.process = subprocess.Popen(
             [sys.executable, "-c", _BOOTSTRAP, *map(str, sys.path)],
             stdin=subprocess.PIPE,

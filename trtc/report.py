@@ -7,7 +7,7 @@ from html import escape
 from pathlib import Path
 
 from trtc.blockers import Blocker, grouped, name_nodes
-from trtc.compiled import Diagnosis
+from trtc.diagnosis import Diagnosis
 from trtc.folder import replacing_file
 from trtc.manifest import Manifest, Stage
 

@@ -1,45 +1,44 @@
-"""Lifting a model with the batch and the ranges that the user asked for."""
+"""Lifting a model with the batch that the user asked for."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-
 import attrs
-import onnx_ir as ir
 
 from trtc.analysis.axes import has_lanes
 from trtc.analysis.dims import as_symbol
 from trtc.batch.inputs import BatchAxes
 from trtc.batch.rebuild import rebuild
 from trtc.batch.stacked import FREE_BATCH, Stacking
+from trtc.diagnosis import Survey
 from trtc.errors import UsageError
 from trtc.ir.load import Source
 from trtc.profiles.request import ShapeRequest
-from trtc.rewrite.lifting import free_inputs, lift
+from trtc.rewrite.lifting import free_inputs, lift, lift_checked
 from trtc.rewrite.manager import PassManager
 from trtc.rewrite.patterns import ANY_OP
 from trtc.rewrite.program import Program, Rewrite
 from trtc.targets import Target
 
 
-def lift_as_asked(
+def lift_with_batch(
     source: Source, target: Target, request: ShapeRequest, pipeline: PassManager, fuel: int | None = None
-) -> Program:
-    """Where `request` has a batch, the program has that batch, whatever the file fixes."""
+) -> tuple[Program, Survey | None]:
+    """A program with the batch of `request`, whatever the file fixes; and, if it had to be rebuilt, what it was."""
     declared = free_inputs(source)
-    if all(each.batch is None for each in request.profiles):
-        return _checked(lift(source, target, request, fuel), source, declared)
     batch = BatchAxes.find(declared, request)
     exported = batch.exported
     if exported is None:
         program = lift(source, target, batch.ranged(request), fuel)
-        if not program.inputs.seem_refused() or (exported := _only_batch(source, batch, request)) is None:
-            return _checked(program, source, declared)
+        if not program.inputs.seem_refused():
+            return program, None
+        if (exported := _only_batch(source, batch, request)) is None:
+            return lift_checked(source, target, batch.ranged(request), fuel), None
     if exported < 1:
         raise UsageError("--batch: the model's first axis is empty")
 
     freed = batch.freed(declared)
-    original = _checked(lift(source, target, batch.pinned(request, exported), declarations=freed), source, freed)
+    original = lift_checked(source, target, batch.pinned(request, exported), declarations=freed)
+    survey = Survey.of(original)
     _spell_out(original, pipeline)
     program = Program(source.model, target, fuel)
     program.graph.inputs.extend(program.inputs.declare(freed, batch.ranged(request)))
@@ -50,7 +49,7 @@ def lift_as_asked(
     program.preconditions |= dict.fromkeys(shared)
     _keep_ceilings(original, program)
     program.stacking = Stacking(exported, batch.axes, outputs)
-    return program
+    return program, survey
 
 
 def _spell_out(original: Program, pipeline: PassManager) -> None:
@@ -58,15 +57,6 @@ def _spell_out(original: Program, pipeline: PassManager) -> None:
     patterns = [each for each in pipeline.patterns if ANY_OP not in each.roots and not any(map(has_lanes, each.roots))]
     PassManager(patterns, [each for each in pipeline.passes if each.goes_first(original)]).run(original)
     original.refresh()
-
-
-def _checked(program: Program, source: Source, declared: Sequence[ir.Value]) -> Program:
-    """Refuse ranges that the graph does not accept. Only a program that ignores them can say what would work."""
-    if program.inputs.seem_refused():
-        lift(
-            source, request=attrs.evolve(program.inputs.request, is_fact=False), declarations=declared
-        ).inputs.profiles()
-    return program
 
 
 def _only_batch(source: Source, batch: BatchAxes, request: ShapeRequest) -> int | None:

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 from trtc.errors import TrtcError, UsageError, VerificationError
 
 if TYPE_CHECKING:
-    from trtc.compiled import Diagnosis
+    from trtc.diagnosis import Diagnosis
     from trtc.profiles.describe import Dimension
     from trtc.serving.repository import Repository
     from trtc.serving.trtexec import Command

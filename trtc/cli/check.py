@@ -31,7 +31,7 @@ def main(args: argparse.Namespace) -> int:
 
         write_report(args.report, args.model, args.target, diagnosis)
     fixed, remaining = len(diagnosis.fixed), len(diagnosis.remaining)
-    error = IllegalModel(args.target, diagnosis.remaining) if remaining else None
+    error = IllegalModel(args.target, diagnosis) if remaining else None
     if args.json:
         print_json({"model": args.model, "target": args.target, **of_diagnosis(diagnosis)}, error)
         return int(remaining > 0)

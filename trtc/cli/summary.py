@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 
 from trtc.blockers import grouped, name_nodes
 from trtc.cli.output import columns, section
-from trtc.compiled import Diagnosis
+from trtc.diagnosis import Diagnosis
 from trtc.manifest import Manifest
 from trtc.profiles.describe import Dimension
 

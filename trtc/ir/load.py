@@ -12,7 +12,7 @@ import onnx
 import onnx_ir as ir
 from google.protobuf.message import DecodeError
 
-from trtc.errors import UsageError, one_line
+from trtc.errors import UsageError, one_line, trying_to
 from trtc.ir.dtypes import Array
 from trtc.ir.measure import check_expansion, nodes_by_depth, too_deep
 from trtc.ir.repair import repair_integer_types
@@ -68,10 +68,8 @@ def external_tensors(model: ir.Model) -> list[ir.ExternalTensor]:
 def _read(path: Path) -> onnx.ModelProto:
     if path.is_char_device():
         raise UsageError(f"{path} is a device, not an ONNX model")
-    try:
+    with trying_to(f"read {path}"):
         data = path.read_bytes()
-    except OSError as error:
-        raise UsageError(f"cannot read {path}: {(error.strerror or one_line(error)).lower()}") from None
     if not data:
         raise UsageError(f"{path} is empty")
     if data.startswith(_LFS_POINTER):

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from trtc.errors import UsageError, one_line
+from trtc.errors import UsageError, trying_to
 from trtc.ir.schema import RECENT_OPS, schema_of
 from trtc.pat import syntax as s
 from trtc.pat import types as t
@@ -39,9 +39,8 @@ def _is_too_new(rule: s.Rule) -> bool:
 
 def _read(path: Path) -> str:
     try:
-        return path.read_text(encoding="utf-8-sig")
-    except OSError as error:
-        raise UsageError(f"cannot read {path}: {(error.strerror or one_line(error)).lower()}") from None
+        with trying_to(f"read {path}"):
+            return path.read_text(encoding="utf-8-sig")
     except UnicodeDecodeError:
         raise UsageError(f"{path} is not UTF-8 text; save it as UTF-8") from None
 

@@ -16,6 +16,7 @@ from trtc.ir.dtypes import F32
 from trtc.manifest import Manifest, Verification
 from trtc.precision.casts import RULE, narrow, round_every_result
 from trtc.precision.choose import PRODUCTS, candidates, data_operands, feeding_sizes, narrowable
+from trtc.reference import RunError
 from trtc.rewrite.builder import Builder
 from trtc.rewrite.lifting import lift
 from trtc.rewrite.program import Program
@@ -23,7 +24,8 @@ from trtc.runtime.stages import SizeOutOfRange
 from trtc.stages.assemble import Assembly
 from trtc.targets import Target
 from trtc.verify import compare
-from trtc.verify.verifier import Trial, answers, differences, load_reference
+from trtc.verify.original import Original
+from trtc.verify.running import Trial, answers, differences, load_reference
 
 TOLERANCE = compare.TOLERANCE["float16"]  # integers, shapes, NaN and infinities must still be identical
 
@@ -33,10 +35,13 @@ _Place: TypeAlias = tuple[int, int]  # a stage, and a position among its nodes
 
 
 def in_half_precision(
-    wide: Assembly, manifest: Manifest, target: Target, trials: Sequence[Trial], verifies: bool
+    wide: Assembly, manifest: Manifest, target: Target, original: Original, verifies: bool
 ) -> tuple[Assembly, Manifest]:
     """Without `verifies`, the trials still show which values fit, but the answers are not compared."""
-    stages = _Stages(wide, target, trials)
+    try:
+        stages = _Stages(wide, target, original.trials)
+    except RunError as failure:
+        raise TrtcError(f"--precision fp16 has to see which values fit, and {failure}") from None
     programs = stages.lift()
     chosen = stages.choose(programs)
     if verifies:

@@ -9,9 +9,9 @@ import numpy as np
 import onnx_ir as ir
 
 from trtc.backend.onnx import emit_node
+from trtc.guarded import guarded
 from trtc.ir.dtypes import Array
 from trtc.reference import Reference, RunError
-from trtc.verify.guarded import guarded
 
 if TYPE_CHECKING:
     from trtc.rewrite.program import Program

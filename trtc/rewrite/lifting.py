@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+import attrs
 import onnx_ir as ir
 
 from trtc.errors import UsageError
@@ -53,6 +54,21 @@ def lift(
         output.type, output.shape = declared.type, declared.shape
     program.remove_dead(reversed(b.created))
     program.analysis.revisit_extremes(program.graph)
+    return program
+
+
+def lift_checked(
+    source: Source,
+    target: Target,
+    request: ShapeRequest,
+    fuel: int | None = None,
+    declarations: Sequence[ir.Value] | None = None,
+) -> Program:
+    """Refuse ranges that the graph does not accept. Only a program that ignores them can say what would work."""
+    program = lift(source, target, request, fuel, declarations)
+    if program.inputs.seem_refused():
+        doubted = attrs.evolve(program.inputs.request, is_fact=False)
+        lift(source, request=doubted, declarations=declarations).inputs.profiles()
     return program
 
 

@@ -6,7 +6,7 @@ import hashlib
 import json
 from pathlib import Path
 
-from trtc.errors import UsageError, one_line
+from trtc.errors import UsageError, trying_to
 
 _RECORD = ".trtc.json"
 _CHUNK = 1 << 20
@@ -21,12 +21,10 @@ def replaceable(repository: Path, owner: str, names: list[str]) -> list[Path]:
     """The folders that give way to new ones called `names`: those, and any other stage that `owner` had."""
     if not repository.exists():
         return []
-    try:
+    with trying_to(f"read {repository}"):
         folders = sorted(each for each in repository.iterdir() if each.name in names or _is_stage(each, owner))
         for folder in folders:
             _check(folder, owner)
-    except OSError as error:
-        raise UsageError(f"cannot read {repository}: {(error.strerror or one_line(error)).lower()}") from None
     return folders
 
 

@@ -9,7 +9,7 @@ from pathlib import Path
 import attrs
 
 from trtc.backend.tensorrt.api import release_for, times_kernels, why_cannot_build
-from trtc.errors import TrtcError, UsageError, one_line
+from trtc.errors import TrtcError, trying_to
 from trtc.folder import TIMING_CACHE, replacing_file
 from trtc.isolate import Worker
 from trtc.manifest import FILE_NAME, Manifest, read_manifest
@@ -40,7 +40,8 @@ def build_folder(
     if reason := why_cannot_build(manifest.target):
         raise TrtcError(f"cannot build {folder} here: {reason}")
     cache_path = Path(timing_cache or folder / TIMING_CACHE)
-    cache = _read_cache(cache_path)
+    with trying_to(f"read {cache_path}"):
+        cache = cache_path.read_bytes() if cache_path.exists() else b""
     stages = list(manifest.stages)
     build = functools.partial(build_engine, plugin_libraries=list(plugin_libraries), quick=quick)
     with contextlib.ExitStack() as files, contextlib.closing(Worker()) as worker:
@@ -70,12 +71,3 @@ def build_folder(
             fresh_cache.write_bytes(cache)
         fresh_manifest.write_text(manifest.to_json(), encoding="utf-8")
     return manifest
-
-
-def _read_cache(path: Path) -> bytes:
-    try:
-        return path.read_bytes()
-    except FileNotFoundError:
-        return b""
-    except OSError as error:
-        raise UsageError(f"cannot read {path}: {(error.strerror or one_line(error)).lower()}") from None

@@ -1,0 +1,76 @@
+"""What was wrong with a model, what rewriting did about it, and what the result takes for granted."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+
+import attrs
+
+from trtc.analysis.dims import Origin
+from trtc.blockers import Blocker, find_blockers, with_fixes
+from trtc.ir.dtypes import I32, I64, fits
+from trtc.ir.nodes import READ_BACK, is_anchor, op_of, walk
+from trtc.profiles.describe import Dimension, dimensions
+from trtc.rewrite.program import Program
+from trtc.targets import Target
+
+_FITS_32_BITS = "int64 values fit in 32 bits, as TensorRT 8 has no wider integers"
+
+
+@attrs.frozen
+class Diagnosis:
+    """What stands between a model and a target, and what trtc does about it."""
+
+    fixed: Sequence[Blocker]
+    remaining: Sequence[Blocker]
+    dimensions: Sequence[Dimension]
+    preconditions: Sequence[str]
+    opsets: tuple[int, int]  # of the original, and the newest that the target reads correctly
+    operators_before: Mapping[str, int]
+    operators_after: Mapping[str, int]
+
+
+@attrs.frozen
+class Survey:
+    """A program as it was before it was rewritten."""
+
+    blockers: Sequence[Blocker]
+    operators: Mapping[str, int]
+
+    @classmethod
+    def of(cls, program: Program) -> Survey:
+        return cls(find_blockers(program), _count_operators(program))
+
+    def continued_in(self, program: Program) -> Survey:
+        """For a program rebuilt from this one: its own blockers, after those that were rewritten on the way."""
+        rewritten = {each.node for each in program.journal}
+        gone = [each for each in self.blockers if each.subject in rewritten]
+        return Survey(list(dict.fromkeys([*gone, *find_blockers(program)])), self.operators)
+
+
+def diagnose(program: Program, target: Target, before: Survey, remaining: Sequence[Blocker]) -> Diagnosis:
+    is_narrowed = not target.has_int64 and _has_wide_data(program)
+    return Diagnosis(
+        fixed=with_fixes(before.blockers, program, remaining),
+        remaining=remaining,
+        dimensions=dimensions(program),
+        preconditions=[*program.preconditions, *[_FITS_32_BITS] * is_narrowed],
+        opsets=(program.source.opset_imports.get("", 0), target.opset),
+        operators_before=before.operators,
+        operators_after=_count_operators(program),
+    )
+
+
+def _count_operators(program: Program) -> dict[str, int]:
+    ops = (op_of(node) for node in walk(program.graph) if not is_anchor(node))
+    return dict(Counter(op for op in ops if op != READ_BACK).most_common())
+
+
+def _has_wide_data(program: Program) -> bool:
+    """Whether an int64 value may not fit in 32 bits. Sizes always do."""
+    values = (*program.graph.inputs, *(value for node in walk(program.graph) for value in node.outputs))
+    return any(
+        fact.dtype == I64 and fact.origin > Origin.SHAPE and not (fact.bounds and fits(fact.bounds, I32))
+        for fact in map(program.fact, values)
+    )

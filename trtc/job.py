@@ -1,0 +1,97 @@
+"""One model with the options for it, and the steps that `compile` and `check` share."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Sequence
+
+import attrs
+
+from trtc.blockers import explain_remaining
+from trtc.diagnosis import Diagnosis, Survey, diagnose
+from trtc.errors import UsageError, suggest
+from trtc.fixed_inputs import describe_fixed, fixed_preconditions, read_fixed
+from trtc.ir.load import ModelLike, Source, load
+from trtc.ir.nodes import walk
+from trtc.options import Options, Settings
+from trtc.plugins import read_plugins
+from trtc.profiles.describe import shape_tensors
+from trtc.progress import Progress
+from trtc.rewrite.lifting import lift_checked
+from trtc.rewrite.program import OutOfFuel, Program
+from trtc.rewrite.selection import without
+from trtc.runtime.checks import without_fixed
+from trtc.stages.assemble import describe_stages
+from trtc.stages.cuts import Cuts
+from trtc.stages.partition import partition
+from trtc.targets import Target
+
+
+@attrs.frozen
+class Job:
+    options: Options
+    source: Source
+    progress: Progress
+    left_out: Sequence[str] = ()  # rules that an earlier attempt showed to round too differently
+
+    @classmethod
+    def read(cls, model: ModelLike, target: str | Target, settings: Settings, progress: Progress) -> Job:
+        options, source = Options.read(target, settings), load(model)
+        fixed = read_fixed(settings.get("fix_inputs") or (), source.model.graph)
+        plugins = read_plugins(settings.get("plugins") or (), source.model)
+        options = attrs.evolve(
+            options,
+            target=attrs.evolve(options.target, plugins=plugins),
+            feeds=[dict(without_fixed(describe_fixed(fixed), feed)) for feed in options.feeds],
+        )
+        return cls(options, attrs.evolve(source, fixed=fixed), progress)
+
+    def without(self, rules: Sequence[str]) -> Job:
+        options = attrs.evolve(self.options, pipeline=without(self.options.pipeline, rules))
+        return attrs.evolve(self, options=options, left_out=[*self.left_out, *rules])
+
+    def lift(self) -> tuple[Program, Survey]:
+        program, as_exported = self._lift()
+        return program, as_exported.continued_in(program) if as_exported else Survey.of(program)
+
+    def legalize(self, program: Program, before: Survey) -> Diagnosis:
+        self.progress("rewriting", None)
+        program.trace = self.options.trace
+        self.options.pipeline.run(program)
+        remaining = explain_remaining(program, self.options.pipeline.patterns)
+        if not remaining:
+            program.inputs.heed_branches()
+            describe_stages(program, partition(program))  # finds the further sizes that need ranges
+        program.inputs.check_dim_names()
+        return diagnose(program, self.options.target, before, remaining)
+
+    def replay(self, rewrites: int) -> Program:
+        """The program as it was after that many rewrites."""
+        program, _ = self._lift(fuel=rewrites)
+        with contextlib.suppress(OutOfFuel):
+            self.options.pipeline.run(program)
+        return program
+
+    def _lift(self, fuel: int | None = None) -> tuple[Program, Survey | None]:
+        target, shapes = self.options.target, self.options.shapes
+        if any(each.batch for each in shapes.profiles):
+            from trtc.batch.lifting import lift_with_batch
+
+            program, as_exported = lift_with_batch(self.source, target, shapes, self.options.pipeline, fuel)
+        else:
+            program, as_exported = lift_checked(self.source, target, shapes, fuel), None
+        program.cuts = Cuts()
+        supplied = [f"{op} is a plugin that you supply" for op in sorted(target.plugins)]
+        program.preconditions.update(dict.fromkeys([*fixed_preconditions(self.source.fixed), *supplied]))
+        program.inputs.roles = shape_tensors(program, walk(program.graph), program.graph.inputs)
+        _check_feed_names(program, self.options)
+        return program, as_exported
+
+
+def _check_feed_names(program: Program, options: Options) -> None:
+    names = [value.name or "" for value in program.graph.inputs]
+    for feed in options.feeds:
+        for name in feed.keys() - set(names):
+            raise UsageError(f'--inputs: the model has no input "{name}"' + suggest(name, names))
+        for name in (name for name in names if name not in feed):
+            raise UsageError(f'--inputs: there is no array for the input "{name}"')

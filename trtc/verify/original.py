@@ -1,0 +1,91 @@
+"""The model as the user gave it, and its answers to the inputs that verification tries."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Iterator, Mapping, Sequence
+
+import attrs
+import numpy as np
+import onnx_ir as ir
+
+from trtc.errors import UsageError
+from trtc.feeds import Feed
+from trtc.guarded import Runnable, TookTooLong
+from trtc.ir.load import Source
+from trtc.reference import RunError
+from trtc.rewrite.program import Program
+from trtc.verify.generate import Roles, guesses, input_roles, input_specs, why_too_large
+from trtc.verify.running import Trial, load_reference
+
+
+@attrs.frozen(slots=False)
+class Original:
+    source: Source
+    feeds: Sequence[Feed]  # the user's own inputs, which are the first trials
+    program: Program  # what it is being compiled to, whose profile the generated inputs keep to
+    roles: Mapping[ir.Value, Roles]
+    why_too_large: str | None
+
+    @classmethod
+    def of(cls, source: Source, feeds: Sequence[Feed], program: Program) -> Original:
+        """To be called before `program` is rewritten."""
+        return cls(source, feeds, program, input_roles(program), why_too_large(program))
+
+    @property
+    def trials(self) -> list[Trial]:
+        """At least one, or a RunError. They are made on first use, by when the profile must be final."""
+        return self._runs[0]
+
+    @property
+    def runtime(self) -> str:
+        return self._runs[1]
+
+    def __str__(self) -> str:
+        name = "the original, with its integer types repaired," if self.source.is_repaired else "the original"
+        return f"stacked batch-{stacking.exported} runs of {name}" if (stacking := self.program.stacking) else name
+
+    def answer(self, session: Runnable, feed: Feed) -> Feed:
+        """`session` holds the original or a variant of it, and `feed` is for the compiled model."""
+        whole, stacking = {**feed, **self.source.fixed}, self.program.stacking
+        return stacking.run(session.run, whole) if stacking else session.run(whole)
+
+    @functools.cached_property
+    def _runs(self) -> tuple[list[Trial], str]:
+        try:
+            session = load_reference(self.source.model, None if self.source.is_repaired else self.source.path)
+        except RunError as error:
+            raise RunError(f"the original cannot be run: {error}") from None
+        try:
+            trials = [Trial(feed, self.answer(session, feed)) for feed in self.feeds]
+        except RunError as error:
+            raise UsageError(f"the original model fails on the inputs given: {error}") from None
+        failures: list[str] = []
+        trials += self._generated_trials(session, failures)
+        if not trials:
+            raise RunError(f"the original rejects generated inputs ({failures[0]}); give real ones with --inputs")
+        return trials, session.runtime
+
+    def _generated_trials(self, session: Runnable, failures: list[str]) -> Iterator[Trial]:
+        """For each shape, the first guess that gives finite answers; failing that, the first that runs."""
+        specs = input_specs(self.program, self.roles)
+        for seed, shape in enumerate(specs if len(specs) > 1 else [*specs, *specs]):
+            chosen = None
+            for feed in guesses(shape, seed):
+                try:
+                    trial = Trial(feed, self.answer(session, feed))
+                except RunError as error:
+                    failures.append(str(error))
+                    if isinstance(error, TookTooLong):
+                        return
+                    continue
+                if _is_finite(trial.expected):
+                    chosen = trial
+                    break
+                chosen = chosen or trial
+            if chosen:
+                yield chosen
+
+
+def _is_finite(arrays: Feed) -> bool:
+    return all(array.dtype.kind != "f" or np.isfinite(array).all() for array in map(np.asarray, arrays.values()))

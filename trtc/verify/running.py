@@ -1,0 +1,92 @@
+"""Running a model as verification needs it: guarded, and with its noise and its Fourier transforms made repeatable."""
+
+from __future__ import annotations
+
+import tempfile
+import weakref
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack
+from pathlib import Path
+from typing import TypeAlias
+
+import attrs
+import numpy as np
+import onnx
+import onnx_ir as ir
+
+from trtc.errors import trying_to
+from trtc.feeds import Feed
+from trtc.guarded import Runnable, guarded
+from trtc.ir.save import is_large, save_model, to_proto
+from trtc.reference import Reference, RunError
+from trtc.runtime.stages import SizeOutOfRange, run_stages
+from trtc.stages.assemble import Assembly
+from trtc.verify.compare import Difference, compare
+from trtc.verify.fourier import has_fourier, with_exact_fourier
+from trtc.verify.noise import has_noise, with_fixed_noise
+from trtc.verify.ties import forgiven
+
+MAX_LOOP_SECONDS = 20  # for one run of a model that has a Loop, which may never end
+
+Outcome: TypeAlias = Difference | SizeOutOfRange  # of one trial
+
+
+@attrs.frozen
+class Trial:
+    """Inputs, and the original's answers to them."""
+
+    feed: Feed
+    expected: Feed
+    slack: Mapping[str, float] = attrs.field(factory=dict)  # the error in each output that rounding ties explain
+
+    def __str__(self) -> str:
+        return ", ".join(f"{name} {'x'.join(map(str, array.shape)) or 'scalar'}" for name, array in self.feed.items())
+
+
+def load_reference(model: ir.Model, path: Path | None = None) -> Runnable:
+    """`path` is a file that holds the same model."""
+    seconds = MAX_LOOP_SECONDS if any(node.op_type == "Loop" for node in model.graph.all_nodes()) else None
+    if has_noise(model) or has_fourier(model):
+        return guarded(lambda: Reference(_repeatable(model)), seconds)
+    if path or not is_large(model):
+        return guarded(lambda: Reference(path or to_proto(model)), seconds)
+    with ExitStack() as scratch:  # made here, since the guarded process is killed and cannot clean up
+        with trying_to("write a temporary copy of the model"):
+            copy = Path(scratch.enter_context(tempfile.TemporaryDirectory(prefix="trtc-")), "model.onnx")
+            save_model(model, copy)
+        runnable = guarded(lambda: Reference(copy), seconds)
+        weakref.finalize(runnable, scratch.pop_all().close)
+    return runnable
+
+
+def _repeatable(model: ir.Model) -> onnx.ModelProto:
+    proto = with_exact_fourier(to_proto(model))
+    return with_fixed_noise(proto) if has_noise(model) else proto
+
+
+def differences(result: Assembly, trials: Sequence[Trial], tolerance: float | None = None) -> Iterator[Outcome]:
+    try:
+        sessions = [load_reference(stage) for stage in result.models]
+        for trial in trials:
+            try:
+                actual = forgiven(trial.expected, answers(result, sessions, trial.feed), trial.slack)
+                yield compare(trial.expected, actual, tolerance)
+            except SizeOutOfRange as error:
+                yield error
+    except RunError as error:
+        yield Difference(False, 1, f"the result fails where the original runs: {error}")
+
+
+def is_fault(outcome: Outcome) -> bool:
+    return isinstance(outcome, Difference) and not outcome.agrees
+
+
+def answers(result: Assembly, sessions: Sequence[Runnable], feed: Feed) -> Feed:
+    """The outputs, with types converted on the way in and out as the runtime does."""
+
+    def run(index: int, given: Feed) -> Feed:
+        inputs = result.stages[index].inputs if result.original_dtypes else ()
+        return sessions[index].run(given | {each.name: np.asarray(given[each.name], each.dtype) for each in inputs})
+
+    found = run_stages(result.stages, run, feed)
+    return found | {name: found[name].astype(dtype.numpy()) for name, dtype in result.original_dtypes.items()}
