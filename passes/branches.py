@@ -135,7 +135,7 @@ def usual_branch(b: Edit, node: ir.Node) -> Results:
     if (1,) not in sides or node.graph is not b.program.graph or not are_free:
         return None
     if any(inputs.symbols[symbol].stated or symbol.lo < 1 for symbol in used):
-        raise Decline(f"the range given has sizes at which {size} is 1, and others")
+        raise Decline(f"the range given for {size} has sizes on both sides")
     is_one = dims.evaluate(size, {symbol: span.opt for symbol, span in inputs.choose().items()}) == 1
     results = inline(b, branch(node, is_one))
     b.program.analysis.demand(
