@@ -21,7 +21,7 @@ from trtc.bench.report import RATIO, Report
 from trtc.bench.workloads import Workload
 from trtc.errors import TrtcError, one_line
 from trtc.isolate import isolated
-from trtc.manifest import FILE_NAME, Manifest, Stage
+from trtc.manifest import Manifest, Stage
 from trtc.pipeline import REORDER_ARITHMETIC
 
 T = TypeVar("T")
@@ -150,7 +150,7 @@ def _side_by_side(tasks: Iterable[Callable[[], T]]) -> list[T]:
 
 def _reuse_engines(source: Path, built: Sequence[Stage], folder: Path, stages: Sequence[Stage]) -> int:
     """Copy the engine of each stage that is the same in both folders, and count them."""
-    same = [each for each in stages if each in built and filecmp.cmp(source / each.onnx, folder / each.onnx, False)]
+    same = [each for each in stages if each in built and filecmp.cmp(source / each.name, folder / each.name, False)]
     for each in same:
         shutil.copy(source / str(each.engine), folder)
     return len(same)
@@ -182,7 +182,7 @@ def write_stock(workload: Workload, plan: Plan, folder: Path) -> list[Stage]:
     if len(result.stages) > 1:
         raise TrtcError("it needs stages, and the stock parser can take minutes to find that out")
     folder.mkdir(parents=True)
-    shutil.copy(workload.slim, folder / result.manifest.stages[0].onnx)
+    shutil.copy(workload.slim, result.manifest.stages[0].onnx_in(folder))
     return _name_engines(folder, result.manifest)
 
 
@@ -192,7 +192,7 @@ def build_stage(folder: Path, stage: Stage, plan: Plan, parser: bool, timing_cac
     def mark(step: str, _: float | None) -> None:
         began.setdefault(step, time.perf_counter())
 
-    built = build_engine(folder / stage.onnx, stage.inputs, plan.target, plan.precision, parser, timing_cache, mark)
+    built = build_engine(stage.onnx_in(folder), stage.inputs, plan.target, plan.precision, parser, timing_cache, mark)
     build = _Build(began["building"] - began["defining"], time.perf_counter() - began["defining"], built.timing_cache)
     (fresh := folder / f"{stage.engine}.new").write_bytes(built.engine)
     fresh.replace(folder / str(stage.engine))  # a second build may be ended half way
@@ -214,5 +214,5 @@ def _settings(workload: Workload, plan: Plan) -> dict[str, Any]:
 
 def _name_engines(folder: Path, manifest: Manifest) -> list[Stage]:
     stages = [attrs.evolve(each, engine=f"{each.onnx}.engine") for each in manifest.stages]
-    (folder / FILE_NAME).write_text(attrs.evolve(manifest, stages=stages).to_json(), encoding="utf-8")
+    attrs.evolve(manifest, stages=stages).write(folder)
     return stages

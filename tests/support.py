@@ -15,7 +15,9 @@ from trtc.reference import Reference
 ROOT = Path(__file__).parent.parent
 CORPUS = Path(os.environ.get("TRTC_CORPUS", ROOT.parent / "shared" / "corpus"))
 
-_cannot_run = why_cannot_build("native") or (None if has_gpu() else "there is no GPU")
+_cannot_build = why_cannot_build("native")
+needs_builder = pytest.mark.skipif(bool(_cannot_build), reason=str(_cannot_build))
+_cannot_run = _cannot_build or (None if has_gpu() else "there is no GPU")
 needs_gpu = pytest.mark.skipif(bool(_cannot_run), reason=str(_cannot_run))
 
 
@@ -71,3 +73,9 @@ def corpus_shapes(case):
     return {
         f"{corner}_shapes": {name: each[corner] for name, each in shapes.items()} for corner in ("min", "opt", "max")
     }
+
+
+def contents(folder):
+    """Everything below `folder`, with the bytes of each file. onnxruntime keeps a `.ses` among temporary files."""
+    paths = (path for path in folder.rglob("*") if path.name != ".ses")
+    return {path.relative_to(folder).as_posix(): path.is_file() and path.read_bytes() for path in paths}

@@ -8,7 +8,8 @@ import numpy as np
 import onnx
 import pytest
 
-from support import floats, parse
+from support import contents, corpus_cases, floats, needs_builder, parse
+from trtc import write_triton
 from trtc.cli import main
 
 GRID = """g (float[batch,6] x) => (int32[batch,6] y) {
@@ -21,10 +22,6 @@ def trtc(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     onnx.save(parse(GRID, zero=[0], one=[1], ones=np.ones((1, 6), np.int32)), "model.onnx")
     return lambda line, *more: (main([*line.split(), *more]), *capsys.readouterr())
-
-
-def contents(folder):
-    return {path.name: path.read_bytes() for path in folder.iterdir()}
 
 
 def test_compile_needs_only_a_target(trtc, tmp_path):
@@ -145,3 +142,75 @@ def test_help_does_not_load_the_heavy_libraries():
     code = "import sys, trtc.cli\ntry: trtc.cli.main(['compile', '--help'])\nfinally: print({'onnx', 'numpy', 'lark'} & set(sys.modules))"
     out = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout
     assert out.startswith("usage: trtc compile") and out.endswith("set()\n")
+
+
+@needs_builder
+def test_engines_alone_leave_no_onnx(trtc, tmp_path):
+    onnx.save(parse("g (float[batch,4] x) => (float[batch,4] y) { y = Relu(x) }"), "relu.onnx")
+    status, out, _ = trtc("compile relu.onnx -t native --emit engine -o out --report page.html --triton repo")
+    assert status == 0 and "dynamic batches of up to 8" in out and "--onnx" not in out
+    assert contents(tmp_path / "out").keys() - {"timing.cache"} == {"manifest.json", "model.engine"}
+    assert "model.engine" in (tmp_path / "page.html").read_text()
+    assert "no ONNX, model.engine" in trtc("inspect out")[1]
+    np.savez("feed.npz", x=floats(2, 4))
+    for command in ("build out", "inspect out --trtexec", "run out --inputs feed.npz --backend onnxruntime"):
+        status, _, err = trtc(command)
+        assert status == 2 and "no ONNX" in err and "--emit both" in err
+    served = write_triton("out", "repo", "relu")
+    assert served.has_plans and served.max_batch_size == 0 and "no ONNX" in served.notes[0]
+    assert trtc("compile relu.onnx -t native --emit both -o out")[0] == 0
+    assert {"model.onnx", "model.engine"} <= contents(tmp_path / "out").keys()
+
+
+def test_a_model_that_stays_illegal_still_gets_its_page(trtc, tmp_path):
+    onnx.save(parse("g (float[n] x) => (float[n] y) { y = acme.One(x) }", domains=["acme"]), "custom.onnx")
+    assert trtc("compile custom.onnx -t orin --report page.html")[0] == 1
+    page = (tmp_path / "page.html").read_text()
+    assert "Cannot be compiled" in page and "acme.One" in page
+    assert trtc("compile model.onnx -t orin --report page.html")[0] == 0
+    assert "Verified" in (tmp_path / "page.html").read_text()
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        "check model.onnx --report model.onnx",
+        "compile model.onnx --report ./model.onnx",
+        "compile model.onnx --report model.trtc/page.html",
+        "compile model.onnx -o a/b --report a",
+        "compile model.onnx --triton repo --report repo/model/page.html",
+    ],
+)
+def test_the_page_takes_nothing_elses_place(trtc, tmp_path, command):
+    before = contents(tmp_path)
+    status, _, err = trtc(command, "-t", "orin")
+    assert status == 2 and "--report" in err and contents(tmp_path) == before
+
+
+def test_what_is_spelled_out_to_free_a_batch_is_listed_as_fixed(trtc):
+    onnx.save(parse("g (float[1,3,2,2] x) => (float[1,3] y) { y = Det(x) }"), "fixed.onnx")
+    status, out, _ = trtc("compile fixed.onnx -t orin --batch 1:2:4")
+    assert status == 0 and "1 nodes ->" in out and "1 Det: " in out
+
+
+@pytest.mark.parametrize("case", corpus_cases("models", ["faster-rcnn"]))
+def test_the_summary_fits_one_screen(trtc, case):
+    status, out, _ = trtc("compile -t orin --no-verify -o out", str(case / "model.onnx"))
+    assert status == 0 and sum(-(-len(line) // 120) for line in out.splitlines()) <= 24
+
+
+def test_long_trtexec_commands_are_left_to_inspect(trtc):
+    name = "x" * 200
+    onnx.save(parse(f"g (float[n] {name}) => (float[n] y) {{ y = Relu({name}) }}"), "long.onnx")
+    assert "trtc inspect out --trtexec" in trtc("compile long.onnx -t orin -o out")[1]
+    assert trtc("inspect out --trtexec")[1].startswith(
+        f"trtexec --onnx=out/model.onnx --saveEngine=model.plan --minShapes={name}:1 "
+    )
+
+
+def test_a_plain_compilation_loads_only_what_it_uses(trtc):
+    code = "import sys, trtc.cli; trtc.cli.main(sys.argv[1:]); print(*sys.modules)"
+    command = [sys.executable, "-c", code, "compile", "model.onnx", "-t", "orin", "--emit", "onnx", "--no-verify"]
+    loaded = subprocess.run(command, capture_output=True, text=True, check=True).stdout.splitlines()[-1].split()
+    unused = ("verify", "precision", "batch.lifting", "serving.repository", "bench", "report", "backend.tensorrt")
+    assert "trtc.compiler" in loaded and not {"onnxruntime", *(f"trtc.{each}" for each in unused)} & set(loaded)

@@ -1,5 +1,6 @@
 """Profiles: ranges that the graph accepts, refusals that say what would work, and the flags that set them."""
 
+import random
 import re
 import shlex
 
@@ -14,7 +15,7 @@ from trtc.cli import main
 from trtc.errors import UsageError
 from trtc.manifest import read_manifest
 from trtc.profiles.describe import stage_inputs
-from trtc.profiles.request import Range, parse_range, parse_shapes
+from trtc.profiles.request import Range, ShapeRequest, parse_range, parse_shapes
 from trtc.rewrite.lifting import lift
 from trtc.runtime.checks import choose_profile
 from trtc.stages.partition import partition
@@ -272,3 +273,29 @@ def test_flag_syntax():
         Range(4, 4, 4),
         Range(1, 2, 3),
     ]
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_mangled_shape_flags_are_read_or_refused(seed):
+    rng = random.Random(seed)
+    noise = [*"x:,='\" -09\n\0", "scalar", "\u0663", "\u00b2", "\x1c", "9" * 5000]
+
+    def mangled(text):
+        pieces = list(text)
+        for _ in range(rng.randrange(4)):
+            at = rng.randrange(len(pieces) + 1)
+            pieces[at : at + rng.randrange(2)] = rng.choices(noise, k=rng.randrange(3))
+        return "".join(pieces)
+
+    refused = 0
+    for _ in range(1000):
+        try:
+            request = ShapeRequest.parse(mangled("in:0:1x3x8,'a,b':2"), dims=[mangled("n=1:4:8")], batch=mangled("1:2"))
+        except UsageError as error:
+            refused += 1
+            assert str(error).startswith(("--min-shapes", "--dim", "--batch"))
+            continue
+        assert all(isinstance(size, int) for shape in request.min.values() for size in shape)
+        for span in (*request.dims.values(), request.batch):
+            assert span.min <= span.opt <= span.max and parse_range(str(span), "") == span
+    assert 0 < refused < 1000

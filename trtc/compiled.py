@@ -13,7 +13,7 @@ from trtc.diagnosis import Diagnosis
 from trtc.errors import UsageError
 from trtc.folder import replacing_folder
 from trtc.ir.save import save_model
-from trtc.manifest import FILE_NAME, Manifest
+from trtc.manifest import Manifest
 from trtc.progress import Progress
 
 
@@ -31,14 +31,27 @@ class Compiled:
             raise UsageError(f"the model was cut into {len(self.stages)} stages; see `stages`")
         return self.stages[0]
 
-    def save(self, folder: str | os.PathLike[str], engines: bool = False, progress: Progress | None = None) -> Manifest:
+    def save(
+        self, folder: str | os.PathLike[str], engines: bool = False, progress: Progress | None = None, onnx: bool = True
+    ) -> Manifest:
         """Write a folder that appears whole or not at all. It replaces only a folder that trtc made."""
+        if not (onnx or engines):
+            raise UsageError("there is nothing to save with neither ONNX nor engines")
+        manifest = self.manifest
         with replacing_folder(Path(folder)) as fresh:
-            for stage, model in zip(self.manifest.stages, self.stages):
-                save_model(model, fresh / stage.onnx)
-            (fresh / FILE_NAME).write_text(self.manifest.to_json(), encoding="utf-8")
-            if not engines:
-                return self.manifest
-            from trtc.backend.tensorrt import build_folder
+            for stage, model in zip(manifest.stages, self.stages):
+                save_model(model, stage.onnx_in(fresh))
+            manifest.write(fresh)
+            if engines:
+                from trtc.backend.tensorrt import build_folder
 
-            return build_folder(fresh, progress=progress)
+                manifest = build_folder(fresh, progress=progress)
+            return manifest if onnx else _without_onnx(fresh, manifest)
+
+
+def _without_onnx(folder: Path, manifest: Manifest) -> Manifest:
+    for name in (name for stage in manifest.stages for name in stage.onnx_files):
+        (folder / name).unlink(missing_ok=True)
+    manifest = attrs.evolve(manifest, stages=[attrs.evolve(stage, onnx=None) for stage in manifest.stages])
+    manifest.write(folder)
+    return manifest

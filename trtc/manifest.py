@@ -114,13 +114,27 @@ class Port:
 class Stage:
     """One network. Each input is the model's input, or an earlier stage's output, of the same name."""
 
-    onnx: str
+    onnx: str | None  # None in a folder that holds only engines
     engine: str | None
     inputs: list[StageInput]
     outputs: list[Tensor] = attrs.field(factory=list)
     sizes: list[Size] | None = None
     cuda_graph: bool | None = None  # whether the engine's work can be recorded as one; set when it is built
     ports: list[Port] | None = None  # set when it is built
+
+    @property
+    def name(self) -> str:
+        return self.onnx or self.engine or "a stage"
+
+    @property
+    def onnx_files(self) -> list[str]:
+        """The model, and where its weights are if it is too large to hold them."""
+        return [self.onnx, f"{self.onnx}.data"] if self.onnx else []
+
+    def onnx_in(self, folder: Path) -> Path:
+        if self.onnx is None:
+            raise UsageError(f"{folder} holds engines and no ONNX; compile the model again with --emit both")
+        return folder / self.onnx
 
 
 @attrs.frozen
@@ -148,6 +162,9 @@ class Manifest:
 
     def to_json(self) -> str:
         return json.dumps(as_data(self), indent=2, ensure_ascii=False) + "\n"
+
+    def write(self, folder: Path) -> None:
+        (folder / FILE_NAME).write_text(self.to_json(), encoding="utf-8")
 
 
 def as_data(entry: attrs.AttrsInstance) -> dict[str, Any]:

@@ -8,15 +8,32 @@ from pathlib import Path
 
 from trtc.blockers import Blocker, grouped, name_nodes
 from trtc.diagnosis import Diagnosis
+from trtc.errors import UsageError, trying_to
 from trtc.folder import replacing_file
-from trtc.manifest import Manifest, Stage
+from trtc.manifest import Manifest
 
+_DOCTYPE = "<!doctype html>"
 _MAX_LISTED = 6  # tensors on one arrow of the diagram
 _LINE, _BOX_WIDTH, _BOX_HEIGHT, _MARGIN = 18, 220, 48, 14
 
 
 class _Html(str):
     """Markup. Any other text is escaped on its way into the page."""
+
+
+def check_destination(path: Path, replaced: Iterable[Path] = ()) -> None:
+    """Refuse to write over anything but a page, or in a folder that the compilation replaces."""
+    for folder in replaced:
+        if path.resolve().is_relative_to(folder.resolve()) or folder.resolve().is_relative_to(path.resolve()):
+            raise UsageError(f"--report: keep {path} apart from {folder}, which is replaced as a whole")
+    with trying_to(f"read {path}"):
+        if path.exists() and not (path.is_file() and _is_blank_or_page(path)):
+            raise UsageError(f"--report: {path} exists, and is not an HTML page; choose another name")
+
+
+def _is_blank_or_page(path: Path) -> bool:
+    with path.open("rb") as file:
+        return file.read(len(_DOCTYPE)).lower() in (b"", _DOCTYPE.encode())
 
 
 def write_report(path: Path, model: str, target: str, diagnosis: Diagnosis, manifest: Manifest | None = None) -> None:
@@ -41,7 +58,7 @@ def _render(model: str, target: str, diagnosis: Diagnosis, manifest: Manifest | 
     style = _Html(Path(__file__).with_name("report.css").read_text(encoding="utf-8"))
     head = _Html('<meta charset="utf-8"><meta name="viewport" content="width=device-width, initial-scale=1">')
     page = _tag("html", _tag("head", head, _tag("title", title), _tag("style", style)), _tag("body", *body), lang="en")
-    return f"<!doctype html>\n{page}\n"
+    return f"{_DOCTYPE}\n{page}\n"
 
 
 def _tag(name: str, *children: object, **attributes: object) -> _Html:
@@ -83,7 +100,7 @@ def _blockers(blockers: Sequence[Blocker], last_heading: str) -> _Html | None:
 
 def _profile(manifest: Manifest) -> _Html | None:
     rows = [
-        (stage.onnx or stage.engine, each.name, each.dtype, span.min, span.opt, span.max)
+        (stage.name, each.name, each.dtype, span.min, span.opt, span.max)
         for stage in manifest.stages
         for each in stage.inputs
         for span in [each.values or each]
@@ -125,11 +142,7 @@ def _diagram(manifest: Manifest) -> _Html:
     for stage in manifest.stages:
         arrow([f"{each.name}: {each.dtype}, up to {(each.values or each).max}" for each in stage.inputs])
         shapes.append(_tag("rect", x=1, y=top, width=_BOX_WIDTH, height=_BOX_HEIGHT, rx=6))
-        shapes.append(_tag("text", _stage_name(stage), x=middle, y=top + _BOX_HEIGHT // 2 + 5, class_="stage"))
+        shapes.append(_tag("text", stage.name, x=middle, y=top + _BOX_HEIGHT // 2 + 5, class_="stage"))
         top += _BOX_HEIGHT
     arrow([f"{each.name}: {each.dtype} [{', '.join(map(str, each.shape or ()))}]" for each in manifest.outputs])
     return _tag("svg", *shapes, width="100%", height=top + 2, role="img")
-
-
-def _stage_name(stage: Stage) -> str:
-    return stage.onnx or stage.engine or ""

@@ -5,8 +5,9 @@ from __future__ import annotations
 import argparse
 
 from trtc.cli.as_json import add_json_flag, of_diagnosis, print_json
-from trtc.cli.flags import add_model_flags, add_report_flag, settings
+from trtc.cli.flags import add_model_flags, settings
 from trtc.cli.output import progress, say
+from trtc.cli.reporting import add_report_flag, check_report, report_on
 from trtc.cli.tracing import add_trace_flags, tracing
 
 
@@ -22,14 +23,12 @@ def main(args: argparse.Namespace) -> int:
     from trtc.cli.summary import show_diagnosis
     from trtc.compiler import check
 
+    check_report(args)
     chosen = settings(args)
     with tracing(args) as trace, progress() as report:
         chosen["trace"] = trace
         diagnosis = check(args.model, args.target, progress=report, **chosen)
-    if args.report:
-        from trtc.report import write_report
-
-        write_report(args.report, args.model, args.target, diagnosis)
+    report_on(args, diagnosis)
     fixed, remaining = len(diagnosis.fixed), len(diagnosis.remaining)
     error = IllegalModel(args.target, diagnosis) if remaining else None
     if args.json:
@@ -37,7 +36,7 @@ def main(args: argparse.Namespace) -> int:
         return int(remaining > 0)
     found = f"{fixed} node{'s' * (fixed != 1)} that `trtc compile` fixes, and {remaining or 'none'} that it cannot"
     say(f"{args.model} on {args.target}: {found if fixed or remaining else 'every node is legal'}")
-    show_diagnosis(diagnosis, "fixable")
+    show_diagnosis(diagnosis)
     if error:
         say(f"error: {error}")
     return int(remaining > 0)

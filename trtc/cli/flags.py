@@ -5,7 +5,6 @@ from __future__ import annotations
 import argparse
 import functools
 from collections import defaultdict
-from pathlib import Path
 from typing import TYPE_CHECKING, Any, cast
 
 from trtc.errors import UsageError
@@ -59,12 +58,6 @@ def add_model_flags(parser: argparse.ArgumentParser, default_target: str | None 
 def add_plugin_library_flag(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--plugin-library", action="append", default=[], metavar="LIB.so", help="a library of TensorRT plugins to load"
-    )
-
-
-def add_report_flag(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "--report", type=Path, metavar="FILE.html", help="write one self-contained page about the result"
     )
 
 

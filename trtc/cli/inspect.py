@@ -3,21 +3,29 @@
 from __future__ import annotations
 
 import argparse
-import json
 from collections import Counter
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from trtc.cli.as_json import add_json_flag, of_dimensions, print_json
-from trtc.cli.output import columns, section
+from trtc.cli.as_json import add_json_flag, of_dimensions, of_serving, print_json
+from trtc.cli.output import columns, say, section
+from trtc.cli.serving import trtexec_lines
+
+if TYPE_CHECKING:
+    from trtc.serving.trtexec import Command
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("model", type=Path, help="an ONNX file, or a compiled folder")
     add_json_flag(parser)
+    parser.add_argument("--trtexec", action="store_true", help="print the commands that build a folder without trtc")
 
 
 def main(args: argparse.Namespace) -> int:
+    if args.trtexec:
+        commands = _commands(args.model)
+        print_json(of_serving(commands, None)) if args.json else say("\n".join(trtexec_lines(commands)))
+        return 0
     found = _of_folder(args.model) if args.model.is_dir() else _of_model(args.model)
     if args.json:
         print_json(found)
@@ -58,10 +66,18 @@ def _of_model(path: Path) -> dict[str, Any]:
 
 
 def _of_folder(path: Path) -> dict[str, Any]:
-    from trtc.manifest import read_manifest
+    from trtc.manifest import as_data, read_manifest
 
-    found: dict[str, Any] = json.loads(read_manifest(path).to_json())
-    return found
+    return as_data(read_manifest(path))
+
+
+def _commands(folder: Path) -> list[Command]:
+    from trtc.ir.load import load
+    from trtc.manifest import read_manifest
+    from trtc.serving.trtexec import commands
+
+    manifest = read_manifest(folder)
+    return commands(manifest, [load(stage.onnx_in(folder)).model for stage in manifest.stages], folder)
 
 
 def _show_folder(found: dict[str, Any]) -> None:

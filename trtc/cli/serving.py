@@ -12,8 +12,12 @@ from trtc.cli.output import section
 from trtc.errors import UsageError
 
 if TYPE_CHECKING:
+    import onnx_ir as ir
+
     from trtc.serving.repository import Repository
     from trtc.serving.trtexec import Command
+
+_MAX_COMMANDS_LENGTH = 360  # three lines of a terminal
 
 
 def add_serving_flags(parser: argparse.ArgumentParser) -> None:
@@ -41,12 +45,14 @@ def served_name(args: argparse.Namespace, source: Path, folder: Path) -> str | N
     return name
 
 
-def serve(args: argparse.Namespace, folder: Path, name: str | None) -> Repository | None:
+def serve(
+    args: argparse.Namespace, folder: Path, name: str | None, stages: Sequence[ir.Model] = ()
+) -> Repository | None:
     if name is None:
         return None
     from trtc.serving.repository import write_triton
 
-    return write_triton(folder, args.triton, name, args.deepstream)
+    return write_triton(folder, args.triton, name, args.deepstream, stages)
 
 
 def next_command(folder: Path, has_engines: bool, repository: Repository | None) -> str:
@@ -75,6 +81,14 @@ def show_repository(repository: Repository | None) -> None:
     lacks = "" if repository.has_plans else "; no plan yet"
     pipeline = [f"DeepStream: {repository.deepstream}"] if repository.deepstream else []
     section("triton", [f"{repository.path / repository.name}: {kind}{lacks}", *pipeline, *repository.notes])
+
+
+def show_commands(commands: Sequence[Command], folder: Path, repository: Repository | None) -> None:
+    """Long ones are left to `inspect`, unless a repository waits for their plans: only these name its places."""
+    lines = list(trtexec_lines(commands))
+    if sum(map(len, lines)) > _MAX_COMMANDS_LENGTH and (repository is None or repository.has_plans):
+        lines = [f"{shlex.join(['trtc', 'inspect', str(folder), '--trtexec'])}   (prints the trtexec commands)"]
+    section("by hand", lines)
 
 
 def trtexec_lines(commands: Sequence[Command]) -> Iterator[str]:

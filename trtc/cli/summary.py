@@ -1,42 +1,81 @@
-"""The parts of the summary that `compile` and `check` share."""
+"""What `compile` and `check` say about a model. `check` lists everything; `compile` keeps to one screen."""
 
 from __future__ import annotations
 
 import shlex
-from collections.abc import Iterator, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Sequence
 
-from trtc.blockers import grouped, name_nodes
-from trtc.cli.output import columns, section
+from trtc.blockers import BY_OPERANDS, Blocker, grouped, name_nodes
+from trtc.cli.output import columns, say, section
 from trtc.diagnosis import Diagnosis
-from trtc.manifest import Manifest
+from trtc.manifest import Manifest, Trim
 from trtc.profiles.describe import Dimension
 
+_MAX_LINES = 6  # of fixes, and of the profile
+_MAX_NAMES = 3  # in a list within a line
 
-def show_diagnosis(diagnosis: Diagnosis, label: str, most: int | None = None) -> None:
-    """`most` limits the blockers listed."""
-    lines = list(_fixes(diagnosis))
-    if most is not None and len(lines) > most:
-        lines[most - 1 :] = [f"and {len(lines) - most + 1} more kinds: `trtc check` lists them all"]
-    section(label, lines)
+
+def show_diagnosis(diagnosis: Diagnosis) -> None:
+    fixes = (f"{name_nodes(each, most=1)}: {each[0].reason} -> {each[0].fixed_by}" for each in grouped(diagnosis.fixed))
+    section("fixable", [*_opset(diagnosis), *fixes])
     section("profile", _profile(diagnosis.dimensions))
     section("assumes", diagnosis.preconditions)
 
 
-def stage_lines(manifest: Manifest) -> Iterator[str]:
-    for stage in manifest.stages:
-        for size in stage.sizes or ():
-            yield f'{stage.onnx} computes the size "{size.name}" from data, and later stages take it as an input'
-        for tensor in stage.outputs:
-            if trim := tensor.trim:
-                yield f'"{tensor.name}" is padded along axis {trim.axis}; the runtime keeps the first "{trim.count}"'
+def show_compiled(model: str, diagnosis: Diagnosis, manifest: Manifest) -> None:
+    before, after = (sum(counts.values()) for counts in (diagnosis.operators_before, diagnosis.operators_after))
+    say(f"compiled {model} for {manifest.target}: {before} nodes -> {after}")
+    section("fixed", _shortened([*_opset(diagnosis), *_fixes_by_reason(diagnosis.fixed)]))
+    section("profile", _shortened(_profile(diagnosis.dimensions)))
+    section("assumes", diagnosis.preconditions)
+    section("stages", _stages(manifest))
+    if (outcome := manifest.verification) and outcome.verified:
+        section("verified", [f"{outcome.detail}; largest error {outcome.largest_error:.1g} of the peak"])
+    elif outcome:
+        section("warning", [f"not verified: {outcome.detail}"])
 
 
-def _fixes(diagnosis: Diagnosis) -> Iterator[str]:
+def _opset(diagnosis: Diagnosis) -> Iterator[str]:
     original, readable = diagnosis.opsets
     if original > readable:
         yield f"opset {original}: the target misreads or refuses what is newer than {readable} -> lowered"
-    for group in grouped(diagnosis.fixed):
-        yield f"{name_nodes(group, most=1)}: {group[0].reason} -> {group[0].fixed_by}"
+
+
+def _fixes_by_reason(fixed: Sequence[Blocker]) -> Iterator[str]:
+    by_reason: dict[str, list[Blocker]] = defaultdict(list)
+    for each in fixed:
+        by_reason[each.reason].append(each)
+    for reason, group in by_reason.items():
+        counts = Counter(each.op for each in group).most_common()
+        rules = dict.fromkeys(each.fixed_by for each in group if each.fixed_by and each.fixed_by != BY_OPERANDS)
+        yield f"{_few(f'{count} {op}' for op, count in counts)}: {reason} -> {_few(rules) or BY_OPERANDS}"
+
+
+def _stages(manifest: Manifest) -> Iterator[str]:
+    for stage in manifest.stages:
+        if stage.sizes:
+            sizes, are_many = _few(f'"{each.name}"' for each in stage.sizes), len(stage.sizes) > 1
+            taken = "them as inputs" if are_many else "it as an input"
+            yield f"{stage.name} computes the size{'s' * are_many} {sizes} from data, and later stages take {taken}"
+        padded: dict[Trim, list[str]] = defaultdict(list)
+        for tensor in stage.outputs:
+            if tensor.trim:
+                padded[tensor.trim].append(f'"{tensor.name}"')
+        for trim, names in padded.items():
+            subject = f"{_few(names)} {'are' if len(names) > 1 else 'is'}"
+            yield f'{subject} padded along axis {trim.axis}; the runtime keeps the first "{trim.count}"'
+
+
+def _few(names: Iterable[str]) -> str:
+    listed = list(names)
+    return ", ".join(listed[:_MAX_NAMES]) + ", ..." * (len(listed) > _MAX_NAMES)
+
+
+def _shortened(lines: Sequence[str]) -> Sequence[str]:
+    if len(lines) <= _MAX_LINES:
+        return lines
+    return [*lines[: _MAX_LINES - 1], f"and {len(lines) - _MAX_LINES + 1} more: `trtc check` lists them all"]
 
 
 def _profile(dimensions: Sequence[Dimension]) -> list[str]:

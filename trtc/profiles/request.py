@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import TypeAlias, TypedDict
+from typing import TypeAlias, TypedDict, cast
 
 import attrs
 
@@ -75,10 +75,8 @@ class ShapeRequest:
         known = sorted(ProfileSettings.__optional_keys__)
         for name in (name for each in profiles for name in each if name not in known):
             raise TypeError(f'unknown keyword "{name}" in a profile' + suggest(name, known))
-        base, *own = (
-            cls.parse(*map(each.get, ("min_shapes", "opt_shapes", "max_shapes", "dims", "batch")))  # type: ignore[arg-type]
-            for each in (common, *profiles)
-        )
+        shared = cast(ProfileSettings, {name: value for name, value in common.items() if name in known})
+        base, *own = (cls.parse(**each) for each in (shared, *profiles))
         first, *further = [base._overridden(each) for each in own] or [base]
         return attrs.evolve(first, further=further)
 
@@ -134,9 +132,10 @@ def parse_dims(given: DimsLike) -> dict[str, Range]:
 def parse_range(given: RangeLike, flag: str) -> Range:
     """`MIN:OPT:MAX`; `MIN:MAX`, tuned for the largest; or one fixed size."""
     parts = given.split(":") if isinstance(given, str) else list(given) if isinstance(given, Iterable) else [given]
-    if not 1 <= len(parts) <= 3 or not all(re.fullmatch(_NUMBER, str(part).strip()) for part in parts):
+    numbers = [str(part).strip() for part in parts]
+    if not 1 <= len(numbers) <= 3 or not all(re.fullmatch(_NUMBER, each) for each in numbers):
         raise UsageError(f'{flag}: cannot read "{given}"; write MIN:OPT:MAX, as in 1:4:8')
-    sizes = list(map(int, parts))
+    sizes = list(map(int, numbers))
     found = Range(sizes[0], sizes[min(1, len(sizes) - 1)], sizes[-1])
     if not -_LARGEST <= found.min <= found.opt <= found.max <= _LARGEST:
         raise UsageError(f"{flag}: {found} must have MIN <= OPT <= MAX <= {_LARGEST}")

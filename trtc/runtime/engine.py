@@ -19,7 +19,9 @@ from trtc.runtime.cuda import Buffer, DeviceArray, Stream
 def load_engines(folder: Path, manifest: Manifest, cuda_graphs: bool) -> list[EngineRunner]:
     paths = [folder / stage.engine for stage in manifest.stages if stage.engine and (folder / stage.engine).is_file()]
     if len(paths) < len(manifest.stages):
-        raise UsageError(f"{folder} has no engine; make one with `trtc build {folder}`")
+        can_build = all(stage.onnx for stage in manifest.stages)
+        way_out = f"make one with `trtc build {folder}`" if can_build else "compile the model again"
+        raise UsageError(f"{folder} has no engine; {way_out}")
     release = release_for(manifest.target)
     if not has_gpu():
         raise TrtcError("an engine needs a GPU to run, and there is none here")

@@ -86,8 +86,11 @@ def load(
                 raise
             reason = str(error)
     for stage in manifest.stages:
-        if not (path / stage.onnx).is_file():
-            raise UsageError(f"{path / stage.onnx} is missing" + (f", and {reason}" if reason else ""))
-    model = Model(manifest, [OnnxRunner(each, Reference(path / each.onnx)) for each in manifest.stages], "onnxruntime")
+        if stage.onnx is None or not stage.onnx_in(path).is_file():
+            lack = f"{path / stage.onnx} is missing" if stage.onnx else f"{path} holds no ONNX for onnxruntime"
+            raise UsageError(lack + (f", and {reason}" if reason else "; compile the model again with --emit both"))
+    model = Model(
+        manifest, [OnnxRunner(each, Reference(each.onnx_in(path))) for each in manifest.stages], "onnxruntime"
+    )
     model.why_not_tensorrt = reason
     return model

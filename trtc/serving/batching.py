@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
+import onnx
 import onnx_ir as ir
 
 from trtc.batch.stacked import Stacking
+from trtc.ir.save import to_proto
 from trtc.manifest import Extent, Manifest, Stage, by_profile
 from trtc.reference import Reference, RunError
 from trtc.verify.compare import compare
@@ -21,8 +23,11 @@ class Unbatchable(Exception):
     """Requests must go to the engine one at a time, for the reason given."""
 
 
-def largest_batch(folder: Path, manifest: Manifest) -> int:
-    """The batch up to which any requests of one shape can be joined along axis 0, and their answers split again."""
+def largest_batch(folder: Path, manifest: Manifest, models: Sequence[ir.Model] = ()) -> int:
+    """The batch up to which any requests of one shape can be joined along axis 0, and their answers split again.
+
+    `models` stand in for the ONNX of a folder that holds only engines.
+    """
     stage, *later = manifest.stages
     if later:
         raise Unbatchable("its stages pass on sizes that depend on the whole request")
@@ -35,7 +40,9 @@ def largest_batch(folder: Path, manifest: Manifest) -> int:
             raise Unbatchable(f'axis 0 of output "{output.name}" is not the batch')
     profiles = by_profile(stage.inputs)
     largest = _covered([_batch_range(profile) for profile in profiles], len({*map(_other_axes, profiles)}) == 1)
-    _try_batch(folder, stage, min(largest, _TRIED_BATCH))
+    if not (stage.onnx or models):
+        raise Unbatchable("whether samples affect each other cannot be tried on a folder that holds no ONNX")
+    _try_batch(stage.onnx_in(folder) if stage.onnx else to_proto(models[0]), stage, min(largest, _TRIED_BATCH))
     return largest
 
 
@@ -69,7 +76,7 @@ def _covered(spans: list[tuple[int, int]], are_alike: bool) -> int:
     return reached
 
 
-def _try_batch(folder: Path, stage: Stage, size: int) -> None:
+def _try_batch(source: Path | onnx.ModelProto, stage: Stage, size: int) -> None:
     """A free first axis may be time, or the model may normalize across it. Then joining requests changes answers."""
     specs = [
         InputSpec(each.name, ir.DataType.from_numpy(np.dtype(each.dtype)), (size, *each.opt[1:]))
@@ -78,7 +85,7 @@ def _try_batch(folder: Path, stage: Stage, size: int) -> None:
     inputs, outputs = ({each.name: 0 for each in side} for side in (stage.inputs, stage.outputs))
     failure = None
     try:
-        model = Reference(folder / stage.onnx)
+        model = Reference(source)
     except RunError as error:
         raise Unbatchable(f"whether samples affect each other cannot be tried: {error}") from None
     for feed in guesses(specs, seed=1):

@@ -9,6 +9,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import attrs
+import onnx_ir as ir
 
 import trtc.serving.deepstream as nvinferserver
 from trtc.errors import UsageError
@@ -41,13 +42,17 @@ def write_triton(
     repository: str | os.PathLike[str],
     name: str | None = None,
     deepstream: bool = False,
+    stages: Sequence[ir.Model] = (),
 ) -> Repository:
-    """Serve a compiled folder, with its engines if it has them. The repository's other models are left alone."""
+    """Serve a compiled folder, with its engines if it has them. The repository's other models are left alone.
+
+    `stages`, as `compile` gave them, let a folder with no ONNX be tried for batching.
+    """
     folder, root = Path(folder), Path(repository)
     name = model_name(name, folder.resolve())
     manifest, notes = read_manifest(folder), []
     try:
-        max_batch_size = largest_batch(folder, manifest)
+        max_batch_size = largest_batch(folder, manifest, stages)
     except Unbatchable as reason:
         max_batch_size = 0
         notes.append(f"requests are not batched: {reason}")

@@ -54,7 +54,7 @@ def served(manifest: Manifest) -> tuple[list[Binding], list[Binding]]:
 def _engine(manifest: Manifest, stage: Stage, name: str, max_batch_size: int) -> Message:
     inputs, outputs = bindings(manifest, stage)
     if not inputs:
-        raise TrtcError(f"--triton: {stage.onnx} has no input, and Triton serves only models that have one")
+        raise TrtcError(f"--triton: {stage.name} has no input, and Triton serves only models that have one")
     profiles = [str(index) for index in range(len(by_profile(stage.inputs)))]
     return {
         "name": name,

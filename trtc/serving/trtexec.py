@@ -33,7 +33,7 @@ def commands(manifest: Manifest, models: Sequence[ir.Model], folder: Path, plans
     """For each stage, one command for all the target's releases, or one for each group of them that need the same."""
     found = []
     # Outside the folder, which trtc replaces only while it holds nothing else.
-    plans = plans or [Path(stage.onnx).with_suffix(".plan") for stage in manifest.stages]
+    plans = plans or [Path(stage.name).with_suffix(".plan") for stage in manifest.stages]
     for stage, model, plan in zip(manifest.stages, models, plans):
         dtypes = entering_dtypes(model)
         dynamic = {each.name for each in model.graph.inputs if each.shape is None or not each.shape.is_static()}
@@ -47,10 +47,10 @@ def commands(manifest: Manifest, models: Sequence[ir.Model], folder: Path, plans
                 groups[flags, _caveat(manifest, dtypes, release)].append(release)
         for (flags, note), releases in groups.items():
             program = "tensorrt_rtx" if releases[0].rtx else "trtexec"
-            files = [f"--onnx={folder / stage.onnx}", f"--saveEngine={plan}"]
+            files = [f"--onnx={stage.onnx_in(folder)}", f"--saveEngine={plan}"]
             can_build = not _obstacle(stage, ranged, releases[0])
             arguments = [program, *files, *flags, *_build_only(releases)] if can_build else []
-            found.append(Command(stage.onnx, [*map(str, releases)], arguments, note))
+            found.append(Command(stage.name, [*map(str, releases)], arguments, note))
     return found
 
 

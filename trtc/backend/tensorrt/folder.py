@@ -10,7 +10,7 @@ import attrs
 
 from trtc.backend.tensorrt.api import release_for, times_kernels, why_cannot_build
 from trtc.errors import TrtcError, trying_to
-from trtc.folder import TIMING_CACHE, replacing_file
+from trtc.folder import TIMING_CACHE, replacing_entries, replacing_file
 from trtc.isolate import Worker
 from trtc.manifest import FILE_NAME, Manifest, read_manifest
 from trtc.plugins import Libraries
@@ -37,6 +37,7 @@ def build_folder(
 
     folder = Path(folder)
     manifest = read_manifest(folder)
+    models = [stage.onnx_in(folder) for stage in manifest.stages]
     if reason := why_cannot_build(manifest.target):
         raise TrtcError(f"cannot build {folder} here: {reason}")
     cache_path = Path(timing_cache or folder / TIMING_CACHE)
@@ -44,30 +45,30 @@ def build_folder(
         cache = cache_path.read_bytes() if cache_path.exists() else b""
     stages = list(manifest.stages)
     build = functools.partial(build_engine, plugin_libraries=list(plugin_libraries), quick=quick)
+    engines = [path.with_suffix(".engine").name for path in models]
+    old = [folder / name for name in (*engines, FILE_NAME) if (folder / name).exists()]
     with contextlib.ExitStack() as files, contextlib.closing(Worker()) as worker:
-        # Entered first so that it is replaced last, and never names an engine that is not there.
-        fresh_manifest = files.enter_context(replacing_file(folder / FILE_NAME))
-        fresh_cache = None
+        fresh, fresh_cache = files.enter_context(replacing_entries(folder, old)), None
         if times_kernels(release_for(manifest.target)):
             fresh_cache = files.enter_context(replacing_file(cache_path))
             fresh_cache.touch()  # finds an unwritable place before the build, and not after it
-        for index, stage in enumerate(stages):
+        for index, (stage, model, engine) in enumerate(zip(manifest.stages, models, engines)):
 
-            def report(label: str, fraction: float | None, name: str = stage.onnx, done: int = index) -> None:
+            def report(label: str, fraction: float | None, name: str = stage.name, done: int = index) -> None:
                 if progress:
                     progress(f"{label} {name}", None if fraction is None else (done + fraction) / len(stages))
 
-            job = (folder / stage.onnx, stage.inputs, manifest.target, manifest.precision, parser, cache)
+            job = (model, stage.inputs, manifest.target, manifest.precision, parser, cache)
             if in_process:
                 built = build(*job, progress=report)
             else:
-                built = worker.call(build, *job, what=f"the TensorRT build of {stage.onnx}", progress=report)
-            engine = str(Path(stage.onnx).with_suffix(".engine"))
-            files.enter_context(replacing_file(folder / engine)).write_bytes(built.engine)
+                built = worker.call(build, *job, what=f"the TensorRT build of {stage.name}", progress=report)
+            with trying_to(f"write {engine}"):
+                (fresh / engine).write_bytes(built.engine)
             stages[index] = attrs.evolve(stage, engine=engine, cuda_graph=built.can_replay, ports=built.ports)
             cache = built.timing_cache
         manifest = attrs.evolve(manifest, stages=stages)
+        manifest.write(fresh)
         if fresh_cache:
             fresh_cache.write_bytes(cache)
-        fresh_manifest.write_text(manifest.to_json(), encoding="utf-8")
     return manifest

@@ -1,0 +1,32 @@
+"""`--report`, which `compile` and `check` share."""
+
+from __future__ import annotations
+
+import argparse
+from collections.abc import Iterable
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from trtc.diagnosis import Diagnosis
+    from trtc.manifest import Manifest
+
+
+def add_report_flag(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--report", type=Path, metavar="FILE.html", help="write one self-contained page about the result"
+    )
+
+
+def check_report(args: argparse.Namespace, replaced: Iterable[Path] = ()) -> None:
+    if args.report:
+        from trtc.report import check_destination
+
+        check_destination(args.report, replaced)
+
+
+def report_on(args: argparse.Namespace, diagnosis: Diagnosis, manifest: Manifest | None = None) -> None:
+    if args.report:
+        from trtc.report import write_report
+
+        write_report(args.report, args.model, manifest.target if manifest else args.target, diagnosis, manifest)
