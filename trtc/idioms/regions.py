@@ -116,7 +116,7 @@ class Loop:
 
     def step(self, b: Builder, iteration: ir.Value, carried: list[ir.Value]) -> list[ir.Value]:
         """One iteration, built by `b`. The condition that the body reads is true whenever it runs."""
-        return inline(b, self.body, iteration, self._running(b), *carried)
+        return inline(b, self.body, iteration, self.running(b), *carried)
 
     def counted_step(self, b: Builder, iteration: ir.Value, carried: list[ir.Value]) -> list[ir.Value]:
         """One iteration of a loop that nothing but its trip count ends."""
@@ -130,7 +130,7 @@ class Loop:
         def step(inner: Builder, iteration: ir.Value, carried: list[ir.Value]) -> list[ir.Value]:
             copier = Copier(inner)
             carried.insert(index, self.initial[index])
-            results = copier.graph(self.body, [iteration, self._running(inner), *carried])
+            results = copier.graph(self.body, [iteration, self.running(inner), *carried])
             del results[index + 1]
             return [*results, part(inner, copier.__getitem__)]
 
@@ -138,7 +138,7 @@ class Loop:
         *results, stacked = make_loop(b, self.trips, self.condition, others, step)
         return [*results[:index], None, *results[index:]], stacked
 
-    def _running(self, b: Builder) -> ir.Value:
+    def running(self, b: Builder) -> ir.Value:
         return b.constant([True] if b.fact(self.body.inputs[1]).rank else True)
 
 
