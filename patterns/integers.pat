@@ -40,17 +40,6 @@ legalize int_modulo "The remainder with the sign of the divisor."
   rewrite Where(flipped, Add(rest, y), rest)
   example (x: i64[n, 9]) => Mod(x, 7), Mod(x, [-3, 3, -5, 5, -1, 1, 2, -2, 1000])
 
-legalize float_remainder "The remainder with the sign of the dividend, which an infinite divisor leaves alone."
-  match   Mod(x: T, y, fmod=1)
-  when    T in [f16, bf16, f32]
-  let     top, bottom = [Cast(x, to=f32), Cast(y, to=f32)]
-  let     size, step  = [Abs(top), Abs(bottom)]
-  let     rest        = Sub(size, Mul(Floor(Div(size, step)), step))
-  # The quotient may have been rounded up to a whole number.
-  let     settled     = Where(Less(rest, 0), Add(rest, step), rest)
-  rewrite Cast(Where(Less(size, step), top, Mul(settled, Where(Less(top, 0), -1.0, 1.0))), to=T)
-  example for T in [f16, f32] (x: T[n, 4] in -9..9) => Mod(x, [0.7, -2, inf, -inf], fmod=1)
-
 legalize float_modulo "The remainder with the sign of the divisor."
   match   Mod(x: float, y)
   let     rest = Mod(x, y, fmod=1)

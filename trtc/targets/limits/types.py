@@ -51,6 +51,14 @@ def _is_plain_fmod(site: Site) -> bool:
     return bool(site.attr("fmod")) and site[1].bounds is not None and all(map(math.isfinite, site[1].bounds))
 
 
+def _rounds_remainder(site: Site) -> bool:
+    """x - trunc(x / y) * y is exact if y is a power of two. Sizes are too small for the error to show."""
+    if site[0].dtype not in FLOATS or _result(site).origin <= Origin.SHAPE:
+        return False
+    divisor = site.constant(1)
+    return divisor is None or any(abs(math.frexp(each)[0]) != 0.5 for each in divisor.flat)
+
+
 def _is_symmetric_int8(site: Site) -> bool:
     return site.has(2) and site[2].dtype == I8 and site[2].bounds == (0, 0)
 
@@ -84,6 +92,7 @@ LIMITS = (
     Limit("Mod", every, _has_negatives, "its remainder of negative integers cannot be relied on"),
     Limit("Mod", every, lambda s: s[0].dtype in FLOATS and not _is_plain_fmod(s),
           "it takes floats only with fmod, and gives NaN for an infinite divisor"),
+    Limit("Mod", every, _rounds_remainder, "its remainder of floats loses a digit for each that the quotient has"),
     Limit("GridSample", every, lambda s: s[0].dtype not in FLOATS or s[1].dtype != s[0].dtype,
           "it takes two floats of one type"),
     Limit(_WITHOUT_BFLOAT16, every, typed({BF16}), "it does not take bfloat16"),
