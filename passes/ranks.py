@@ -142,3 +142,47 @@ def slice_at_rank_three(b: Edit, node: ir.Node) -> Results:
         shape[axis] = b.shape(part)[1]
         x = b.reshape(part, shape)
     return x
+
+
+@legalize("Pad", "Tile")
+def grow_at_rank_three(b: Edit, node: ir.Node) -> Results:
+    """Pad or repeat one axis at a time, with all before it merged, and all after it."""
+    if not _too_high(b, node) or operand(node, 3):
+        return None
+    x, amounts = operands(node)[0], b.fact(node.inputs[1]).content
+    if amounts is None:
+        raise Decline("the amounts are unknown")
+    shape, neutral = list(b.shape(x)), int(node.op_type == "Tile")
+    for axis in range(len(shape)):
+        if set(own := amounts[axis :: len(shape)]) != {neutral}:
+            lowered = [each for amount in own for each in (neutral, amount, neutral)]
+            (part,) = b.copy(node, [_around(b, x, axis), lowered, operand(node, 2)])
+            shape[axis] = b.shape(part)[1]
+            x = b.reshape(part, shape)
+    return x
+
+
+@legalize("CumSum")
+def accumulate_at_rank_three(b: Edit, node: ir.Node) -> Results:
+    """Merge all before the axis, and all after it."""
+    if not _too_high(b, node):
+        return None
+    x, axis = operands(node)
+    return b.reshape(b.copy(node, [_around(b, x, b.ints(axis)[0]), 1])[0], b.shape(x))
+
+
+@legalize("MatMul")
+def multiply_at_rank_three(b: Edit, node: ir.Node) -> Results:
+    """Merge the batch axes, once each operand has all of them or none."""
+    if not _too_high(b, node) or min(rank_of(b, each) for each in node.inputs) < 2:
+        return None
+    result = b.shape(node.outputs[0])
+
+    def lowered(x: ir.Value) -> ir.Value:
+        matrix = b.shape(x)[-2:]
+        if dims.product(b.shape(x)[:-2]) == 1:
+            return b.reshape(x, matrix)
+        whole = x if b.shape(x)[:-2] == result[:-2] else b.Expand(x, [*result[:-2], *matrix])
+        return b.reshape(whole, (dims.product(result[:-2]), *matrix))
+
+    return b.reshape(b.MatMul(*map(lowered, operands(node))), result)

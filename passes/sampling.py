@@ -1,4 +1,4 @@
-"""Operators that read an image between its pixels: GridSample, RoiAlign and DeformConv, as weighted Gathers."""
+"""Operators that read an image between its pixels: GridSample, the pools of regions and DeformConv, as Gathers."""
 
 from __future__ import annotations
 
@@ -183,11 +183,45 @@ def _pool_adaptively(b: Edit, images: _Images, image: ir.Value, bins: Sequence[_
 
     shape = [b.shape(image)[0], bins[0].count, 1, bins[1].count, 1, images.channels]
     start = b.Expand(b.constant(0 if averages else -math.inf, images.dtype), shape)
-    rounds = b.cast(b.ReduceMax(padded(b, b.Reshape(total, [-1]), 0, 0, 1), keepdims=0), I64)
-    pooled = repeated(b, rounds, start, step)
+    pooled = repeated(b, _most(b, total), start, step)
     if averages:
         return b.Div(pooled, b.cast(b.Max(wide_total, 1), images.dtype))
     return b.Where(b.Greater(wide_total, 0), pooled, 0)
+
+
+@legalize("MaxRoiPool")
+def max_roi_pool_by_gathers(b: Edit, node: ir.Node) -> Results:
+    """A loop reads one pixel of every bin a round, and keeps the largest. Tensors are [region, row, column]."""
+    x, regions = operands(node)[0], b.cast(operands(node)[1], F32)
+    images, image = _Images(b, x), along(b, b.cast(b.Gather(regions, 0, axis=1), I64), 0, 3)
+    counts, scaled = attribute(node, "pooled_shape"), b.Mul(regions, attribute(node, "spatial_scale"))
+    corners = b.Mul(b.Sign(scaled), b.Floor(b.Add(b.Abs(scaled), 0.5)))  # ties go away from zero
+    starts, lengths = [], []
+    for axis, (size, count) in enumerate(zip(images.sizes, counts)):
+        first, last = (along(b, b.Gather(corners, at - axis, axis=1), 0, 3) for at in (2, 4))
+        width, index = b.Div(b.Max(b.Add(b.Sub(last, first), 1), 1), count), positions(b, count, axis + 1, 3, F32)
+        edges = b.Floor(b.Mul(index, width)), b.Ceil(b.Mul(b.Add(index, 1), width))
+        start, end = (clamped(b, b.Add(edge, first), 0, size) for edge in edges)
+        starts.append(start)
+        lengths.append(b.Sub(end, start))
+    area, columns = b.Mul(*lengths), b.Max(lengths[1], 1)
+    last_pixel = b.Sub(area, 1)
+
+    def step(inner: Builder, index: ir.Value, so_far: ir.Value) -> ir.Value:
+        number = inner.Min(inner.cast(index, F32), last_pixel)  # a bin that is done reads its last pixel again
+        row = inner.Floor(inner.Div(inner.Add(number, 0.5), columns))
+        offsets = row, inner.Sub(number, inner.Mul(row, columns))
+        taps = [[Tap(inner.Add(*pair), inner.constant(1.0))] for pair in zip(starts, offsets)]
+        return inner.Max(so_far, images.sample(inner, image, taps))
+
+    lowest = b.Expand(b.constant(-math.inf, images.dtype), [b.shape(image)[0], *counts, images.channels])
+    pooled = repeated(b, _most(b, area), lowest, step)
+    return moved(b, b.Where(b.Greater(b.Unsqueeze(area, [-1]), 0), pooled, 0), -1, 1)
+
+
+def _most(b: Builder, counts: ir.Value) -> ir.Value:
+    """The largest as an integer, or 0 if there are none."""
+    return b.cast(b.ReduceMax(padded(b, b.Reshape(counts, [-1]), 0, 0, 1), keepdims=0), I64)
 
 
 @legalize("DeformConv")

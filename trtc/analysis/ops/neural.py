@@ -135,6 +135,11 @@ def roi_align(site: Site) -> Fact:
     return Fact(shape=(count, site.shape()[1], site.attr("output_height"), site.attr("output_width")))
 
 
+@infers("MaxRoiPool")
+def max_roi_pool(site: Site) -> Fact:
+    return Fact(shape=(site.shape(1)[0], site.shape()[1], *site.attr("pooled_shape")))
+
+
 @infers("RNN GRU LSTM")
 def recurrent(site: Site) -> list[Fact]:
     batch_first = site.attr("layout")
