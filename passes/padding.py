@@ -5,7 +5,7 @@ from __future__ import annotations
 import onnx_ir as ir
 
 from trtc.analysis import dims
-from trtc.idioms.blocks import positions, rank_of, sliced
+from trtc.idioms.blocks import clamped, positions, rank_of, sliced
 from trtc.ir.nodes import attribute, operand, operands
 from trtc.rewrite.builder import Decline
 from trtc.rewrite.patterns import Results, legalize
@@ -58,3 +58,21 @@ def pad_by_wrapping(b: Edit, node: ir.Node) -> Results:
             shifted = b.Add(positions(b, before + size + after), before * (size - 1))  # as - before, and not negative
             x = b.Gather(x, b.Sub(shifted, b.Mul(b.Div(shifted, size), size)), axis=axis)
     return x
+
+
+@legalize("Pad")
+def pad_by_gathers(b: Edit, node: ir.Node) -> Results:
+    """Pad by one element, and gather that as often as computed amounts ask."""
+    x, pads = operands(node)[:2]
+    amounts = b.fact(pads).content
+    if operand(node, 3) or amounts is None or attribute(node, "mode") not in ("constant", "edge"):
+        return None
+    if b.fact(pads).origin != dims.Origin.SHAPE or not all(dims.at_most(0, each) for each in amounts):
+        return None
+    shape = b.shape(x)
+    (y,) = b.copy(node, [x, [int(each != 0) for each in amounts], operand(node, 2)])
+    for axis, (size, before, after) in enumerate(zip(shape, amounts, amounts[len(shape) :])):
+        if before != 0 or after != 0:
+            places = b.Sub(positions(b, before + size + after), before - (before != 0))
+            y = b.Gather(y, clamped(b, places, 0, b.shape(y)[axis] - 1), axis=axis)
+    return y

@@ -29,6 +29,11 @@ legalize log_softmax "Subtract the logarithm of the sum, which cannot underflow 
   rewrite Cast(Sub(gap, Log(ReduceSum(Exp(gap), [axis]))), to=T)
   example (x: f32[n, 8, 2] in -200..200) => LogSoftmax(x, axis=1)
 
+legalize softmax_of_vector "Treat a vector as a matrix of one row."
+  match   Softmax(x: T[_], axis=_)
+  rewrite Squeeze(Softmax(Unsqueeze(x, [0])), [0])
+  example (x: f32[n]) => Softmax(x, axis=0)
+
 legalize hardmax "Mark the position that ArgMax finds."
   match   Hardmax(x: T, axis=axis)
   rewrite Cast(Equal(positions(shape(x)[axis], axis, rank(x)), ArgMax(x, axis=axis)), to=T)

@@ -12,7 +12,7 @@ from trtc.analysis.facts import Fact
 from trtc.analysis.ops.control import is_visible_outside, runs_every_trip
 from trtc.analysis.site import Site, known
 from trtc.ir.dtypes import F32, INT32_MAX
-from trtc.ir.nodes import operands, use_count, walk
+from trtc.ir.nodes import operands, producer, use_count, walk
 from trtc.targets.limits.shapes import shape_operands
 from trtc.targets.limits.terms import Limit, before, computed, every, given, rtx
 
@@ -91,6 +91,16 @@ def _counts_in_branch(site: Site) -> bool:
     return _is_in_branch(site) and site.constant(0) is not None and use_count(site.attr("body").inputs[0]) > 0
 
 
+def _pads_slice_in_branch(site: Site) -> bool:
+    def sources(value: ir.Value) -> list[ir.Value]:
+        node = value.producer()
+        return operands(node)[:1] if node and node.graph is site.node.graph else []
+
+    if not _is_in_branch(site) or site.attr("mode") not in ("constant", "edge") or not computed(1)(site):
+        return False
+    return any(producer(value, "Slice") and sources(value) for value in _closure(operands(site.node)[:1], sources))
+
+
 def _carried_count(site: Site) -> int:
     body: ir.Graph = site.attr("body")
     return len(body.inputs) - int(2 if site.node.op_type == "Loop" else site.attr("num_scan_inputs"))
@@ -152,6 +162,7 @@ LIMITS = (
     Limit("If", rtx, _tests_shape_tensor, "it fails if the input tested also sets a size"),
     Limit(f"{_RNNS} Scan", every, _drops_stack_in_branch, "in a branch, it fails if nothing reads the steps"),
     Limit("Squeeze", every, _squeezes_in_branch, "it needs the axis to be 1 even when the other branch runs"),
+    Limit("Pad", rtx, _pads_slice_in_branch, "in a branch, it fails on computed amounts after a Slice"),
     Limit("Loop Scan", every, _carried_shape_changes, "a carried value must keep its shape"),
     Limit("Loop Scan", every, _sizes_vary, "every shape must be the same on each iteration"),
     Limit("Loop", every, _stacks_unknown_count, "a scan output needs a length that is known before the loop runs"),

@@ -105,7 +105,7 @@ LIMITS = (
     _top_k_limit(1024),
     Limit(_SELECTIONS, _before_rtx, lambda s: s.axis(s.attr("axis"), len(s.shape())) < len(s.shape()) - 4,
           "the axis must be one of the last four"),
-    Limit("ArgMax ArgMin Hardmax", every, lambda s: len(s.shape()) < 2, "it needs two axes at least"),
+    Limit("ArgMax ArgMin Hardmax Softmax", every, lambda s: len(s.shape()) < 2, "it needs two axes at least"),
 
     # Arithmetic
     Limit(_REDUCTIONS, every, given("noop_with_empty_axes"), "it ignores noop_with_empty_axes"),
