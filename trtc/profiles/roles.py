@@ -28,6 +28,8 @@ class Role:
 BATCH = Role(1, 1, (8, 8, 8, 8, 4, 2))
 IMAGE_SIDE = Role(1, 224, (1920, 1280, 960, 640, 640, 640, 320))
 VOLUME_SIDE = Role(1, 64, (256, 192, 128, 128, 128, 128, 64))
+CHANNELS = Role(1, 3, (2048, 1024, 512, 256, 256, 128, 64))
+VOLUME_CHANNELS = Role(1, 3, (256, 128, 64, 32))
 LENGTH = Role(1, 128, (512, 512, 512, 512, 512, 512, 128, 32))
 PAST = Role(0, 128, (2048, 2048, 1024, 512, 512, 512, 128, 32))  # a decoder's cache, which is empty at the first step
 FRAMES = Role(1, 256, (4096, 4096, 2048, 1024, 1024, 1024, 512))
@@ -90,6 +92,8 @@ class Axis:
             return FRAMES if self.is_float else LENGTH
         if re.search(r"node|edge|point", label):
             return FRAMES
+        if re.search(r"channel|^c$", label) and self.rank >= 4:
+            return CHANNELS if self.rank == 4 else VOLUME_CHANNELS
         if self.rank >= 5 and self.index > 0:
             return VOLUME_SIDE
         if re.search(r"height|width|^[hw]$", label) or (self.rank == 4 and self.index > 0):
