@@ -25,11 +25,14 @@ def _windows(b: Edit, node: ir.Node) -> Iterator[tuple[int, Window]]:
 def max_pool_by_windows(b: Edit, node: ir.Node) -> Results:
     """Take the largest of each gathered window, and the position where it first occurs."""
     (x,) = operands(node)
-    shape, lowest = b.shape(x), extreme(b.fact(x).dtype, largest=False)
+    shape, dtype = b.shape(x), b.fact(x).dtype
+    lowest = extreme(dtype, largest=False)
     wants_indices = len(node.outputs) > 1 and use_count(node.outputs[1]) > 0
     places = b.reshape(positions(b, dims.product(shape)), shape) if wants_indices else None
     for axis, window in _windows(b, node):
-        candidates = unfolded(b, x, axis, window, lowest)
+        # A dilated window can step over a short axis, and onnxruntime then gives the lowest finite number.
+        fill = float(dtype.min) if window.dilation > 1 and dtype == F32 else lowest
+        candidates = unfolded(b, x, axis, window, fill)
         best = b.ReduceMax(candidates, [axis + 1])
         if places is not None:
             tied = b.Where(b.Less(candidates, best), INT32_MAX, unfolded(b, places, axis, window, INT32_MAX))

@@ -78,7 +78,7 @@ def scatter_elements_reduction(b: Edit, node: ir.Node) -> Results:
         return None
     axis = attribute(node, "axis")
     data, indices, updates = (moved(b, each, axis, 0) for each in operands(node))
-    places = from_front(b, indices, b.shape(data)[0])
+    places = from_front(b, b.cast(indices, I64), b.shape(data)[0])
     return moved(b, _scattered(b, attribute(node, "reduction"), data, places, updates), 0, axis)
 
 

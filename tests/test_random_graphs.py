@@ -7,6 +7,7 @@ import pytest
 from graphgen import Generator
 
 import trtc
+from tests.control_support import HAS_RTX, compiled_ops
 
 COUNT, GROUP = int(os.environ.get("TRTC_RANDOM_GRAPHS", "300")), 50
 TARGETS = ("orin", "rtx")
@@ -40,3 +41,10 @@ def test_the_same_input_gives_the_same_bytes(seed, tmp_path):
     assert [path.read_bytes() for path in sorted((tmp_path / "a").iterdir())] == [
         path.read_bytes() for path in sorted((tmp_path / "b").iterdir())
     ]
+
+
+@pytest.mark.skipif(not HAS_RTX, reason="TensorRT-RTX is not installed")
+@pytest.mark.parametrize("seed", range(280, 290))
+def test_random_graphs_build_both_ways(seed):
+    generator = Generator(seed)
+    compiled_ops(generator.generate()[0], generator.feeds, "rtx")

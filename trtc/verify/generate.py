@@ -39,6 +39,7 @@ _OTHER_SIDE = {"Equal": 1, "Less": -1, "LessOrEqual": 1, "Greater": 1, "GreaterO
 MAX_ELEMENTS = 1 << 29
 _GUESSES = 5
 _WIDE = 1000
+_SHIFTS = 8  # what every width of integer can be shifted by
 
 
 @attrs.frozen
@@ -121,6 +122,8 @@ def _indexed_lengths(program: Program, start: ir.Value) -> Iterator[dims.Dim]:
             yield shape[node.attributes.get_int("axis", 0) or node.attributes.get_int("batch_dims", 0) or 0]
         elif (node.op_type, position) == ("MaxUnpool", 1) and (size := program.fact(node.outputs[0]).size):
             yield size
+        elif (node.op_type, position) == ("BitShift", 1):
+            yield _SHIFTS
         elif (node.op_type, position) in _INDEXES_ROWS and (rows := node.inputs[_INDEXES_ROWS[node.op_type, position]]):
             yield from (program.fact(rows).shape or ())[:1]
         elif (node.op_type, position) == ("OneHot", 0) and (depth := node.inputs[1]):

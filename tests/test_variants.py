@@ -1,0 +1,111 @@
+"""Less usual forms of operators and control flow: each keeps its answers, and builds where there is a builder."""
+
+import numpy as np
+import pytest
+
+import trtc
+from tests.control_support import compiled_ops
+from tests.support import floats, parse, run
+
+both_targets = pytest.mark.parametrize("target", ["orin", "rtx"])
+ROWS = [{"x": floats(2, 4)}, {"x": floats(11, 4)}]
+CONSTANTS = """<int64 zero = {0}, int64 last = {-1}, bool yes = {1}, int64[1] first = {0}, int64[1] ones = {1},
+    int64[1] back = {-1}, int64[1] eight = {8}, int64[1] end = {9223372036854775807}, float many = {30}>"""
+
+
+def of_rows(body, result="float[?, 4] y"):
+    return parse(f"""g (float[t, 4] x) => ({result}) {CONSTANTS} {{
+        shape = Shape(x)  t = Gather(shape, zero)  head = Slice(x, first, ones, first)  {body}
+    }}""")
+
+
+@both_targets
+@pytest.mark.parametrize(
+    "read",
+    [
+        "r = ReduceMean(s, first)",
+        "r = ReduceMax(s, first)",
+        "r = Slice(s, back, end, first)",
+        "a = Gather(s, last)  b = ReduceSum(s, first)  r = Sub(a, b)",
+    ],
+)
+def test_a_loop_reads_a_summary_of_what_it_appends_to(read, target):
+    model = of_rows(f"""y = Loop(t, yes, head) <body = b (int64 i, bool c, float[] s) => (bool go, float[] u) {{
+        go = Identity(c)  {read}  row = Cos(r)  u = Concat <axis=0> (s, row) }}>""")
+    assert "Loop" in compiled_ops(model, ROWS, target)
+
+
+def test_a_loop_ends_on_the_sum_of_what_it_has_appended():
+    model = of_rows("""y = Loop(t, yes, head) <body = b (int64 i, bool c, float[] s) => (bool go, float[] u) {
+        r = Slice(s, back, end, first)  row = Cosh(head)  step = Max(r, row)  u = Concat <axis=0> (s, step)
+        total = ReduceSum <keepdims=0> (u)  go = Less(total, many) }>""")
+    compiled_ops(model, ROWS)
+
+
+def test_a_loop_reads_the_last_tensor_of_its_sequence():
+    model = of_rows("""start = SequenceConstruct(head)
+        all = Loop(t, yes, start) <body = b (int64 i, bool c, seq(float[]) s) => (bool go, seq(float[]) u) {
+            go = Identity(c)  r = SequenceAt(s, last)  row = Cos(r)  u = SequenceInsert(s, row) }>
+        y = ConcatFromSequence <axis=0> (all)""")
+    compiled_ops(model, ROWS)
+
+
+def test_softmax_of_a_vector_builds():
+    compiled_ops(of_rows("v = Reshape(x, back)  y = Softmax(v)", "float[?] y"), ROWS, "rtx")
+
+
+def test_a_branch_that_truncates_builds():
+    model = of_rows("""long = Greater(t, eight)  y = If(long) <
+        then_branch = a () => (float[] u) { cut = Slice(x, first, eight, first)  u = Softmax(cut) },
+        else_branch = b () => (float[] v) { v = Identity(x) }>""")
+    compiled_ops(model, ROWS, "rtx")
+
+
+@both_targets
+def test_a_float_remainder_is_exact_for_large_quotients(target):
+    model = parse("g (float[n] x, float[n] d) => (float[n] y) { y = Mod <fmod=1> (x, d) }")
+    x = floats(500) * np.logspace(-2, 8, 500, dtype=np.float32)
+    d = np.concatenate([floats(496, seed=1) + 4, np.float32([np.inf, -np.inf, 0, -0.37])])
+    (y,) = run(trtc.compile(model, target).model, x=x, d=d)
+    with np.errstate(invalid="ignore"):
+        np.testing.assert_array_equal(y, np.fmod(x, d))
+
+
+@both_targets
+def test_max_roi_pool(target):
+    model = parse("""g (float[n, 3, h, w] x, float[r, 5] boxes) => (float[r, 3, 2, 3] y) {
+        y = MaxRoiPool <pooled_shape=[2, 3], spatial_scale=0.5> (x, boxes) }""")
+    boxes = np.float32([[0, 1, 3, 13, 9], [1, -5, -3, 4, 30], [1, 40, 40, 50, 50], [0, 6, 6, 2, 2]])
+    compiled_ops(model, [{"x": floats(2, 3, 7, 9), "boxes": boxes}], target)
+
+
+@pytest.mark.parametrize("node", ["Pad(high, pads)", "Tile(high, repeats)", "CumSum(high, axis)", "MatMul(high, high)"])
+def test_rank_nine(node):
+    model = parse(
+        f"g (float[n, 256] x) => (float[n, ?] y) {{ high = Reshape(x, sizes)  z = {node}  y = Flatten(z) }}",
+        sizes=[0] + [2] * 8, pads=[0] * 8 + [1, 0, 2] + [0] * 7, repeats=[1, 2] + [1] * 6 + [3], axis=-4,
+    )  # fmt: skip
+    compiled_ops(model, [{"x": floats(3, 256)}])
+
+
+def test_a_reducing_scatter_takes_int32_indices():
+    model = parse("""g (float[5] x, int32[n] i, float[n] u) => (float[5] y) {
+        y = ScatterElements <reduction="add"> (x, i, u) }""")
+    compiled_ops(model, [{"x": floats(5), "i": np.int32([1, -4, 3]), "u": floats(3)}])
+
+
+def test_a_dilated_window_may_hold_only_padding():
+    model = parse("""g (float[1, 2, t] x) => (float[1, 2, ?] y) {
+        y = MaxPool <kernel_shape=[2], dilations=[2], pads=[1, 1]> (x) }""")
+    compiled_ops(model, [{"x": floats(1, 2, 1)}, {"x": floats(1, 2, 6)}])
+
+
+def test_generated_shifts_are_short():
+    model = parse("""g (int64[n, t] x, int64[t] s) => (int64[n, t] y) {
+        a = Cast <to=13> (x)  b = Cast <to=13> (s)  c = BitShift <direction="LEFT"> (a, b)  y = Cast <to=7> (c) }""")
+    assert trtc.compile(model, "orin").manifest.verification.verified
+
+
+def test_free_channels_leave_room_for_a_batch():
+    model = parse("g (float[batch, C, H, W] x) => (float[batch, C, H, W] y) { y = Relu(x) }")
+    assert trtc.compile(model, "orin").manifest.stages[0].inputs[0].max[0] >= 4
