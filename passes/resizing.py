@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 import attrs
 import onnx_ir as ir
 
 from trtc.analysis import dims
 from trtc.analysis.dims import Dim
-from trtc.idioms.blocks import along, clamped, positions, rank_of
+from trtc.idioms.blocks import along, clamped, gathered_or_filled, positions, rank_of
 from trtc.ir.dtypes import F32, FLOATS, I64
 from trtc.ir.nodes import attribute, constant_of, operand, operands, producer
 from trtc.passes.sampling import SUPPORT, interpolation_weight
@@ -62,12 +62,19 @@ def resize_as_image(b: Edit, node: ir.Node) -> Results:
 @legalize("Resize")
 def resize_by_gathers(b: Edit, node: ir.Node) -> Results:
     """Gather and weigh the pixels that each output reads, one axis at a time."""
+    return resized_at(b, node, {})
+
+
+def resized_at(b: Edit, node: ir.Node, at: Mapping[int, ir.Value]) -> ir.Value:
+    """The result of a Resize; on the axes in `at`, only at those positions."""
     x, mode = operands(node)[0], attribute(node, "mode")
     if mode != "nearest" and b.fact(x).dtype not in FLOATS:
         raise Decline("it interpolates floats only")
-    misses = []
-    for axis in list(_axes(b, node)):
-        source = _source(b, node, axis)
+    axes, misses = list(_axes(b, node)), []
+    for kept in sorted(at.keys() - {axis.index for axis in axes}):
+        x = gathered_or_filled(b, x, kept, at[kept])
+    for axis in axes:
+        source = _source(b, node, axis, b.cast(at.get(axis.index) or positions(b, axis.count), F32))
         x = _nearest(b, node, x, axis, source) if mode == "nearest" else _interpolated(b, node, x, axis, source)
         if axis.region:
             outside = b.Or(b.Less(source, 0), b.Greater(source, axis.size - 1))
@@ -118,10 +125,10 @@ def _axes(b: Edit, node: ir.Node) -> Iterator[_Axis]:
             yield _Axis(axis, size, count, scale, region)
 
 
-def _source(b: Edit, node: ir.Node, axis: _Axis) -> ir.Value:
+def _source(b: Edit, node: ir.Node, axis: _Axis, output: ir.Value) -> ir.Value:
     """Where along the input each output lies, in onnxruntime's order of operations, which decides ties."""
     mode, last = attribute(node, "coordinate_transformation_mode"), axis.size - 1
-    output, count = positions(b, axis.count, dtype=F32), b.cast(axis.count, F32)
+    count = b.cast(axis.count, F32)
     steps, is_several = b.Max(b.Sub(count, 1), 1), b.Greater(count, 1)
     if mode == "tf_crop_and_resize":
         start, end = axis.region or (b.constant(0.0), b.constant(1.0))
