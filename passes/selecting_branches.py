@@ -29,13 +29,14 @@ def needless_empty_guard(b: Edit, node: ir.Node) -> Results:
     torchvision puts one around NonMaxSuppression.
     """
     (condition,) = b.fact(node.inputs[0]).content or (0,)
-    counts = list(dims.symbols(condition))
-    if len(counts) != 1 or not counts[0].is_size or counts[0].origin != Origin.DATA:
+    counts = dims.symbols(condition)  # several, where the rows of each class were joined
+    if not counts or not all(count.is_size and count.origin == Origin.DATA for count in counts):
         return None
-    if_none, if_some = (dims.substitute(condition, {counts[0]: size}) for size in (0, Symbol("some", lo=1).dim))
-    if {if_none, if_some} != {0, 1}:
+    zeros: dict[Symbol, Dim] = dict.fromkeys(counts, 0)
+    if_none, some = dims.substitute(condition, zeros), Symbol("some", lo=1).dim
+    if any({if_none, dims.substitute(condition, {count: some})} != {0, 1} for count in counts):
         return None
-    work, zeros = branch(node, bool(if_some)), dict[Symbol, Dim]({counts[0]: 0})
+    work = branch(node, not if_none)
 
     def shape_if_none(value: ir.Value | None) -> list[Dim]:
         return [dims.substitute(size, zeros) for size in b.shape(value)]
