@@ -170,3 +170,15 @@ simplify gather_before_cast "Convert the rows that are looked up, and not the wh
   match   Gather(once Cast(table: const, to=T), indices, **rest)
   rewrite Cast(Gather(table, indices, **rest), to=T)
   example (table: const f16[9, 4], i: i64[n] in 0..8) => Gather(Cast(table, to=f32), i)
+
+simplify floor_division "PyTorch's floor division, with fewer paths from x: a builder takes minutes on a chain of those."
+  match   Where(
+            And(Xor(Less(x: i32|i64, 0), flips),
+                Not(Equal(Where(Less(rest, 0), Add(rest, y), rest @ Sub(x, Mul(whole, y))), 0))),
+            Sub(whole, 1), whole @ Div(x, y))
+  when    lower(y) > 0 and upper(flips) == 0
+  rewrite Add(whole, Max(Min(rest, 0), -1))
+  example (x: i64[n, 9] in -20..20) => Where(
+            And(Xor(Less(x, 0), false), Not(Equal(Where(
+              Less(Sub(x, Mul(Div(x, 5), 5)), 0), Add(Sub(x, Mul(Div(x, 5), 5)), 5), Sub(x, Mul(Div(x, 5), 5))), 0))),
+            Sub(Div(x, 5), 1), Div(x, 5))
