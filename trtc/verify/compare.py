@@ -11,6 +11,7 @@ from trtc.ir.dtypes import Array
 
 # The error allowed in a float, as a share of the output's peak: room for rounding in another order, and no more.
 TOLERANCE = {"float64": 1e-4, "float32": 1e-4, "float16": 1e-2, "bfloat16": 8e-2}
+_HUGE = 1e30  # a mask's -3.4e38 is no peak to measure against, so such values are held to their own size
 
 
 @attrs.frozen
@@ -35,6 +36,12 @@ def compare(expected: Mapping[str, Array], actual: Mapping[str, Array], toleranc
     return Difference(True, largest)
 
 
+def peak(array: Array) -> float:
+    """The magnitude that errors are measured against."""
+    sizes = np.abs(np.asarray(array, np.float64))
+    return max(float(sizes[sizes < _HUGE].max(initial=0)), 1e-6)
+
+
 def _compare_arrays(wanted: Array, got: Array, tolerance: float) -> Difference:
     wanted, got = np.asarray(wanted), np.asarray(got)
     if wanted.dtype != got.dtype or wanted.shape != got.shape:
@@ -46,13 +53,12 @@ def _compare_arrays(wanted: Array, got: Array, tolerance: float) -> Difference:
         return Difference(not wrong, float(wrong > 0), f"differs in {wrong} of {wanted.size} elements")
     allowed = max(tolerance, TOLERANCE[wanted.dtype.name])
     wanted, got = wanted.astype(np.float64), got.astype(np.float64)
-    # A mask's -3.4e38 is no peak to measure against, so such values are held to their own size.
-    ordinary = np.abs(wanted) < 1e30
+    ordinary = np.abs(wanted) < _HUGE
     if (
         not np.allclose(got[~ordinary], wanted[~ordinary], rtol=allowed, equal_nan=True)
         or not np.isfinite(got[ordinary]).all()
     ):
         return Difference(False, 1, "has NaN, infinite or huge values in other places")
     gap = float(np.abs(wanted[ordinary] - got[ordinary]).max(initial=0))
-    error = gap / max(float(np.abs(wanted[ordinary]).max(initial=0)), 1e-6)
+    error = gap / peak(wanted)
     return Difference(error <= allowed, error, f"is off by {gap:.3g}, which is {error:.2g} of its peak")

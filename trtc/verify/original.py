@@ -12,9 +12,12 @@ import onnx_ir as ir
 from trtc.errors import UsageError
 from trtc.feeds import Feed
 from trtc.guarded import Runnable, TookTooLong
+from trtc.ir.dtypes import BF16, F16, F32
 from trtc.ir.load import Source
+from trtc.ir.nodes import operands, producer
 from trtc.reference import RunError
 from trtc.rewrite.program import Program
+from trtc.verify.compare import TOLERANCE, peak
 from trtc.verify.generate import Roles, guesses, input_roles, input_specs, why_too_large
 from trtc.verify.running import Trial, load_reference
 
@@ -26,11 +29,12 @@ class Original:
     program: Program  # what it is being compiled to, whose profile the generated inputs keep to
     roles: Mapping[ir.Value, Roles]
     why_too_large: str | None
+    coarse_outputs: Mapping[str, str]  # those that only widen a narrower float, with the name of its type
 
     @classmethod
     def of(cls, source: Source, feeds: Sequence[Feed], program: Program) -> Original:
         """To be called before `program` is rewritten."""
-        return cls(source, feeds, program, input_roles(program), why_too_large(program))
+        return cls(source, feeds, program, input_roles(program), why_too_large(program), dict(_coarse_outputs(program)))
 
     @property
     def trials(self) -> list[Trial]:
@@ -64,7 +68,10 @@ class Original:
         trials += self._generated_trials(session, failures)
         if not trials:
             raise RunError(f"the original rejects generated inputs ({failures[0]}); give real ones with --inputs")
-        return trials, session.runtime
+        return [attrs.evolve(each, slack=self._coarseness(each.expected)) for each in trials], session.runtime
+
+    def _coarseness(self, expected: Feed) -> dict[str, float]:
+        return {name: TOLERANCE[dtype] * peak(expected[name]) for name, dtype in self.coarse_outputs.items()}
 
     def _generated_trials(self, session: Runnable, failures: list[str]) -> Iterator[Trial]:
         """For each shape, the first guess that gives finite answers; failing that, the first that runs."""
@@ -85,6 +92,16 @@ class Original:
                 chosen = chosen or trial
             if chosen:
                 yield chosen
+
+
+def _coarse_outputs(program: Program) -> Iterator[tuple[str, str]]:
+    """A float16 model with float32 inputs and outputs is no more precise than one without."""
+    for output in program.graph.outputs:
+        value = output
+        while node := producer(value, "Identity", "Cast"):
+            value = operands(node)[0]
+        if program.fact(output).dtype == F32 and (dtype := program.fact(value).dtype) in (F16, BF16):
+            yield output.name or "", dtype.numpy().name
 
 
 def _is_finite(arrays: Feed) -> bool:

@@ -37,7 +37,7 @@ class Trial:
 
     feed: Feed
     expected: Feed
-    slack: Mapping[str, float] = attrs.field(factory=dict)  # the error in each output that rounding ties explain
+    slack: Mapping[str, float] = attrs.field(factory=dict)  # the error in each output that rounding explains
 
     def __str__(self) -> str:
         return ", ".join(f"{name} {'x'.join(map(str, array.shape)) or 'scalar'}" for name, array in self.feed.items())
