@@ -102,3 +102,102 @@ def test_generated_inputs_reach_every_class_of_a_one_hot(tmp_path):
     )
     with pytest.raises(trtc.TrtcError, match="only_two_classes"):
         trtc.compile(model, "orin", rules=rule)
+
+
+PASTE = """g (float[n, 1, 1, 4, 5] masks, float[n, 4] corners, float[height, width] image) => (float[] y) {
+    boxes = Cast<to = 7>(corners)
+    n = Shape<end = 1>(masks)
+    count = Squeeze(n, zero)
+    size = Shape(image)
+    none = Concat<axis = 0>(zero, size)
+    empty = ConstantOfShape(none)
+    y = Loop(count, true, empty) <body = body (int64 i, bool go, float[] done) => (bool on, float[] more) {
+        mask = Gather(masks, i)
+        box = Gather(boxes, i)
+        corner, signed = Split<num_outputs = 2>(box)
+        magnitude = Abs(signed)
+        extent = Add(magnitude, one)
+        sizes = Concat<axis = 0>(one, one, extent)
+        resized = Resize<mode = "MODE">(mask, , , sizes)
+        flat = Squeeze(resized, leading)
+        offset = Abs(corner)
+        cropped = Slice(flat, offset, far)
+        rows, columns = Split<num_outputs = 2>(offset)
+        across = Shape<start = 1>(cropped)
+        top = Concat<axis = 0>(rows, across)
+        above = ConstantOfShape(top)
+        h, w = Split<num_outputs = 2>(size)
+        bottom = Concat<axis = 0>(h, across)
+        below = ConstantOfShape<value = float[1] {7}>(bottom)
+        tall = Concat<axis = 0>(above, cropped, below)
+        down = Shape<end = 1>(tall)
+        side = Concat<axis = 0>(down, w)
+        right = ConstantOfShape<value = float[1] {9}>(side)
+        wide = Concat<axis = -1>(tall, right)
+        canvas = Slice(wide, origin, size)
+        part = Unsqueeze(canvas, zero)
+        more = Concat<axis = 0>(done, part)
+        on = Identity(go)
+    }>
+}"""
+
+
+@pytest.mark.parametrize("mode", ["linear", "nearest", "cubic"])
+def test_masks_are_resized_to_their_boxes_and_pasted(agrees, mode):
+    constants = {"zero": [0], "one": [1], "leading": [0, 1], "origin": [0, 0], "far": [2**63 - 1] * 2, "true": True}
+    corners = np.float32([[0, 0, 3, 4], [2, 1, 8, 6], [1, 3, 30, 40], [0, 0, 0, 0]])
+    feed = {"masks": floats(4, 1, 1, 4, 5), "corners": corners, "image": floats(12, 10)}
+    assert "paste_on_canvas" in agrees(parse(PASTE.replace("MODE", mode), **constants), feed).manifest.rules
+
+
+def test_a_guard_on_the_joined_rows_of_several_classes_is_dropped(agrees):
+    model = parse(
+        """g (float[6] a, float[6] b) => (float[] y) {
+            in_a = Greater(a, none)
+            in_b = Greater(b, none)
+            from_a = Compress(a, in_a)
+            from_b = Compress(b, in_b)
+            joined = Concat<axis = 0>(from_a, from_b)
+            count = Size(joined)
+            is_empty = Equal(count, zero)
+            y = If(is_empty) <
+                then_branch = t () => (float[] e) { e = Identity(nothing) },
+                else_branch = f () => (float[] r) { r = Sqrt(joined) }
+            >
+        }""",
+        none=np.float32(0),
+        zero=0,
+        nothing=np.float32([]),
+    )
+    low = -np.ones(6, np.float32)
+    assert "needless_empty_guard" in agrees(model, {"a": low, "b": floats(6)}, {"a": low, "b": low}).manifest.rules
+
+
+def test_an_unknown_operator_is_not_blamed_on_the_nodes_after_it():
+    model = parse(
+        """g (float[n, 4, 8] x) => (float[] y, float[] z) {
+            warped = acme.Warp(x)
+            size = Shape(warped)
+            like = Reshape(x, size)
+            y, at = TopK(like, two)
+            z = acme.Blur(y)
+        }""",
+        domains=["acme"],
+        two=[2],
+    )
+    diagnosis = trtc.check(model, "orin")
+    assert [each.op for each in diagnosis.remaining] == ["acme.Warp", "acme.Blur"]
+    assert not diagnosis.fixed
+
+
+def test_float32_outputs_of_a_float16_model_are_as_precise_as_float16():
+    model = parse(
+        """g (float[n, 4, length] x) => (float[] y) {
+            half = Cast<to = 10>(x)
+            normal = InstanceNormalization(half, scale, bias)
+            y = Cast<to = 1>(normal)
+        }""",
+        scale=floats(4).astype(np.float16),
+        bias=floats(4, seed=1).astype(np.float16),
+    )
+    assert trtc.compile(model, "orin").manifest.verification.verified

@@ -9,12 +9,14 @@ from typing import TYPE_CHECKING
 import attrs
 import onnx_ir as ir
 
+from trtc.analysis.dims import Origin, origin_of
 from trtc.errors import TrtcError
-from trtc.ir.nodes import describe, is_anchor, op_of, walk
+from trtc.ir.nodes import captures, describe, is_anchor, op_of, walk
 from trtc.ir.schema import schema_of
 from trtc.rewrite.driver import PatternIndex
 from trtc.rewrite.patterns import Pattern
 from trtc.rewrite.program import Program
+from trtc.targets.limits import shape_operands
 
 if TYPE_CHECKING:
     from trtc.diagnosis import Diagnosis
@@ -63,7 +65,7 @@ def with_fixes(blockers: Sequence[Blocker], program: Program, remaining: Sequenc
     for rewrite in program.journal:
         if rewrite.legalizes or rewrite.node not in rules:
             rules.setdefault(rewrite.node, rewrite.rule)
-    stuck = {each.node for each in remaining}
+    stuck = {each.node for each in find_blockers(program)} if remaining else set()
     return [
         attrs.evolve(each, fixed_by=rules.get(each.subject, BY_OPERANDS)) for each in blockers if each.node not in stuck
     ]
@@ -71,8 +73,11 @@ def with_fixes(blockers: Sequence[Blocker], program: Program, remaining: Sequenc
 
 def explain_remaining(program: Program, patterns: Sequence[Pattern]) -> list[Blocker]:
     """The nodes that are illegal after rewriting, each with why the rules for its operator did not apply."""
-    index, explained = PatternIndex(patterns), []
-    for node, blocker in _illegal_nodes(program):
+    index, explained, illegal = PatternIndex(patterns), [], _illegal_nodes(program)
+    obscured = _obscured_values(program, {node for node, _ in illegal if schema_of(op_of(node)) is None})
+    for node, blocker in illegal:
+        if schema_of(op_of(node)) and not obscured.isdisjoint([*node.inputs, *captures(node)]):
+            continue
         misses = [(each.name, each.apply(program, node, dry_run=True)) for each in index.find("legalize", blocker.op)]
         nearest = sorted(
             ((name, miss) for name, miss in misses if miss and miss.progress), key=lambda m: -m[1].progress
@@ -115,6 +120,20 @@ def _illegal_nodes(program: Program) -> list[tuple[ir.Node, Blocker]]:
     ]
 
 
+def _obscured_values(program: Program, unknown: set[ir.Node]) -> set[ir.Value]:
+    """The values whose sizes are lost behind these operators. Their readers cannot be judged until those are gone."""
+    obscured: set[ir.Value] = set()
+    for node in walk(program.graph) if unknown else ():
+        if node in unknown or not obscured.isdisjoint([*node.inputs, *captures(node)]):
+            facts = {value: program.fact(value) for value in node.outputs}
+            obscured.update(
+                value
+                for value, fact in facts.items()
+                if fact.shape_depends_on_data or (node not in unknown and origin_of(fact.content or ()) == Origin.DATA)
+            )
+    return obscured
+
+
 def _place(program: Program, node: ir.Node) -> str:
     if node.graph is None or (owner := program.analysis.owners.get(node.graph)) is None:
         return ""
@@ -129,6 +148,8 @@ def _help(program: Program, node: ir.Node) -> str:
         return f"if you have a plugin for it, give --plugin {op_of(node)}; or spell it out with a rule (--rules)"
     if node.op_type == "If":
         return "--fix-input or --dim can decide its condition, which leaves one branch"
+    if node.graph is not program.graph and any(program.fact(v).origin == Origin.DATA for v in shape_operands(node)):
+        return "a branch or a loop cannot be cut into stages; export the model without this step, and do it on the host"
     facts = ", ".join(str(program.fact(value)) for value in node.inputs if value is not None)
     return f"its operands are {facts}; a rule of your own (--rules) can offer another form"
 
