@@ -157,7 +157,7 @@ def squeeze_by_cases(b: Edit, node: ir.Node) -> Results:
     if len(doubtful) > _MAX_DOUBTFUL_AXES:
         raise Decline(f"{len(doubtful)} of its sizes may be 1; give them ranges that start at 2 with --dim")
 
-    def squeezed(inner: Builder, dropped: list[int], pending: list[int]) -> list[ir.Value]:
+    def squeezed(inner: Builder, dropped: list[int], pending: list[int]) -> Sequence[ir.Value]:
         if not pending:
             return [inner.Squeeze(x, sorted(dropped)) if dropped else x]
         axis, *rest = pending

@@ -34,12 +34,12 @@ _AXIS_BY_AXIS = frozenset({*UNARY, "Cast", "Clip", "Gather", "Identity", "Squeez
 @legalize("Loop")
 def paste_on_canvas(b: Edit, node: ir.Node) -> Results:
     """What a Loop appends to a carried tensor has that tensor's sizes, whatever the sizes on the way."""
-    body = attribute(node, "body")
-    for index, (carried, initial) in enumerate(zip(body.inputs[2:], Loop.of(node).initial), 1):
-        concat = producer(returned(body, index), "Concat")
-        if concat is None or concat.inputs[0] is not carried or concat.graph is not body:
+    loop = Loop.of(node)
+    for index, (carried, initial) in enumerate(zip(loop.body.inputs[2:], loop.initial), 1):
+        concat = producer(returned(loop.body, index), "Concat")
+        if concat is None or concat.inputs[0] is not carried or concat.graph is not loop.body:
             continue
-        b.graph, b.before, tracer = body, concat, _Tracer(b)
+        b.graph, b.before, tracer = loop.body, concat, _Tracer(b)
         growing = attribute(concat, "axis") % rank_of(b, initial)
         for position, part in enumerate(operands(concat)[1:], 1):
             sizes = {axis: b.shape(initial)[axis] for axis, size in enumerate(b.shape(part)) if _is_data(size)}
