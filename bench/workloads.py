@@ -11,7 +11,7 @@ import numpy as np
 
 from trtc.bench.compile_time import PEERS, is_installed, run_python
 from trtc.errors import TrtcError
-from trtc.feeds import Feed, read_feed
+from trtc.feeds import Feed, read_feed, write_arrays
 from trtc.ir.load import load
 from trtc.reference import Reference, RunError
 from trtc.rewrite.lifting import lift
@@ -51,7 +51,7 @@ def write_workload(model: Path, folder: Path) -> Workload:
     workload = Workload(folder)
     folder.mkdir(parents=True)
     (folder / "model.onnx").symlink_to(model.absolute())
-    np.savez(folder / "feed.npz", **feed)  # type: ignore[arg-type]
+    write_arrays(folder / "feed.npz", feed)
     if is_installed("onnxslim"):
         with contextlib.suppress(TrtcError):  # the baseline is then trtc's own least rewriting, and the report says so
             run_python(PEERS["onnxslim"], model, workload.slim.absolute())

@@ -165,8 +165,8 @@ class _Cutter:
 
 
 def _comes_before(value: ir.Value, node: ir.Node | None) -> bool:
-    nodes = list(value.graph or ())
-    return nodes.index(value.producer()) < nodes.index(node)  # type: ignore[arg-type]
+    nodes: list[ir.Node | None] = list(value.graph or ())
+    return nodes.index(value.producer()) < nodes.index(node)
 
 
 def _counts_up(b: Edit, node: ir.Node) -> bool:

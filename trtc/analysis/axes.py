@@ -21,6 +21,7 @@ from trtc.analysis.ops.elementwise import BROADCASTING, UNARY
 from trtc.analysis.site import NotInferable, Site, known
 from trtc.ir.nodes import op_of
 from trtc.ir.schema import REDUCTIONS
+from trtc.registry import ByOperator
 
 RESHAPES = ("Reshape", "Flatten", "Squeeze", "Unsqueeze")
 
@@ -59,15 +60,8 @@ def reduced_axes(site: Site) -> set[int]:
 
 
 _Finder: TypeAlias = Callable[[Site], Iterable[Lane]]
-_FINDERS: dict[str, _Finder] = {}
-
-
-def _lanes_of(*ops: str) -> Callable[[_Finder], _Finder]:
-    def register(finder: _Finder) -> _Finder:
-        _FINDERS.update(dict.fromkeys(" ".join(ops).split(), finder))
-        return finder
-
-    return register
+_FINDERS: ByOperator[_Finder] = ByOperator()
+_lanes_of = _FINDERS.register
 
 
 def _result(site: Site) -> Shape:

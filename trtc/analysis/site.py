@@ -11,6 +11,7 @@ from trtc.analysis.dims import MAX_SIZE, Dim, Origin, at_most, complexity, equal
 from trtc.analysis.facts import Demand, Fact, Shape
 from trtc.ir.dtypes import Array
 from trtc.ir.nodes import attribute, constant_of, describe, operand
+from trtc.registry import ByOperator
 
 if TYPE_CHECKING:
     from trtc.analysis.engine import Analysis
@@ -117,14 +118,5 @@ def known(thing: T | None) -> T:
 
 # A result may leave out its dtype where the operator's schema implies it, and always leaves out its origin.
 Inference: TypeAlias = Callable[[Site], Fact | Sequence[Fact]]
-INFERENCE: dict[str, Inference] = {}
-
-
-def infers(*ops: str) -> Callable[[Inference], Inference]:
-    """Register the inference function of `ops`. Each argument may hold several names, split by spaces."""
-
-    def register(function: Inference) -> Inference:
-        INFERENCE.update(dict.fromkeys(" ".join(ops).split(), function))
-        return function
-
-    return register
+INFERENCE: ByOperator[Inference] = ByOperator()
+infers = INFERENCE.register

@@ -210,7 +210,7 @@ class _Emitter:
                 values["axis"] = -2
         if op == "GridSample" and self._opset < GRID_SAMPLE_RENAMED_IN:
             values["mode"] = OLD_GRID_SAMPLE_MODES.get(attribute(node, "mode"), attribute(node, "mode"))
-        elif op in ("Conv", "ConvTranspose") and (weight := self._program.fact(node.inputs[1]).static_shape):  # type: ignore[arg-type]
+        elif op in ("Conv", "ConvTranspose") and (weight := self._program.fact(operands(node)[1]).static_shape):
             values["kernel_shape"] = weight[2:]
         elif op == "Resize" and self._opset < 13:
             inputs[1:3] = [each or self._program.constants.of_array(np.empty(0, np.float32)) for each in inputs[1:3]]

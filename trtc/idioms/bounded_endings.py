@@ -16,6 +16,7 @@ from trtc.idioms.padded import PaddedRows
 from trtc.idioms.rows import Rows, with_spare_row
 from trtc.ir.dtypes import FLOATS, I64
 from trtc.ir.nodes import attribute, describe, operand, operands
+from trtc.registry import ByOperator
 from trtc.rewrite.builder import Decline
 
 Handler: TypeAlias = Callable[[PaddedRows, ir.Node], Sequence[Rows | ir.Value]]
@@ -26,15 +27,8 @@ def _shared(ending: Ending) -> Handler:
 
 
 # Masking works alike wherever the real rows lie, so most are those of a dense mask.
-ACROSS_ROWS: dict[str, Handler] = {op: _shared(ending) for op, ending in ENDINGS.items()}
-
-
-def _across(*ops: str) -> Callable[[Handler], Handler]:
-    def register(handler: Handler) -> Handler:
-        ACROSS_ROWS.update(dict.fromkeys(ops, handler))
-        return handler
-
-    return register
+ACROSS_ROWS: ByOperator[Handler] = ByOperator({op: _shared(ending) for op, ending in ENDINGS.items()})
+_across = ACROSS_ROWS.register
 
 
 def _axis(padded: PaddedRows, node: ir.Node) -> int:

@@ -16,18 +16,12 @@ from trtc.idioms.rows import DenseRows, Rows, with_spare_row
 from trtc.ir.dtypes import BOOL, F16, F32, I64
 from trtc.ir.nodes import attribute, describe, operands
 from trtc.ir.schema import COMBINED_BY, REDUCTIONS
+from trtc.registry import ByOperator
 from trtc.rewrite.builder import Decline
 
 Ending: TypeAlias = Callable[[DenseRows, ir.Node], ir.Value | Rows]
-ENDINGS: dict[str, Ending] = {}
-
-
-def _ends(*ops: str) -> Callable[[Ending], Ending]:
-    def register(ending: Ending) -> Ending:
-        ENDINGS.update(dict.fromkeys(ops, ending))
-        return ending
-
-    return register
+ENDINGS: ByOperator[Ending] = ByOperator()
+_ends = ENDINGS.register
 
 
 def _rows(dense: DenseRows, node: ir.Node, index: int = 0, axis: int | None = None) -> Rows:

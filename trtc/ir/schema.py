@@ -84,7 +84,7 @@ def schema_of(op: str, opset: int = CANONICAL_OPSET) -> Schema | None:
         outputs=_parameters(found.outputs),
         input_count=range(found.min_input, found.max_input + 1),
         output_count=range(found.min_output, found.max_output + 1),
-        attribute_types={name: ir.AttributeType(int(each.type)) for name, each in attributes.items()},  # type: ignore[call-overload]
+        attribute_types={name: ir.AttributeType(each.type.value) for name, each in attributes.items()},
         defaults={
             name: ir.serde.deserialize_attribute(each.default_value).value
             for name, each in attributes.items()

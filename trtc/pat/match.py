@@ -121,7 +121,7 @@ class Matcher:
                 equal = np.float32(expected) == np.float32(found) if isinstance(found, float) else same(found, expected)
                 bound = names if equal else None
             if bound is None:
-                return self._fail(wanted, lambda name=key.name, found=found: f"{name} is {found}")  # type: ignore[misc]
+                return self._fail(wanted, functools.partial("{} is {}".format, key.name, found))
             names = bound
         if pattern.other_attributes:
             return self._bind(pattern, pattern.other_attributes.name, others, names)

@@ -21,6 +21,7 @@ from trtc.errors import TrtcError
 from trtc.ir.dtypes import I32, I64, LIMITS, Array
 from trtc.ir.nodes import describe, op_of
 from trtc.ir.schema import schema_of
+from trtc.registry import ByOperator
 from trtc.rewrite.builder import Builder, Decline
 from trtc.rewrite.program import Program
 from trtc.rewrite.sizes import Sizes, plain_reshape
@@ -28,23 +29,14 @@ from trtc.rewrite.sizes import Sizes, plain_reshape
 # A converter gives each result as a tensor, or as a value that it has built from simpler operators with the builder.
 Result: TypeAlias = "Tensor | ir.Value"
 Converter: TypeAlias = Callable[["Network", Builder, ir.Node], "Result | Sequence[Result]"]
-CONVERTERS: dict[str, Converter] = {}
+CONVERTERS: ByOperator[Converter] = ByOperator()
+converts = CONVERTERS.register
 PLUGIN = "*"  # stands for every operator that ONNX does not define
 
 
 def converter_of(node: ir.Node) -> Converter | None:
     op = op_of(node)
     return CONVERTERS.get(op if op in CONVERTERS or schema_of(op) else PLUGIN)
-
-
-def converts(*ops: str) -> Callable[[Converter], Converter]:
-    """Register the converter of `ops`. Each argument may hold several names, split by spaces."""
-
-    def register(converter: Converter) -> Converter:
-        CONVERTERS.update(dict.fromkeys(" ".join(ops).split(), converter))
-        return converter
-
-    return register
 
 
 class Network:
