@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
-from typing import TypeAlias
+import itertools
+from collections.abc import Iterator
 
 import attrs
 import onnx_ir as ir
 
 from trtc.analysis.dims import Dim
+from trtc.idioms.cells import DEFAULT_ACTIVATIONS, Activation, Cell, activation
 from trtc.idioms.regions import make_loop, stack
 from trtc.ir.dtypes import BF16, F16, F32, I64
 from trtc.ir.nodes import attribute, operand, operands
@@ -16,10 +17,7 @@ from trtc.rewrite.builder import Builder, Decline
 from trtc.rewrite.patterns import Results, legalize
 from trtc.rewrite.program import Edit
 
-Activation: TypeAlias = Callable[[Builder, ir.Value], ir.Value]
-
 _W, _R, _B, _LENGTHS, _H, _C, _P = range(1, 8)  # the operands after X
-_DEFAULT_ACTIVATIONS = {"RNN": ["Tanh"], "GRU": ["Sigmoid", "Tanh"], "LSTM": ["Sigmoid", "Tanh", "Tanh"]}
 _PLAIN = ("Sigmoid", "Tanh", "Relu", "Softsign", "Softplus")
 # onnxruntime's defaults for alpha and, where there is one, beta.
 _PARAMETERS = {
@@ -88,52 +86,32 @@ def recurrence_as_loop(b: Edit, node: ir.Node) -> Results:
     passes = []
     for index, reverses in enumerate(backwards):
         own = {i: b.Gather(value, index) for i in (_W, _R, _B, _H, _C, _P) if (value := operand(node, i))}
-        functions = [next(activations) for _ in _DEFAULT_ACTIVATIONS[node.op_type]]
-        passes.append(_one_direction(b, _Cell(node, _hidden_size(b, node), own, functions), reverses))
+        functions = [next(activations) for _ in DEFAULT_ACTIVATIONS[node.op_type]]
+        passes.append(_one_direction(b, _Cell(node, functions, _hidden_size(b, node), own), reverses))
     outputs, *states = zip(*passes)
     return [stack(b, outputs, axis=1), *(stack(b, state) for state in states)]
 
 
 @attrs.frozen
-class _Cell:
+class _Cell(Cell):
     """One direction of a layer. `own` has that direction's part of each operand."""
 
-    node: ir.Node
     hidden: int
     own: dict[int, ir.Value]
-    activations: list[Activation]
 
     def project(self, b: Builder, x: ir.Value) -> ir.Value:
         """The input's part in every gate, for all steps at once."""
         return self._affine(b, x, _W, 0, b.shape(self.own[_W])[0])
 
-    def step(self, b: Builder, x: ir.Value, states: list[ir.Value]) -> list[ir.Value]:
-        if self.node.op_type == "RNN":
-            return [self._activate(b, 0, b.Add(x, self._affine(b, states[0], _R, 0, self.hidden)))]
-        return self._gru(b, x, *states) if self.node.op_type == "GRU" else self._lstm(b, x, *states)
+    def split(self, b: Builder, value: ir.Value, *gates: int) -> list[ir.Value]:
+        edges = itertools.accumulate((count * self.hidden for count in gates), initial=0)
+        return [b.Slice(value, [start], [end], [1]) for start, end in itertools.pairwise(edges)]
 
-    def _gru(self, b: Builder, x: ir.Value, h: ir.Value) -> list[ir.Value]:
-        size = self.hidden
-        *from_input, candidate = _gates(b, x, 3, size, axis=1)
-        from_state = _gates(b, self._affine(b, h, _R, 0, 2 * size), 2, size, axis=1)
-        update, reset = (self._activate(b, 0, b.Add(*pair)) for pair in zip(from_input, from_state))
-        if attribute(self.node, "linear_before_reset"):
-            recalled = b.Mul(reset, self._affine(b, h, _R, 2 * size, 3 * size))
-        else:
-            recalled = self._affine(b, b.Mul(reset, h), _R, 2 * size, 3 * size)
-        return [b.Add(b.Mul(b.Sub(1, update), self._activate(b, 1, b.Add(candidate, recalled))), b.Mul(update, h))]
+    def recall(self, b: Builder, h: ir.Value, gates: range) -> ir.Value:
+        return self._affine(b, h, _R, gates.start * self.hidden, gates.stop * self.hidden)
 
-    def _lstm(self, b: Builder, x: ir.Value, h: ir.Value, c: ir.Value) -> list[ir.Value]:
-        sums = _gates(b, b.Add(x, self._affine(b, h, _R, 0, 4 * self.hidden)), 4, self.hidden, axis=1)
-        peepholes = _gates(b, self.own[_P], 3, self.hidden, axis=0) if _P in self.own else None
-
-        def gate(index: int, cell: ir.Value) -> ir.Value:
-            return self._activate(b, 0, b.Add(sums[index], b.Mul(peepholes[index], cell)) if peepholes else sums[index])
-
-        admit = gate(0, c)
-        keep = b.Sub(1, admit) if attribute(self.node, "input_forget") else gate(2, c)
-        cell = b.Add(b.Mul(keep, c), b.Mul(admit, self._activate(b, 1, sums[3])))
-        return [b.Mul(gate(1, cell), self.activations[2](b, cell)), cell]
+    def peepholes(self, b: Builder) -> list[ir.Value]:
+        return _gates(b, self.own[_P], 3, self.hidden, axis=0) if _P in self.own else []
 
     def _affine(self, b: Builder, x: ir.Value, which: int, start: Dim, end: Dim) -> ir.Value:
         """`x` through rows `start` to `end` of the input or recurrent weights, with their bias."""
@@ -142,10 +120,6 @@ class _Cell:
             return product
         offset = b.shape(self.own[_W])[0] * (which == _R)
         return b.Add(product, b.Slice(self.own[_B], [offset + start], [offset + end], [0]))
-
-    def _activate(self, b: Builder, which: int, x: ir.Value) -> ir.Value:
-        clip = attribute(self.node, "clip")
-        return self.activations[which](b, x if clip is None else b.Clip(x, -clip, clip))
 
 
 def _one_direction(b: Builder, cell: _Cell, reverses: bool) -> list[ir.Value]:
@@ -187,20 +161,12 @@ def _activations(node: ir.Node, directions: int) -> Iterator[Activation]:
     """Each activation takes the next alpha and beta if it has a use for them."""
     spelled = {name.lower(): name for name in (*_PLAIN, *_PARAMETERS)}
     supplies = [iter(attribute(node, f"activation_{each}", ())) for each in ("alpha", "beta")]
-    names = attribute(node, "activations") or _DEFAULT_ACTIVATIONS[node.op_type] * directions
-    if len(names) < len(_DEFAULT_ACTIVATIONS[node.op_type]) * directions:
+    names = attribute(node, "activations") or DEFAULT_ACTIVATIONS[node.op_type] * directions
+    if len(names) < len(DEFAULT_ACTIVATIONS[node.op_type]) * directions:
         raise Decline("it has too few activations")
     for given in names:
         if (name := spelled.get(given.lower())) is None:
             raise Decline(f'ONNX has no activation "{given}"')
         defaults = _PARAMETERS.get(name, ())
         drawn = [next(supply, default) for supply, default in zip(supplies, defaults)]
-        yield _activation(name, *drawn)
-
-
-def _activation(name: str, *parameters: float) -> Activation:
-    if name == "Affine":
-        return lambda b, x: b.Add(b.Mul(x, parameters[0]), parameters[1])
-    if name == "ScaledTanh":
-        return lambda b, x: b.Mul(b.Tanh(b.Mul(x, parameters[1])), parameters[0])
-    return lambda b, x: b.op(name, x, **dict(zip(("alpha", "beta"), parameters)))
+        yield activation(name, *drawn)

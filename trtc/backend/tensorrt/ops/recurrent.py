@@ -6,7 +6,7 @@ The input is projected for all steps at once, before the loop. Both directions s
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 import attrs
 import onnx_ir as ir
@@ -14,55 +14,29 @@ import onnx_ir as ir
 from trtc.analysis.facts import Fact
 from trtc.backend.tensorrt.network import Network, Result, converts
 from trtc.backend.tensorrt.ops.positions import positions
+from trtc.idioms.cells import DEFAULT_ACTIVATIONS, Activation, Cell, activation
 from trtc.ir.nodes import attribute, operand
 from trtc.rewrite.builder import Builder, Decline
 
-_DEFAULT_ACTIVATIONS = {"RNN": ["Tanh"], "GRU": ["Sigmoid", "Tanh"], "LSTM": ["Sigmoid", "Tanh", "Tanh"]}
-
 
 @attrs.frozen
-class _Cell:
-    """What every step shares."""
+class _Cell(Cell):
+    """All directions at once. The biases are in the input's share, but for the one that a GRU's reset gate scales."""
 
-    node: ir.Node
-    activations: Sequence[str]
     weights: Sequence[ir.Value]  # recurrent, [direction, hidden, gates * hidden]; a GRU's last gate has its own
-    extra: Sequence[ir.Value]  # an LSTM's peepholes, or the bias that a GRU's reset gate scales
+    extra: Sequence[ir.Value]  # an LSTM's peepholes, or that bias
 
-    def gate(self, b: Builder, which: int, total: ir.Value) -> ir.Value:
-        limit = attribute(self.node, "clip")
-        return b.op(self.activations[which], total if limit is None else b.Clip(total, -limit, limit))
+    def split(self, b: Builder, value: ir.Value, *gates: int) -> Sequence[ir.Value]:
+        return _split(b, value, *gates)
 
+    def recall(self, b: Builder, h: ir.Value, gates: range) -> ir.Value:
+        return b.Sum(b.MatMul(h, self.weights[1]), *self.extra) if gates.start else b.MatMul(h, self.weights[0])
 
-def _rnn_step(b: Builder, cell: _Cell, x: ir.Value, h: ir.Value) -> list[ir.Value]:
-    return [cell.gate(b, 0, b.Add(x, b.MatMul(h, cell.weights[0])))]
-
-
-def _gru_step(b: Builder, cell: _Cell, x: ir.Value, h: ir.Value) -> list[ir.Value]:
-    x_gates, x_candidate = _split(b, x, 2, 1)
-    update, reset = _split(b, cell.gate(b, 0, b.Add(x_gates, b.MatMul(h, cell.weights[0]))), 1, 1)
-    if attribute(cell.node, "linear_before_reset"):
-        recalled = b.Mul(reset, b.Sum(b.MatMul(h, cell.weights[1]), *cell.extra))
-    else:
-        recalled = b.Sum(b.MatMul(b.Mul(reset, h), cell.weights[1]), *cell.extra)
-    candidate = cell.gate(b, 1, b.Add(x_candidate, recalled))
-    return [b.Add(b.Mul(b.Sub(1, update), candidate), b.Mul(update, h))]
+    def peepholes(self, b: Builder) -> Sequence[ir.Value]:
+        return self.extra
 
 
-def _lstm_step(b: Builder, cell: _Cell, x: ir.Value, h: ir.Value, c: ir.Value) -> list[ir.Value]:
-    totals = _split(b, b.Add(x, b.MatMul(h, cell.weights[0])), 1, 1, 1, 1)  # input, output, forget, candidate
-
-    def gate(index: int, state: ir.Value) -> ir.Value:
-        return cell.gate(b, 0, b.Add(totals[index], b.Mul(cell.extra[index], state)) if cell.extra else totals[index])
-
-    c = b.Add(b.Mul(gate(2, c), c), b.Mul(gate(0, c), cell.gate(b, 1, totals[3])))
-    return [b.Mul(gate(1, c), b.op(cell.activations[2], c)), c]
-
-
-_STEPS: dict[str, Callable[..., list[ir.Value]]] = {"RNN": _rnn_step, "GRU": _gru_step, "LSTM": _lstm_step}
-
-
-@converts(*_STEPS)
+@converts("RNN GRU LSTM")
 def recurrent(net: Network, b: Builder, node: ir.Node) -> list[Result]:
     x, lengths = node.inputs[0], operand(node, 4)
     (steps, batch, _), (count, _, hidden), dtype = b.shape(x), b.shape(node.inputs[2]), b.fact(x).dtype
@@ -78,7 +52,7 @@ def recurrent(net: Network, b: Builder, node: ir.Node) -> list[Result]:
             return inner.Concat(*(inner.Unsqueeze(part, [0]) for part in parts), axis=0)
 
         old, slices = values[: len(initial)], values[len(initial) :]
-        new = _STEPS[node.op_type](inner, cell, joined(slices[: len(backwards)]), *old)
+        new = cell.step(inner, joined(slices[: len(backwards)]), old)
         output = new[0]
         if masks:
             inside = joined(slices[len(backwards) :])
@@ -131,10 +105,10 @@ def _split(b: Builder, value: ir.Value, *shares: int, axis: int = -1) -> Sequenc
     return b.ops("Split", len(shares), [value, [unit * n for n in shares]], {"axis": axis}) if shares[1:] else [value]
 
 
-def _activations(node: ir.Node, count: int) -> list[str]:
-    """Operators, which take their default parameters: a layer that gives any is illegal."""
-    default = _DEFAULT_ACTIVATIONS[node.op_type]
+def _activations(node: ir.Node, count: int) -> list[Activation]:
+    """They take their default parameters: a layer that gives any is illegal."""
+    default = DEFAULT_ACTIVATIONS[node.op_type]
     names = list(attribute(node, "activations", default * count))
     if count == 2 and names[: len(default)] != names[len(default) :]:
         raise Decline("both directions must have the same activations")
-    return names
+    return [activation(name) for name in names]
