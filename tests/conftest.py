@@ -1,8 +1,18 @@
+import contextlib
 import os
 
 import pytest
+
+from trtc.isolate import Worker
 
 
 def pytest_runtest_setup(item):
     if item.get_closest_marker("download") and not os.environ.get("TRTC_DOWNLOAD"):
         pytest.skip("it fetches a trained model; set TRTC_DOWNLOAD=1")
+
+
+@pytest.fixture(scope="module")
+def worker():
+    """A child process, for native code that may crash."""
+    with contextlib.closing(Worker()) as made:
+        yield made

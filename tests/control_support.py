@@ -1,15 +1,12 @@
 """What the tests of control flow share."""
 
-import importlib.util
 import tempfile
 
 import numpy as np
 import onnx_ir as ir
 
 import trtc
-from tests.support import assert_same, run
-
-HAS_RTX = importlib.util.find_spec("tensorrt_rtx") is not None
+from support import HAS_RTX, assert_same, run
 
 
 def compiled_ops(model, feeds, target="orin", **settings):

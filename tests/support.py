@@ -9,6 +9,7 @@ import onnx
 import onnx.parser
 import pytest
 
+import trtc
 from trtc.backend.tensorrt.api import has_gpu, why_cannot_build
 from trtc.reference import Reference
 
@@ -17,6 +18,8 @@ CORPUS = Path(os.environ.get("TRTC_CORPUS", ROOT.parent / "shared" / "corpus"))
 
 _cannot_build = why_cannot_build("native")
 needs_builder = pytest.mark.skipif(bool(_cannot_build), reason=str(_cannot_build))
+HAS_RTX = why_cannot_build("rtx") is None
+needs_rtx = pytest.mark.skipif(not HAS_RTX, reason="needs TensorRT-RTX")
 _cannot_run = _cannot_build or (None if has_gpu() else "there is no GPU")
 needs_gpu = pytest.mark.skipif(bool(_cannot_run), reason=str(_cannot_run))
 
@@ -79,3 +82,19 @@ def contents(folder):
     """Everything below `folder`, with the bytes of each file. onnxruntime keeps a `.ses` among temporary files."""
     paths = (path for path in folder.rglob("*") if path.name != ".ses")
     return {path.relative_to(folder).as_posix(): path.is_file() and path.read_bytes() for path in paths}
+
+
+def verified(model, target="orin", **settings):
+    """The result of a compilation whose verification ran."""
+    result = trtc.compile(model, target, **settings)
+    assert result.manifest.verification.verified
+    return result
+
+
+def saved_and_loaded(result, folder):
+    result.save(folder / "out")
+    return trtc.load(folder / "out", backend="onnxruntime")
+
+
+def assert_runs_alike(model, loaded, /, **feed):
+    assert_same(list(loaded.run({name: np.asarray(x) for name, x in feed.items()}).values()), run(model, **feed))

@@ -4,21 +4,26 @@ import onnx_ir as ir
 import pytest
 
 import trtc
-from support import assert_same, corpus_cases, corpus_feeds, floats, ops, parse, run
+from support import (
+    assert_runs_alike,
+    assert_same,
+    corpus_cases,
+    corpus_feeds,
+    floats,
+    ops,
+    parse,
+    run,
+    saved_and_loaded,
+    verified,
+)
 
 SELECTIONS = {"NonZero", "NonMaxSuppression", "Unique", "Compress"}
 MASKS = [floats(9, 4), floats(1, 4, seed=1), np.ones((5, 4), np.float32), -np.ones((3, 4), np.float32)]
 
 
 def loaded(model, folder, target="rtx", **settings):
-    result = trtc.compile(model, target, **settings)
-    assert result.manifest.verification.verified
-    result.save(folder / "out")
-    return result, trtc.load(folder / "out", backend="onnxruntime")
-
-
-def check(model, compiled, **feed):
-    assert_same(list(compiled.run(feed).values()), run(model, **feed))
+    result = verified(model, target, **settings)
+    return result, saved_and_loaded(result, folder)
 
 
 def after_selection(tail, result="float[?, ?] y"):
@@ -62,19 +67,21 @@ def test_work_after_a_selection(name, tmp_path):
     result, compiled = loaded(model, tmp_path)
     assert len(result.stages) == (1 if name in PADDED else 2)
     for x in MASKS:
-        check(model, compiled, x=x)
+        assert_runs_alike(model, compiled, x=x)
 
 
 def test_garbage_in_the_padding_stays_there(tmp_path):
     model = after_selection("l = Log(rows)  m = ReduceSum(l, z)  y = Sub(l, m)")
-    check(model, loaded(model, tmp_path)[1], x=np.float32([[1, 2, 3, 4], [-1, np.nan, np.inf, 0], [2, 2, 2, 2]]))
+    assert_runs_alike(
+        model, loaded(model, tmp_path)[1], x=np.float32([[1, 2, 3, 4], [-1, np.nan, np.inf, 0], [2, 2, 2, 2]])
+    )
 
 
 def test_heavy_work_on_many_rows_is_cut_not_padded(tmp_path):
     model = after_selection("t = Transpose(x)  w = MatMul(t, x)  y = MatMul(rows, w)")
     result, compiled = loaded(model, tmp_path, dims={"count": "1:100:100000"})
     assert [size.max for size in result.manifest.stages[0].sizes] == [100000]
-    check(model, compiled, x=MASKS[0])
+    assert_runs_alike(model, compiled, x=MASKS[0])
 
 
 def test_non_zero_is_native_where_the_target_has_it():
@@ -88,7 +95,7 @@ def test_non_zero_of_any_rank(shape, tmp_path):
     )
     compiled = loaded(model, tmp_path)[1]
     for x in (np.maximum(floats(*shape), 0), np.zeros(shape), np.full(shape, np.nan)):
-        check(model, compiled, x=np.asarray(x, np.float32))
+        assert_runs_alike(model, compiled, x=np.asarray(x, np.float32))
 
 
 @pytest.mark.parametrize("most", [40, 5000])
@@ -100,7 +107,7 @@ def test_unique(form, most, tmp_path):
     result, compiled = loaded(model, tmp_path, "orin", dims={"n": (1, 8, most)})
     assert ("Loop" in ops(result.model)) == (most > 40 and "-1" not in form)
     for rows in (1, 7, min(most, 130)):
-        check(model, compiled, x=np.random.default_rng(rows).integers(-1, 2, (rows, 3)))
+        assert_runs_alike(model, compiled, x=np.random.default_rng(rows).integers(-1, 2, (rows, 3)))
 
 
 def suppression(operands, centred=0, shape="b, c"):
@@ -117,7 +124,7 @@ def test_suppression_by_a_loop_is_exact(operands, centred, tmp_path):
     for images, classes, count in ((2, 3, 40), (1, 1, 1), (1, 2, 0)):
         # Rounded, so that scores tie and some boxes are the same or have no area.
         boxes, scores = np.round(2 * floats(images, count, 4)), np.round(floats(images, classes, count, seed=1))
-        check(model, compiled, boxes=boxes, scores=scores)
+        assert_runs_alike(model, compiled, boxes=boxes, scores=scores)
 
 
 @pytest.mark.parametrize(
@@ -135,7 +142,7 @@ def test_suppression_at_a_detectors_size_is_linear_in_memory(tmp_path):
     inferred = ir.from_proto(onnx.shape_inference.infer_shapes(ir.to_proto(result.model)))
     shapes = [value.shape for node in inferred.graph.all_nodes() for value in node.outputs]
     assert max(np.prod(shape.numpy()) for shape in shapes if shape is not None and shape.is_static()) <= 4 * 8400
-    check(model, compiled, boxes=floats(1, 8400, 4), scores=floats(1, 1, 8400))
+    assert_runs_alike(model, compiled, boxes=floats(1, 8400, 4), scores=floats(1, 1, 8400))
 
 
 def test_a_guard_against_no_boxes_is_dropped(tmp_path):
@@ -150,7 +157,7 @@ def test_a_guard_against_no_boxes_is_dropped(tmp_path):
     result, compiled = loaded(model, tmp_path, "orin")
     assert "If" not in ops(result.model)
     for x in MASKS:
-        check(model, compiled, x=x)
+        assert_runs_alike(model, compiled, x=x)
 
 
 @pytest.mark.parametrize("target", ["orin", "rtx"])
@@ -162,7 +169,7 @@ def test_a_selection_can_leave_a_branch(target, tmp_path):
     compiled = loaded(model, tmp_path, target)[1]
     for x in MASKS:
         for c in (True, False):
-            check(model, compiled, x=x, c=np.array(c))
+            assert_runs_alike(model, compiled, x=x, c=np.array(c))
 
 
 def test_non_zero_of_ones_is_a_range():
@@ -195,4 +202,4 @@ def test_a_ratio_of_sizes_gets_its_true_limits(tmp_path):
     constants = [each.const_value.numpy().tolist() for each in result.model.graph.initializers.values()]
     assert [48, 48] in constants and "Reciprocal" not in ops(result.model)
     for shape in ((8, 300), (300, 8), (97, 96), (8, 8)):
-        check(model, compiled, x=floats(1, 1, *shape))
+        assert_runs_alike(model, compiled, x=floats(1, 1, *shape))

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 import trtc
-from tests.control_support import HAS_RTX, compiled_ops
-from tests.support import assert_same, corpus_cases, corpus_feeds, corpus_shapes, floats, parse, run
+from control_support import compiled_ops
+from support import HAS_RTX, assert_same, corpus_cases, corpus_feeds, corpus_shapes, floats, parse, run
 from trtc.bench.models import fetch
 from trtc.blockers import IllegalModel
 from trtc.errors import UsageError, VerificationError

@@ -4,14 +4,12 @@ import numpy as np
 import pytest
 
 import trtc
-from support import floats, ops, parse
+from support import floats, ops, parse, verified
 from trtc.errors import UsageError
 
 
 def compiled(model, target="orin", **settings):
-    result = trtc.compile(model, target, **settings)
-    assert result.manifest.verification.verified
-    return ops(result.model)
+    return ops(verified(model, target, **settings).model)
 
 
 def statistics(channels):

@@ -1,6 +1,5 @@
 """An unknown is fine; a wrong fact is not."""
 
-import contextlib
 import itertools
 
 import numpy as np
@@ -10,17 +9,10 @@ from factcheck import FactChecker
 from support import corpus_cases, corpus_feeds, floats, parse
 from trtc.analysis import dims
 from trtc.analysis.dims import Origin
-from trtc.isolate import Worker
 from trtc.profiles.request import ShapeRequest
 from trtc.rewrite.lifting import lift
 
 ANY_SIZE = ShapeRequest(allow_empty=True)
-
-
-@pytest.fixture(scope="module")
-def worker():
-    with contextlib.closing(Worker()) as running:
-        yield running
 
 
 def resized_feeds(program, feed, count=12):

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import trtc
-from tests.support import assert_same, floats, ops, parse, run
+from support import assert_same, floats, ops, parse, run
 from trtc.cli import main
 from trtc.errors import UsageError
 

@@ -4,7 +4,7 @@ import pytest
 
 import trtc
 import trtc.pipeline
-from tests.support import floats, ops, parse
+from support import floats, ops, parse
 
 
 @pytest.mark.parametrize(

@@ -2,12 +2,12 @@
 
 import numpy as np
 import pytest
-from typed_support import TARGETS, check, integers
 
 import trtc
 from support import corpus_cases, corpus_feeds, ops, parse
 from trtc.blockers import IllegalModel
 from trtc.errors import VerificationError
+from typed_support import TARGETS, check, integers
 
 ALL = ["int8", "uint8", "int16", "uint16", "int32", "uint32", "int64", "uint64"]
 

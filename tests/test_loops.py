@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 import trtc
-from tests.control_support import compiled_ops
-from tests.support import floats, parse
+from control_support import compiled_ops
+from support import floats, parse
 from trtc.blockers import IllegalModel
 
 both_targets = pytest.mark.parametrize("target", ["orin", "rtx"])

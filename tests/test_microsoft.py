@@ -2,11 +2,11 @@
 
 import numpy as np
 import pytest
-from typed_support import check, integers
 
 import trtc
 from support import corpus_cases, corpus_feeds, floats, parse
 from trtc.blockers import IllegalModel
+from typed_support import check, integers
 
 
 def call(text, constants=(), dtypes=("float",), **arrays):

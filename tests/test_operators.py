@@ -1,4 +1,3 @@
-import contextlib
 import re
 
 import numpy as np
@@ -8,10 +7,8 @@ import pytest
 from operator_cases import CASES
 
 import trtc
-from support import ROOT, assert_same, corpus_cases, floats, ops, parse, run
-from trtc.backend.tensorrt import why_cannot_build
+from support import ROOT, assert_same, corpus_cases, floats, needs_builder, ops, parse, run
 from trtc.bench.harness import PASSED, Trial, judge, judge_in
-from trtc.isolate import Worker
 from trtc.operator_table import operator_table
 from trtc.rewrite.lifting import lift
 from trtc.verify.generate import guesses, input_roles, input_specs
@@ -19,12 +16,6 @@ from trtc.verify.generate import guesses, input_roles, input_specs
 WRONG_IN_1_23 = ("ngrams", "pad_cut_past_the_data", "pools_dilated", "stft")
 # Those with a loop, or for a limit that only a real builder showed.
 BUILT = ("conv_transpose_output_shape", "pools_past_the_end", "scatter_elements", "selection_on_outer_axes", "pads")
-
-
-@pytest.fixture(scope="module")
-def worker():
-    with contextlib.closing(Worker()) as made:
-        yield made
 
 
 @pytest.mark.parametrize("name", CASES)
@@ -35,7 +26,7 @@ def test_answers_are_unchanged(name, tmp_path):
     assert verdict.status == "ok", verdict.detail
 
 
-@pytest.mark.skipif(bool(reason := why_cannot_build("native")), reason=str(reason))
+@needs_builder
 @pytest.mark.parametrize("name", BUILT)
 def test_the_stock_parser_takes_the_result(name, tmp_path, worker):
     verdict = judge_in(worker, Trial(CASES[name].write(tmp_path / name), "parser", "native"))

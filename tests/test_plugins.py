@@ -7,8 +7,7 @@ import onnx
 import pytest
 
 import trtc
-from tests.control_support import HAS_RTX
-from tests.support import parse
+from support import needs_rtx, parse
 from trtc.backend.tensorrt.ops.plugins import plugin
 from trtc.blockers import IllegalModel
 from trtc.cli import main
@@ -68,7 +67,7 @@ def test_a_plugin_needs_declared_results():
         trtc.compile(model, "orin", plugins="Warp")
 
 
-@pytest.mark.skipif(not HAS_RTX, reason="needs TensorRT-RTX")
+@needs_rtx
 def test_building_without_the_library_says_what_is_missing(tmp_path, capsys):
     trtc.compile(MODEL, "rtx", plugins="Warp").save(tmp_path / "out")
     assert main(["build", str(tmp_path / "out")]) == 1

@@ -6,9 +6,8 @@ import onnx_ir as ir
 import pytest
 
 import trtc
-from support import floats, parse, run
+from support import floats, needs_rtx, parse, run
 from trtc.backend.onnx import emit
-from trtc.backend.tensorrt import why_cannot_build
 from trtc.backend.tensorrt.folder import build_folder
 from trtc.bench.models import fetch
 from trtc.errors import TrtcError
@@ -131,7 +130,7 @@ def test_a_model_that_cannot_be_run_is_refused():
         narrowed(graph, far=np.int64(1000))
 
 
-@pytest.mark.skipif(why_cannot_build("rtx") is not None, reason="TensorRT-RTX is not installed")
+@needs_rtx
 @pytest.mark.parametrize("parser", [False, True])
 def test_it_builds_on_a_strongly_typed_release(parser, tmp_path):
     graph = """g (float[n, 8, 8] x) => (y) {

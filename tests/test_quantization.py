@@ -2,11 +2,11 @@
 
 import numpy as np
 import pytest
-from typed_support import TARGETS, check, integers
 
 import trtc
 from support import corpus_cases, corpus_feeds, floats, ops, parse
 from trtc.errors import VerificationError
+from typed_support import TARGETS, check, integers
 
 TIES = np.float32(np.arange(-300, 300).reshape(2, 3, 100) / 8)  # with a scale of 0.25, every other one is a tie
 QDQ = "g (float[2,3,100] x) => (float[2,3,100] y) {{ q = QuantizeLinear{0}(x, s, z) y = DequantizeLinear{0}(q, s, z) }}"

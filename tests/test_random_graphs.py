@@ -7,7 +7,8 @@ import pytest
 from graphgen import Generator
 
 import trtc
-from tests.control_support import HAS_RTX, compiled_ops
+from control_support import compiled_ops
+from support import needs_rtx
 
 COUNT, GROUP = int(os.environ.get("TRTC_RANDOM_GRAPHS", "300")), 50
 TARGETS = ("orin", "rtx")
@@ -43,7 +44,7 @@ def test_the_same_input_gives_the_same_bytes(seed, tmp_path):
     ]
 
 
-@pytest.mark.skipif(not HAS_RTX, reason="TensorRT-RTX is not installed")
+@needs_rtx
 @pytest.mark.parametrize("seed", range(280, 290))
 def test_random_graphs_build_both_ways(seed):
     generator = Generator(seed)

@@ -3,8 +3,8 @@
 import numpy as np
 import pytest
 
-from tests.control_support import compiled_ops
-from tests.support import floats, parse
+from control_support import compiled_ops
+from support import floats, parse
 
 GATES = {"RNN": 1, "GRU": 3, "LSTM": 4}
 BOTH = 'direction = "bidirectional"'

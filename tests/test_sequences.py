@@ -3,8 +3,8 @@
 import pytest
 
 import trtc
-from tests.control_support import compiled_ops
-from tests.support import floats, parse
+from control_support import compiled_ops
+from support import floats, parse
 from trtc.blockers import IllegalModel
 
 FEEDS = [{"x": floats(2, 6), "flag": True, "at": -1}, {"x": floats(5, 6), "flag": False, "at": 1}]

@@ -9,8 +9,7 @@ import numpy as np
 import onnx
 import pytest
 
-from support import floats, parse, run
-from trtc.backend.tensorrt import why_cannot_build
+from support import floats, needs_rtx, parse, run
 from trtc.bench import compile_time, models
 from trtc.bench.bundle import pack, unpack
 from trtc.bench.contenders import BASELINE, OURS, Builds, Plan, write_compiled, write_stock
@@ -20,7 +19,6 @@ from trtc.bench.workloads import write_workload
 from trtc.errors import TrtcError, UsageError
 
 PLAN = Plan("rtx", "fp32", batch=3)
-needs_rtx = pytest.mark.skipif(why_cannot_build("rtx") is not None, reason="TensorRT-RTX is not installed")
 
 
 @pytest.fixture

@@ -5,7 +5,7 @@ import onnx
 import pytest
 
 import trtc
-from support import assert_same, floats, parse, run
+from support import assert_runs_alike, floats, parse, saved_and_loaded, verified
 from trtc.rewrite.patterns import simplify
 
 # A text-to-speech model in small: each row is repeated for its predicted duration.
@@ -24,15 +24,7 @@ SPEECH = {"x": floats(6, 4), "speed": np.array([2], np.float32)}
 
 
 def loaded(model, folder, target="orin", **settings):
-    result = trtc.compile(model, target, **settings)
-    assert result.manifest.verification.verified
-    result.save(folder / "out")
-    return trtc.load(folder / "out", backend="onnxruntime")
-
-
-def check(model, compiled, **feed):
-    feed = {name: np.asarray(each) for name, each in feed.items()}
-    assert_same(list(compiled.run(feed).values()), run(model, **feed))
+    return saved_and_loaded(verified(model, target, **settings), folder)
 
 
 @pytest.mark.parametrize("target", ["orin", "rtx"])
@@ -47,13 +39,13 @@ def test_a_size_from_data_cuts_the_graph_once(target, tmp_path):
     assert [each.name for each in compiled.manifest.outputs] == ["y"]
     for stage in (first, second):
         onnx.checker.check_model(tmp_path / "out" / stage.onnx, full_check=True)
-    check(model, compiled, **SPEECH)
-    check(model, compiled, x=floats(1, 4), speed=np.zeros(1, np.float32))
+    assert_runs_alike(model, compiled, **SPEECH)
+    assert_runs_alike(model, compiled, x=floats(1, 4), speed=np.zeros(1, np.float32))
 
 
 def test_going_past_the_range_names_the_flag(tmp_path):
     compiled = loaded(parse(DURATIONS), tmp_path, dims={"length": "1:50:200"})
-    check(parse(DURATIONS), compiled, **SPEECH)
+    assert_runs_alike(parse(DURATIONS), compiled, **SPEECH)
     with pytest.raises(
         trtc.TrtcError, match=r"outside the compiled range 1 to 200; compile with --dim length=1:50:\d+"
     ):
@@ -84,8 +76,8 @@ def test_independent_sizes_share_a_cut_and_dependent_ones_do_not(tmp_path):
         model = parse(f"g (float[n] x) => (int64[?] y, int64[?] z) {head} {tail} z = Range(zero, j, one) }}")
         compiled = loaded(model, tmp_path)
         assert len(compiled.manifest.stages) == count
-        check(model, compiled, x=floats(7))
-        check(model, compiled, x=np.zeros(3, np.float32))
+        assert_runs_alike(model, compiled, x=floats(7))
+        assert_runs_alike(model, compiled, x=np.zeros(3, np.float32))
 
 
 @pytest.mark.parametrize("values", [(1, 5, 2), (0.5, 2, 0.25), (10, 4, -3), (3, 1, 1)])
@@ -93,7 +85,7 @@ def test_a_float_input_never_becomes_a_shape_tensor(values, tmp_path):
     model = parse("g (float a, float b, float c) => (float[?] y) { y = Range(a, b, c) }")
     compiled = loaded(model, tmp_path)
     assert [each.name for stage in compiled.manifest.stages for each in stage.inputs if each.values] == ["length"]
-    check(model, compiled, **dict(zip("abc", np.array(values, np.float32))))
+    assert_runs_alike(model, compiled, **dict(zip("abc", np.array(values, np.float32))))
 
 
 @pytest.mark.parametrize("step", [1, 2, -1, -3])
@@ -104,7 +96,7 @@ def test_a_slice_at_computed_positions_reads_back_only_its_length(step, tmp_path
     compiled = loaded(model, tmp_path)
     for a in (-20, -3, 0, 2, 20):
         for b in (-20, -1, 0, 5, 20):
-            check(model, compiled, x=floats(7, 2), a=np.float32([a]), b=np.float32([b]))
+            assert_runs_alike(model, compiled, x=floats(7, 2), a=np.float32([a]), b=np.float32([b]))
 
 
 def test_a_shape_made_of_several_computed_sizes(tmp_path):
@@ -112,7 +104,7 @@ def test_a_shape_made_of_several_computed_sizes(tmp_path):
         a = Abs(x)  b = Mul(a, three)  s = Cast<to=7>(b)  t = ReduceSum<keepdims=0>(x)  y = Expand(t, s) }""")
     compiled = loaded(model, tmp_path)
     assert [size.name for size in compiled.manifest.stages[0].sizes] == ["length", "length_2"]
-    check(model, compiled, x=np.float32([1, -2]))
+    assert_runs_alike(model, compiled, x=np.float32([1, -2]))
 
 
 def test_an_output_cut_short_needs_no_second_stage(tmp_path):
@@ -122,7 +114,7 @@ def test_an_output_cut_short_needs_no_second_stage(tmp_path):
     (stage,) = json.loads((tmp_path / "out" / "manifest.json").read_text())["stages"]
     assert stage["outputs"][0]["trim"] == {"axis": 0, "count": "count"}
     for a in (-2, 0, 3, 99):
-        check(model, compiled, x=floats(5, 2), a=np.float32([a]))
+        assert_runs_alike(model, compiled, x=floats(5, 2), a=np.float32([a]))
 
 
 def test_a_wrong_rule_after_the_cut_is_blamed():

@@ -6,6 +6,10 @@ from pathlib import Path
 
 import onnx
 import pytest
+from window_attention import swin
+
+import trtc
+from support import contents, corpus_cases, needs_gpu, needs_rtx, parse
 from triton_support import (
     TYPES,
     assert_fits_network,
@@ -15,11 +19,6 @@ from triton_support import (
     shapes_agree,
     type_of,
 )
-from window_attention import swin
-
-import trtc
-from support import corpus_cases, needs_gpu, parse
-from trtc.backend.tensorrt import why_cannot_build
 from trtc.backend.tensorrt.api import load_api, release_for
 from trtc.cli import main
 from trtc.errors import TrtcError, UsageError
@@ -53,10 +52,6 @@ def checked(written):
     if config.platform == "ensemble":
         assert_sound_ensemble(config, written.path)
     return config
-
-
-def contents(folder):
-    return {path: path.is_file() and path.read_bytes() for path in folder.rglob("*")}
 
 
 def test_a_freed_batch_is_batched_from_one_up(serve):
@@ -199,7 +194,7 @@ def test_a_failure_half_way_leaves_the_repository_as_it_was(serve, tmp_path, mon
     assert contents(root) == before
 
 
-@pytest.mark.skipif(bool(why_cannot_build("rtx")), reason="needs TensorRT-RTX")
+@needs_rtx
 def test_the_printed_command_puts_the_plans_in_place(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     onnx.save(parse(STAGED), "my model.onnx")

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 import trtc
-from tests.control_support import compiled_ops
-from tests.support import floats, parse, run
+from control_support import compiled_ops
+from support import floats, parse, run
 
 both_targets = pytest.mark.parametrize("target", ["orin", "rtx"])
 ROWS = [{"x": floats(2, 4)}, {"x": floats(11, 4)}]

@@ -3,12 +3,12 @@
 import ml_dtypes
 import numpy as np
 import pytest
-from typed_support import TARGETS, check, integers
 
 import trtc
 from support import floats, ops, parse
 from trtc.errors import UsageError
 from trtc.runtime.checks import converted
+from typed_support import TARGETS, check, integers
 
 NARROW = ["int8", "uint8", "int16", "uint16", "uint32", "uint64"]
 

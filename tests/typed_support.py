@@ -6,15 +6,14 @@ from pathlib import Path
 import numpy as np
 
 import trtc
-from support import assert_same, run
+from support import assert_same, run, saved_and_loaded
 
 TARGETS = ["orin", "rtx"]
 
 
 def answers(compiled, **feed):
     with tempfile.TemporaryDirectory() as scratch:
-        compiled.save(Path(scratch, "out"))
-        return list(trtc.load(Path(scratch, "out"), backend="onnxruntime").run(feed).values())
+        return list(saved_and_loaded(compiled, Path(scratch)).run(feed).values())
 
 
 def check(model, target, expected=None, tolerance=1e-5, **feed):

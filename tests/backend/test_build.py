@@ -6,7 +6,7 @@ import pytest
 from converter_cases import CASES
 
 import trtc
-from support import floats, parse
+from support import contents, floats, needs_builder, parse
 from trtc.backend.tensorrt import api, build_folder, why_cannot_build
 from trtc.backend.tensorrt.network import Network
 from trtc.bench.harness import Trial, write_folder
@@ -18,17 +18,12 @@ from trtc.targets import Release
 from trtc.targets.devices import RTX
 from trtc.targets.installed import installed_releases
 
-needs_builder = pytest.mark.skipif(bool(reason := why_cannot_build("native")), reason=str(reason))
 SMALL = "g (float[n, 4] x) => (float[n, 4] y) { y = Relu(x) }"
 
 
 def compiled(folder, graph=SMALL, target="native"):
     trtc.compile(parse(graph, 17), target, verify=False).save(folder)
     return folder
-
-
-def contents(folder):
-    return {path.name: path.read_bytes() for path in folder.iterdir()}
 
 
 def layers(graph, **weights):

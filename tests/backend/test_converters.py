@@ -1,4 +1,3 @@
-import contextlib
 import functools
 
 import onnx_ir as ir
@@ -6,14 +5,14 @@ import pytest
 from converter_cases import CASES, REWRITTEN
 
 import trtc
+from support import needs_builder
 from trtc.backend.onnx import emit
-from trtc.backend.tensorrt.api import has_gpu, load_api, why_cannot_build
+from trtc.backend.tensorrt.api import has_gpu, load_api
 from trtc.backend.tensorrt.network import CONVERTERS, Network
 from trtc.backend.tensorrt.prepare import prepare, rewrites_of
 from trtc.bench.harness import Trial, answers, judge, judge_in, write_folder
 from trtc.ir.load import load
 from trtc.ir.nodes import walk
-from trtc.isolate import Worker
 from trtc.manifest import read_manifest
 from trtc.reference import Reference
 from trtc.rewrite.lifting import lift
@@ -22,16 +21,9 @@ from trtc.targets.installed import installed_releases
 from trtc.targets.operators import SINCE
 from trtc.verify.compare import compare
 
-needs_builder = pytest.mark.skipif(bool(reason := why_cannot_build("native")), reason=str(reason))
 STATIC = ("reshapes", "slices", "pads", "uneven_pools", "cumulative", "lstm_in_full", "counted_loop")
 VARIANTS = [pytest.param(name, False, id=name) for name in CASES | REWRITTEN]
 VARIANTS += [pytest.param(name, True, id=f"{name}-static") for name in STATIC]
-
-
-@pytest.fixture(scope="module")
-def worker():
-    with contextlib.closing(Worker()) as made:
-        yield made
 
 
 def case_folder(name, folder, static=False):
