@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
 
 import onnx
 import onnx_ir as ir
@@ -59,7 +58,7 @@ def inline_body(b: Builder, node: ir.Node) -> list[ir.Value | None] | None:
 
 def _body(schema: Schema, call: ir.Node, facts: Sequence[Fact | None]) -> onnx.FunctionProto:
     """The oldest version of the body: newer ones compute in float64, which no TensorRT has."""
-    definition: Any = schema.onnx  # its stubs lack the methods for functions
+    definition = schema.onnx
     if definition.has_function:
         return onnx.FunctionProto.FromString(
             definition.get_function_with_opset_version(min(definition.function_opset_versions))

@@ -56,12 +56,12 @@ class Schema:
     attribute_types: Mapping[str, ir.AttributeType]
     defaults: Mapping[str, Any]
     required: frozenset[str]
-    onnx: onnx.defs.OpSchema
+    onnx: Any  # an onnx.defs.OpSchema, whose stubs lack what concerns functions
 
     @property
     def has_body(self) -> bool:
         """Whether ONNX defines the operator in terms of others."""
-        return bool(self.onnx.has_function or self.onnx.has_context_dependent_function)  # type: ignore[attr-defined]
+        return bool(self.onnx.has_function or self.onnx.has_context_dependent_function)
 
     def input(self, index: int) -> Parameter:
         return self.inputs[min(index, len(self.inputs) - 1)]
@@ -77,14 +77,14 @@ def schema_of(op: str, opset: int = CANONICAL_OPSET) -> Schema | None:
         found = onnx.defs.get_schema(op, opset, "")
     except onnx.defs.SchemaError:
         return None
-    attributes = found.attributes
+    attributes: dict[str, Any] = found.attributes
     return Schema(
         since=found.since_version,
         inputs=_parameters(found.inputs),
         outputs=_parameters(found.outputs),
         input_count=range(found.min_input, found.max_input + 1),
         output_count=range(found.min_output, found.max_output + 1),
-        attribute_types={name: ir.AttributeType(each.type.value) for name, each in attributes.items()},
+        attribute_types={name: ir.AttributeType(int(each.type)) for name, each in attributes.items()},
         defaults={
             name: ir.serde.deserialize_attribute(each.default_value).value
             for name, each in attributes.items()
