@@ -201,3 +201,22 @@ def test_float32_outputs_of_a_float16_model_are_as_precise_as_float16():
         bias=floats(4, seed=1).astype(np.float16),
     )
     assert trtc.compile(model, "orin").manifest.verification.verified
+
+
+def test_a_fixed_batch_is_freed_through_work_on_its_squeezed_sample():
+    model = parse(
+        """g (float[1, 4, 1] x) => (float[] best, int64[] at, float[] total) {
+            vector = Squeeze(x)
+            logits = MatMul(vector, w)
+            p = Softmax(logits)
+            tail = Slice(p, one, far)
+            joined = Concat<axis = 0>(w0, tail, vector)
+            running = CumSum(joined, zero)
+            best, at = TopK(running, two)
+            total = ReduceSum(joined)
+        }""",
+        **{"w": floats(4, 6), "w0": floats(2), "one": [1], "two": [2], "far": [99], "zero": 0},
+    )
+    result, x = trtc.compile(model, "orin", batch="1:4:8"), floats(3, 4, 1)
+    each = [run(model, x=sample[None]) for sample in x]
+    assert_same(run(result.model, x=x), [np.concatenate(parts) for parts in zip(*each)])

@@ -64,6 +64,7 @@ class Batched:
     layout: Layout
     samples: Dim
     is_guess: bool = False  # a reshape left several layouts to choose from
+    is_unbatched: bool = False  # the model took the only sample out of its batch, and works on that alone
 
     def moved(self, b: Builder, shape: Shape, layout: Layout) -> Batched:
         """The same samples, each reshaped to `shape`, laid out as `layout`."""

@@ -6,6 +6,7 @@ original. Every other value has a layout, and each node must have a lane along w
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Mapping, Sequence
 
 import attrs
@@ -16,8 +17,10 @@ from trtc.analysis.axes import RESHAPES, Lane, has_lanes, lanes
 from trtc.analysis.dims import Dim, Symbol
 from trtc.analysis.facts import Shape
 from trtc.analysis.ops.elementwise import BROADCASTING
+from trtc.analysis.site import NotInferable, Site
 from trtc.batch.layout import Batched, Layout, placements, spread
 from trtc.batch.lookups import addressed_axis, offset_by_sample, pick_constant
+from trtc.batch.sample_axis import behind_sample_axis
 from trtc.batch.uniform import is_uniform
 from trtc.errors import TrtcError
 from trtc.ir.nodes import captures, describe, is_anchor, is_random, op_of, operand, operands
@@ -97,8 +100,33 @@ class _Rebuild:
             self._reshape(b, node, picked)
         elif self._looks_up_within_a_sample(node, batched):
             self._reshape(b, node, offset_by_sample(b, node, [self._as_batched(b, each) for each in operands(node)]))
-        else:
+        elif not self._with_sample_axis(b, node, batched):
             self._side_by_side(b, node, batched)
+
+    def _with_sample_axis(self, b: Builder, node: ir.Node, batched: Mapping[int, Batched]) -> bool:
+        """Give the samples their axis back, if the node works along the one that has absorbed it."""
+        lead = next(iter(batched.values()))
+        if not lead.is_unbatched or (list(batched) != [0] and op_of(node) != "Concat"):
+            return False
+        with contextlib.suppress(Decline):
+            self._find_lane(node, batched)
+            return False
+
+        def stacked(index: int) -> ir.Value:
+            data = self._as_batched(b, operands(node)[index])
+            return data.moved(b, (1, *data.shape), Layout(0)).value
+
+        try:
+            site = Site(self.original.analysis, node)
+            results = behind_sample_axis(b, site, stacked, [*map(self._value, node.inputs[1:])])
+        except NotInferable:
+            return False
+        for old, new in zip(node.outputs, results or ()):
+            if not (shape := self._shape(old)):
+                raise Decline("it gives a scalar, which leaves the samples no axis of their own")
+            data = Batched(new, (1, *shape), Layout(0), self.samples, is_guess=True, is_unbatched=True)
+            self.batched[old] = data.moved(b, shape, Layout(0, inner=shape[0]))
+        return results is not None
 
     def _copy(self, b: Builder, node: ir.Node) -> None:
         bodies = {
@@ -138,7 +166,10 @@ class _Rebuild:
         if not found:
             raise Decline(f"the shape {list(shape)} leaves the samples no axis of their own")
         is_guess = data.is_guess or sum(each.is_alone for each in found) != 1
-        self.batched[node.outputs[0]] = attrs.evolve(data.moved(b, shape, found[0]), is_guess=is_guess)
+        drops_axis = self.exported == 1 and op_of(node) in ("Squeeze", "Gather") and not found[0].is_alone
+        self.batched[node.outputs[0]] = attrs.evolve(
+            data.moved(b, shape, found[0]), is_guess=is_guess, is_unbatched=data.is_unbatched or drops_axis
+        )
 
     def _side_by_side(self, b: Builder, node: ir.Node, batched: dict[int, Batched]) -> None:
         lane, layout = self._find_lane(node, batched)
@@ -152,9 +183,10 @@ class _Rebuild:
         ]
         self._resize_operands(b, node, inputs, layout.at(lane.results[0]))
         is_guess = all(each.is_guess for each in batched.values())
+        is_unbatched = all(each.is_unbatched for each in batched.values())
         for old, new, axis in zip(node.outputs, b.copy(node, inputs), lane.results):
             self._learn_sizes(old, new, axis)
-            self.batched[old] = Batched(new, self._shape(old), layout.at(axis), self.samples, is_guess)
+            self.batched[old] = Batched(new, self._shape(old), layout.at(axis), self.samples, is_guess, is_unbatched)
 
     def _find_lane(self, node: ir.Node, batched: Mapping[int, Batched]) -> tuple[Lane, Layout]:
         """The lane that the samples take, and their layout on it. An operand whose layout is certain decides."""
