@@ -220,3 +220,31 @@ def test_a_fixed_batch_is_freed_through_work_on_its_squeezed_sample():
     result, x = trtc.compile(model, "orin", batch="1:4:8"), floats(3, 4, 1)
     each = [run(model, x=sample[None]) for sample in x]
     assert_same(run(result.model, x=x), [np.concatenate(parts) for parts in zip(*each)])
+
+
+def test_a_fixed_batch_is_freed_through_a_pair_that_shares_an_encoder():
+    model = parse(
+        """g (float[1, 2, 5] left, float[1, 2, 5] right) => (float[] y) {
+            pair = Concat<axis = 0>(left, right)
+            features = Conv(pair, w)
+            a, b = Split<num_outputs = 2>(features)
+            y = Sub(a, b)
+        }""",
+        w=floats(3, 2, 2),
+    )
+    result, left, right = trtc.compile(model, "orin", batch="1:4:8"), floats(3, 2, 5), floats(3, 2, 5, seed=1)
+    each = [run(model, left=a[None], right=b[None])[0] for a, b in zip(left, right)]
+    assert_same(run(result.model, left=left, right=right), [np.concatenate(each)])
+
+
+def test_a_mask_that_is_only_summed_is_as_long_as_its_waveform(agrees):
+    model = parse(
+        """g (float[s0, s1] audio, int64[s0, s2] mask) => (float[] y) {
+            total = ReduceMax(audio, one)
+            count = ReduceSum(mask, one)
+            length = Cast<to = 1>(count)
+            y = Div(total, length)
+        }""",
+        one=[1],
+    )
+    agrees(model, {"audio": floats(2, 16000), "mask": np.ones((2, 16000), np.int64)})

@@ -106,7 +106,9 @@ class _Rebuild:
     def _with_sample_axis(self, b: Builder, node: ir.Node, batched: Mapping[int, Batched]) -> bool:
         """Give the samples their axis back, if the node works along the one that has absorbed it."""
         lead = next(iter(batched.values()))
-        if not lead.is_unbatched or (list(batched) != [0] and op_of(node) != "Concat"):
+        is_join = op_of(node) == "Concat"  # a pair of images may go through one encoder as a batch of two
+        is_pair = is_join and self.exported == 1 and len(set(node.inputs)) == len(batched) == len(node.inputs)
+        if not (lead.is_unbatched or is_pair) or (list(batched) != [0] and not is_join):
             return False
         with contextlib.suppress(Decline):
             self._find_lane(node, batched)

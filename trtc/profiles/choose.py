@@ -14,7 +14,7 @@ from trtc.analysis.facts import Demand
 from trtc.errors import UsageError
 from trtc.profiles.explain import refusal
 from trtc.profiles.request import Range
-from trtc.profiles.roles import BATCH, MOST_THRIFT, Role
+from trtc.profiles.roles import BATCH, MOST_THRIFT, Axis, Role
 from trtc.profiles.solve import Group, Side, decidable, holds, involved, linked_groups, solve
 from trtc.profiles.wish import Wish
 
@@ -35,7 +35,7 @@ def choose_profiles(
 ) -> list[Profile]:
     """Ranges whose smallest, usual and largest shapes the graph accepts. `volumes` count its tensors' elements."""
     usable = decidable(demands, wishes)
-    groups = linked_groups(list(wishes), usable)
+    groups = _groups(wishes, usable)
     known = [each for each in volumes if dims.symbols(each) <= wishes.keys()]
     return [_Chooser(wishes, usable, groups, index, count).profile(known) for index in range(count)]
 
@@ -43,7 +43,7 @@ def choose_profiles(
 def sample_sizes(ranges: Profile, wishes: Mapping[Symbol, Wish], demands: Iterable[Demand]) -> list[dict[Symbol, int]]:
     """Small sizes that differ from one dimension to the next, so that mixing two up shows; then the smallest."""
     usable = decidable(demands, ranges)
-    groups = linked_groups(list(ranges), usable)
+    groups = _groups({symbol: wishes[symbol] for symbol in ranges}, usable)
     for symbol, span in ranges.items():
         usable += [Demand(">=", symbol.dim, span.min, ""), Demand(">=", span.max, symbol.dim, "")]
     samples: list[dict[Symbol, int]] = []
@@ -61,6 +61,23 @@ def sample_sizes(ranges: Profile, wishes: Mapping[Symbol, Wish], demands: Iterab
         if (sizes := solve(wanted, {}, usable, "either")) not in samples:
             samples.append(sizes)
     return samples
+
+
+def _groups(wishes: Mapping[Symbol, Wish], demands: Sequence[Demand]) -> list[Group]:
+    """The linked dimensions. A mask that the graph ties to nothing, as it only sums it, goes with what it masks."""
+    tied = {symbol for demand in demands if len(involved(demand)) > 1 for symbol in involved(demand)}
+    axes = {symbol: wish.place for symbol, wish in wishes.items() if isinstance(wish.place, Axis)}
+    masks = {symbol: axis for symbol, axis in axes.items() if "mask" in axis.input.lower() and not axis.is_float}
+    likely = []
+    for symbol, mask in masks.items():
+        alike = [
+            each
+            for each in axes.keys() - masks.keys()
+            if (axes[each].index, axes[each].rank) == (mask.index, mask.rank)
+        ]
+        if symbol not in tied and len(alike) == 1:
+            likely.append(Demand("==", symbol.dim, alike[0].dim, ""))
+    return linked_groups(list(wishes), [*demands, *likely])
 
 
 def _role(group: Group, wishes: Mapping[Symbol, Wish]) -> Role:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import re
 from collections.abc import Sequence
 
@@ -49,7 +50,8 @@ class Declared:
 
     def place(self, axis: int) -> Axis:
         label = "" if _PLACEHOLDER.fullmatch(str(self.axes[axis])) else str(self.axes[axis])
-        return Axis(self.name, axis, len(self.axes), label, self.dtype in FLOATS)
+        width = math.prod(size for size in self.axes if isinstance(size, int))
+        return Axis(self.name, axis, len(self.axes), label, self.dtype in FLOATS, width)
 
     @property
     def flags_give_values(self) -> bool:

@@ -67,6 +67,7 @@ class Axis:
     rank: int
     label: str  # empty in place of a placeholder
     is_float: bool = False
+    width: int = 1  # the product of the input's fixed sizes
 
     @property
     def is_named(self) -> bool:
@@ -80,7 +81,7 @@ class Axis:
             return BATCH
         if "sample" in label and self.index > 0:
             return SAMPLES
-        if self.is_float and self.index == 1 and self.rank == 2 and _WAVEFORM.search(name):
+        if self.is_float and is_last and self.rank in (2, 3) and self.width <= 2 and _WAVEFORM.search(name):
             return SAMPLES
         if self.is_float and is_last and self.rank <= 3 and smallest >= _MIN_WAVEFORM:
             return SAMPLES
