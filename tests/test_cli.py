@@ -81,6 +81,8 @@ def test_rules_are_listed_and_tested(trtc, tmp_path):
     (tmp_path / "mine.pat").write_text('simplify bad ""\nmatch Relu(x)\nrewrite x\nexample (x: f32[9]) => Relu(x)')
     status, out, _ = trtc("rules test mine.pat")
     assert status == 1 and out.startswith("mine.pat:4: rule bad: the answers differ")
+    (tmp_path / "mine.pat").write_text("")
+    assert trtc("rules test mine.pat") == (2, "", "error: there is no .pat rule to test in mine.pat\n")
 
 
 def test_given_inputs_are_verified_with(trtc):

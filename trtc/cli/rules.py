@@ -58,8 +58,11 @@ def _test(args: argparse.Namespace) -> int:
     from trtc.pat.examples import run_examples
     from trtc.pat.rule import Rule
 
+    rules = [each for each in _patterns(args.files) if isinstance(each, Rule)]
+    if not rules:
+        raise UsageError(f"there is no .pat rule to test in {', '.join(args.files)}")
     passed = failed = 0
-    for rule in (each for each in _patterns(args.files) if isinstance(each, Rule)):
+    for rule in rules:
         if not any(example.fires for example in rule.syntax.examples):
             failed += 1
             say(f"{rule.syntax.span}: rule {rule.name} has no example, so nothing shows that it is right")
