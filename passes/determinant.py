@@ -5,23 +5,18 @@ from __future__ import annotations
 import onnx_ir as ir
 
 from trtc.analysis import dims
-from trtc.idioms.blocks import positions, sliced
+from trtc.idioms.blocks import matrix_order, positions, sliced
 from trtc.ir.dtypes import F32
 from trtc.ir.nodes import operands
-from trtc.rewrite.builder import Decline
 from trtc.rewrite.patterns import Results, legalize
 from trtc.rewrite.program import Edit
-
-_MAX_ORDER = 64  # each column is a round of nodes of its own
 
 
 @legalize("Det")
 def determinant(b: Edit, node: ir.Node) -> Results:
     """Eliminate one column at a time, with the largest element as the pivot, and multiply the pivots."""
     (x,) = operands(node)
-    *lead, _, order = b.shape(x)
-    if not isinstance(order, int) or not 0 < order <= _MAX_ORDER:
-        raise Decline(f"the matrices must have a static size of at most {_MAX_ORDER}")
+    lead, order = b.shape(x)[:-2], matrix_order(b, x)
     count = dims.product(lead)
     matrix, product = b.reshape(b.cast(x, F32), (count, order, order)), b.constant(1.0)
     for size in range(order, 1, -1):

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 import onnx_ir as ir
 
-from trtc.idioms.blocks import positions, sliced
+from trtc.idioms.blocks import matrix_order, positions, sliced
 from trtc.idioms.contrib import arguments, ms, settings
 from trtc.ir.dtypes import F32
 from trtc.ir.nodes import attributes
@@ -15,8 +15,6 @@ from trtc.ir.schema import schema_of
 from trtc.rewrite.builder import Decline
 from trtc.rewrite.patterns import Results, legalize
 from trtc.rewrite.program import Edit
-
-_MAX_ORDER = 64  # of a matrix to invert; each column is a round of nodes of its own
 
 # The attributes that an activation's parameters stand for.
 _ACTIVATIONS: dict[str, tuple[str, ...]] = {
@@ -94,9 +92,7 @@ def ms_inverse(b: Edit, node: ir.Node) -> Results:
     settings(node)
     (x,) = arguments(node, 1, 1)
     shape = b.shape(x)
-    order, rank = shape[-1], len(shape)
-    if not isinstance(order, int) or not 0 < order <= _MAX_ORDER:
-        raise Decline(f"the matrices must have a static size of at most {_MAX_ORDER}")
+    order, rank = matrix_order(b, x), len(shape)
     rows = positions(b, order, rank - 2, rank)
     # Each round finishes the first column of [x | identity], and drops it.
     matrix = b.Concat(b.cast(x, F32), b.Expand(np.eye(order, dtype=np.float32), list(shape)), axis=-1)

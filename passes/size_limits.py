@@ -19,12 +19,12 @@ from trtc.analysis.dims import Origin, Symbol
 from trtc.analysis.ops.elementwise import clamp_limits
 from trtc.ir.dtypes import F32, I32, I64, Array
 from trtc.ir.nodes import operands, producer
+from trtc.profiles.solve import ARRAY_OPERATIONS
 from trtc.rewrite.builder import Decline
 from trtc.rewrite.patterns import Results, simplify
 from trtc.rewrite.program import Edit
 
 _MAX_TRIED = 1 << 23  # combinations of sizes
-_ON_SIZES = {"//": np.floor_divide, "min": np.minimum, "max": np.maximum}
 _ELEMENTWISE: dict[str, Callable[..., Array]] = {
     "Add": np.add,
     "Sub": np.subtract,
@@ -113,7 +113,7 @@ def _elements(b: Edit, value: ir.Value, known: dict[ir.Value, list[Array]], grid
     if value.const_value is not None:
         return list(b.array(value).ravel())
     if (content := b.fact(value).content) is not None:
-        return [np.asarray(dims.evaluate(dim, grid, _ON_SIZES)) for dim in content]
+        return [np.asarray(dims.evaluate(dim, grid, ARRAY_OPERATIONS)) for dim in content]
     (node,) = _producers([value])
     given = [known[each] for each in operands(node)]
     if node.op_type == "Concat":

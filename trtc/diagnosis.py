@@ -10,7 +10,7 @@ import attrs
 from trtc.analysis.dims import Origin
 from trtc.blockers import Blocker, find_blockers, with_fixes
 from trtc.ir.dtypes import I32, I64, fits
-from trtc.ir.nodes import READ_BACK, is_anchor, op_of, walk
+from trtc.ir.nodes import READ_BACK, all_values, is_anchor, op_of, walk
 from trtc.profiles.describe import Dimension, dimensions
 from trtc.rewrite.program import Program
 from trtc.targets import Target
@@ -69,8 +69,7 @@ def _count_operators(program: Program) -> dict[str, int]:
 
 def _has_wide_data(program: Program) -> bool:
     """Whether an int64 value may not fit in 32 bits. Sizes always do."""
-    values = (*program.graph.inputs, *(value for node in walk(program.graph) for value in node.outputs))
     return any(
         fact.dtype == I64 and fact.origin > Origin.SHAPE and not (fact.bounds and fits(fact.bounds, I32))
-        for fact in map(program.fact, values)
+        for fact in map(program.fact, all_values(program.graph))
     )

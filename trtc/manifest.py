@@ -163,6 +163,11 @@ class Manifest:
     def to_json(self) -> str:
         return json.dumps(as_data(self), indent=2, ensure_ascii=False) + "\n"
 
+    def engines_in(self, folder: Path) -> list[Path] | None:
+        """The engine of each stage, if all are there."""
+        paths = [folder / stage.engine for stage in self.stages if stage.engine and (folder / stage.engine).is_file()]
+        return paths if len(paths) == len(self.stages) else None
+
     def write(self, folder: Path) -> None:
         (folder / FILE_NAME).write_text(self.to_json(), encoding="utf-8")
 

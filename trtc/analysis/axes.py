@@ -65,7 +65,7 @@ _lanes_of = _FINDERS.register
 
 
 def _result(site: Site) -> Shape:
-    return known(site.analysis.fact(site.node.outputs[0]).shape)
+    return known(site.result.shape)
 
 
 def _in_place(site: Site, axes: Iterable[int], operands: Iterable[int] = (0,)) -> list[Lane]:

@@ -38,6 +38,11 @@ class Site:
             raise NotInferable
         return self.analysis.fact(value)
 
+    @property
+    def result(self) -> Fact:
+        """Of a node that has been inferred already."""
+        return self.analysis.fact(self.node.outputs[0])
+
     def has(self, index: int) -> bool:
         return operand(self.node, index) is not None
 

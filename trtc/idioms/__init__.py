@@ -1,1 +1,1 @@
-"""Pieces of graph that passes build from. Nothing here is a rule: each function takes a builder and gives values."""
+"""Pieces of graph that passes and converters build from. Nothing here is a rule."""

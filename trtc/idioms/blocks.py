@@ -15,6 +15,8 @@ from trtc.ir.nodes import describe
 from trtc.rewrite.builder import Builder, Decline, Operand
 from trtc.rewrite.program import Edit
 
+_MAX_ORDER = 64  # each column is a round of nodes of its own
+
 
 def rank_of(b: Builder, x: ir.Value | None) -> int:
     return len(b.shape(x))
@@ -112,3 +114,10 @@ def slice_operands(b: Builder, node: ir.Node) -> tuple[list[Dim], list[Dim], lis
     named = b.ints(node.inputs[3]) if axes else range(len(starts))
     rank = len(b.shape(node.inputs[0]))
     return [*starts], [*ends], [axis % rank for axis in named], [*(steps or [1] * len(starts))]
+
+
+def matrix_order(b: Builder, matrices: ir.Value) -> int:
+    """The size of square matrices that are to be eliminated column by column."""
+    if not isinstance(order := b.shape(matrices)[-1], int) or not 0 < order <= _MAX_ORDER:
+        raise Decline(f"the matrices must have a static size of at most {_MAX_ORDER}")
+    return order

@@ -15,6 +15,7 @@ from google.protobuf.message import DecodeError
 from trtc.errors import UsageError, one_line, trying_to
 from trtc.ir.dtypes import Array
 from trtc.ir.measure import check_expansion, nodes_by_depth, too_deep
+from trtc.ir.nodes import bodies
 from trtc.ir.repair import repair_integer_types
 
 ModelLike: TypeAlias = str | os.PathLike[str] | onnx.ModelProto | ir.Model
@@ -58,7 +59,7 @@ def load(model: ModelLike | Source) -> Source:
 
 
 def external_tensors(model: ir.Model) -> list[ir.ExternalTensor]:
-    graphs = [model.graph, *(function.graph for function in model.functions.values())]
+    graphs = bodies(model)
     held = [each.value for graph in graphs for node, _ in nodes_by_depth(graph) for each in node.attributes.values()]
     graphs += [each for each in held if isinstance(each, ir.Graph)]
     tensors = held + [value.const_value for graph in graphs for value in graph.initializers.values()]

@@ -142,3 +142,15 @@ def entering_dtypes(model: ir.Model) -> set[ir.DataType]:
     casts = {ir.DataType(attribute(node, "to")) for node in model.graph.all_nodes() if node.op_type == "Cast"}
     quantized = {ir.DataType.INT8 for node in model.graph.all_nodes() if node.op_type == "QuantizeLinear"}
     return {value.dtype for value in values if value.dtype is not None} | casts | quantized
+
+
+def bodies(model: ir.Model) -> list[ir.Graph]:
+    """The main graph, and that of each function."""
+    return [model.graph, *(function.graph for function in model.functions.values())]
+
+
+def all_values(graph: ir.Graph) -> Iterator[ir.Value]:
+    """The inputs, and the results of every node at any depth."""
+    yield from graph.inputs
+    for node in walk(graph):
+        yield from node.outputs

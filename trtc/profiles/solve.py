@@ -18,7 +18,7 @@ Side: TypeAlias = Literal["above", "either", "below"]  # where to look first for
 
 SEARCHED = 1 << 15  # every size up to this is tried; above it, only those near a wanted one
 _NEAR = 1 << 11
-_ARRAY_OPERATIONS = {"//": np.floor_divide, "min": np.minimum, "max": np.maximum}
+ARRAY_OPERATIONS = {"//": np.floor_divide, "min": np.minimum, "max": np.maximum}  # for `dims.evaluate`
 
 
 def involved(demand: Demand) -> frozenset[Symbol]:
@@ -32,7 +32,7 @@ def decidable(demands: Iterable[Demand], known: Collection[Symbol]) -> list[Dema
 def holds(demand: Demand, sizes: Mapping[Symbol, Any], strictly: bool = False) -> Any:
     """Whether `sizes`, numbers or arrays of them, meet a demand. `strictly` rules out broadcasting a 1."""
     with np.errstate(all="ignore"):
-        left, right = (dims.evaluate(side, sizes, _ARRAY_OPERATIONS) for side in (demand.left, demand.right))
+        left, right = (dims.evaluate(side, sizes, ARRAY_OPERATIONS) for side in (demand.left, demand.right))
     if demand.relation == ">=":
         return left >= right
     return left == right if demand.relation == "==" or strictly else (left == right) | (left == 1) | (right == 1)

@@ -17,8 +17,7 @@ from trtc.runtime.cuda import Buffer, DeviceArray, Stream
 
 
 def load_engines(folder: Path, manifest: Manifest, cuda_graphs: bool) -> list[EngineRunner]:
-    paths = [folder / stage.engine for stage in manifest.stages if stage.engine and (folder / stage.engine).is_file()]
-    if len(paths) < len(manifest.stages):
+    if (paths := manifest.engines_in(folder)) is None:
         can_build = all(stage.onnx for stage in manifest.stages)
         way_out = f"make one with `trtc build {folder}`" if can_build else "compile the model again"
         raise UsageError(f"{folder} has no engine; {way_out}")

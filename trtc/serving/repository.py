@@ -62,15 +62,15 @@ def write_triton(
         files[Path(name, nvinferserver.FILE_NAME)] = nvinferserver.config(manifest, name, max_batch_size)
         notes.append("nvinferserver is set for RGB and a plain scale: a model's file does not say what it expects")
     plans = [Path(model, _PLAN) for model in engine_names(manifest, name)]
-    engines = [folder / stage.engine for stage in manifest.stages if stage.engine and (folder / stage.engine).is_file()]
-    has_plans = len(engines) == len(plans)
+    engines = manifest.engines_in(folder)
+    has_plans = engines is not None
 
     with replacing_entries(root, replaceable(root, name, models)) as fresh:
         for model in models:
             (fresh / model / _PLAN).parent.mkdir(parents=True)  # an ensemble needs its empty version folder too
         for path, message in files.items():
             (fresh / path).write_text(to_text(message), encoding="utf-8")
-        for engine, plan in zip(engines if has_plans else (), plans):
+        for engine, plan in zip(engines or (), plans):
             shutil.copyfile(engine, fresh / plan)
         for model in models:
             sign(fresh / model, name)

@@ -12,12 +12,13 @@ import onnx
 import onnx_ir as ir
 from onnx import helper
 
+from trtc.ir.nodes import bodies
+
 _FLOAT_OPERANDS = {"DFT": (0,), "STFT": (0, 2)}
 
 
 def has_fourier(model: ir.Model) -> bool:
-    graphs = (model.graph, *(function.graph for function in model.functions.values()))
-    nodes = (node for graph in graphs for node in graph.all_nodes())
+    nodes = (node for body in bodies(model) for node in body.all_nodes())
     return any(not node.domain and node.op_type in _FLOAT_OPERANDS for node in nodes)
 
 

@@ -13,7 +13,7 @@ from trtc.analysis import dims
 from trtc.analysis.dims import Symbol
 from trtc.feeds import Feed
 from trtc.ir.dtypes import BOOL, LIMITS, Array
-from trtc.ir.nodes import constant_of, walk
+from trtc.ir.nodes import all_values, constant_of
 from trtc.rewrite.program import Program
 
 # These pass an index on as it is, or as good as.
@@ -84,8 +84,7 @@ def input_roles(program: Program) -> dict[ir.Value, Roles]:
 
 def why_too_large(program: Program) -> str | None:
     """A small file can ask for tensors that running it would fill the memory with."""
-    values = (*program.graph.inputs, *(value for node in walk(program.graph) for value in node.outputs))
-    for fact in map(program.fact, values):
+    for fact in map(program.fact, all_values(program.graph)):
         if math.prod(max(dims.interval(size)[0], 0) for size in fact.shape or ()) > MAX_ELEMENTS:
             return f"it has a tensor of {fact}, and the most that verification runs is {MAX_ELEMENTS:,} elements"
     return None

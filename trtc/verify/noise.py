@@ -17,7 +17,7 @@ from onnx import TensorProto, helper, numpy_helper
 
 from trtc.errors import one_line
 from trtc.ir.dtypes import Array
-from trtc.ir.nodes import is_random
+from trtc.ir.nodes import bodies, is_random
 from trtc.ir.schema import RANDOM_OPS
 from trtc.reference import RunError
 
@@ -27,9 +27,7 @@ _ALLOWZERO_OPSET = 14
 
 
 def has_noise(model: ir.Model) -> bool:
-    nodes = (
-        node for body in (model.graph, *(each.graph for each in model.functions.values())) for node in body.all_nodes()
-    )
+    nodes = (node for body in bodies(model) for node in body.all_nodes())
     return any(not node.domain and node.op_type in (*RANDOM_OPS, "Dropout") and is_random(node) for node in nodes)
 
 

@@ -19,7 +19,7 @@ _MAX_POOL_VOLUME = 100_000
 
 def _resizes_outer_axes(site: Site) -> bool:
     inner = {"nearest": 8, "linear": 3, "cubic": 2}[site.attr("mode")]
-    result = known(site.analysis.fact(site.node.outputs[0]).shape)
+    result = known(site.result.shape)
     return not all(map(dims.equal, site.shape()[:-inner], result[:-inner]))
 
 

@@ -30,13 +30,9 @@ def _is_wide(fact: Fact) -> bool:
     return fact.dtype == I64 and fact.bounds is not None and not fits(fact.bounds, I32)
 
 
-def _result(site: Site) -> Fact:
-    return site.analysis.fact(site.node.outputs[0])
-
-
 def _overflows(site: Site) -> bool:
     """Whether a product of narrow data, such as bytes being packed into a word, can go beyond 32 bits."""
-    if site[0].dtype != I64 or _result(site).origin <= Origin.SHAPE:
+    if site[0].dtype != I64 or site.result.origin <= Origin.SHAPE:
         return False
     sizes = [max(map(abs, known(fact.value_range))) for fact in site.facts]
     is_tight = all(size <= _NARROW or fact.origin == Origin.CONSTANT for size, fact in zip(sizes, site.facts))
@@ -53,7 +49,7 @@ def _is_plain_fmod(site: Site) -> bool:
 
 def _rounds_remainder(site: Site) -> bool:
     """x - trunc(x / y) * y is exact if y is a power of two. Sizes are too small for the error to show."""
-    if site[0].dtype not in FLOATS or _result(site).origin <= Origin.SHAPE:
+    if site[0].dtype not in FLOATS or site.result.origin <= Origin.SHAPE:
         return False
     divisor = site.constant(1)
     return divisor is None or any(abs(math.frexp(each)[0]) != 0.5 for each in divisor.flat)
@@ -64,7 +60,7 @@ def _is_symmetric_int8(site: Site) -> bool:
 
 
 def _has_plain_scale(site: Site) -> bool:
-    real = site[0] if site.node.op_type == "QuantizeLinear" else _result(site)
+    real = site[0] if site.node.op_type == "QuantizeLinear" else site.result
     scale = site.constant(1)
     return real.dtype == site[1].dtype and scale is not None and bool((scale > 0).all()) and len(site.shape()) > 0
 

@@ -15,6 +15,7 @@ from trtc.analysis.facts import Fact
 from trtc.backend.tensorrt.network import Network, Result, converts
 from trtc.backend.tensorrt.ops.positions import positions
 from trtc.idioms.cells import DEFAULT_ACTIVATIONS, Activation, Cell, activation
+from trtc.idioms.regions import stack
 from trtc.ir.nodes import attribute, operand
 from trtc.rewrite.builder import Builder, Decline
 
@@ -48,14 +49,11 @@ def recurrent(net: Network, b: Builder, node: ir.Node) -> list[Result]:
     masks = [] if lengths is None else [b.Less(positions(b, steps, 2), b.Unsqueeze(lengths, [1]))] * len(backwards)
 
     def step(inner: Builder, *values: ir.Value) -> list[ir.Value]:
-        def joined(parts: Sequence[ir.Value]) -> ir.Value:
-            return inner.Concat(*(inner.Unsqueeze(part, [0]) for part in parts), axis=0)
-
         old, slices = values[: len(initial)], values[len(initial) :]
-        new = cell.step(inner, joined(slices[: len(backwards)]), old)
+        new = cell.step(inner, stack(inner, slices[: len(backwards)]), old)
         output = new[0]
         if masks:
-            inside = joined(slices[len(backwards) :])
+            inside = stack(inner, slices[len(backwards) :])
             new, output = [inner.Where(inside, *pair) for pair in zip(new, old)], inner.Where(inside, output, 0)
         return [*new, *_split(inner, output, *[1] * len(backwards), axis=0)]
 
