@@ -30,6 +30,8 @@ class WidenBoundaries(Pass):
             if _needs_carrier(b, value) and not stays:
                 _announce(b, "input", value)
                 _retype(program, value, next(iter(program.graph)))
+            elif stays:
+                _convert_outside_bodies(program, value)
         for value in program.graph.outputs:
             if _needs_carrier(b, value):
                 _widen_output(program, value)
@@ -49,6 +51,16 @@ def _announce(b: Builder, role: str, value: ir.Value) -> None:
     b.program.original_dtypes[value.name or ""] = dtype
     note = f'the network\'s {role} "{value.name}" is {dtype_name(carrier_of(b, dtype))}, not {dtype_name(dtype)}'
     b.program.preconditions[f"{note}; trtc's runtime converts it, and any other must"] = None
+
+
+def _convert_outside_bodies(program: Program, value: ir.Value) -> None:
+    """A uint8 input must become a float before a branch or a loop reads it."""
+    if nested := [use for use in value.uses() if use.node.graph is not program.graph]:
+        program.record(Rewrite(_RULE, f'input "{value.name}"', legalizes=True))
+        b = Builder(program, program.graph, next(iter(program.graph)))
+        converted = narrowed(b, b.Cast(value, to=F32), U8, lossless=True)
+        for reader, index in nested:
+            _set_operand(program, reader, index, converted)
 
 
 def _widen_output(program: Program, output: ir.Value) -> None:

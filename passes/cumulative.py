@@ -4,8 +4,7 @@ from __future__ import annotations
 
 import onnx_ir as ir
 
-from trtc.idioms.blocks import accumulated, padded, sliced
-from trtc.ir.dtypes import INT32_MAX
+from trtc.idioms.blocks import accumulated, mirrored, padded, sliced
 from trtc.ir.nodes import attribute, operands
 from trtc.rewrite.patterns import Results, legalize
 from trtc.rewrite.program import Edit
@@ -18,7 +17,7 @@ def cumulative_by_doubling(b: Edit, node: ir.Node) -> Results:
     op, neutral = ("Add", 0) if node.op_type == "CumSum" else ("Mul", 1)
 
     def directed(value: ir.Value) -> ir.Value:
-        return b.Slice(value, [-1], [-INT32_MAX], [axis], [-1]) if attribute(node, "reverse") else value
+        return mirrored(b, value, axis) if attribute(node, "reverse") else value
 
     x = directed(x)
     if attribute(node, "exclusive"):

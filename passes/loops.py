@@ -11,7 +11,7 @@ from trtc.analysis.dims import Dim
 from trtc.analysis.facts import Demand
 from trtc.analysis.ops.control import is_visible_outside, returned, runs_every_trip
 from trtc.analysis.site import Site
-from trtc.idioms.blocks import slice_operands
+from trtc.idioms.blocks import mirrored, slice_operands
 from trtc.idioms.regions import Loop, concatenate, make_loop, stack
 from trtc.ir.dtypes import I64, INT32_MAX
 from trtc.ir.nodes import attribute, describe, operands, producer, use_count
@@ -95,26 +95,30 @@ def explicit_loop_limits(b: Edit, node: ir.Node) -> Results:
         if runs_every_trip(node):
             raise Decline(f"it runs {INT32_MAX} times or more")
     condition = loop.condition or (None if runs_every_trip(node) else b.constant(True))
-    if trips is loop.trips and condition is loop.condition:
+    reads_missing_condition = condition is None and use_count(loop.body.inputs[1]) > 0
+    if trips is loop.trips and condition is loop.condition and not reads_missing_condition:
         return None
     return make_loop(b, trips, condition, loop.initial, loop.step)
 
 
 @legalize("Loop")
 def appended_tensor(b: Edit, node: ir.Node) -> Results:
-    """A carried tensor that the body only appends to is a scan output."""
+    """A carried tensor that the body only appends or prepends to is a scan output."""
     loop = Loop.of(node)
     for index, value in enumerate(loop.body.inputs[2:]):
         concat = producer(returned(loop.body, index + 1), "Concat")
-        if concat and concat.inputs[0] is value and use_count(value) == use_count(concat.outputs[0]) == 1:
+        is_at_an_end = concat and value in (concat.inputs[0], concat.inputs[-1])
+        if concat and is_at_an_end and use_count(value) == use_count(concat.outputs[0]) == 1:
             break
     else:
         return None
     axis = attribute(concat, "axis") % len(b.shape(value))
-    results, parts = loop.collect(
-        b, index, lambda inner, copy: inner.Concat(*map(copy, operands(concat)[1:]), axis=axis)
-    )
-    results[index] = b.Concat(loop.initial[index], concatenate(b, parts, axis), axis=axis)
+    added, appends = [each for each in operands(concat) if each is not value], concat.inputs[0] is value
+    results, parts = loop.collect(b, index, lambda inner, copy: inner.Concat(*map(copy, added), axis=axis))
+    if appends:
+        results[index] = b.Concat(loop.initial[index], concatenate(b, parts, axis), axis=axis)
+    else:
+        results[index] = b.Concat(concatenate(b, mirrored(b, parts, 0), axis), loop.initial[index], axis=axis)
     return results
 
 

@@ -11,12 +11,14 @@ import onnx_ir as ir
 from trtc.analysis import dims
 from trtc.analysis.dims import Dim
 from trtc.idioms.blocks import along, clamped, gathered_or_filled, positions, rank_of
-from trtc.ir.dtypes import F32, FLOATS, I64
+from trtc.ir.dtypes import F32, FLOATS, I32, I64, U8
 from trtc.ir.nodes import attribute, constant_of, operand, operands, producer
 from trtc.passes.sampling import SUPPORT, interpolation_weight
 from trtc.rewrite.builder import Decline
 from trtc.rewrite.patterns import Results, legalize
 from trtc.rewrite.program import Edit
+
+_UNIT = 1 << 22  # bytes are antialiased in fixed point, and rounded after each axis, as in Pillow
 
 
 @attrs.frozen
@@ -68,12 +70,13 @@ def resize_by_gathers(b: Edit, node: ir.Node) -> Results:
 def resized_at(b: Edit, node: ir.Node, at: Mapping[int, ir.Value]) -> ir.Value:
     """The result of a Resize; on the axes in `at`, only at those positions."""
     x, mode = operands(node)[0], attribute(node, "mode")
-    if mode != "nearest" and b.fact(x).dtype not in FLOATS:
+    in_fixed_point = b.fact(x).dtype == U8 and attribute(node, "antialias")
+    if mode != "nearest" and b.fact(x).dtype not in FLOATS and not in_fixed_point:
         raise Decline("it interpolates floats only")
     axes, misses = list(_axes(b, node)), []
     for kept in sorted(at.keys() - {axis.index for axis in axes}):
         x = gathered_or_filled(b, x, kept, at[kept])
-    for axis in axes:
+    for axis in sorted(axes, key=lambda each: -each.index) if in_fixed_point else axes:
         source = _source(b, node, axis, b.cast(at.get(axis.index) or positions(b, axis.count), F32))
         x = _nearest(b, node, x, axis, source) if mode == "nearest" else _interpolated(b, node, x, axis, source)
         if axis.region:
@@ -175,7 +178,14 @@ def _interpolated(b: Edit, node: ir.Node, x: ir.Value, axis: _Axis, source: ir.V
     if attribute(node, "exclude_outside"):
         weights = b.Where(b.And(b.Greater(pixels, -1), b.Less(pixels, axis.size)), weights, 0)
     if attribute(node, "exclude_outside") or attribute(node, "antialias"):
-        weights = b.Div(weights, b.ReduceSum(weights, [1]))
+        weights = b.Mul(weights, b.Div(1, b.ReduceSum(weights, [1])))
     inner = list(range(2, rank_of(b, x) - axis.index + 1))
-    weights = b.cast(b.Unsqueeze(weights, inner) if inner else weights, b.fact(x).dtype)
-    return b.ReduceSum(b.Mul(_pixels(b, x, axis, pixels), weights), [axis.index + 1], keepdims=0)
+    weights, dtype = b.Unsqueeze(weights, inner) if inner else weights, b.fact(x).dtype
+
+    def weighed(x: ir.Value, weights: ir.Value) -> ir.Value:
+        return b.ReduceSum(b.Mul(_pixels(b, x, axis, pixels), weights), [axis.index + 1], keepdims=0)
+
+    if dtype != U8:
+        return weighed(x, b.cast(weights, dtype))
+    total = weighed(b.cast(x, I32), b.cast(b.Floor(b.Add(b.Mul(weights, _UNIT), 0.5)), I32))
+    return b.cast(clamped(b, b.Div(b.Add(total, _UNIT // 2), _UNIT), 0, 255), U8)

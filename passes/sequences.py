@@ -13,7 +13,7 @@ import onnx_ir as ir
 from trtc.analysis import dims
 from trtc.analysis.dims import Dim
 from trtc.analysis.ops.control import returned
-from trtc.idioms.blocks import moved
+from trtc.idioms.blocks import mirrored, moved
 from trtc.idioms.regions import Loop, concatenate, inline, make_loop, stack
 from trtc.ir.dtypes import F32, I64
 from trtc.ir.nodes import attribute, operand, operands, producer, use_count
@@ -101,23 +101,27 @@ def sequence_map(b: Edit, node: ir.Node) -> Results:
 
 @legalize("Loop")
 def appended_sequence(b: Edit, node: ir.Node) -> Results:
-    """A sequence that a Loop only appends to is a scan output."""
+    """A sequence that a Loop only appends or prepends to is a scan output."""
     loop = Loop.of(node)
     for index, value in enumerate(loop.body.inputs[2:]):
-        if appended := _appended(value, returned(loop.body, index + 1)):
+        appended = _inserted(b, value, returned(loop.body, index + 1), at_front=False)
+        if added := appended or _inserted(b, value, returned(loop.body, index + 1), at_front=True):
             break
     else:
         return None
 
     def rows(inner: Builder, copy: Callable[[ir.Value], ir.Value]) -> ir.Value:
-        return stack(inner, [*map(copy, appended)])
+        return stack(inner, [*map(copy, added)])
 
     results, stacked = loop.collect(b, index, rows)
-    shapes = {b.shape(each) for each in appended}
+    shapes = {b.shape(each) for each in added}
     if len(shapes) > 1 or dims.origin_of(*shapes) == dims.Origin.DATA:
         raise Decline("the tensors that it appends may differ in shape")
     earlier = [_stacked(b, loop.initial[index])] if _length(b, loop.initial[index]) != 0 else []
-    results[index] = _unstacked(b, _joined_rows(b, [*earlier, concatenate(b, stacked, 0)]))
+    later = concatenate(b, stacked, 0)
+    results[index] = _unstacked(
+        b, _joined_rows(b, [*earlier, later] if appended else [mirrored(b, later, 0), *earlier])
+    )
     return results
 
 
@@ -132,11 +136,14 @@ def known_optional(b: Edit, node: ir.Node) -> Results:
     return b.constant(held is not None) if node.op_type == "OptionalHasElement" else held
 
 
-def _appended(sequence: ir.Value, result: ir.Value) -> list[ir.Value]:
-    """What is appended to `sequence` to make `result`; nothing if more than that is done with either."""
+def _inserted(b: Builder, sequence: ir.Value, result: ir.Value, at_front: bool) -> list[ir.Value]:
+    """What is added at one end of `sequence` to make `result`; nothing if more than that is done with either."""
     tensors: list[ir.Value] = []
-    while use_count(result) == 1 and (insert := producer(result, "SequenceInsert")) and len(insert.inputs) == 2:
-        result, tensor = operands(insert)
+    while use_count(result) == 1 and (insert := producer(result, "SequenceInsert")):
+        position = operand(insert, 2)
+        if b.fact(position).ints != (0,) if at_front else position is not None:
+            return []
+        result, tensor = operands(insert)[:2]
         tensors.insert(0, tensor)
     return tensors if result is sequence and use_count(sequence) == 1 else []
 

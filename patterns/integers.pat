@@ -64,11 +64,11 @@ legalize int_in_floats "An operator that rounds anyway computes on integers as f
   example (x: i32[n, 2] in 1..3) => Op(x)
 
 legalize int_resize "Resize integers as floats. Large ones that are only picked, not interpolated, are gathered instead."
-  match   Resize(x: T, *others, mode=mode, **rest)
-  when    T in int and (holds(f32, x) or mode != "nearest")
+  match   Resize(x: T, *others, mode=mode, antialias=smooths, **rest)
+  when    T in int and (holds(f32, x) or mode != "nearest") and (smooths == 0 or T != u8)
   let     wide = Cast(x, to=f32) if holds(f32, x)
                  else assuming(Cast(x, to=f32), "integers that are computed as floats fit 24 bits")
-  rewrite Cast(full_precision(Resize(wide, *others, mode=mode, **rest)), to=T)
+  rewrite Cast(full_precision(Resize(wide, *others, mode=mode, antialias=smooths, **rest)), to=T)
   example (x: u8[1, 1, n, 4]) => Resize(x, none, [1.0, 1.0, 2.0, 1.5])
   reject  (x: i32[1, 1, n, 4]) => Resize(x, none, [1.0, 1.0, 2.0, 1.5])
 

@@ -109,3 +109,46 @@ def test_generated_shifts_are_short():
 def test_free_channels_leave_room_for_a_batch():
     model = parse("g (float[batch, C, H, W] x) => (float[batch, C, H, W] y) { y = Relu(x) }")
     assert trtc.compile(model, "orin").manifest.stages[0].inputs[0].max[0] >= 4
+
+
+@both_targets
+def test_a_loop_prepends_to_a_tensor_and_a_sequence(target):
+    model = of_rows("""start = SequenceConstruct(head)
+        joined, all = Loop(t, yes, head, start) <body = b (int64 i, bool c, float[] s, seq(float[]) q)
+            => (bool go, float[] u, seq(float[]) r) {
+            go = Identity(c)  at = Unsqueeze(i, first)  row = Gather(x, at)  other = Cos(row)
+            u = Concat <axis=0> (row, other, s)  p = SequenceInsert(q, row, zero)  r = SequenceInsert(p, other, zero) }>
+        listed = ConcatFromSequence <axis=0> (all)  y = Concat <axis=0> (joined, listed)""")
+    compiled_ops(model, ROWS, target)
+
+
+@both_targets
+def test_a_loop_with_no_condition_runs_as_often_as_data_says(target):
+    model = of_rows("""sizes = Abs(x)  peak = ReduceMax <keepdims=0> (sizes)  trips = Cast <to=7> (peak)
+        y = Loop(trips, , x) <body = b (int64 i, bool c, float[] s) => (bool go, float[] u) {
+            go = Identity(c)  u = Cos(s) }>""")
+    compiled_ops(model, ROWS, target)
+
+
+def test_a_slice_along_an_axis_that_is_an_input_builds():
+    model = parse("g (float[n, t] x, int64[1] axis) => (float[?, ?] y) { y = Slice(x, a, b, axis) }", a=[1], b=[3])
+    compiled_ops(model, [{"x": floats(4, 5), "axis": np.int64([axis])} for axis in (0, -1)], "rtx")
+
+
+@pytest.mark.parametrize("mode", ["linear", "cubic"])
+def test_antialiased_bytes_are_rounded_after_each_axis(mode):
+    model = parse(
+        f"""g (uint8[n, 3, 32, 24] x) => (uint8[n, 3, 8, 12] y) {{
+            y = Resize <mode="{mode}", antialias=1, axes=[2, 3]> (x, , , sizes) }}""",
+        sizes=[8, 12],
+    )
+    compiled_ops(model, [{"x": np.random.default_rng(0).integers(0, 256, (2, 3, 32, 24), np.uint8)}])
+
+
+@both_targets
+def test_a_loop_body_reads_a_uint8_input(target):
+    model = parse(f"""g (uint8[t, 4] x, float[4] start) => (float[4] y) {CONSTANTS} {{
+        shape = Shape(x)  t = Gather(shape, zero)
+        y = Loop(t, yes, start) <body = b (int64 i, bool c, float[] s) => (bool go, float[] u) {{
+            go = Identity(c)  row = Gather(x, i)  wide = Cast <to=1> (row)  u = Add(s, wide) }}> }}""")
+    compiled_ops(model, [{"x": np.arange(200, 212, dtype=np.uint8).reshape(3, 4), "start": floats(4)}], target)

@@ -10,7 +10,7 @@ import onnx_ir as ir
 from trtc.analysis import dims
 from trtc.analysis.dims import Dim
 from trtc.analysis.windows import Window
-from trtc.ir.dtypes import I64, LIMITS
+from trtc.ir.dtypes import I64, INT32_MAX, LIMITS
 from trtc.ir.nodes import describe
 from trtc.rewrite.builder import Builder, Decline, Operand
 from trtc.rewrite.program import Edit
@@ -49,6 +49,10 @@ def clamped(b: Builder, x: ir.Value, lo: Operand, hi: Operand) -> ir.Value:
 
 def sliced(b: Builder, x: ir.Value | None, axis: int, start: Dim, stop: Dim) -> ir.Value:
     return b.Slice(x, [start], [stop], [axis])
+
+
+def mirrored(b: Builder, x: ir.Value, axis: int) -> ir.Value:
+    return b.Slice(x, [-1], [-INT32_MAX], [axis], [-1])
 
 
 def padded(b: Builder, x: ir.Value | None, axis: int, before: Dim, after: Dim, fill: float = 0) -> ir.Value:

@@ -70,7 +70,7 @@ def _joins_bools_on_free_axis(site: Site) -> bool:
 LIMITS = (
     # Constant operands
     Limit(f"{_REDUCTIONS} Squeeze Unsqueeze", every, computed(1), "the axes must be a constant"),
-    Limit("Slice", before(10, 3), computed(3), "the axes must be a constant"),
+    Limit("Slice", every, computed(3), "the axes must be a constant"),
     Limit("CumSum", every, computed(1), "the axis must be a constant"),
     Limit("OneHot", every, computed(1), "the depth must be a constant"),
     Limit("TopK", before(8, 6), computed(1), "K must be a constant"),
