@@ -105,6 +105,15 @@ def test_wrapped_open_end_is_refused_although_the_model_would_run():
         load(convert(parse(TAIL, flat=np.array([-1]), **INDICES), wrap))
 
 
+def test_a_wrapped_last_element_is_refused_although_the_file_holds_the_largest_int32():
+    model = parse(
+        "g (int64[n] x) => (int64[?] y) { last = Slice(x, start, end)  y = Min(last, cap) }",
+        start=[-1], end=[2**63 - 1], cap=[2**31 - 1],
+    )  # fmt: skip
+    with pytest.raises(UsageError, match="runs from -1 to -1"):
+        load(convert(model, wrap))
+
+
 def test_clamped_factor_is_refused():
     model = parse("g (int64[n] x) => (int64[n] y) { y = Mul(x, factor) }", factor=np.array(6364136223846793005))
     with pytest.raises(UsageError, match="computes with 2147483647"):

@@ -168,6 +168,11 @@ def _check_values(graph: ir.Graph, label: str) -> None:
         if is_backwards and (end := find(node, 2, (0, 1), kept_lowest)) is not None:
             raise damage(node, f"runs backwards to {end}, which is what an end near INT64_MIN wraps to")
     for node in nodes:
+        bounds = [stored.get(each) for index in (1, 2) for each in _sources(operand(node, index))]
+        # Nobody writes x[-1:-1], so this holds whatever else the file has kept.
+        is_empty = node.op_type == "Slice" and all(each is not None and (each == -1).all() for each in bounds)
+        if is_empty and find(node, 2, (-1,), set()) is not None:
+            raise damage(node, "runs from -1 to -1, which is what x[-1:] wraps to")
         for index in _OPEN_ENDED.get(node.op_type, ()):
             if find(node, index, (-1,), kept_highest | kept_lowest) is not None:
                 raise damage(node, "has a bound of -1, which is what INT64_MAX wraps to, and no value here was clamped")
