@@ -11,6 +11,11 @@ legalize gelu_tanh "Spell out the tanh approximation of Gelu."
   rewrite Mul(Mul(x, 0.5), Add(Tanh(inner), 1))
   example (x: f32[n, 8]) => Gelu(x, approximate="tanh")
 
+legalize elu "Spell out Elu."
+  match   Elu(x, alpha=alpha)
+  rewrite Add(Relu(x), Mul(Sub(Exp(Min(x, 0)), 1), alpha))
+  example (x: f32[n, 8]) => Elu(x), Elu(x, alpha=0.5)
+
 legalize selu "Selu is a scaled Elu."
   match   Selu(x, alpha=alpha, gamma=gamma)
   rewrite Mul(Elu(x, alpha=alpha), gamma)

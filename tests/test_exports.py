@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import trtc
+from control_support import compiled_ops
 from support import assert_same, floats, parse, run
 
 
@@ -248,3 +249,18 @@ def test_a_mask_that_is_only_summed_is_as_long_as_its_waveform(agrees):
         one=[1],
     )
     agrees(model, {"audio": floats(2, 16000), "mask": np.ones((2, 16000), np.int64)})
+
+
+def test_an_elu_between_two_recurrent_layers_builds_on_rtx():
+    model = parse(
+        """g (float[steps, batch, 4] x) => (float[] y) {
+            first = LSTM<hidden_size = 4>(x, w, w)
+            flat = Squeeze(first, one)
+            between = Elu(flat)
+            second = LSTM<hidden_size = 4>(between, w, w)
+            y = Elu(second)
+        }""",
+        w=floats(1, 16, 4),
+        one=[1],
+    )
+    assert compiled_ops(model, [{"x": floats(5, 2, 4)}], "rtx").count("Elu") == 1

@@ -73,6 +73,19 @@ def _closure(start: list[ir.Value], neighbours: Callable[[ir.Value], list[ir.Val
     return reached
 
 
+def _lies_between_recurrences(site: Site) -> bool:
+    def sources(value: ir.Value) -> list[ir.Value]:
+        return operands(node) if (node := value.producer()) else []
+
+    def results(value: ir.Value) -> list[ir.Value]:
+        return [each for reader in value.consumers() for each in reader.outputs]
+
+    return all(
+        any(producer(value, *_RNNS.split()) for value in _closure([*site.node.outputs], way))
+        for way in (results, sources)
+    )
+
+
 def _is_in_branch(site: Site) -> bool:
     owner = site.analysis.owners.get(known(site.node.graph))
     return owner is not None and owner.op_type == "If"
@@ -176,6 +189,7 @@ LIMITS = (
     Limit(_RNNS, every, _directions_differ, "both directions must have the same activations"),
     Limit(_RNNS, every, _misreads_activations, "it lacks this activation, or misreads its parameters"),
     Limit(_RNNS, every, lambda s: s.has(4) and s[0].dtype != F32, "it takes sequence lengths in float32 only"),
+    Limit("Elu", rtx, _lies_between_recurrences, "between two recurrent layers, it fails to build"),
     Limit("LSTM", every, given("input_forget"), "it cannot couple the input and forget gates"),
     Limit("LSTM", every, given("clip"), "it clips the cell state too, which onnxruntime does not"),
 )
