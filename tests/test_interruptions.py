@@ -124,6 +124,33 @@ def test_ctrl_c_while_a_child_process_works(tmp_path, model, flags, sign):
     wait_until(lambda: not members(process.pid))
 
 
+@pytest.mark.parametrize(
+    "mishap",
+    [
+        "weakref.finalize(set(), ctrl_c)",
+        "try: ctrl_c()\n    except BaseException: pass",
+        "try: ctrl_c()\n    except BaseException as error: raise ImportError from error",
+    ],
+    ids=["in a finalizer", "swallowed", "disguised"],
+)
+def test_ctrl_c_is_never_lost_and_a_second_spares_the_cleaning_up(mishap):
+    script = f"""
+import signal, time, weakref
+from trtc.cli import startup, targets
+def ctrl_c():
+    signal.raise_signal(signal.SIGINT)
+def work():
+    {mishap}
+    time.sleep(20)
+def main(_):
+    try: work()
+    finally: ctrl_c(); print("cleaned up")
+targets.main = main
+startup.run()"""
+    done = subprocess.run([sys.executable, "-c", script, "targets"], capture_output=True, preexec_fn=hear_ctrl_c)
+    assert (done.returncode, done.stdout, done.stderr) == (130, b"cleaned up\n", b"interrupted\n")
+
+
 def hear_ctrl_c():
     signal.signal(signal.SIGINT, signal.SIG_DFL)  # tests that run in the background inherit SIG_IGN
 

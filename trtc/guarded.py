@@ -57,18 +57,18 @@ class _Forked:
 
     def _start(self) -> None:
         self._pipe, theirs = Pipe()
-        with warnings.catch_warnings():
-            warnings.simplefilter(
-                "ignore", DeprecationWarning
-            )  # about other threads, whose locks the child never takes
-            child = os.fork()
-        if child == 0:
-            try:
-                _serve(self._load, theirs)
-            finally:
-                os._exit(0)
-        theirs.close()
-        self._end = weakref.finalize(self, _reap, child, os.getpid())
+        # Ctrl-C waits, so that the child never unwinds our stack, and we never lose sight of the child.
+        earlier = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT})
+        try:
+            if (child := _fork()) == 0:
+                try:
+                    _serve(self._load, theirs)
+                finally:
+                    os._exit(0)
+            self._end = weakref.finalize(self, _reap, child, os.getpid())
+        finally:
+            theirs.close()
+            signal.pthread_sigmask(signal.SIG_SETMASK, earlier)
         self.runtime: str = self._receive()
 
     def _receive(self) -> Any:
@@ -79,6 +79,12 @@ class _Forked:
         if isinstance(answer, RunError):
             raise answer
         return answer
+
+
+def _fork() -> int:
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", DeprecationWarning)  # about other threads, whose locks the child never takes
+        return os.fork()
 
 
 def _serve(load: Callable[[], Reference], pipe: Connection) -> None:

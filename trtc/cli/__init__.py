@@ -62,9 +62,13 @@ def dispatch(
             print_json({}, error)
         return error.exit_status
     except KeyboardInterrupt:
-        print("interrupted", file=sys.stderr)
-        return _INTERRUPTED
+        return interrupted()
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or Python complains again as it exits
         return _PIPE_CLOSED
     return status
+
+
+def interrupted() -> int:
+    print("interrupted", file=sys.stderr)
+    return _INTERRUPTED

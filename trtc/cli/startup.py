@@ -9,6 +9,7 @@ from types import ModuleType
 from typing import Any, NoReturn
 
 from trtc.cli import main
+from trtc.cli.interrupts import interruptibly
 
 # onnx-ir imports sympy for arithmetic on dimensions that trtc does itself. It takes longer than a small compilation.
 _SELDOM_NEEDED = ("sympy", "onnx_ir._symbolic_shapes")
@@ -20,7 +21,7 @@ def run() -> NoReturn:
     gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
     for name in _SELDOM_NEEDED:
         sys.modules.setdefault(name, _Deferred(name))
-    status = main()
+    status = interruptibly(main)
     gc.freeze()  # nor need it take the graph apart on the way out
     sys.exit(status)
 

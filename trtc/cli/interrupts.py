@@ -1,0 +1,44 @@
+"""Making Ctrl-C dependable. Python drops one that comes in a finalizer, and libraries swallow or disguise others."""
+
+from __future__ import annotations
+
+import signal
+import sys
+from collections.abc import Callable
+
+from trtc.cli import interrupted
+
+_SECONDS_TO_REPEAT = 0.1
+
+
+def interruptibly(main: Callable[[], int]) -> int:
+    """The status of `main`. Ctrl-C is raised in it again and again until it ends, but never in its cleaning up."""
+    if sys.platform == "win32":
+        return main()
+    was_heard = False
+
+    def interrupt(*_: object) -> None:
+        nonlocal was_heard
+        was_heard = True
+        signal.setitimer(signal.ITIMER_REAL, _SECONDS_TO_REPEAT)
+        if not _is_unwinding(sys.exc_info()[1]):
+            raise KeyboardInterrupt
+
+    # A job in the background inherits SIG_IGN.
+    signals = [] if signal.getsignal(signal.SIGINT) == signal.SIG_IGN else [signal.SIGINT, signal.SIGALRM]
+    sys.unraisablehook = lambda lost: None if was_heard else sys.__unraisablehook__(lost)
+    try:
+        for each in signals:
+            signal.signal(each, interrupt)
+        return main()
+    except BaseException:
+        if not was_heard:
+            raise
+        return interrupted()
+    finally:
+        for each in signals:
+            signal.signal(each, signal.SIG_IGN)
+
+
+def _is_unwinding(error: BaseException | None) -> bool:
+    return error is not None and (isinstance(error, KeyboardInterrupt) or _is_unwinding(error.__context__))
