@@ -251,7 +251,7 @@ def test_a_mask_that_is_only_summed_is_as_long_as_its_waveform(agrees):
     agrees(model, {"audio": floats(2, 16000), "mask": np.ones((2, 16000), np.int64)})
 
 
-def test_an_elu_between_two_recurrent_layers_builds_on_rtx():
+def test_an_elu_after_a_recurrent_layer_builds_on_rtx():
     model = parse(
         """g (float[steps, batch, 4] x) => (float[] y) {
             first = LSTM<hidden_size = 4>(x, w, w)
@@ -263,4 +263,4 @@ def test_an_elu_between_two_recurrent_layers_builds_on_rtx():
         w=floats(1, 16, 4),
         one=[1],
     )
-    assert compiled_ops(model, [{"x": floats(5, 2, 4)}], "rtx").count("Elu") == 1
+    assert "Elu" not in compiled_ops(model, [{"x": floats(5, 2, 4)}], "rtx")

@@ -73,17 +73,11 @@ def _closure(start: list[ir.Value], neighbours: Callable[[ir.Value], list[ir.Val
     return reached
 
 
-def _lies_between_recurrences(site: Site) -> bool:
+def _follows_recurrence(site: Site) -> bool:
     def sources(value: ir.Value) -> list[ir.Value]:
         return operands(node) if (node := value.producer()) else []
 
-    def results(value: ir.Value) -> list[ir.Value]:
-        return [each for reader in value.consumers() for each in reader.outputs]
-
-    return all(
-        any(producer(value, *_RNNS.split()) for value in _closure([*site.node.outputs], way))
-        for way in (results, sources)
-    )
+    return any(producer(value, *_RNNS.split()) for value in _closure(operands(site.node), sources))
 
 
 def _is_in_branch(site: Site) -> bool:
@@ -189,7 +183,7 @@ LIMITS = (
     Limit(_RNNS, every, _directions_differ, "both directions must have the same activations"),
     Limit(_RNNS, every, _misreads_activations, "it lacks this activation, or misreads its parameters"),
     Limit(_RNNS, every, lambda s: s.has(4) and s[0].dtype != F32, "it takes sequence lengths in float32 only"),
-    Limit("Elu", rtx, _lies_between_recurrences, "between two recurrent layers, it fails to build"),
+    Limit("Elu", rtx, _follows_recurrence, "after a recurrent layer, it may fail to build"),
     Limit("LSTM", every, given("input_forget"), "it cannot couple the input and forget gates"),
     Limit("LSTM", every, given("clip"), "it clips the cell state too, which onnxruntime does not"),
 )
