@@ -75,6 +75,19 @@ def coupled_gates(b: Edit, node: ir.Node) -> Results:
 
 
 @legalize("RNN", "GRU", "LSTM")
+def no_empty_sequences(b: Edit, node: ir.Node) -> Results:
+    """Run an empty sequence for one step, and clear its results."""
+    if (lengths := operand(node, _LENGTHS)) is None or attribute(node, "layout"):
+        return None
+    inputs = list(node.inputs)
+    inputs[_LENGTHS] = b.Max(lengths, 1)
+    results = b.copy(node, inputs)
+    b.require_legal()
+    has_steps = b.Greater(b.Unsqueeze(lengths, [1]), 0)
+    return [b.Where(has_steps, each, 0) for each in results]
+
+
+@legalize("RNN", "GRU", "LSTM")
 def recurrence_as_loop(b: Edit, node: ir.Node) -> Results:
     """Spell out the cell in a Loop for each direction."""
     backwards = {"forward": [False], "reverse": [True], "bidirectional": [False, True]}.get(

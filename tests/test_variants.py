@@ -152,3 +152,14 @@ def test_a_loop_body_reads_a_uint8_input(target):
         y = Loop(t, yes, start) <body = b (int64 i, bool c, float[] s) => (bool go, float[] u) {{
             go = Identity(c)  row = Gather(x, i)  wide = Cast <to=1> (row)  u = Add(s, wide) }}> }}""")
     compiled_ops(model, [{"x": np.arange(200, 212, dtype=np.uint8).reshape(3, 4), "start": floats(4)}], target)
+
+
+@both_targets
+def test_an_empty_sequence_ends_in_zeros_and_not_in_its_initial_state(target):
+    model = parse(
+        """g (float[t, n, 3] x, int32[n] lengths, float[1, n, 4] start) => (float[t, 1, n, 4] y, float[1, n, 4] last) {
+            y, last = GRU <hidden_size=4> (x, w, r, , lengths, start) }""",
+        w=floats(1, 12, 3), r=floats(1, 12, 4),
+    )  # fmt: skip
+    feed = {"x": floats(5, 3, 3), "lengths": np.int32([2, 0, 5]), "start": floats(1, 3, 4)}
+    assert {"GRU", "Where"} <= set(compiled_ops(model, [feed], target))

@@ -14,7 +14,7 @@ from trtc.analysis.site import Site, known
 from trtc.ir.dtypes import F32, INT32_MAX
 from trtc.ir.nodes import operands, producer, use_count, walk
 from trtc.targets.limits.shapes import shape_operands
-from trtc.targets.limits.terms import Limit, before, computed, every, given, rtx
+from trtc.targets.limits.terms import Limit, before, computed, every, given, rtx, uses_result
 
 _RNNS = "RNN GRU LSTM"
 _PLAIN_ACTIVATIONS = frozenset({"Sigmoid", "Tanh", "Relu", "Softsign"})
@@ -154,6 +154,11 @@ def _directions_differ(site: Site) -> bool:
     return site.attr("direction") == "bidirectional" and names[: len(names) // 2] != names[len(names) // 2 :]
 
 
+def _may_keep_initial_state(site: Site) -> bool:
+    has_state = site.has(5) or site.has(6)
+    return site.has(4) and has_state and uses_result(1)(site) and known(site[4].value_range)[0] < 1
+
+
 def _misreads_activations(site: Site) -> bool:
     native = _PLAIN_ACTIVATIONS if site.node.op_type == "RNN" else _PLAIN_ACTIVATIONS | _SAME_DEFAULTS
     return given("activation_alpha", "activation_beta")(site) or not native.issuperset(site.attr("activations", ()))
@@ -184,6 +189,7 @@ LIMITS = (
     Limit(_RNNS, every, _misreads_activations, "it lacks this activation, or misreads its parameters"),
     Limit(_RNNS, every, lambda s: s.has(4) and s[0].dtype != F32, "it takes sequence lengths in float32 only"),
     Limit("Elu", rtx, _follows_recurrence, "after a recurrent layer, it may fail to build"),
+    Limit(_RNNS, every, _may_keep_initial_state, "for a length of 0 it gives the initial state, and not zeros"),
     Limit("LSTM", every, given("input_forget"), "it cannot couple the input and forget gates"),
     Limit("LSTM", every, given("clip"), "it clips the cell state too, which onnxruntime does not"),
 )
