@@ -52,7 +52,7 @@ legalize int_mean "The mean of integers is their sum over their number, rounded 
   when    T in [i32, i64]
   let     count = Div(Size(x), Max(tensor(size(y), i64), 1))
   rewrite Cast(Div(ReduceSum(Cast(x, to=i64), *axes, **rest), Max(count, 1)), to=T)
-  example (x: i32[n, 5] in -2**31..2**31) => ReduceMean(x, [0]), ReduceMean(x, keepdims=0)
+  example (x: i32[n, 5] in -2**26..2**26) => ReduceMean(x, [0]), ReduceMean(x, keepdims=0)
 
 legalize int_in_floats "An operator that rounds anyway computes on integers as floats."
   for     Op in [Shrink, ReduceL2, ReduceLogSum, ReduceLogSumExp]

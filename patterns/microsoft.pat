@@ -77,7 +77,7 @@ legalize ms_rotary_embedding "ONNX's RotaryEmbedding, with a position for every 
 legalize ms_expand_dims "ExpandDims is Unsqueeze."
   match   com.microsoft.ExpandDims(x, axis: const)
   rewrite Unsqueeze(x, values(axis))
-  example (x: f32[n, 2]) => com.microsoft.ExpandDims(x, tensor(-2, i32))
+  example (x: f32[n, 2]) => com.microsoft.ExpandDims(x, tensor(-2, i32)) gives Reshape(x, [-1, 1, 2])
 
 legalize ms_distances "The distance between every pair of rows, by one matrix product."
   match   com.microsoft.CDist(x, y, metric=metric)

@@ -14,7 +14,7 @@ legalize reduce_no_axes "Reducing along no axis is reducing along a new one of 1
   match   Op(x, axes?, noop_with_empty_axes=noop, keepdims=_)
   when    rank(x) == 0 or noop == 1 and (not present(axes) or size(axes) == 0)
   rewrite Op(Unsqueeze(x, [0]), [0], keepdims=0)
-  example (x: f32[n, 3] in 1..2) => Op(x, noop_with_empty_axes=1)
+  example (x: f32[n, 3] in 1..2) => Op(x, noop_with_empty_axes=1) gives Op(Unsqueeze(x, [-1]), [-1], keepdims=0)
   example (x: f32[] in 1..2) => Op(x)
   reject  (x: f32[n, 3] in 1..2) => Op(x)
 

@@ -46,7 +46,7 @@ class Case:
         inferred = {each.name: each for each in onnx.shape_inference.infer_shapes(model).graph.value_info}
         for name in (name for node in model.graph.node for name in node.output if name):
             if len(re.findall(rf"\b{name}\b(?!\s*[(<])", self.body)) == 1:
-                model.graph.output.append(inferred[name])
+                model.graph.output.append(inferred.get(name) or onnx.helper.make_tensor_value_info(name, 1, None))
         return model
 
     def feed(self, sizes, seed):

@@ -272,7 +272,8 @@ def pad(g):
     x = g.pick(F32, I32, I64, ranks=range(1, 5))
     mode = g.rng.choice(["constant", "constant", "edge", "reflect"])
     amounts = g.rng.choices([0, 0, 0, 1, 2] + [-1] * (mode == "constant"), k=2 * x.rank)
-    if mode == "reflect" and any(amounts[i] >= a.shape[i % x.rank] for a in x.arrays for i in range(2 * x.rank)):
+    least = [n + 1 if mode == "reflect" else 3 if n < 0 else 0 for n in amounts]
+    if any(a.shape[i % x.rank] < least[i] for a in x.arrays for i in range(2 * x.rank)):
         raise Invalid
     pads = g.op("Concat", amounts[:-1], size_arithmetic(g), axis=0) if mode == "constant" and g.flip() else amounts
     return g.op("Pad", x, pads, g.constant(g.rng.choice([0, 1]), x.dtype) if g.flip() else None, mode=mode)
@@ -316,6 +317,8 @@ def matmul(g):
     x = g.pick(F32, I32, I64, ranks=range(1, 5))
     if x.rank > 1 and g.flip():
         return g.op("MatMul", x, g.op("Transpose", x, perm=[*range(x.rank - 2), x.rank - 1, x.rank - 2]))
+    if len({array.shape[-1] for array in x.arrays}) > 1:
+        raise Invalid  # onnxruntime 1.23 does not check a vector's length
     return g.op("MatMul", x, g.constant(g.sample([x.shape[-1], 3][: g.rng.randint(1, 2)], x.dtype), x.dtype))
 
 

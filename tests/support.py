@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 import onnx
 import onnx.parser
+import onnxruntime
 import pytest
 
 import trtc
@@ -98,3 +99,9 @@ def saved_and_loaded(result, folder):
 
 def assert_runs_alike(model, loaded, /, **feed):
     assert_same(list(loaded.run({name: np.asarray(x) for name, x in feed.items()}).values()), run(model, **feed))
+
+
+def skip_on_old_onnxruntime(fault, when=True):
+    """1.23 is the last release for Python 3.10, and is no reference for what it gets wrong."""
+    if when and onnxruntime.__version__.startswith("1.23."):
+        pytest.skip(f"onnxruntime 1.23 {fault}")

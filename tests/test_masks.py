@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import trtc
-from support import assert_same, corpus_cases, corpus_feeds, floats, ops, parse, run
+from support import assert_same, corpus_cases, corpus_feeds, floats, ops, parse, run, skip_on_old_onnxruntime
 from trtc.backend.onnx import emit
 from trtc.bench.models import fetch
 from trtc.passes.dense_masks import DenseMasks
@@ -76,6 +76,7 @@ def test_rows_that_are_written_back_become_a_where(work):
 @pytest.mark.parametrize("kind", ["Sum", "Mean", "Max", "Min", "Prod", "L1", "L2", "SumSquare", "LogSumExp"])
 @pytest.mark.parametrize(("axes", "result"), [(", zero", "float[1, 4]"), ("", "float[1, 1]")])
 def test_reductions_leave_out_unselected_rows(kind, axes, result):
+    skip_on_old_onnxruntime("gives NaN for the LogSumExp of -inf alone", kind == "LogSumExp" and not axes)
     check(model_of(f"{SELECT} y = Reduce{kind}(rows {axes})", result=result))
 
 

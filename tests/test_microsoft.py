@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import trtc
-from support import corpus_cases, corpus_feeds, floats, parse
+from support import corpus_cases, corpus_feeds, floats, parse, skip_on_old_onnxruntime
 from trtc.blockers import IllegalModel
 from typed_support import check, integers
 
@@ -55,6 +55,7 @@ def test_multi_head_attention():
 )
 @pytest.mark.parametrize("more", ["", ", do_rotary=1, local_window_size=2, softcap=2.0"])
 def test_group_query_attention(count, cached, last, total, more):
+    skip_on_old_onnxruntime("answers differently from later releases with these attributes", more)
     batch = len(last)
     same(
         f'GroupQueryAttention<num_heads=4, kv_num_heads=2{more}>(qkv, "", "", k, v, last, total{", cos, sin" * bool(more)})',
@@ -143,6 +144,7 @@ def test_weights_of_four_bits(zero_points):
 
 @pytest.mark.parametrize("zero_points", ["", ", z"])
 def test_embedding_of_four_bits(zero_points):
+    skip_on_old_onnxruntime("reads these zero points differently from later releases", zero_points)
     arrays = {"w": integers("uint8", 5, 24), "s": floats(5, 3), "z": integers("uint8", 5, 2)}
     same(f"GatherBlockQuantized<block_size=16>(w, i, s{zero_points})", "wsz", i=np.array([[4, 0], [1, -1]]), **arrays)
 

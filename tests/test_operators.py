@@ -2,12 +2,11 @@ import re
 
 import numpy as np
 import onnx
-import onnxruntime
 import pytest
 from operator_cases import CASES
 
 import trtc
-from support import ROOT, assert_same, corpus_cases, floats, needs_builder, ops, parse, run
+from support import ROOT, assert_same, corpus_cases, floats, needs_builder, ops, parse, run, skip_on_old_onnxruntime
 from trtc.bench.harness import PASSED, Trial, judge, judge_in
 from trtc.operator_table import operator_table
 from trtc.rewrite.lifting import lift
@@ -20,8 +19,7 @@ BUILT = ("conv_transpose_output_shape", "pools_past_the_end", "scatter_elements"
 
 @pytest.mark.parametrize("name", CASES)
 def test_answers_are_unchanged(name, tmp_path):
-    if name in WRONG_IN_1_23 and onnxruntime.__version__.startswith("1.23."):
-        pytest.skip("this onnxruntime gets the original wrong")
+    skip_on_old_onnxruntime("gets this form wrong", name in WRONG_IN_1_23)
     verdict = judge(Trial(CASES[name].write(tmp_path / name), "onnx", "orin"), tmp_path)
     assert verdict.status == "ok", verdict.detail
 

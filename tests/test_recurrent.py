@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from control_support import compiled_ops
-from support import floats, parse
+from support import floats, parse, skip_on_old_onnxruntime
 
 GATES = {"RNN": 1, "GRU": 3, "LSTM": 4}
 BOTH = 'direction = "bidirectional"'
@@ -57,6 +57,7 @@ def layer(op, options, full=True, dtype=np.float32):
     ],
 )  # fmt: skip
 def test_variant(op, options, stays):
+    skip_on_old_onnxruntime("runs a plain RNN with lengths differently from later releases", op == "RNN" and not stays)
     assert (
         op in compiled_ops(*layer(op, options, full="layout" not in options), "rtx" if op == "GRU" else "orin")
     ) == stays

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import trtc
-from support import floats, ops, parse
+from support import floats, ops, parse, skip_on_old_onnxruntime
 from trtc.errors import UsageError
 from trtc.runtime.checks import converted
 from typed_support import TARGETS, check, integers
@@ -16,6 +16,7 @@ NARROW = ["int8", "uint8", "int16", "uint16", "uint32", "uint64"]
 @pytest.mark.parametrize("dtype", NARROW)
 @pytest.mark.parametrize("target", TARGETS)
 def test_arithmetic_wraps_around(dtype, target):
+    skip_on_old_onnxruntime("gets Max wrong for int64 beyond 31 bits", (dtype, target) == ("uint32", "rtx"))
     a, b = integers(dtype, 40), integers(dtype, 40, seed=5) >> np.arange(40, dtype=dtype) % 7
     b[(b == 0) | (b == -1)] = 3
     t = f"{dtype}[40]"

@@ -12,6 +12,7 @@ import onnx_ir as ir
 from trtc.analysis.dims import Expr
 from trtc.backend.onnx import emit
 from trtc.errors import TrtcError
+from trtc.guarded import Runnable, guarded
 from trtc.ir.dtypes import LIMITS, Array
 from trtc.ir.nodes import op_of
 from trtc.pat import syntax as s
@@ -61,6 +62,11 @@ def _evaluator(rule: Rule, names: Bindings) -> Evaluator:
     return Evaluator(Builder(program, program.graph), rule.helpers, names)
 
 
+def _loaded(program: Program) -> Runnable:
+    model = emit(program)
+    return guarded(lambda: Reference(model, threads=1))
+
+
 def _model(inputs: Sequence[ir.Value]) -> ir.Model:
     return ir.Model(ir.Graph(inputs, [], nodes=[], opset_imports={}), ir_version=10)
 
@@ -92,10 +98,10 @@ class _Case:
 
     def _compare(self, meaning: Program, program: Program) -> str | None:
         try:
-            before = Reference(emit(meaning), threads=1)
+            before = _loaded(meaning)
         except RunError as error:
             return f"{error}; say what a custom operator means by ending the example with `gives EXPRESSION`"
-        after = Reference(emit(program), threads=1)
+        after = _loaded(program)
         smallest = {symbol.name: symbol.lo for symbol in meaning.inputs.symbols}
         for seed, sizes in enumerate(_SIZES):
             chosen = {

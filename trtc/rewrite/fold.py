@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING
@@ -32,6 +33,8 @@ _KERNELS: dict[str, Callable[..., object]] = {
     "Add": lambda node, y, a, b: a + b,
     "Sub": lambda node, y, a, b: a - b,
     "Mul": lambda node, y, a, b: a * b,
+    "Min": lambda node, y, *all: functools.reduce(np.minimum, all),
+    "Max": lambda node, y, *all: functools.reduce(np.maximum, all),
     "Neg": lambda node, y, x: -x,
     "Sqrt": lambda node, y, x: np.sqrt(x),
     "Where": lambda node, y, condition, a, b: np.where(condition, a, b),
