@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -22,8 +21,9 @@ from trtc.rewrite.builder import Builder, Decline, Operand
 from trtc.rewrite.patterns import Results, legalize, simplify
 from trtc.rewrite.program import Edit
 
-_OUT = -math.inf  # the score of a box that is picked or suppressed
 _LOWEST = float(np.finfo(np.float32).min)
+_OUT = _LOWEST  # the score of a box that is picked or suppressed; finite, since TensorRT 8 misreads infinity
+_LOWEST_IN = float(np.nextafter(np.float32(_OUT), np.float32(0)))
 _MAX_BOXES = 2**24  # their numbers are floats inside the loop
 
 
@@ -123,7 +123,8 @@ def _candidates(padded: PaddedRows, node: ir.Node) -> tuple[list[ir.Value], ir.V
         raise Decline("the boxes and their scores are not padded alike")
     boxes, scores = map(padded.whole, given)
     threshold = _scalar(padded, operand(node, 4))
-    scores = b.Max(scores, _LOWEST) if threshold is None else b.Where(b.Greater(scores, threshold), scores, _OUT)
+    raised = b.Max(scores, _LOWEST_IN)
+    scores = raised if threshold is None else b.Where(b.Greater(scores, threshold), raised, _OUT)
     if rows[1]:
         scores = padded.masked(Rows(scores, 2, rows[1].width), _OUT)
     if not dims.at_most(1, b.shape(scores)[2]):  # nothing in the loop may be empty

@@ -154,6 +154,12 @@ legalize choose_bools "Choose between bools with And and Or."
   rewrite Or(And(condition, x), And(Not(condition), y))
   example (c: bool[n, 4], x: bool[4], y: bool[n, 1]) => Where(c, x, y)
 
+legalize cast_from_bool "Choose between 1 and 0."
+  match   Cast(x: bool, to=T)
+  when    T in [i32, i64, f16, f32]
+  rewrite Where(x, tensor(1, T), tensor(0, T))
+  example for T in [i32, f32] (x: bool[n, 4]) => Cast(x, to=T)
+
 legalize cast_to_bool "A number is true unless it is 0."
   match   Cast(x: i32|i64|f16|f32, to=bool)
   rewrite Not(Equal(x, 0))

@@ -20,7 +20,42 @@ IMAGE = "float[n, 2, m, k] x"
 REDUCTIONS = ["add", "mul", "max", "min"]
 COORDINATES = ["half_pixel", "pytorch_half_pixel", "asymmetric", "align_corners", "half_pixel_symmetric"]
 
+# 1e999 is infinity. `wild` holds both infinities and NaN.
+WILD = "r = Round(x) s = Round(y) wild = Div(r, s)"
+INFINITIES = ["#1e999", "#-1e999"]
+
 CASES = {
+    "compared_with_infinity": Case(
+        "float[n, m] x<-1..1>, float[n, m] y<-1..1>",
+        WILD
+        + variants("@ = {op}(wild, {c})", op=["Equal", "Less", "Greater", "LessOrEqual", "GreaterOrEqual"], c=INFINITIES)
+        + variants("@ = IsInf <detect_negative={a}, detect_positive={b}> (wild)", a=[0, 1], b=[0, 1]),
+    ),
+    "masked_with_infinity": Case(
+        "float[n, m] x, bool[n, 1] rows, bool[m] columns",
+        variants("@ = Where({mask}, {c}, x)", mask=["rows", "columns"], c=INFINITIES)
+        + variants("@ = {op}(x, {c})", op=["Add", "Max", "Min"], c=INFINITIES)
+        + "bias = Where(columns, #0.0, #-1e999) scores = Add(x, bias) both = Where(columns, #1e999, #-1e999)",
+    ),
+    "filled_with_infinity": Case(
+        "float[m] x, float[3] y, bool[m] c",
+        "size = Shape(x) filled = ConstantOfShape <value = float[1] {-inf}> (size) a = Where(c, x, filled)"
+        " spread = Expand(#1e999, size) b = Where(c, spread, x)"
+        " padded = Pad(x, #[1, 2], #-1e999) big = Greater(padded, #0.0) d = Where(big, #0.0, padded)"
+        " joined = Concat <axis=0> (y, #[1e999]) small = Less(joined, #0.0) e = Where(small, #0.0, joined)",
+    ),
+    "pairs_counted": Case(
+        "float[m] x, float[m] y",
+        "size = Size(x) i = Range(#0, size, #1) column = Unsqueeze(i, #[1]) p = Cast <to=6> (x) q = Cast <to=6> (y)"
+        " qs = Unsqueeze(q, #[1]) before = Less(i, column) less = Less(p, qs) both = And(before, less)"
+        " gap = Sub(i, column) after = Greater(gap, #0)"
+        + "".join(
+            f" {t}_{to} = Cast <to={to}> ({t}) {t}_sum_{to} = ReduceSum({t}_{to}, #[1])"
+            f" {t}_any_{to} = ReduceMax <axes=[0]> ({t}_{to})"
+            for t in ("before", "less", "both", "after")
+            for to in (1, 6)
+        ),
+    ),
     "max_pool_dilated": Case(
         IMAGE,
         variants("@ = MaxPool <kernel_shape=[2, 3], dilations=[3, 2], strides=[2, 3], pads=[1, 0, 0, 2], ceil_mode={c}> (x)", c=[0, 1]),

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import math
 from collections.abc import Callable
 
 import numpy as np
@@ -121,9 +120,11 @@ def is_nan(net: Network, b: Builder, node: ir.Node) -> Result:
 def is_inf(net: Network, b: Builder, node: ir.Node) -> Result:
     (x,) = node.inputs
     positive, negative = attribute(node, "detect_positive"), attribute(node, "detect_negative")
-    if positive and negative:
-        return b.Equal(b.Abs(x), math.inf)
-    return b.Equal(x, math.inf if positive else -math.inf) if positive or negative else b.Less(x, -math.inf)
+    # TensorRT 8 can take an infinite constant for a finite one.
+    x, largest = b.cast(x, F32), np.finfo(np.float32).max
+    if positive == negative:
+        return b.Greater(b.Abs(x), largest) if positive else b.Less(b.Abs(x), 0)
+    return b.Greater(x, largest) if positive else b.Less(x, -largest)
 
 
 def _activation(net: Network, b: Builder, node: ir.Node, kind: str, *parameters: float) -> Tensor:
