@@ -13,11 +13,10 @@ from trtc.ir.nodes import attribute, operands
 from trtc.targets.devices import Release
 from trtc.targets.limits.terms import Limit
 
-BROADCASTING = frozenset(
-    ["Add", "And", "Div", "Equal", "Greater", "GreaterOrEqual", "Less", "LessOrEqual", "Max", "Mean", "Min", "Mod", "Mul", "Or", "Pow", "Sub", "Sum", "Where", "Xor"]
-)
+_ELEMENTWISE = "Add And Div Equal Greater GreaterOrEqual Less LessOrEqual Max Mean Min Mod Mul Or Pow Sub Sum Where Xor"
 _FILLING = "Clip Concat ConstantOfShape Expand Gather Loop Pad Scan ScatterElements ScatterND Tile"
-_FUSED = BROADCASTING | set(["Abs", "Cast", "Expand", "Neg", "Not", "Reshape", "Squeeze", "Transpose", "Unsqueeze"])
+BROADCASTING = frozenset(_ELEMENTWISE.split())
+_FUSED = BROADCASTING | {"Abs", "Cast", "Expand", "Neg", "Not", "Reshape", "Squeeze", "Transpose", "Unsqueeze"}
 _FUSED_DEPTH = 8  # as far as the driver lets a change be noticed
 
 
@@ -59,7 +58,7 @@ def _casts_table_of_pairs(site: Site) -> bool:
 
 # fmt: off
 LIMITS = (
-    Limit(" ".join([*sorted(BROADCASTING), _FILLING]), _tensorrt_8, _reads_lone_infinity,
+    Limit(f"{_ELEMENTWISE} {_FILLING}", _tensorrt_8, _reads_lone_infinity,
           "it can take a constant of one infinite element for a finite number"),
     Limit("Cast", _tensorrt_8, _casts_table_of_pairs,
           "it can reduce wrongly what is cast from a comparison of every pair along free axes"),
