@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+import functools
 import math
+from collections.abc import Sequence
 
 import onnx_ir as ir
 
 from trtc.analysis import dims
+from trtc.analysis.dims import Dim
 from trtc.idioms.blocks import expected_size, extreme, from_front, moved, padded, positions, sliced
 from trtc.idioms.regions import repeated
 from trtc.ir.dtypes import F32, FLOATS, I64, LIMITS
@@ -14,6 +17,7 @@ from trtc.ir.nodes import attribute, operands
 from trtc.rewrite.builder import Builder, Decline
 from trtc.rewrite.patterns import Results, legalize
 from trtc.rewrite.program import Edit
+from trtc.targets.legality import MAX_RANK
 
 _MAX_COMPARED = 1 << 22  # elements in the table of which update goes where
 _MAX_CHUNK = 256  # updates a round: fewer make more rounds, each of which copies the data; more make a larger table
@@ -92,6 +96,10 @@ def scatter_nd_reduction(b: Edit, node: ir.Node) -> Results:
     assert isinstance(depth, int)
     count, width = dims.product(lead), dims.product(shape[depth:])
     strides = [dims.product(shape[axis + 1 : depth]) for axis in range(depth)]
+    is_small = dims.at_most(1, count) and expected_size(b, count * dims.product(shape)) <= _MAX_COMPARED
+    merges = any(map(_merges_free_axis, (lead, shape[:depth], shape[depth:])))
+    if merges and is_small and lead and depth and len(shape) + len(lead) <= MAX_RANK:
+        return _scattered_in_shape(b, attribute(node, "reduction"), data, indices, updates, strides)
     rows = b.Max(b.ReduceSum(b.Mul(b.reshape(indices, (count, depth)), strides), [1]), 0)
     table = b.reshape(data, (dims.product(shape[:depth]), width))
     return b.reshape(
@@ -99,13 +107,34 @@ def scatter_nd_reduction(b: Edit, node: ir.Node) -> Results:
     )
 
 
+def _merges_free_axis(sizes: Sequence[Dim]) -> bool:
+    return sum(size != 1 for size in sizes) > 1 and not all(isinstance(size, int) for size in sizes)
+
+
+def _neutral(reduction: str, dtype: ir.DataType) -> float:
+    if dtype not in FLOATS and dtype not in LIMITS:
+        raise Decline("the type of the data is not a number")
+    return {"add": 0, "mul": 1}.get(reduction, extreme(dtype, largest=reduction == "min"))
+
+
+def _scattered_in_shape(
+    b: Edit, reduction: str, data: ir.Value, indices: ir.Value, updates: ir.Value, strides: Sequence[Dim]
+) -> ir.Value:
+    """ScatterND with no Reshape: TensorRT 8.5 compares wrongly after one that merges a free axis."""
+    shape, depth, lead = b.shape(data), len(strides), len(b.shape(indices)) - 1
+    (apply, reduce), neutral = _OPERATORS[reduction], _neutral(reduction, b.fact(data).dtype)
+    rank = len(shape) + lead  # the table's axes: those that are indexed, those of the indices, and the rest
+    offsets = (b.Mul(positions(b, shape[axis], axis, rank), stride) for axis, stride in enumerate(strides))
+    places = b.ReduceSum(b.Mul(indices, list(strides)), [lead], keepdims=0)
+    places = b.Unsqueeze(places, [*range(depth), *range(depth + lead, rank)])
+    table = b.Where(b.Equal(functools.reduce(b.Add, offsets), places), updates, neutral)
+    return b.op(apply, data, b.op(reduce, table, list(range(depth, depth + lead)), keepdims=0))
+
+
 def _scattered(b: Edit, reduction: str, data: ir.Value, places: ir.Value, updates: ir.Value) -> ir.Value:
     """ScatterElements on axis 0. `places` broadcasts to `updates`."""
     (rows, *widths), (count, *lanes), dtype = b.shape(data), b.shape(updates), b.fact(data).dtype
-    if dtype not in FLOATS and dtype not in LIMITS:
-        raise Decline("the type of the data is not a number")
-    apply, reduce = _OPERATORS[reduction]
-    neutral = {"add": 0, "mul": 1}.get(reduction, extreme(dtype, largest=reduction == "min"))
+    (apply, reduce), neutral = _OPERATORS[reduction], _neutral(reduction, dtype)
 
     def totals(b: Builder, wanted: ir.Value, places: ir.Value, updates: ir.Value) -> ir.Value:
         """For each of `wanted`, all the updates that go there, combined."""

@@ -95,7 +95,12 @@ def padded_suppression(padded: PaddedRows, node: ir.Node) -> list[Rows]:
         else b.Cast(b.reshape(limit, []), to=F32)
     )
     overlap = _scalar(padded, operand(node, 3)) or b.constant(0.0)
-    picks = b.reshape(_greedy_picks(b, corners, scores, overlap, wanted, slots), [batch * classes * slots])
+    if isinstance(boxes, int) or b.upper(boxes) > _MAX_BOXES:
+        picks = _greedy_picks(b, corners, scores, overlap, wanted, slots)
+    else:
+        picks = _greedy_picks(b, *_at_most_boxes(b, corners, scores), overlap, wanted, b.upper(slots))
+        picks = b.Slice(picks, [0], [slots], [2])
+    picks = b.reshape(picks, [batch * classes * slots])
 
     is_used, picks = b.Greater(picks, -1.0), b.Cast(b.Max(picks, 0.0), to=I64)
     if batch * classes == 1:
@@ -136,6 +141,15 @@ def _candidates(padded: PaddedRows, node: ir.Node) -> tuple[list[ir.Value], ir.V
     if attribute(node, "center_point_box"):
         return [b.op(op, centre, b.Div(extent, 2.0)) for centre, extent in pairs for op in ("Sub", "Add")], scores
     return [b.op(op, *pair) for pair in pairs for op in ("Min", "Max")], scores
+
+
+def _at_most_boxes(b: Edit, corners: Sequence[ir.Value], scores: ir.Value) -> tuple[list[ir.Value], ir.Value]:
+    """Lengthened to the profile's maximum. Along a free axis, TensorRT 8.5's loop keeps boxes that it should not."""
+    boxes = b.shape(scores)[2]
+    numbers = b.Range(0, b.upper(boxes), 1)
+    sources = b.Min(numbers, boxes - 1)
+    scores = b.Where(b.Less(numbers, boxes), b.Gather(scores, sources, axis=2), _OUT)
+    return [b.Gather(each, sources, axis=2) for each in corners], scores
 
 
 def _greedy_picks(
