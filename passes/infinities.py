@@ -26,6 +26,17 @@ def beyond_the_largest(b: Edit, node: ir.Node) -> Results:
     return None
 
 
+@legalize("Clip")
+def clip_one_side(b: Edit, node: ir.Node) -> Results:
+    """An infinite bound on its own side bounds nothing."""
+    if len(operands(node)) < 3:
+        return None
+    x, lo, hi = operands(node)
+    if is_lone_infinity(hi.const_value) and b.array(hi).item() > 0:
+        return b.Max(x, lo)
+    return b.Min(x, hi) if is_lone_infinity(lo.const_value) and b.array(lo).item() < 0 else None
+
+
 @legalize()
 def overflow_to_infinity(b: Edit, node: ir.Node) -> Results:
     """Compute an infinite constant from something that the builder cannot know, so that it is not folded back."""

@@ -175,6 +175,11 @@ CASES = {
         variants('@ = ScatterND <reduction="{r}"> (x, i, u)', r=REDUCTIONS) + "a = GatherND(x, i)",
         opset=18,
     ),
+    "scatter_nd_in_a_loop": Case(
+        "float[3000, 2] x, int64[3000, 1] i<-99..99>, float[3000, 2] u",
+        variants('@ = ScatterND <reduction="{r}"> (x, i, u)', r=["add", "max"]),
+        opset=18,
+    ),
     "einsums": Case(
         "float[n, m, m] x, float[m, k] w, float[k, 1] v, float s",
         variants('@ = Einsum <equation="{e[0]}"> ({e[1]})', e=[

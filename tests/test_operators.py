@@ -35,7 +35,7 @@ def test_the_stock_parser_takes_the_result(name, tmp_path, worker):
 @pytest.mark.parametrize("case", corpus_cases("idioms"))
 def test_corpus_idiom(case, target, tmp_path):
     verdict = judge(Trial(case, "onnx", target), tmp_path)
-    if (case.name, target) == ("matmul-int64", "orin"):
+    if target == "orin" and case.name in ("matmul-int64", "bitshift-unsigned"):
         assert verdict.status == "refused" and "32 bits" in verdict.detail
         return
     assert verdict.status == "ok", verdict.detail

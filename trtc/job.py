@@ -25,6 +25,7 @@ from trtc.stages.assemble import describe_stages
 from trtc.stages.cuts import Cuts
 from trtc.stages.partition import partition
 from trtc.targets import Target
+from trtc.verify.narrowing import fits_32_bits
 
 
 @attrs.frozen
@@ -85,6 +86,7 @@ class Job:
         program.preconditions.update(dict.fromkeys([*fixed_preconditions(self.source.fixed), *supplied]))
         program.inputs.roles = shape_tensors(program, walk(program.graph), program.graph.inputs)
         _check_feed_names(program, self.options)
+        _check_feeds_fit(self.options)
         return program, as_exported
 
 
@@ -95,3 +97,14 @@ def _check_feed_names(program: Program, options: Options) -> None:
             raise UsageError(f'--inputs: the model has no input "{name}"' + suggest(name, names))
         for name in (name for name in names if name not in feed):
             raise UsageError(f'--inputs: there is no array for the input "{name}"')
+
+
+def _check_feeds_fit(options: Options) -> None:
+    """The engine could never be given such inputs, although onnxruntime would verify them."""
+    for name, array in (item for feed in options.feeds for item in feed.items()):
+        if not options.target.has_int64 and not fits_32_bits(array):
+            extreme = max(int(array.min()), int(array.max()), key=abs)
+            raise UsageError(
+                f'--inputs: "{name}" holds {extreme}, and on {options.target.name} integers have 32 bits\n'
+                "  help: choose a target whose TensorRT is 10 or later"
+            )

@@ -10,18 +10,13 @@ import onnx_ir as ir
 from trtc.analysis.site import Site
 from trtc.ir.dtypes import BOOL, FLOATS
 from trtc.ir.nodes import attribute, operands
-from trtc.targets.devices import Release
-from trtc.targets.limits.terms import Limit
+from trtc.targets.limits.terms import Limit, before
 
 _ELEMENTWISE = "Add And Div Equal Greater GreaterOrEqual Less LessOrEqual Max Mean Min Mod Mul Or Pow Sub Sum Where Xor"
 _FILLING = "Clip Concat ConstantOfShape Expand Gather Loop Pad Scan ScatterElements ScatterND Tile"
 BROADCASTING = frozenset(_ELEMENTWISE.split())
 _FUSED = BROADCASTING | {"Abs", "Cast", "Expand", "Neg", "Not", "Reshape", "Squeeze", "Transpose", "Unsqueeze"}
 _FUSED_DEPTH = 8  # as far as the driver lets a change be noticed
-
-
-def _tensorrt_8(release: Release) -> bool:
-    return release.version[0] == 8
 
 
 def is_lone_infinity(tensor: ir.TensorProtocol | None) -> bool:
@@ -58,9 +53,9 @@ def _casts_table_of_pairs(site: Site) -> bool:
 
 # fmt: off
 LIMITS = (
-    Limit(f"{_ELEMENTWISE} {_FILLING}", _tensorrt_8, _reads_lone_infinity,
+    Limit(f"{_ELEMENTWISE} {_FILLING}", before(10, 0), _reads_lone_infinity,
           "it can take a constant of one infinite element for a finite number"),
-    Limit("Cast", _tensorrt_8, _casts_table_of_pairs,
+    Limit("Cast", before(10, 0), _casts_table_of_pairs,
           "it can reduce wrongly what is cast from a comparison of every pair along free axes"),
 )
 # fmt: on
