@@ -4,7 +4,6 @@ import numpy as np
 import onnx
 import onnx_ir as ir
 import pytest
-from converter_cases import SIZES
 from operator_cases import CASES
 
 import trtc
@@ -81,9 +80,8 @@ def test_pairs_are_counted_without_a_cast_of_bools(tmp_path):
 
 
 def test_scatter_nd_merges_no_free_axis(tmp_path):
-    case = CASES["scatter_nd"]
-    feeds = [case.feed(sizes, seed) for seed, sizes in enumerate(SIZES)]
-    assert "Reshape" not in ops(emitted(case.model(), tmp_path, inputs=feeds))
+    # Its answers are compared in test_operators. On generated inputs the product overflows, and onnxruntime saturates.
+    assert "Reshape" not in ops(emitted(CASES["scatter_nd"].model(), tmp_path, verify=False))
 
 
 def suppression_feed(count):

@@ -11,7 +11,7 @@ import onnx_ir as ir
 from trtc.backend.tensorrt.api import Tensor
 from trtc.backend.tensorrt.network import Network, Result, converts
 from trtc.ir.dtypes import BOOL, F32, FLOATS
-from trtc.ir.nodes import attribute, constant_of, operand
+from trtc.ir.nodes import attribute, constant_of, operand, operands
 from trtc.rewrite.builder import Builder
 
 _BINARY = {
@@ -118,7 +118,7 @@ def is_nan(net: Network, b: Builder, node: ir.Node) -> Result:
 
 @converts("IsInf")
 def is_inf(net: Network, b: Builder, node: ir.Node) -> Result:
-    (x,) = node.inputs
+    (x,) = operands(node)
     positive, negative = attribute(node, "detect_positive"), attribute(node, "detect_negative")
     # TensorRT 8 can take an infinite constant for a finite one.
     x, largest = b.cast(x, F32), np.finfo(np.float32).max
