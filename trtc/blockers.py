@@ -61,10 +61,10 @@ def find_blockers(program: Program) -> list[Blocker]:
 
 def with_fixes(blockers: Sequence[Blocker], program: Program, remaining: Sequence[Blocker]) -> list[Blocker]:
     """The original blockers that rewriting removed, each with the rewrite that did it."""
-    rules: dict[str, str] = {}
-    for rewrite in program.journal:
-        if rewrite.legalizes or rewrite.node not in rules:
-            rules.setdefault(rewrite.node, rewrite.rule)
+    latest_first = program.journal[::-1]
+    legalized = {each.node: each.rule for each in latest_first if each.legalizes}
+    rules = {each.node: each.rule for each in latest_first} | legalized
+    blockers = sorted(blockers, key=lambda each: each.subject not in legalized)  # the rest were fixed in passing
     stuck = {each.node for each in find_blockers(program)} if remaining else set()
     return [
         attrs.evolve(each, fixed_by=rules.get(each.subject, BY_OPERANDS)) for each in blockers if each.node not in stuck

@@ -151,6 +151,7 @@ def exit_cause(status: int) -> str:
 
 
 def end_with_parent() -> None:
+    signal.signal(signal.SIGTERM, signal.SIG_DFL)  # a fork inherits the handler of the command line
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # The parent hears Ctrl-C too, and ends us.
     if sys.platform == "linux":  # This works while native code holds the GIL.
         ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)

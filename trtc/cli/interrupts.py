@@ -12,7 +12,7 @@ _SECONDS_TO_REPEAT = 0.1
 
 
 def interruptibly(main: Callable[[], int]) -> int:
-    """The status of `main`. Ctrl-C is raised in it again and again until it ends, but never in its cleaning up."""
+    """The status of `main`. Ctrl-C or SIGTERM is raised in it until it ends, but never in its cleaning up."""
     if sys.platform == "win32":
         return main()
     was_heard = False
@@ -25,7 +25,8 @@ def interruptibly(main: Callable[[], int]) -> int:
             raise KeyboardInterrupt
 
     # A job in the background inherits SIG_IGN.
-    signals = [] if signal.getsignal(signal.SIGINT) == signal.SIG_IGN else [signal.SIGINT, signal.SIGALRM]
+    signals = [] if signal.getsignal(signal.SIGINT) == signal.SIG_IGN else [signal.SIGINT]
+    signals += [signal.SIGTERM, signal.SIGALRM]
     sys.unraisablehook = lambda lost: None if was_heard else sys.__unraisablehook__(lost)
     try:
         for each in signals:
