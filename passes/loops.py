@@ -13,12 +13,13 @@ from trtc.analysis.ops.control import is_visible_outside, returned, runs_every_t
 from trtc.analysis.site import Site
 from trtc.idioms.blocks import mirrored, slice_operands
 from trtc.idioms.regions import Loop, concatenate, make_loop, stack
-from trtc.ir.dtypes import I64, INT32_MAX
+from trtc.ir.dtypes import F32, I64, INT32_MAX
 from trtc.ir.nodes import attribute, describe, operands, producer, use_count
 from trtc.rewrite.builder import Builder, Decline
 from trtc.rewrite.patterns import Results, legalize, simplify
 from trtc.rewrite.program import Edit
 from trtc.targets.limits import shape_operands
+from trtc.targets.limits.control import unread_in_branch
 
 _ENDLESS = INT32_MAX - 1  # the largest trip count that every parser takes at its word
 # For each comparison, which operand is the greater while it holds, and by how much at least.
@@ -167,6 +168,20 @@ def windows_bound_trips(b: Edit, node: ir.Node) -> Results:
                     b.assume(f"{symbol} is at most {most}")
                     return make_loop(b, b.Min(loop.trips, most), loop.condition, loop.initial, loop.step)
     return None
+
+
+@legalize("Loop")
+def read_every_carried_value(b: Edit, node: ir.Node) -> Results:
+    """Have a result that nothing reads choose between two copies of one that is read."""
+    unread = unread_in_branch(Site(b.program.analysis, node))
+    read = next((index for index, value in enumerate(node.outputs) if use_count(value)), None)
+    if not unread or read is None:
+        return None
+    loop = Loop.of(node)
+    results = make_loop(b, loop.trips, loop.condition, loop.initial, loop.step)
+    total = functools.reduce(b.Add, (b.ReduceSum(b.cast(results[index], F32), keepdims=0) for index in unread))
+    results[read] = b.Gather(stack(b, [results[read]] * 2), b.Cast(b.Greater(total, 0), to=I64))
+    return results
 
 
 @legalize("Slice")

@@ -264,3 +264,24 @@ def test_an_elu_after_a_recurrent_layer_builds_on_rtx():
         one=[1],
     )
     assert "Elu" not in compiled_ops(model, [{"x": floats(5, 2, 4)}], "rtx")
+
+
+def test_a_loop_in_a_branch_with_an_unread_result_builds_on_rtx():
+    model = parse(
+        """g (float[4] x, bool skip) => (float[] y) {
+            y = If(skip) <then_branch = t () => (float[] e) { e = Neg(x) }, else_branch = f () => (float[] r) {
+                start = Abs(x)
+                stride = ReduceMax<keepdims = 0>(start)
+                r, unread = Loop("", true, start, stride) <
+                    body = body (int64 i, bool go, float[4] v, float k) => (bool on, float[4] w, float next) {
+                        w = Add(v, k)
+                        next = Add(k, one)
+                        top = ReduceMax<keepdims = 0>(w)
+                        on = Less(top, ten)
+                    }
+                >
+            }>
+        }""",
+        **{"true": True, "one": np.float32(1), "ten": np.float32(10)},
+    )
+    assert "Loop" in compiled_ops(model, [{"x": floats(4), "skip": np.array(skip)} for skip in (True, False)], "rtx")

@@ -94,6 +94,12 @@ def _drops_stack_in_branch(site: Site) -> bool:
     return _is_in_branch(site) and not all(map(use_count, stacks))
 
 
+def unread_in_branch(site: Site) -> list[int]:
+    """The carried values of a Loop that its branch computes the start of, and does not read the end of."""
+    pairs = enumerate(zip(site.node.inputs[2:], site.node.outputs) if _is_in_branch(site) else ())
+    return [at for at, (start, end) in pairs if start and start.graph is site.node.graph and not use_count(end)]
+
+
 def _counts_in_branch(site: Site) -> bool:
     return _is_in_branch(site) and site.constant(0) is not None and use_count(site.attr("body").inputs[0]) > 0
 
@@ -181,6 +187,7 @@ LIMITS = (
     Limit("Loop", every, _trips_are_unusable, "it needs a trip count that fits in 32 bits"),
     Limit("Loop", every, _lacks_condition, "it needs the condition to be given"),
     Limit("Loop", rtx, _counts_in_branch, "in a branch, it fails on the iteration number of a constant trip count"),
+    Limit("Loop", rtx, unread_in_branch, "in a branch, it fails if nothing reads the last of a carried value"),
     Limit("Scan", every, lambda s: not _carried_count(s), "it needs a state to carry"),
     Limit("Scan", every, _scans_negative_axis, "it misreads a negative axis"),
     Limit(_RNNS, every, given("layout"), "it ignores layout"),
