@@ -7,8 +7,8 @@ import pytest
 from operator_cases import CASES
 
 import trtc
-from support import assert_same, floats, needs_gpu, ops, parse, run
-from trtc.bench.harness import Trial, judge_in
+from support import assert_same, corpus_feeds, floats, needs_gpu, ops, parse, run
+from trtc.bench.harness import Trial, case_shapes, judge_in
 from trtc.errors import UsageError
 
 INF = np.float32("inf")
@@ -80,8 +80,11 @@ def test_pairs_are_counted_without_a_cast_of_bools(tmp_path):
 
 
 def test_scatter_nd_merges_no_free_axis(tmp_path):
-    # Its answers are compared in test_operators. On generated inputs the product overflows, and onnxruntime saturates.
-    assert "Reshape" not in ops(emitted(CASES["scatter_nd"].model(), tmp_path, verify=False))
+    case = CASES["scatter_nd"].write(tmp_path / "case")
+    result = emitted(case / "model.onnx", tmp_path, **case_shapes(case), inputs=corpus_feeds(case))
+    inferred = onnx.shape_inference.infer_shapes(result).graph
+    tensors = {each.name: each.type.tensor_type.shape.dim for each in (*inferred.input, *inferred.value_info)}
+    assert all(len(tensors[node.input[0]]) == 1 for node in inferred.node if node.op_type == "Reshape")
 
 
 def suppression_feed(count):
