@@ -40,7 +40,7 @@ def test_batch_norm_and_arithmetic_go_into_the_weights(layer, x, w):
 )
 def test_other_factors_stay_outside_the_weights(factor):
     model = parse("g (float[n, 4, 4] x) => (y) { a = Conv(x, w)  y = Mul(a, c) }", w=floats(4, 4, 1), c=factor)
-    assert compiled(model) == ["Conv", "Mul"]
+    assert compiled(model, "rtx") == ["Conv", "Mul"]
 
 
 def test_shared_weights_are_not_copied():

@@ -11,6 +11,7 @@ from trtc.blockers import explain_remaining
 from trtc.diagnosis import Diagnosis, Survey, diagnose
 from trtc.errors import UsageError, suggest
 from trtc.fixed_inputs import describe_fixed, fixed_preconditions, read_fixed
+from trtc.ir.dtypes import fits_32_bits
 from trtc.ir.load import ModelLike, Source, load
 from trtc.ir.nodes import walk
 from trtc.options import Options, Settings
@@ -25,7 +26,6 @@ from trtc.stages.assemble import describe_stages
 from trtc.stages.cuts import Cuts
 from trtc.stages.partition import partition
 from trtc.targets import Target
-from trtc.verify.narrowing import fits_32_bits
 
 
 @attrs.frozen

@@ -42,3 +42,8 @@ def fits(bounds: tuple[float, float], dtype: DataType) -> bool:
 def dtype_name(dtype: DataType) -> str:
     """The name that numpy, the manifest and messages use."""
     return dtype.name.lower() if dtype in (UNDEFINED, DataType.STRING) else dtype.numpy().name
+
+
+def fits_32_bits(array: Array) -> bool:
+    is_wide = array.dtype.kind in "iu" and array.itemsize > I32.itemsize
+    return not is_wide or fits((int(array.min(initial=0)), int(array.max(initial=0))), I32)

@@ -6,7 +6,7 @@ import onnx
 from onnx import TensorProto, helper
 
 from trtc.analysis.dims import Origin
-from trtc.ir.dtypes import I32, I64, Array, fits
+from trtc.ir.dtypes import I32, I64, fits
 from trtc.ir.nodes import operands, walk
 from trtc.rewrite.program import Program
 
@@ -24,11 +24,6 @@ def may_overflow(program: Program) -> bool:
             if not has_flag and not (result.bounds and fits(result.bounds, I32)):
                 return True
     return False
-
-
-def fits_32_bits(array: Array) -> bool:
-    is_wide = array.dtype.kind in "iu" and array.itemsize > I32.itemsize
-    return not is_wide or fits((int(array.min(initial=0)), int(array.max(initial=0))), I32)
 
 
 def in_32_bits(model: onnx.ModelProto) -> onnx.ModelProto:

@@ -8,6 +8,7 @@ import attrs
 import onnx_ir as ir
 
 from trtc.errors import UsageError, VerificationError
+from trtc.ir.dtypes import fits_32_bits
 from trtc.ir.save import to_proto
 from trtc.manifest import Verification
 from trtc.reference import RunError
@@ -16,7 +17,7 @@ from trtc.stages.assemble import Assembly
 from trtc.verify import checkpoints as pieces
 from trtc.verify.blame import Replay, blame
 from trtc.verify.compare import Difference
-from trtc.verify.narrowing import fits_32_bits, in_32_bits, may_overflow
+from trtc.verify.narrowing import in_32_bits, may_overflow
 from trtc.verify.original import Original
 from trtc.verify.running import Outcome, Trial, differences, is_fault, load_reference
 from trtc.verify.ties import has_quantizers, nudged, slack
