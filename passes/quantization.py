@@ -27,6 +27,8 @@ from trtc.rewrite.program import Edit
 
 _Q, _DQ = "QuantizeLinear", "DequantizeLinear"
 
+_BELOW_EVERY_STEP = -(2.0**32)
+
 
 @legalize(_Q, _DQ)
 def symmetric_int8(b: Edit, node: ir.Node) -> Results:
@@ -62,7 +64,9 @@ def quantize_in_floats(b: Edit, node: ir.Node) -> Results:
     if dtype.is_floating_point():
         shifted = steps if zero_point is None else b.Add(steps, zero_point)
         return b.Cast(shifted, to=dtype, saturate=attribute(node, "saturate"))
-    return quantized(b, steps, zero_point, dtype)
+    # onnxruntime makes NaN the lowest step, and a model may count on Q/DQ to get rid of it.
+    numbers = b.Where(b.Greater(b.full_precision(steps), _BELOW_EVERY_STEP), steps, _BELOW_EVERY_STEP)
+    return quantized(b, numbers, zero_point, dtype)
 
 
 @legalize("Cast")

@@ -188,3 +188,12 @@ simplify floor_division "PyTorch's floor division, with fewer paths from x: a bu
             And(Xor(Less(x, 0), false), Not(Equal(Where(
               Less(Sub(x, Mul(Div(x, 5), 5)), 0), Add(Sub(x, Mul(Div(x, 5), 5)), 5), Sub(x, Mul(Div(x, 5), 5))), 0))),
             Sub(Div(x, 5), 1), Div(x, 5))
+
+legalize int_dot_product "One row times one column is a sum of products, however long they are."
+  match   y @ MatMul(a: i32, b: i32)
+  when    size(y) == 1
+  let     products = Cast(Mul(Reshape(a, [-1]), Reshape(b, [-1])), to=i64)
+  rewrite Reshape(Cast(ReduceSum(products), to=i32), shape(y))
+  example (a: i32[1, n] in -2**30..2**30, b: i32[n, 1]) => MatMul(a, b)
+  example (a: i32[n], b: i32[n]) => MatMul(a, b)
+  reject  (a: i32[2, n], b: i32[n]) => MatMul(a, b)

@@ -121,3 +121,9 @@ def test_verification_does_not_forgive_a_step_away_from_any_tie(tmp_path):
 def test_only_the_bias_leaves_int8(case):
     result = trtc.compile(case / "model.onnx", "orin", inputs=corpus_feeds(case))
     assert ops(result.model).count("DequantizeLinear") == 2
+
+
+def test_nan_becomes_the_lowest_step():
+    graph = "g (float[n] x) => (float[n] y) { q = QuantizeLinear(x, s, z)  y = DequantizeLinear(q, s, z) }"
+    model = parse(graph, s=np.float32(0.5), z=np.uint8(7))
+    check(model, "orin", [np.float32([-3.5, 124, -3.5, 1])], x=np.float32([np.nan, np.inf, -np.inf, 1]))
