@@ -1,10 +1,12 @@
 """A file built to do harm gets a quick, clear refusal, under a cap on time and memory."""
 
+import gc
 import json
 import os
 import signal
 import subprocess
 import sys
+import time
 
 import numpy as np
 import onnx
@@ -228,3 +230,22 @@ def test_a_division_that_traps_does_not_end_the_compiler(tmp_path):
     graph = "g (int32[70] x) => (int32[70] y) { q = Div(lowest, minus)  y = Add(x, q) }"
     model = parse(graph, lowest=np.full(70, -(2**31), np.int32), minus=np.full(70, -1, np.int32))
     assert compile_capped(tmp_path, model)[0] == 0
+
+
+def test_a_fork_does_not_collect_the_sessions_that_its_parent_dropped():
+    model = parse("g (float[1] x) => (float[1] y) { y = Neg(x) }")
+
+    def load():
+        signal.alarm(20)  # ending the parent's session would wait forever for threads that a fork does not have
+        gc.collect()
+        return Reference(model)
+
+    gc.disable()
+    try:
+        dropped = [Reference(model, threads=3)]
+        dropped.append(dropped)
+        del dropped
+        time.sleep(0.1)  # its threads go to sleep
+        assert guarded(load).run({"x": np.float32([2])})["y"] == -2
+    finally:
+        gc.enable()

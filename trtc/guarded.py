@@ -7,6 +7,7 @@ It is safe on Linux only, so elsewhere the reference runs in this process.
 from __future__ import annotations
 
 import contextlib
+import gc
 import os
 import signal
 import sys
@@ -82,9 +83,18 @@ class _Forked:
 
 
 def _fork() -> int:
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore", DeprecationWarning)  # about other threads, whose locks the child never takes
-        return os.fork()
+    """The child never collects our garbage: a session in it would wait forever for threads that only we have."""
+    was_collecting = gc.isenabled()
+    gc.disable()
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore", DeprecationWarning)  # about other threads, whose locks the child avoids
+            if (child := os.fork()) == 0:
+                gc.freeze()
+            return child
+    finally:
+        if was_collecting:
+            gc.enable()
 
 
 def _serve(load: Callable[[], Reference], pipe: Connection) -> None:

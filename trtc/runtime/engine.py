@@ -124,7 +124,8 @@ class EngineRunner:
     def _bind(self, inputs: list[DeviceArray]) -> None:
         context = self._context
         for port, each in zip(self._inputs, inputs):
-            is_dynamic = -1 in tuple(self._engine.get_tensor_shape(port.name))
+            # The engine's shape may be that of its first profile, which can be fixed where a later one is not.
+            is_dynamic = tuple(self._engine.get_tensor_shape(port.name)) != each.shape or self._profile > 0
             if is_dynamic and not context.set_input_shape(port.name, each.shape):
                 raise self._api.failure(f'refuses the shape {list(each.shape)} for "{port.name}"')
             context.set_tensor_address(port.name, each.buffer.host if port.on_host else each.buffer.device)
