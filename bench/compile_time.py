@@ -29,12 +29,16 @@ PEERS = {
 }
 SCALING_NODES = (1_000, 10_000, 100_000)
 
+_PATIENCE_SECONDS, _BYTES_PER_FURTHER_SECOND = 30, 50_000  # a peer may never finish
 _VERIFIED = "trtc, verified"
 # A child's peak memory starts at its parent's, so the parent has to be a small process of its own.
 _STOPWATCH = """
 import resource, subprocess, sys, time
 start = time.perf_counter()
-status = subprocess.call(sys.argv[1:], stdout=sys.stderr)
+try:
+    status = subprocess.call(sys.argv[2:], stdout=sys.stderr, timeout=float(sys.argv[1]))
+except subprocess.TimeoutExpired:
+    sys.exit(f"error: it did not finish in {sys.argv[1]} s")
 peak = resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
 print(time.perf_counter() - start, peak / 1e6)
 sys.exit(status)
@@ -56,7 +60,9 @@ def run_python(arguments: Sequence[str], model: Path | None = None, result: Path
     """Run `python` with these arguments in a fresh folder, where no checkout can hide the installed packages."""
     with tempfile.TemporaryDirectory(prefix="trtc-") as scratch:
         paths = {"{model}": str(model and model.absolute()), "{result}": str(result or Path(scratch, "result.onnx"))}
-        command = [sys.executable, "-S", "-c", _STOPWATCH, sys.executable, *(paths.get(a, a) for a in arguments)]
+        patience = _PATIENCE_SECONDS + (model.stat().st_size // _BYTES_PER_FURTHER_SECOND if model else 0)
+        stopwatch = [sys.executable, "-S", "-c", _STOPWATCH, str(patience)]
+        command = [*stopwatch, sys.executable, *(paths.get(a, a) for a in arguments)]
         done = subprocess.run(command, capture_output=True, text=True, errors="replace", cwd=scratch)
     if done.returncode:
         lines = done.stderr.strip().splitlines() or [f"exit status {done.returncode}"]
