@@ -33,12 +33,12 @@ _PATIENCE_SECONDS, _BYTES_PER_FURTHER_SECOND = 30, 50_000  # a peer may never fi
 _VERIFIED = "trtc, verified"
 # A child's peak memory starts at its parent's, so the parent has to be a small process of its own.
 _STOPWATCH = """
-import resource, subprocess, sys, time
+import resource, signal, subprocess, sys, time
 start = time.perf_counter()
-try:
-    status = subprocess.call(sys.argv[2:], stdout=sys.stderr, timeout=float(sys.argv[1]))
-except subprocess.TimeoutExpired:
-    sys.exit(f"error: it did not finish in {sys.argv[1]} s")
+child = subprocess.Popen(sys.argv[2:], stdout=sys.stderr)
+signal.signal(signal.SIGALRM, lambda *_: child.kill() or sys.exit(f"error: it did not finish in {sys.argv[1]} s"))
+signal.alarm(int(sys.argv[1]))  # wait(timeout) polls, which would round the time up
+status = child.wait()
 peak = resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
 print(time.perf_counter() - start, peak / 1e6)
 sys.exit(status)
