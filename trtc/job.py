@@ -53,6 +53,8 @@ class Job:
 
     def lift(self) -> tuple[Program, Survey]:
         program, as_exported = self._lift()
+        _check_feed_names(program, self.options)
+        _check_feeds_fit(self.options)
         return program, as_exported.continued_in(program) if as_exported else Survey.of(program)
 
     def legalize(self, program: Program, before: Survey) -> Diagnosis:
@@ -85,8 +87,6 @@ class Job:
         supplied = [f"{op} is a plugin that you supply" for op in sorted(target.plugins)]
         program.preconditions.update(dict.fromkeys([*fixed_preconditions(self.source.fixed), *supplied]))
         program.inputs.roles = shape_tensors(program, walk(program.graph), program.graph.inputs)
-        _check_feed_names(program, self.options)
-        _check_feeds_fit(self.options)
         return program, as_exported
 
 
