@@ -11,6 +11,7 @@ import onnx_ir as ir
 from trtc.analysis import dims
 from trtc.analysis.dims import Dim
 from trtc.idioms.blocks import expected_size, extreme, from_front, moved, padded, positions, sliced
+from trtc.idioms.padded import coordinates
 from trtc.idioms.regions import repeated
 from trtc.ir.dtypes import F32, FLOATS, I64, LIMITS
 from trtc.ir.nodes import attribute, operands
@@ -94,17 +95,25 @@ def scatter_nd_reduction(b: Edit, node: ir.Node) -> Results:
     (data, _, updates), indices = operands(node), _nd_from_front(b, node)
     shape, (*lead, depth) = b.shape(data), b.shape(indices)
     assert isinstance(depth, int)
-    count, width = dims.product(lead), dims.product(shape[depth:])
+    count, rest = dims.product(lead), shape[depth:]
     strides = [dims.product(shape[axis + 1 : depth]) for axis in range(depth)]
     is_small = dims.at_most(1, count) and expected_size(b, count * dims.product(shape)) <= _MAX_COMPARED
-    merges = any(map(_merges_free_axis, (lead, shape[:depth], shape[depth:])))
+    merges = any(map(_merges_free_axis, (lead, shape[:depth], rest)))
     if merges and is_small and lead and depth and len(shape) + len(lead) <= MAX_RANK:
         return _scattered_in_shape(b, attribute(node, "reduction"), data, indices, updates, strides)
-    rows = b.Max(b.ReduceSum(b.Mul(b.reshape(indices, (count, depth)), strides), [1]), 0)
-    table = b.reshape(data, (dims.product(shape[:depth]), width))
-    return b.reshape(
-        _scattered(b, attribute(node, "reduction"), table, rows, b.reshape(updates, (count, width))), shape
-    )
+    row = rest if _merges_free_axis(rest) else (dims.product(rest),)
+    places = b.Max(b.ReduceSum(b.Mul(indices, strides), [len(lead)]), 0)
+    places, updates = _listed(b, places, lead, [1] * len(row)), _listed(b, updates, lead, row)
+    table = b.reshape(data, (dims.product(shape[:depth]), *row))  # it is only read from and written to
+    return b.reshape(_scattered(b, attribute(node, "reduction"), table, places, updates), shape)
+
+
+def _listed(b: Edit, x: ir.Value, lead: Sequence[Dim], row: Sequence[Dim]) -> ir.Value:
+    """`x` with its `lead` axes as one, and the others as `row`, with no Reshape that merges a free axis."""
+    count = dims.product(lead)
+    if _merges_free_axis(lead):
+        x = b.GatherND(x, b.Concat(*coordinates(b, positions(b, count, 0, 2), lead), axis=1))
+    return b.reshape(x, (count, *row))
 
 
 def _merges_free_axis(sizes: Sequence[Dim]) -> bool:

@@ -10,6 +10,7 @@ import trtc
 from support import assert_same, corpus_feeds, floats, needs_gpu, ops, parse, run
 from trtc.bench.harness import Trial, case_shapes, judge_in
 from trtc.errors import UsageError
+from trtc.rewrite.lifting import lift
 
 INF = np.float32("inf")
 INFINITE = ["compared_with_infinity", "masked_with_infinity", "filled_with_infinity"]
@@ -85,6 +86,44 @@ def test_scatter_nd_merges_no_free_axis(tmp_path):
     inferred = onnx.shape_inference.infer_shapes(result).graph
     tensors = {each.name: each.type.tensor_type.shape.dim for each in (*inferred.input, *inferred.value_info)}
     assert all(len(tensors[node.input[0]]) == 1 for node in inferred.node if node.op_type == "Reshape")
+
+
+LARGE_SCATTERS = {
+    "rows": ("[k, 3]", "[n, m, 1]", "[n, m, 3]"),
+    "cells": ("[k, j]", "[n, m, 2]", "[n, m]"),
+    "blocks": ("[k, j, 2]", "[n, m, 1]", "[n, m, j, 2]"),
+}
+SCATTER_RANGES = {"n": "1:4:8", "m": "1:300:2000", "k": "1:500:4000", "j": "1:3:5"}
+
+
+def large_scatter(form):
+    x, i, u = LARGE_SCATTERS[form]
+    return parse(f"""g (float{x} x, int64{i} i, float{u} u) => (float{x} sum, float{x} most) {{
+        sum = ScatterND <reduction="add"> (x, i, u)  most = ScatterND <reduction="max"> (x, i, u) }}""")
+
+
+def large_scatter_feeds(form):
+    for sizes in [(4, 300, 500, 3), (1, 1, 1, 1), (3, 7, 5, 2), (2, 411, 37, 5), (8, 700, 4000, 4)]:
+        named = dict(zip("nmkj", sizes))
+        x, i, u = ([named.get(each) or int(each) for each in text[1:-1].split(", ")] for text in LARGE_SCATTERS[form])
+        limits = np.array(x[: i[-1]])
+        yield {"x": floats(*x), "i": np.random.default_rng(0).integers(-limits, limits, i), "u": floats(*u, seed=1)}
+
+
+@pytest.mark.parametrize("form", LARGE_SCATTERS)
+@pytest.mark.parametrize("backend", ["onnxruntime", pytest.param("tensorrt", marks=[pytest.mark.gpu, needs_gpu])])
+def test_a_large_scatter_nd_merges_no_axis_of_what_it_compares(form, backend, tmp_path):
+    model, target = large_scatter(form), "orin" if backend == "onnxruntime" else "native"
+    ranges = {name: span for name, span in SCATTER_RANGES.items() if name in "".join(LARGE_SCATTERS[form])}
+    result = trtc.compile(model, target, dims=ranges)
+    assert "Loop" in ops(result.model)
+    program = lift(result.model)
+    for node in program.nodes("Reshape"):
+        assert node.inputs[0].name == "x" or program.fact(node.outputs[0]).rank >= program.fact(node.inputs[0]).rank
+    result.save(tmp_path / "out", engines=backend == "tensorrt")
+    loaded = trtc.load(tmp_path / "out", backend)
+    for feed in large_scatter_feeds(form):
+        assert_same(list(loaded.run(feed).values()), run(model, **feed))
 
 
 def suppression_feed(count):
