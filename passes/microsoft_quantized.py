@@ -10,7 +10,8 @@ import onnx_ir as ir
 from trtc.analysis import dims
 from trtc.idioms.carriers import compact_floats
 from trtc.idioms.contrib import MICROSOFT, arguments, ms, settings
-from trtc.idioms.quantized import as_floats, centered_floats, quantized, saturated
+from trtc.idioms.floats import divided
+from trtc.idioms.quantized import as_floats, centered_floats, quantized, quantized_by, saturated
 from trtc.ir.dtypes import F32, U8, Array
 from trtc.rewrite.builder import Decline
 from trtc.rewrite.patterns import Results, legalize
@@ -28,9 +29,9 @@ def ms_quantized_arithmetic(b: Edit, node: ir.Node) -> Results:
     x, x_scale, x_zero, y, y_scale, y_zero, scale, zero_point = arguments(node, 8, 2)
     if node.op_type == "QLinearMul":
         product = b.Mul(centered_floats(b, x, x_zero), centered_floats(b, y, y_zero))
-        steps = b.Add(b.Mul(product, b.Div(b.Mul(x_scale, y_scale), scale)), _offset(b, zero_point))
+        steps = b.Add(b.Mul(product, divided(b, b.Mul(x_scale, y_scale), scale)), _offset(b, zero_point))
     else:
-        left, right = b.Div(x_scale, scale), b.Div(y_scale, scale)
+        left, right = divided(b, x_scale, scale), divided(b, y_scale, scale)
         fixed = b.Sub(_offset(b, zero_point), b.Add(b.Mul(left, _offset(b, x_zero)), b.Mul(right, _offset(b, y_zero))))
         steps = b.Add(b.Mul(as_floats(b, x), left), b.Add(b.Mul(as_floats(b, y), right), fixed))
     return saturated(b, b.Round(b.full_precision(steps)), b.fact(x).dtype)
@@ -43,8 +44,8 @@ def ms_quantized_unary(b: Edit, node: ir.Node) -> Results:
     x, x_scale, x_zero, scale, zero_point = arguments(node, 5, 2)
     y = b.op(op, _real(b, x, x_scale, x_zero), **settings(node, ("channels_last",), **_UNARY[op]))
     if op == "AveragePool":
-        return saturated(b, b.Round(b.Add(b.Div(y, scale), _offset(b, zero_point))), b.fact(x).dtype)
-    return quantized(b, b.Div(y, scale), zero_point, b.fact(x).dtype)
+        return saturated(b, b.Round(b.Add(divided(b, y, scale), _offset(b, zero_point))), b.fact(x).dtype)
+    return quantized_by(b, y, scale, zero_point, b.fact(x).dtype)
 
 
 @legalize(*ms("QLinearSoftmax"))
@@ -54,7 +55,7 @@ def ms_quantized_softmax(b: Edit, node: ir.Node) -> Results:
     x, x_scale, x_zero, scale, zero_point = arguments(node, 5, 2)
     real, axis = _real(b, x, x_scale, x_zero), given["axis"]
     y = b.Softmax(real, axis=axis) if given["opset"] >= 13 else b.Softmax(b.Flatten(real, axis=axis))
-    steps = b.Mul(b.reshape(y, b.shape(x)), b.Floor(b.Reciprocal(scale)))
+    steps = b.Mul(b.reshape(y, b.shape(x)), b.Floor(divided(b, b.constant(1.0), scale)))
     return quantized(b, steps, zero_point, b.fact(x).dtype)
 
 
@@ -65,7 +66,7 @@ def ms_quantized_global_pool(b: Edit, node: ir.Node) -> Results:
     shape = b.shape(x)
     axes = range(1, len(shape) - 1) if settings(node, channels_last=0)["channels_last"] else range(2, len(shape))
     sums = b.full_precision(b.ReduceSum(centered_floats(b, x, x_zero), list(axes)))
-    ratio = b.Div(x_scale, b.Mul(scale, dims.product(shape[axis] for axis in axes)))
+    ratio = divided(b, x_scale, b.Mul(scale, dims.product(shape[axis] for axis in axes)))
     return quantized(b, b.Mul(sums, ratio), zero_point, b.fact(x).dtype)
 
 
@@ -74,7 +75,7 @@ def ms_quantized_concat(b: Edit, node: ir.Node) -> Results:
     """Dequantize, Concat and quantize."""
     scale, zero_point, *rest = arguments(node, len(node.inputs), len(node.inputs))
     parts = [_real(b, *each) for each in zip(rest[::3], rest[1::3], rest[2::3])]
-    return quantized(b, b.Div(b.Concat(*parts, **settings(node, axis=0)), scale), zero_point, b.fact(zero_point).dtype)
+    return quantized_by(b, b.Concat(*parts, **settings(node, axis=0)), scale, zero_point, b.fact(zero_point).dtype)
 
 
 @legalize(*ms("QLinearWhere"))
@@ -83,7 +84,7 @@ def ms_quantized_where(b: Edit, node: ir.Node) -> Results:
     settings(node)
     condition, *both, scale, zero_point = arguments(node, 9, 9)
     chosen = b.Where(condition, _real(b, *both[:3]), _real(b, *both[3:]))
-    return quantized(b, b.Div(chosen, scale), zero_point, b.fact(zero_point).dtype)
+    return quantized_by(b, chosen, scale, zero_point, b.fact(zero_point).dtype)
 
 
 @legalize(*ms("QGemm"))
@@ -97,7 +98,7 @@ def ms_quantized_gemm(b: Edit, node: ir.Node) -> Results:
     ratio = b.Mul(b.Mul(x_scale, given["alpha"]), y_scale)
     if scale is None or zero_point is None:
         return b.Mul(sums, ratio)
-    return quantized(b, b.Mul(sums, b.Div(ratio, scale)), zero_point, b.fact(zero_point).dtype)
+    return quantized(b, b.Mul(sums, divided(b, ratio, scale)), zero_point, b.fact(zero_point).dtype)
 
 
 @legalize(*ms("MatMulIntegerToFloat", "DynamicQuantizeMatMul"))

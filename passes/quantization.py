@@ -9,6 +9,7 @@ import onnx_ir as ir
 
 from trtc.idioms.blocks import positions
 from trtc.idioms.carriers import narrowed
+from trtc.idioms.floats import divided, divided_near_ties
 from trtc.idioms.products import exact_product, mass_of
 from trtc.idioms.quantized import (
     UINT8_MIDDLE,
@@ -17,6 +18,7 @@ from trtc.idioms.quantized import (
     centered_floats,
     per_axis,
     quantized,
+    quantized_by,
     to_int8,
 )
 from trtc.ir.dtypes import F32, I8, I32, U8, UNDEFINED
@@ -60,10 +62,11 @@ def quantize_in_floats(b: Edit, node: ir.Node) -> Results:
         raise Decline("it asks for a division in another precision than float32")
     x, dtype = b.cast(operands(node)[0], F32), b.fact(node.outputs[0]).dtype
     scale, zero_point = _parameters(b, node)
-    steps = b.Div(x, scale)
     if dtype.is_floating_point():
+        steps = divided(b, x, scale)
         shifted = steps if zero_point is None else b.Add(steps, zero_point)
         return b.Cast(shifted, to=dtype, saturate=attribute(node, "saturate"))
+    steps = divided_near_ties(b, x, scale, dtype.bitwidth)
     # onnxruntime makes NaN the lowest step, and a model may count on Q/DQ to get rid of it.
     numbers = b.Where(b.Greater(b.full_precision(steps), _BELOW_EVERY_STEP), steps, _BELOW_EVERY_STEP)
     return quantized(b, numbers, zero_point, dtype)
@@ -94,9 +97,9 @@ def dynamic_quantize(b: Edit, node: ir.Node) -> Results:
     """Spread the range of the data, widened to include 0, over 256 steps."""
     (x,) = operands(node)
     lo, hi = b.Min(b.ReduceMin(x, keepdims=0), 0), b.Max(b.ReduceMax(x, keepdims=0), 0)
-    scale = b.Where(b.Equal(hi, lo), 1, b.full_precision(b.Div(b.Sub(hi, lo), 255)))
-    zero_point = quantized(b, b.Div(b.Neg(lo), scale), None, U8)
-    return [quantized(b, b.Div(x, scale), zero_point, U8), scale, zero_point]
+    scale = b.Where(b.Equal(hi, lo), 1, divided(b, b.full_precision(b.Sub(hi, lo)), b.constant(255.0)))
+    zero_point = quantized_by(b, b.Neg(lo), scale, None, U8)
+    return [quantized_by(b, x, scale, zero_point, U8), scale, zero_point]
 
 
 @legalize("MatMulInteger")
@@ -112,7 +115,7 @@ def quantized_matmul(b: Edit, node: ir.Node) -> Results:
     """Multiply as integers, and scale the sums to the result's steps."""
     x, x_scale, x_zero, y, y_scale, y_zero, scale, zero_point = operands(node)
     sums = b.Cast(b.MatMulInteger(x, y, x_zero, y_zero), to=F32)
-    ratio = b.Div(b.Mul(per_axis(b, b.cast(x_scale, F32), 0, 2), b.cast(y_scale, F32)), b.cast(scale, F32))
+    ratio = divided(b, b.Mul(per_axis(b, b.cast(x_scale, F32), 0, 2), b.cast(y_scale, F32)), b.cast(scale, F32))
     return quantized(b, b.Mul(sums, ratio), zero_point, b.fact(zero_point).dtype)
 
 
@@ -139,7 +142,7 @@ def quantized_conv(b: Edit, node: ir.Node) -> Results:
     rank = len(b.shape(w))
     sums = b.ConvInteger(x, w, x_zero, w_zero, **attributes(node))
     sums = b.Add(sums, per_axis(b, bias[0], 1, rank)) if bias else sums
-    ratio = per_axis(b, b.Div(b.Mul(x_scale, w_scale), scale), 1, rank)
+    ratio = per_axis(b, divided(b, b.Mul(x_scale, w_scale), scale), 1, rank)
     return quantized(b, b.Mul(b.Cast(sums, to=F32), ratio), zero_point, b.fact(zero_point).dtype)
 
 

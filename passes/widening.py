@@ -6,10 +6,8 @@ back meets the next cast up, the pair becomes the wrap-around or rounding that i
 
 from __future__ import annotations
 
-import math
 from typing import Any
 
-import numpy as np
 import onnx_ir as ir
 
 from trtc.idioms.carriers import (
@@ -23,6 +21,7 @@ from trtc.idioms.carriers import (
     to_carrier,
     widened,
 )
+from trtc.idioms.floats import last_place, nearest_multiple
 from trtc.idioms.integers import (
     divide_unsigned,
     has_int64,
@@ -177,12 +176,6 @@ def _rounded(b: Edit, x: ir.Value, dtype: ir.DataType, saturates: bool) -> ir.Va
     """The float32 `x`, rounded to the nearest value of a smaller float type."""
     if dtype.is_integer() or (dtype != BF16 and (not saturates or dtype.mantissa_bitwidth == 0)):
         raise Decline(f"a cast to {dtype_name(dtype)} that wraps around, or does not saturate, is not supported")
-    lowest, highest = int(math.log2(dtype.tiny)), int(math.log2(dtype.max))
     if dtype != BF16:
         x = b.Clip(x, -float(dtype.max), float(dtype.max))
-    # Log may put a value that is next to a power of two on the wrong side of it. Either step rounds that value alike.
-    exponent = b.Sub(b.Floor(b.Div(b.Log(b.Abs(x)), math.log(2))), lowest)
-    position = b.Cast(b.Where(b.Greater(exponent, 0), b.Min(exponent, highest - lowest), 0), to=I32)
-    steps = np.exp2(np.arange(lowest, highest + 1) - dtype.mantissa_bitwidth).clip(min=F32.tiny)
-    step = b.Gather(steps.astype(np.float32), position)
-    return b.Mul(b.Round(b.Div(x, step)), step)
+    return nearest_multiple(b, x, last_place(b, x, dtype.mantissa_bitwidth + 1, dtype))

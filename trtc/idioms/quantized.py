@@ -7,6 +7,7 @@ import onnx_ir as ir
 
 from trtc.idioms.blocks import along
 from trtc.idioms.carriers import compact_floats, narrowed
+from trtc.idioms.floats import divided_near_ties
 from trtc.idioms.integers import span
 from trtc.ir.dtypes import F32, I8, I32, LIMITS, U8
 from trtc.ir.nodes import constant_of
@@ -30,6 +31,10 @@ def quantized(b: Builder, steps: ir.Value, zero_point: ir.Value | None, dtype: i
     """A real number of steps as the quantized type. The zero point is added after rounding, which matters for ties."""
     whole = b.Round(b.full_precision(steps))
     return saturated(b, whole if zero_point is None else b.Add(whole, as_floats(b, zero_point)), dtype)
+
+
+def quantized_by(b: Builder, x: ir.Value, scale: ir.Value, zero_point: ir.Value | None, dtype: ir.DataType) -> ir.Value:
+    return quantized(b, divided_near_ties(b, x, scale, dtype.bitwidth), zero_point, dtype)
 
 
 def as_floats(b: Builder, x: ir.Value) -> ir.Value:
