@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
+from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
 import attrs
@@ -17,6 +18,7 @@ from trtc.job import Job
 from trtc.manifest import Manifest, Verification
 from trtc.options import Settings
 from trtc.pipeline import REORDER_ARITHMETIC
+from trtc.poles import input_poles
 from trtc.profiles.describe import as_declared, tensors
 from trtc.progress import Progress, silent
 from trtc.rewrite.program import Program
@@ -48,14 +50,14 @@ def check(
 def _compile(job: Job) -> Compiled:
     options = job.options
     program, before = job.lift()
-    original = _original(job, program)
+    original, poles = _original(job, program), input_poles(program)
 
     diagnosis = job.legalize(program, before)
     if diagnosis.remaining:
         raise IllegalModel(options.target.name, diagnosis)
 
     assembly = assemble(program)
-    manifest = _describe(job, program, assembly, diagnosis)
+    manifest = _describe(job, program, assembly, diagnosis, poles)
 
     if original and options.verify:
         optional = among(options.pipeline, REORDER_ARITHMETIC, manifest.rules)
@@ -83,11 +85,14 @@ def _original(job: Job, program: Program) -> Original | None:
     return Original.of(job.source, job.options.feeds, program)
 
 
-def _describe(job: Job, program: Program, assembly: Assembly, diagnosis: Diagnosis) -> Manifest:
+def _describe(
+    job: Job, program: Program, assembly: Assembly, diagnosis: Diagnosis, poles: Mapping[str, list[float]]
+) -> Manifest:
+    inputs = as_declared(program, tensors(program, program.graph.inputs))
     return Manifest(
         target=job.options.target.name,
         precision=job.options.precision,
-        inputs=as_declared(program, tensors(program, program.graph.inputs)),
+        inputs=[attrs.evolve(each, poles=poles.get(each.name)) for each in inputs],
         outputs=as_declared(program, model_outputs(program)),
         stages=assembly.stages,
         fixed_inputs=describe_fixed(job.source.fixed) or None,

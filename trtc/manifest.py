@@ -33,6 +33,7 @@ class Tensor:
     dtype: str
     shape: list[int | str] | None
     trim: Trim | None = None  # on a stage's output only
+    poles: list[float] | None = None  # of a float64 input: the values at which the model's answer is infinite
 
 
 @attrs.frozen

@@ -11,6 +11,8 @@ from trtc.errors import UsageError, one_line, suggest
 from trtc.ir.dtypes import Array
 from trtc.manifest import Extent, FixedInput, StageInput, Tensor, by_profile
 
+_MAX_DRIFT = 1e-3  # of a value's distance from a pole. A logarithm is then off by about 1e-4 of its size
+
 
 def checked_feed(inputs: Sequence[Tensor], feed: Mapping[str, Any]) -> dict[str, Array]:
     """The feed as arrays, once it fits the model's own inputs."""
@@ -26,6 +28,7 @@ def checked_feed(inputs: Sequence[Tensor], feed: Mapping[str, Any]) -> dict[str,
         if each.name not in feed:
             raise UsageError(f'input "{each.name}" is missing; it is {each.dtype} of shape {_spelled(each.shape)}')
         array = arrays[each.name] = _as_array(each, feed[each.name])
+        _check_poles(each, array)
         if each.shape is None:
             continue
         if array.ndim != len(each.shape) or any(isinstance(a, int) and a != b for a, b in zip(each.shape, array.shape)):
@@ -39,6 +42,19 @@ def checked_feed(inputs: Sequence[Tensor], feed: Mapping[str, Any]) -> dict[str,
                     f'but both are "{label}" and must be equal'
                 )
     return arrays
+
+
+def _check_poles(declared: Tensor, array: Array) -> None:
+    for pole in declared.poles or ():
+        with np.errstate(all="ignore"):
+            gap = array - pole
+            is_lost = np.abs(array.astype(np.float32) - np.float32(pole) - gap) > _MAX_DRIFT * np.abs(gap)
+        if is_lost.any():
+            raise UsageError(
+                f'input "{declared.name}" holds {float(array[is_lost][0])}, and the model is infinite at {pole}: '
+                "float32, which it runs in, has too few digits for the distance between them\n"
+                "  help: clip the input, or change the model to take that distance as its input"
+            )
 
 
 def without_fixed(fixed: Sequence[FixedInput], feed: Mapping[str, Any]) -> Mapping[str, Any]:
