@@ -40,6 +40,26 @@ def test_a_wrong_rule_on_either_side_is_still_found(op):
         trtc.compile(source(), "orin", rules=[wrong])
 
 
+def recurrent():
+    graph = """g (float[30, 1, 16] x) => (float[30, 1, 1, 16] y) {
+        normal = LayerNormalization(x, gain)  steps = Softsign(normal)  y = RNN<hidden_size=16>(steps, w, r) }"""
+    return parse(graph, gain=np.full(16, 1.1, np.float32), w=floats(1, 16, 16) / 9, r=floats(1, 16, 16, seed=1) * 2)
+
+
+def test_a_recurrent_layer_starts_from_the_originals_tensor():
+    assert 'it magnifies rounding: at "steps"' in trtc.compile(recurrent(), "orin").manifest.verification.detail
+
+
+@pytest.mark.parametrize("op", ["Softsign", "RNN"])
+def test_a_wrong_rule_at_or_before_a_recurrent_layer_is_still_found(op):
+    @simplify(op)
+    def wrong(b, node):
+        return b.reshape(b.Tanh(node.inputs[0]), b.shape(node.outputs[0]))
+
+    with pytest.raises(trtc.VerificationError):
+        trtc.compile(recurrent(), "orin", rules=[wrong])
+
+
 def test_shrinking_by_a_whole_factor_stays_a_resize():
     model = parse("""g (float[1, 2, n] x) => (float[1, 2, n] y)
         <float[3] up = {1, 1, 300}, float[3] down = {1, 1, 0.0033333334}> {

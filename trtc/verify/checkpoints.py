@@ -1,8 +1,9 @@
 """Verifying in pieces a model that magnifies rounding, as a vocoder that works with phases does.
 
 The sine of a running sum turns an error in the last place into a visible one, and the angle of a Fourier coefficient
-that should be 0 is nothing but rounding. No two runtimes agree after such a step. So the result is compared with the
-original just before it, at the usual tolerance, and then carries on from the original's value.
+that should be 0 is nothing but rounding. A trained recurrent layer can magnify an error a hundredfold. No two runtimes
+agree after such a step. So the result is compared with the original just before it, at the usual tolerance, and then
+carries on from the original's value.
 """
 
 from __future__ import annotations
@@ -21,6 +22,7 @@ from trtc.stages.assemble import Assembly
 _PHASE_ARITHMETIC = frozenset(
     {"Add", "Sub", "Mul", "Div", "Cast", "Resize", "Reshape", "Transpose", "Squeeze", "Unsqueeze", "Slice", "Gather"}
 )
+_RECURRENT = ("GRU", "LSTM", "RNN")
 
 
 def find_checkpoints(original: ir.Model, result: Assembly) -> list[str]:
@@ -40,6 +42,7 @@ def find_checkpoints(original: ir.Model, result: Assembly) -> list[str]:
         handed = {each.name for stage in result.stages for each in stage.inputs if each.dtype == "float32"}
         found += [value for node in original.graph for value in node.outputs if value.name in handed]
         found += [_last_kept(operands(node)[0], kept) for node in original.graph if node.op_type == "Exp"]
+    found += [_last_kept(operands(node)[0], kept) for node in original.graph if node.op_type in _RECURRENT]
     return sorted({value.name or "" for value in found if value.name in kept and not value.is_graph_output()})
 
 
