@@ -64,3 +64,11 @@ def test_terms_that_share_a_symbol_are_compared_together():
     assert dims.interval(n % 4) == (0, 3)
     assert dims.minimum(n // 2, n) == n // 2
     assert (n * n + n) // n == n + 1
+
+
+def test_bounds_follow_a_symbol_that_is_narrowed_later():
+    size = Symbol("n", 0, 100)
+    half = size.dim // 2
+    assert dims.interval(half) == (0, 50) and dims.interval(half, {size: (4, 9)}) == (2, 4)
+    size.lo = 10
+    assert dims.interval(half) == (5, 50)

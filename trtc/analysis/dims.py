@@ -7,7 +7,9 @@
 from __future__ import annotations
 
 import enum
+import functools
 import math
+import operator
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, Literal, TypeAlias
 
@@ -55,6 +57,13 @@ class Apply:
     left: Dim
     right: Dim
     name: str = attrs.field(init=False, eq=False)
+    symbols: frozenset[Symbol] = attrs.field(init=False, eq=False, repr=False)
+    # Its bounds, by those of its symbols, which change. Expressions share their atoms, so each is bounded once.
+    intervals: dict[tuple[Interval, ...], Interval] = attrs.field(init=False, eq=False, repr=False, factory=dict)
+
+    @symbols.default
+    def _gather(self) -> frozenset[Symbol]:
+        return symbols(self.left, self.right)
 
     @name.default
     def _spell(self) -> str:
@@ -92,9 +101,7 @@ class Expr:
     def symbols(self) -> frozenset[Symbol]:
         if self._symbols is None:
             atoms = [atom for monomial in self.terms for atom in monomial]
-            self._symbols = frozenset().union(
-                *({atom} if isinstance(atom, Symbol) else symbols(atom.left, atom.right) for atom in atoms)
-            )
+            self._symbols = frozenset().union(*({atom} if isinstance(atom, Symbol) else atom.symbols for atom in atoms))
         return self._symbols
 
     def sorted_terms(self) -> list[tuple[Monomial, int]]:
@@ -102,10 +109,7 @@ class Expr:
         return sorted(self.terms.items(), key=lambda term: (term[1] < 0, not term[0], [a.name for a in term[0]]))
 
     def __add__(self, other: Dim) -> Dim:
-        terms = dict(self.terms)
-        for monomial, factor in _terms(other).items():
-            terms[monomial] = terms.get(monomial, 0) + factor
-        return _polynomial(terms)
+        return _sum(self, other, 1)
 
     def __mul__(self, other: Dim) -> Dim:
         if isinstance(other, int):
@@ -127,7 +131,7 @@ class Expr:
         return self * -1
 
     def __sub__(self, other: Dim) -> Dim:
-        return self + -other
+        return _sum(self, other, -1)
 
     def __rsub__(self, other: int) -> Dim:
         return -self + other
@@ -253,10 +257,10 @@ def interval(dim: Dim, ranges: Ranges | None = None, depth: int = _CASE_SPLIT_DE
     lo = hi = 0
     linear: tuple[Apply, int] | None = None
     for monomial, factor in dim.terms.items():
-        term = (factor, factor)
-        for atom in monomial:
-            term = multiply_intervals(term, _atom_interval(atom, ranges))
-        lo, hi = lo + term[0], hi + term[1]
+        span = _atom_interval(monomial[0], ranges) if monomial else (1, 1)
+        for atom in monomial[1:]:
+            span = multiply_intervals(span, _atom_interval(atom, ranges))
+        lo, hi = lo + factor * span[factor < 0], hi + factor * span[factor >= 0]
         if (
             len(monomial) == 1
             and isinstance(monomial[0], Apply)
@@ -277,19 +281,7 @@ def multiply_intervals(left: Interval, right: Interval) -> Interval:
 
 def evaluate(dim: Dim, values: Mapping[Symbol, Any], operations: Mapping[str, Callable[..., Any]] | None = None) -> Any:
     """The value when symbols take `values`, which may be integers, other dims, or arrays with `operations` to suit."""
-    if isinstance(dim, int):
-        return dim
-    apply = operations or _OPERATIONS
-    total: Any = 0
-    for monomial, factor in dim.terms.items():
-        term: Any = factor
-        for atom in monomial:
-            if isinstance(atom, Symbol):
-                term = term * values[atom]
-            else:
-                term = term * apply[atom.kind](evaluate(atom.left, values, apply), evaluate(atom.right, values, apply))
-        total = total + term
-    return total
+    return _evaluate(dim, values, operations or _OPERATIONS, {})
 
 
 def substitute(dim: Dim, values: Mapping[Symbol, Dim]) -> Dim:
@@ -310,8 +302,35 @@ def complexity(dim: Dim) -> int:
 _OPERATIONS: Mapping[str, Callable[..., Any]] = {"//": floor_div, "min": minimum, "max": maximum}
 
 
+def _evaluate(
+    dim: Dim, values: Mapping[Symbol, Any], operations: Mapping[str, Callable[..., Any]], done: dict[Apply, Any]
+) -> Any:
+    """Nested sizes repeat their atoms, and arrays are large, so no step is taken twice or for nothing."""
+    if isinstance(dim, int):
+        return dim
+    terms = []
+    for monomial, factor in dim.terms.items():
+        factors: list[Any] = [] if factor == 1 and monomial else [factor]
+        for atom in monomial:
+            if isinstance(atom, Apply) and atom not in done:
+                sides = [_evaluate(side, values, operations, done) for side in (atom.left, atom.right)]
+                done[atom] = operations[atom.kind](*sides)
+            factors.append(values[atom] if isinstance(atom, Symbol) else done[atom])
+        terms.append(functools.reduce(operator.mul, factors))
+    return functools.reduce(operator.add, terms)
+
+
 def _terms(dim: Dim) -> dict[Monomial, int]:
     return dim.terms if isinstance(dim, Expr) else {(): dim}
+
+
+def _sum(left: Expr, right: Dim, sign: int) -> Dim:
+    if isinstance(right, int) and right == 0:
+        return left
+    terms = dict(left.terms)
+    for monomial, factor in _terms(right).items():
+        terms[monomial] = terms.get(monomial, 0) + sign * factor
+    return _polynomial(terms)
 
 
 def _polynomial(terms: dict[Monomial, int]) -> Dim:
@@ -365,6 +384,13 @@ def _extreme(kind: Literal["min", "max"], left: Dim, right: Dim) -> Dim:
 def _atom_interval(atom: Atom, ranges: Ranges | None) -> Interval:
     if isinstance(atom, Symbol):
         return ranges[atom] if ranges and atom in ranges else (atom.lo, atom.hi)
+    given = tuple([_atom_interval(symbol, ranges) for symbol in atom.symbols])
+    if given not in atom.intervals:
+        atom.intervals[given] = _operation_interval(atom, ranges)
+    return atom.intervals[given]
+
+
+def _operation_interval(atom: Apply, ranges: Ranges | None) -> Interval:
     left, right = interval(atom.left, ranges, 1), interval(atom.right, ranges, 1)
     if atom.kind != "//":
         pick = min if atom.kind == "min" else max
