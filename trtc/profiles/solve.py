@@ -64,6 +64,9 @@ def solve(
 
     def move(group: Group, size: int, rules: Sequence[Demand]) -> bool:
         free = [symbol for symbol in group if symbol not in given]
+        if free and _passing(np.array([size]), free, rules, sizes, strictly=True).size:
+            sizes.update(dict.fromkeys(free, size))  # as most do, and then there is nothing to search for
+            return True
         for strictly in (True, False) if free else ():
             if (found := nearest(accepted(free, rules, sizes, size, strictly), size, side)) is not None:
                 sizes.update(dict.fromkeys(free, found))
@@ -101,8 +104,14 @@ def _followers(demand: Demand) -> Iterator[Symbol]:
 def accepted(group: Group, demands: Iterable[Demand], sizes: Mapping[Symbol, int], near: int, strictly: bool) -> Array:
     """The sizes, in order, that `group` can take while the other symbols keep `sizes`."""
     around = np.arange(near - _NEAR, near + _NEAR)
-    found: Array = np.concatenate([around[around < 0], np.arange(SEARCHED), around[around >= SEARCHED]])
-    found = found[(found >= max(each.lo for each in group)) & (found <= min(each.hi for each in group))]
+    tried = np.concatenate([around[around < 0], np.arange(SEARCHED), around[around >= SEARCHED]])
+    return _passing(tried, group, demands, sizes, strictly)
+
+
+def _passing(
+    tried: Array, group: Group, demands: Iterable[Demand], sizes: Mapping[Symbol, int], strictly: bool
+) -> Array:
+    found: Array = tried[(tried >= max(each.lo for each in group)) & (tried <= min(each.hi for each in group))]
     for demand in demands:
         if not involved(demand).isdisjoint(group):
             found = found[holds(demand, {**sizes, **dict.fromkeys(group, found)}, strictly)]
