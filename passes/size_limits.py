@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 import onnx_ir as ir
@@ -25,6 +25,7 @@ from trtc.rewrite.patterns import Results, simplify
 from trtc.rewrite.program import Edit
 
 _MAX_TRIED = 1 << 23  # combinations of sizes
+_BLOCK = 1 << 16
 _ELEMENTWISE: dict[str, Callable[..., Array]] = {
     "Add": np.add,
     "Sub": np.subtract,
@@ -68,16 +69,10 @@ def limit_float_sizes(b: Edit, node: ir.Node) -> Results:
     spans = [range(symbol.lo, b.upper(symbol.dim) + 1) for symbol in used]
     if math.prod(map(len, spans)) > _MAX_TRIED:
         raise Decline("there are too many sizes to try")
-    grid = dict(zip(used, np.meshgrid(*spans, indexing="ij", sparse=True)))
-    elements: dict[ir.Value, list[Array]] = {}
-    with np.errstate(all="ignore"):
-        for value in chain:
-            elements[value] = _elements(b, value, elements, grid)
-    if not all(np.all(np.abs(each) < dims.MAX_SIZE) for each in elements[x]):
+    extremes = np.array([_extremes(b, chain, dict(zip(used, grid))) for grid in _grids(spans)])
+    if not np.all(np.abs(extremes) < dims.MAX_SIZE):
         raise Decline("it is not a size for every input")
-    least, most = (
-        np.reshape([pick(each) for each in elements[x]], b.fact(x).static_shape or ()) for pick in (np.min, np.max)
-    )
+    least, most = (np.reshape(pick(extremes, axis=(0, 1)), b.fact(x).static_shape or ()) for pick in (np.min, np.max))
     return b.copy(node, [b.Max(b.Min(x, most), least)])
 
 
@@ -108,6 +103,24 @@ def _chain(b: Edit, last: ir.Value) -> list[ir.Value]:
     return list(found)
 
 
+def _grids(spans: list[range]) -> Iterator[Sequence[Array]]:
+    """Every combination of sizes, in blocks that stay in the processor's cache."""
+    axes = [np.arange(span.start, span.stop) for span in spans]
+    longest = max(axes, key=len, default=np.zeros(1))
+    blocks = min(math.ceil(math.prod(map(len, spans)) / _BLOCK), len(longest))
+    for part in np.array_split(longest, blocks):
+        yield np.meshgrid(*(part if axis is longest else axis for axis in axes), indexing="ij", sparse=True)
+
+
+def _extremes(b: Edit, chain: list[ir.Value], grid: dict[Symbol, Array]) -> list[list[Array]]:
+    """The least and the most that each element of the chain's last value is."""
+    elements: dict[ir.Value, list[Array]] = {}
+    with np.errstate(all="ignore"):
+        for value in chain:
+            elements[value] = _elements(b, value, elements, grid)
+    return [[each.min() for each in elements[chain[-1]]], [each.max() for each in elements[chain[-1]]]]
+
+
 def _elements(b: Edit, value: ir.Value, known: dict[ir.Value, list[Array]], grid: dict[Symbol, Array]) -> list[Array]:
     """Each element of `value`, for every combination of sizes."""
     if value.const_value is not None:
@@ -121,6 +134,6 @@ def _elements(b: Edit, value: ir.Value, known: dict[ir.Value, list[Array]], grid
     if node.op_type == "Gather":
         return [given[0][index] for index in b.ints(node.inputs[1])]
     if (function := _ELEMENTWISE.get(node.op_type)) is None:
-        return [each.astype(np.float32) for each in given[0]]
+        return [each.astype(np.float32, copy=False) for each in given[0]]
     columns = zip(*(each * (max(map(len, given)) // len(each)) for each in given))
     return [function(*each) if len(each) == 1 else functools.reduce(function, each) for each in columns]
