@@ -17,6 +17,7 @@ from trtc.ir.dtypes import Array
 from trtc.ir.measure import check_expansion, nodes_by_depth, too_deep
 from trtc.ir.nodes import bodies
 from trtc.ir.repair import repair_integer_types
+from trtc.ir.wire import parse_model
 
 ModelLike: TypeAlias = str | os.PathLike[str] | onnx.ModelProto | ir.Model
 
@@ -46,7 +47,7 @@ def load(model: ModelLike | Source) -> Source:
         source = Source(_deserialize(model, "the model"))
     elif isinstance(model, (str, os.PathLike)):
         path = Path(model)
-        source = Source(_deserialize(_read(path), str(path)), path)
+        source = Source(_read(path), path)
     else:
         raise UsageError(f"a model is a path, an onnx.ModelProto or an onnx_ir.Model, not {type(model).__name__}")
     check_expansion(source.model, source.label)
@@ -66,7 +67,7 @@ def external_tensors(model: ir.Model) -> list[ir.ExternalTensor]:
     return [tensor for tensor in tensors if isinstance(tensor, ir.ExternalTensor)]
 
 
-def _read(path: Path) -> onnx.ModelProto:
+def _read(path: Path) -> ir.Model:
     if path.is_char_device():
         raise UsageError(f"{path} is a device, not an ONNX model")
     with trying_to(f"read {path}"):
@@ -76,7 +77,7 @@ def _read(path: Path) -> onnx.ModelProto:
     if data.startswith(_LFS_POINTER):
         raise UsageError(f"{path} is a Git LFS pointer, not the model; fetch it with `git lfs pull`")
     try:
-        return onnx.ModelProto.FromString(data)
+        proto, weights = parse_model(data)
     except DecodeError as error:
         if "depth" in str(error).lower():
             raise too_deep(str(path)) from None
@@ -84,6 +85,10 @@ def _read(path: Path) -> onnx.ModelProto:
         starts_well = len(data) > 1 and data[0] == 0x08 and data[1] <= 2 * onnx.IR_VERSION
         problem = "is truncated or damaged; copy or download it again" if starts_well else "is not an ONNX model"
         raise UsageError(f"{path} {problem}") from None
+    model = _deserialize(proto, str(path))
+    for name, array in weights.items():
+        model.graph.initializers[name].const_value = ir.Tensor(array, name=name)
+    return model
 
 
 def _deserialize(proto: onnx.ModelProto, label: str) -> ir.Model:

@@ -118,7 +118,7 @@ def _declared(value: ir.Value) -> ir.DataType | None:
 def _attribute_dtype(node: ir.Node) -> ir.DataType | None:
     for name, each in node.attributes.items():
         if each.type == ir.AttributeType.TENSOR:
-            return each.as_tensor().dtype
+            return ir.DataType(each.value.dtype)
         if name in ("value_int", "value_ints"):
             return I64
         if name in ("to", "dtype") and each.type == ir.AttributeType.INT and each.value in (I32, I64):

@@ -10,10 +10,10 @@ import onnx
 import onnx_ir as ir
 
 from trtc.ir.load import external_tensors
+from trtc.ir.wire import field_header
 
 _MAX_INLINE_BYTES = 2**31 - 2**26  # protobuf's limit on a file, less room for the graph
 _MIN_EXTERNAL_BYTES = 1024
-_LENGTH_DELIMITED = 2
 
 
 def save_model(model: ir.Model, path: Path) -> None:
@@ -60,7 +60,7 @@ def _stream(model: ir.Model, file: BinaryIO) -> None:
 
     headers = [_tensor_header(name or "", tensor) for name, tensor in weights]
     length = len(structure) + sum(map(len, headers)) + sum(tensor.nbytes for _, tensor in weights)
-    file.write(proto.SerializeToString() + _field(onnx.ModelProto.GRAPH_FIELD_NUMBER, length) + structure)
+    file.write(proto.SerializeToString() + field_header(onnx.ModelProto.GRAPH_FIELD_NUMBER, length) + structure)
     for header, (_, tensor) in zip(headers, weights):
         file.write(header)
         tensor.tofile(file) if isinstance(tensor, (ir.LazyTensor, ir.ExternalTensor)) else file.write(tensor.tobytes())
@@ -74,14 +74,5 @@ def _with_graph(model: ir.Model, graph: ir.GraphView) -> ir.Model:
 
 def _tensor_header(name: str, tensor: ir.TensorProtocol) -> bytes:
     described = onnx.TensorProto(name=name, data_type=tensor.dtype, dims=tensor.shape.numpy()).SerializeToString()
-    described += _field(onnx.TensorProto.RAW_DATA_FIELD_NUMBER, tensor.nbytes)
-    return _field(onnx.GraphProto.INITIALIZER_FIELD_NUMBER, len(described) + tensor.nbytes) + described
-
-
-def _field(number: int, length: int) -> bytes:
-    """What comes before a field of `length` bytes."""
-    start = bytearray([number << 3 | _LENGTH_DELIMITED])
-    while length > 0x7F:
-        start.append(length & 0x7F | 0x80)
-        length >>= 7
-    return bytes([*start, length])
+    described += field_header(onnx.TensorProto.RAW_DATA_FIELD_NUMBER, tensor.nbytes)
+    return field_header(onnx.GraphProto.INITIALIZER_FIELD_NUMBER, len(described) + tensor.nbytes) + described
