@@ -1,6 +1,7 @@
 """Ctrl-C and a full disk leave the old result or the new one, and nothing else."""
 
 import contextlib
+import gc
 import itertools
 import os
 import signal
@@ -15,7 +16,8 @@ import pytest
 
 import trtc
 from support import contents, floats, needs_builder, parse
-from trtc import folder
+from trtc import folder, guarded
+from trtc.reference import Reference
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="uses /proc and resource limits")
 
@@ -195,3 +197,24 @@ def test_the_copy_of_a_large_model_goes_when_verification_is_interrupted(tmp_pat
     with pytest.raises(KeyboardInterrupt):
         trtc.compile(LINEAR, "orin")
     assert not contents(tmp_path)
+
+
+@pytest.mark.parametrize("sent", ["SIGINT", "SIGTERM"])
+def test_a_signal_at_the_fork_waits_until_the_child_can_be_ended(monkeypatch, sent):
+    number, children, fork = getattr(signal, sent), [], guarded._fork
+
+    def signalled_fork():
+        if child := fork():
+            children.append(child)
+            signal.raise_signal(number)
+        return child
+
+    monkeypatch.setattr(guarded, "_fork", signalled_fork)
+    earlier = signal.signal(number, signal.default_int_handler)
+    try:
+        with pytest.raises(KeyboardInterrupt):
+            guarded.guarded(lambda: Reference(LINEAR))
+    finally:
+        signal.signal(number, earlier)
+    gc.collect()
+    assert not Path(f"/proc/{children[0]}").exists()

@@ -20,7 +20,7 @@ from typing import Any, Protocol
 from trtc.errors import one_line
 from trtc.ir.dtypes import Array
 from trtc.isolate import end_with_parent, exit_cause
-from trtc.reference import Reference, RunError
+from trtc.reference import RunError
 
 
 class Runnable(Protocol):
@@ -33,13 +33,13 @@ class TookTooLong(RunError):
     """Other inputs are not worth trying."""
 
 
-def guarded(load: Callable[[], Reference], seconds: float | None = None) -> Runnable:
+def guarded(load: Callable[[], Runnable], seconds: float | None = None) -> Runnable:
     """`load()`, with each run limited to `seconds`."""
     return _Forked(load, seconds) if sys.platform == "linux" else load()
 
 
 class _Forked:
-    def __init__(self, load: Callable[[], Reference], seconds: float | None) -> None:
+    def __init__(self, load: Callable[[], Runnable], seconds: float | None) -> None:
         import onnxruntime  # noqa: F401  (once here, and not in each child)
 
         self._load, self._seconds = load, seconds
@@ -58,8 +58,8 @@ class _Forked:
 
     def _start(self) -> None:
         self._pipe, theirs = Pipe()
-        # Ctrl-C waits, so that the child never unwinds our stack, and we never lose sight of the child.
-        earlier = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT})
+        # Interruptions wait, so that the child never unwinds our stack, and we never lose sight of the child.
+        earlier = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT, signal.SIGTERM, signal.SIGALRM})
         try:
             if (child := _fork()) == 0:
                 try:
@@ -97,10 +97,11 @@ def _fork() -> int:
             gc.enable()
 
 
-def _serve(load: Callable[[], Reference], pipe: Connection) -> None:
+def _serve(load: Callable[[], Runnable], pipe: Connection) -> None:
     import faulthandler
 
     end_with_parent()
+    signal.pthread_sigmask(signal.SIG_UNBLOCK, {signal.SIGTERM})
     faulthandler.disable()
     os.dup2(os.open(os.devnull, os.O_WRONLY), 2)
     try:
