@@ -2,26 +2,43 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING
 
 import numpy as np
+import onnx
 import onnx_ir as ir
 
 from trtc.backend.onnx import emit_node
-from trtc.guarded import guarded
+from trtc.guarded import Runnable, guarded
 from trtc.ir.dtypes import Array
-from trtc.reference import Reference, RunError
+from trtc.ir.save import is_large
+from trtc.reference import ONNXRUNTIME, Reference, RunError
 
 if TYPE_CHECKING:
     from trtc.rewrite.program import Program
 
 
+class _AnyModel:
+    """Runs the model that it is fed, so that one guarded process can serve many nodes."""
+
+    runtime = ONNXRUNTIME
+
+    def run(self, feed: Mapping[str, Array]) -> dict[str, Array]:
+        return Reference(onnx.ModelProto.FromString(feed["model"].tobytes()), threads=1).run({})
+
+
+def _guarded_runner() -> Runnable:
+    return guarded(_AnyModel)
+
+
 def evaluate_node(program: Program, node: ir.Node) -> Sequence[Array] | None:
     """None if the node cannot be run."""
-    model = emit_node(program, node)
+    if is_large(model := emit_node(program, node)):
+        return None
+    feed = {"model": np.frombuffer(ir.to_proto(model).SerializeToString(), np.uint8)}
     try:
-        results = list(guarded(lambda: Reference(model, threads=1)).run({}).values())
+        results = list(program.shared(_guarded_runner).run(feed).values())
     except RunError:
         return None
     expected = [program.fact(value).dtype for value in node.outputs]

@@ -58,10 +58,11 @@ class PassManager(Pass):
     def run(self, program: Program) -> None:
         trace = program.trace or Trace()
         trace.finished(program, "start")
-        if first := [each for each in self.passes if each.goes_first(program)]:
-            simplifications = [each for each in self.patterns if each.kind == "simplify"]
-            PassManager(simplifications, first)._settle(program, trace)
-        self._settle(program, trace)
+        with program.sharing():
+            if first := [each for each in self.passes if each.goes_first(program)]:
+                simplifications = [each for each in self.patterns if each.kind == "simplify"]
+                PassManager(simplifications, first)._settle(program, trace)
+            self._settle(program, trace)
 
     def _settle(self, program: Program, trace: Trace) -> None:
         driver = Driver(program, self.patterns)

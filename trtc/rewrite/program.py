@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from typing import Any, TypeVar, cast
 
 import attrs
 import onnx_ir as ir
@@ -23,6 +24,8 @@ from trtc.rewrite.trace import Trace
 from trtc.stages.cuts import Cuts
 from trtc.targets import Target
 from trtc.targets.legality import Legality, Objection
+
+T = TypeVar("T")
 
 
 @attrs.frozen
@@ -103,6 +106,7 @@ class Program:
         self.trace: Trace | None = None
         self.stacking: Stacking | None = None  # set if the batch was made free
         self.last_created: list[ir.Node] = []
+        self._shared: dict[Callable[[], Any], Any] | None = None
         self._legality = Legality(target, self.analysis) if target else None
 
     def fact(self, value: ir.Value) -> Fact:
@@ -125,6 +129,22 @@ class Program:
 
     def refresh(self) -> None:
         self.analysis.refresh(self.graph)
+
+    @contextmanager
+    def sharing(self) -> Iterator[None]:
+        """What `shared` makes is kept until the block ends."""
+        outer, self._shared = self._shared, {}
+        try:
+            yield
+        finally:
+            self._shared = outer
+
+    def shared(self, make: Callable[[], T]) -> T:
+        """`make()`, for what is costly to make and must not outlive the rewriting, such as a process."""
+        kept = {} if self._shared is None else self._shared
+        if make not in kept:
+            kept[make] = make()
+        return cast(T, kept[make])
 
     def is_visible(self, value: ir.Value, graph: ir.Graph | None) -> bool:
         """Whether `value` still exists, in `graph` or one around it."""

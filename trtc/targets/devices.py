@@ -49,11 +49,11 @@ class Target:
     releases: tuple[Release, ...]
     plugins: frozenset[str] = attrs.field(default=frozenset(), kw_only=True)  # operators that the user supplies
 
-    @property
+    @functools.cached_property
     def opset(self) -> int:
         return min(release.opset for release in self.releases)
 
-    @property
+    @functools.cached_property
     def has_int64(self) -> bool:
         return all(release.has_int64 for release in self.releases)
 
