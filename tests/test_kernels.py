@@ -21,6 +21,8 @@ CASES = [
     *((op, [X.astype(dtype)]) for op in ("Abs", "Ceil", "Floor", "Round") for dtype in (np.float32, np.float64)),
     *((op, [X, ODD[:, None]]) for op in ("Div", "Equal", "Greater", "GreaterOrEqual", "Less", "LessOrEqual")),
     *((op, [X > 0, X.T > 1]) for op in ("And", "Or")),
+    ("Sign", [np.nan_to_num(X)]),
+    ("Sum", [X, ODD, floats(12, 1)]),
     ("Not", [X > 0]),
     ("Div", [floats(12, 12).astype(np.float16), floats(12, seed=1).astype(np.float16)]),
     *(("Clip", [X, np.float32(lo), np.float32(hi)]) for lo, hi in ((-1, 2), (0, 255), (2, -1), (-np.inf, np.inf))),

@@ -35,16 +35,13 @@ _UFUNCS: dict[str, Callable[..., object]] = {
     "Not": np.logical_not,
     "Or": np.logical_or,
     "Round": np.rint,
+    "Sign": np.sign,
     "Sqrt": np.sqrt,
     "Sub": np.subtract,
 }
 
 
-def _ufunc(node: ir.Node, y: Fact, *given: Array) -> object:
-    return _UFUNCS[node.op_type](*given)
-
-
-def _slice(node: ir.Node, y: Fact, x: Array, starts: Array, ends: Array, *rest: Array | None) -> Array:
+def _sliced(x: Array, starts: Array, ends: Array, *rest: Array | None) -> Array:
     axes, steps = (*rest, None, None)[:2]
     for index, axis in enumerate(range(len(starts)) if axes is None else axes.tolist()):
         step = 1 if steps is None else int(steps[index])
@@ -53,30 +50,36 @@ def _slice(node: ir.Node, y: Fact, x: Array, starts: Array, ends: Array, *rest: 
     return x
 
 
-_KERNELS: dict[str, Kernel] = {
+_MOVES: dict[str, Kernel] = {
     **dict.fromkeys(("Reshape", "Squeeze", "Unsqueeze", "Flatten"), lambda node, y, x, *_: x.reshape(y.shape)),
     "Identity": lambda node, y, x: x,
-    "Min": lambda node, y, *all: functools.reduce(np.minimum, all),
-    "Max": lambda node, y, *all: functools.reduce(np.maximum, all),
-    "Clip": lambda node, y, x, lo, hi: np.where(hi < (raised := np.where(x < lo, lo, x)), hi, raised).reshape(y.shape),
     "Where": lambda node, y, condition, a, b: np.where(condition, a, b),
-    "Cast": lambda node, y, x: x.astype(y.dtype.numpy()),
     "Concat": lambda node, y, *parts: np.concatenate(parts, attribute(node, "axis")),
     "Transpose": lambda node, y, x: x.transpose(attribute(node, "perm")),
     "Expand": lambda node, y, x, _: np.broadcast_to(x, y.shape),
     "Tile": lambda node, y, x, repeats: np.tile(x, repeats),
-    "Slice": _slice,
+    "Slice": lambda node, y, *all: _sliced(*all),
     "Gather": lambda node, y, x, indices: x.take(indices, attribute(node, "axis")),
+}
+_KERNELS: dict[str, Kernel] = {
+    **_MOVES,
+    **dict.fromkeys(_UFUNCS, lambda node, y, *all: _UFUNCS[node.op_type](*all)),
+    "Min": lambda node, y, *all: functools.reduce(np.minimum, all),
+    "Max": lambda node, y, *all: functools.reduce(np.maximum, all),
+    "Sum": lambda node, y, *all: functools.reduce(np.add, all),
+    "Clip": lambda node, y, x, lo, hi: np.where(hi < (raised := np.where(x < lo, lo, x)), hi, raised).reshape(y.shape),
+    "Cast": lambda node, y, x: x.astype(y.dtype.numpy()),
     "Range": lambda node, y, start, _, step: start.ravel() + step.ravel() * np.arange(y.size, dtype=start.dtype),
     "ConstantOfShape": lambda node, y, _: np.full(y.shape, y.bounds[0], y.dtype.numpy()),
 }
-_KERNELS.update(dict.fromkeys(_UFUNCS, _ufunc))
 # Where a kernel is right for only some nodes, given the facts of the operands and of the result.
 _CONDITIONS: dict[str, Callable[[Sequence[Fact], Fact], bool]] = {
     "Clip": lambda given, y: len(given) == 3 and all(each.size == 1 and each.bounds for each in given[1:]),
     "ConstantOfShape": lambda given, y: y.bounds is not None,
     "Div": lambda given, y: y.dtype not in INTEGERS,
     "Range": lambda given, y: y.dtype in INTEGERS,
+    "Sign": lambda given, y: given[0].bounds is not None,  # no NaN
+    "Sum": lambda given, y: y.dtype != F16,  # whose partial sums onnxruntime does not round
 }
 
 
