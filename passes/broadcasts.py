@@ -13,10 +13,11 @@ from trtc.rewrite.patterns import Results, simplify
 from trtc.rewrite.program import Edit
 
 _MOVES = (*RESHAPES, "Transpose", "Slice", "Tile", "Expand")
+_FILLS = ("ConstantOfShape", "Cast", *_MOVES, *UNARY)  # what may give a tensor of one repeated value
 _MAX_CHAIN = 8  # nodes between a fill and its reader
 
 
-@simplify(*(op for op in BROADCASTING if op != "PRelu"))
+@simplify(*(op for op in BROADCASTING if op != "PRelu"), fed_by=_FILLS)
 def implicit_broadcast(b: Edit, node: ir.Node) -> Results:
     """An operand need not be expanded along axes that the other operands span."""
     inputs = operands(node)
@@ -28,7 +29,7 @@ def implicit_broadcast(b: Edit, node: ir.Node) -> Results:
     return None
 
 
-@simplify(*_MOVES)
+@simplify(*_MOVES, fed_by=_FILLS)
 def moved_fill(b: Edit, node: ir.Node) -> Results:
     """Rearranging a tensor of one repeated value gives another."""
     source = operands(node)[0]
@@ -62,7 +63,7 @@ def _fill(b: Edit, value: ir.Value) -> ir.Value | None:
     """The constant scalar that every element of `value` equals."""
     applied = []
     for _ in range(_MAX_CHAIN):
-        node = producer(value, "ConstantOfShape", "Cast", *_MOVES, *UNARY)
+        node = producer(value, *_FILLS)
         if value.const_value is not None and value.const_value.size == 1:
             fill = b.constant(b.array(value).reshape(()))
         elif node is None:

@@ -34,7 +34,7 @@ def idle_slice_axes(b: Edit, node: ir.Node) -> Results:
     return b.Slice(node.inputs[0], *map(list, zip(*busy))) if 0 < len(busy) < len(cuts) else None
 
 
-@simplify("Slice")
+@simplify("Slice", fed_by=["Concat"])
 def slice_of_concat(b: Edit, node: ir.Node) -> Results:
     """A Slice along a Concat's axis needs only the operands that it reaches."""
     concat = producer(node.inputs[0], "Concat")
@@ -54,7 +54,7 @@ def slice_of_concat(b: Edit, node: ir.Node) -> Results:
     return b.Concat(*parts, axis=cut.axis) if parts else None
 
 
-@simplify("Slice")
+@simplify("Slice", fed_by=["Pad"])
 def slice_of_pad(b: Edit, node: ir.Node) -> Results:
     """A Slice that leaves out the padding along its axis needs none there."""
     pad = producer(node.inputs[0], "Pad")
@@ -69,7 +69,7 @@ def slice_of_pad(b: Edit, node: ir.Node) -> Results:
     return b.copy(pad, [x, pads, *pad.inputs[2:]])
 
 
-@simplify("Slice")
+@simplify("Slice", fed_by=["Slice"])
 def slice_of_slice(b: Edit, node: ir.Node) -> Results:
     """Two Slices are one, if they cut different axes or the same axis at known places."""
     inner = producer(node.inputs[0], "Slice")

@@ -19,7 +19,7 @@ _MAX_COPIED = 1 << 20  # elements; a larger weight stays where it is stored, and
 _Affine: TypeAlias = "tuple[Array | float, Array | float]"  # x * scale + shift, each a number or one a channel
 
 
-@simplify("BatchNormalization", "Mul", "Div", "Add", "Sub")
+@simplify("BatchNormalization", "Mul", "Div", "Add", "Sub", fed_by=_LAYERS)
 def fold_into_weights(b: Edit, node: ir.Node) -> ir.Value | None:
     """A scale and shift of each channel that a Conv, ConvTranspose or Gemm gives changes its weights and bias."""
     for index in (0, 1) if node.op_type in ("Mul", "Add") else (0,):
@@ -32,7 +32,7 @@ def fold_into_weights(b: Edit, node: ir.Node) -> ir.Value | None:
     return None
 
 
-@simplify("Conv", "ConvTranspose")
+@simplify("Conv", "ConvTranspose", fed_by=["Mul", "Div"])
 def fold_input_scale(b: Edit, node: ir.Node) -> ir.Value | None:
     """A convolution of a tensor times a number is a convolution with weights times that number."""
     scaling = producer(node.inputs[0], "Mul", "Div")

@@ -10,7 +10,7 @@ from support import assert_same, floats, ops, parse, run
 from trtc.analysis.engine import Analysis
 from trtc.ir.save import to_proto
 from trtc.pat.load import parse_rules
-from trtc.rewrite.driver import Driver
+from trtc.rewrite.driver import Driver, PatternIndex
 from trtc.rewrite.lifting import lift
 
 
@@ -112,3 +112,22 @@ def test_the_pipeline_is_a_pass_among_others():
     result = pipeline(original)
     assert result.modified and "Gelu" not in ops(result.model) and ops(original) == ["Gelu"]
     assert_same(run(result.model, x=np.float32([-1, 2])), run(model, x=np.float32([-1, 2])))
+
+
+def test_a_change_above_a_node_wakes_only_the_rules_that_look_that_far():
+    rules = parse_rules(
+        """simplify near "" match Relu(Abs(x)) when rank(x) == 9 rewrite x
+           simplify far "" match Relu(Abs(Neg(Neg(x)))) rewrite Abs(x)
+           simplify walks "" match Relu(x) when filled_with(x) == 0 rewrite x
+           simplify constant "" match Relu(x: const) rewrite x"""
+    )
+    (relu,) = lift(parse("g (float[n] x) => (float[n] y) { a = Abs(x)  y = Relu(a) }")).nodes("Relu")
+    woken = [[each.name for each in PatternIndex(rules).simplifications(relu, distance)] for distance in (1, 3, 4)]
+    assert woken == [["near", "far", "walks"], ["far", "walks"], ["walks"]]
+
+
+def test_a_pattern_is_tried_only_after_the_operators_that_feed_it():
+    tried = []
+    spy = trtc.simplify("Relu", fed_by=["Abs"])(lambda b, node: tried.append(node.name))
+    compiled(parse("g (float[n] x) => (float[n] y) { a = Abs(x)  r = Relu(a)  s = Sin(r)  y = Relu(s) }"), rules=spy)
+    assert set(tried) == {"r"}

@@ -42,6 +42,11 @@ class Helper:
     def description(self) -> str:
         return " ".join((self.function.__doc__ or "").split())
 
+    @property
+    def is_local(self) -> bool:
+        """Whether it is known to read no more of the graph than the tensors that it is given."""
+        return HELPERS.get(self.name) == self and self.function is not filled_with
+
     def signature(self) -> tuple[list[tuple[inspect.Parameter, Type]], Type]:
         hints = typing.get_type_hints(self.function)
         parameters = list(inspect.signature(self.function).parameters.values())[1:]

@@ -18,12 +18,11 @@ from trtc.pat.build import Bindings, Evaluator
 from trtc.pat.check import is_operator
 from trtc.pat.helpers import Helper
 from trtc.pat.match import Matcher
+from trtc.pat.outline import Outline
 from trtc.pat.types import UNKNOWN
 from trtc.rewrite.builder import Builder, Decline
 from trtc.rewrite.patterns import Kind, Miss, attempt
 from trtc.rewrite.program import Edit, Program
-
-_OTHER_FORM = Miss("an operand comes from another operator")
 
 
 @attrs.frozen(slots=False)
@@ -35,18 +34,16 @@ class Rule:
     description: str
     file: str
     copies: Mapping[str, Sequence[Bindings]]  # what the `for` clause binds, by the root operator that results
-    feeders: frozenset[str]  # operators that must each compute an operand of the root
+    outline: Outline
     helpers: Mapping[str, Helper] = attrs.field(repr=False)
     _packed: bytes = attrs.field(repr=False)
 
     @classmethod
     def of(cls, rule: s.Rule, helpers: Mapping[str, Helper], copies: Mapping[str, Sequence[Bindings]]) -> Rule:
-        root = s.root_of(rule.pattern)
-        nested = [s.root_of(each) for each in root.operands if isinstance(each, s.Operand)] if root else []
-        variables = {name.name for name in rule.each.names} if rule.each else set()
-        feeders = frozenset(each.op.name for each in nested if each) - variables
         name, file = rule.name.name, rule.span.file.name
-        return cls(name, rule.kind, rule.description, file, copies, feeders, helpers, pickle.dumps(rule))
+        return cls(
+            name, rule.kind, rule.description, file, copies, Outline.of(rule, helpers), helpers, pickle.dumps(rule)
+        )
 
     @functools.cached_property
     def syntax(self) -> s.Rule:
@@ -56,10 +53,12 @@ class Rule:
     def roots(self) -> Sequence[str]:
         return tuple(self.copies)
 
-    def apply(self, program: Program, node: ir.Node, dry_run: bool = False) -> Miss | None:
-        if self.feeders and not dry_run and not self.feeders.issubset(_feeders(node)):
-            return _OTHER_FORM
+    def is_worth_trying(self, op: str, feeders: frozenset[str], distance: int) -> bool:
+        return distance <= self.outline.reach and any(
+            feeders.issuperset(given.get(name, name) for name in self.outline.feeders) for given in self.copies[op]
+        )
 
+    def apply(self, program: Program, node: ir.Node, dry_run: bool = False) -> Miss | None:
         def evaluate(expression: s.Expression, names: Bindings) -> Any:
             return Evaluator(Builder(program, program.graph), self.helpers, names).value(expression)
 
@@ -73,10 +72,6 @@ class Rule:
                 if nearest is None or rewrite.progress > nearest.progress:
                     nearest = Miss(reason, rewrite.progress)
         return nearest or Miss(_Mismatch(matcher))
-
-
-def _feeders(node: ir.Node) -> list[str]:
-    return [op_of(source) for value in node.inputs if value is not None and (source := value.producer()) is not None]
 
 
 @attrs.frozen

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections import ChainMap, Counter
+from collections import ChainMap, Counter, defaultdict
 from collections.abc import Hashable, MutableMapping, Sequence
 
 import onnx_ir as ir
@@ -10,12 +10,11 @@ import onnx_ir as ir
 from trtc.errors import TrtcError
 from trtc.ir.nodes import describe, is_anchor, is_random, op_of, subgraphs
 from trtc.rewrite.fold import fold
-from trtc.rewrite.patterns import ANY_OP, Kind, Pattern
+from trtc.rewrite.patterns import ANY_OP, REACH, Kind, Pattern, feeders_of
 from trtc.rewrite.program import Program, Rewrite
 
 FOLD, MERGE = "fold_constants", "common_subexpressions"
 
-_REACH = 8  # how far above its root a pattern may look, and so how far down a change is noticed
 _MAX_GENERATION = 200  # rewrites of the result of a rewrite; no rule set that ends comes near
 _BUDGET_PER_NODE, _BUDGET_BASE = 50, 200_000
 
@@ -24,15 +23,22 @@ class PatternIndex:
     """Patterns by kind and root operator, in the order given. Those for any operator come last."""
 
     def __init__(self, patterns: Sequence[Pattern]) -> None:
-        self._patterns = patterns
-        self._by_op: dict[tuple[Kind, str], list[Pattern]] = {}
+        self._by_root: dict[tuple[Kind, str], list[Pattern]] = defaultdict(list)
+        for each in patterns:
+            for root in dict.fromkeys(each.roots):
+                self._by_root[each.kind, root].append(each)
+        self._promising: dict[tuple[str, frozenset[str], int], list[Pattern]] = {}
 
     def find(self, kind: Kind, op: str) -> list[Pattern]:
-        if (kind, op) not in self._by_op:
-            self._by_op[kind, op] = [
-                each for root in (op, ANY_OP) for each in self._patterns if each.kind == kind and root in each.roots
-            ]
-        return self._by_op[kind, op]
+        return [*self._by_root[kind, op], *self._by_root[kind, ANY_OP]]
+
+    def simplifications(self, node: ir.Node, distance: int) -> list[Pattern]:
+        """Those that a change `distance` nodes above may have made fire."""
+        situation = op_of(node), feeders_of(node), distance
+        if situation not in self._promising:
+            offered = self.find("simplify", situation[0])
+            self._promising[situation] = [each for each in offered if each.is_worth_trying(*situation)]
+        return self._promising[situation]
 
 
 class Driver:
@@ -42,17 +48,21 @@ class Driver:
         self._program = program
         self._index = PatternIndex(patterns)
         self._folds = folds
-        self._reach: dict[ir.Node, int] = {}
+        self._distance: dict[ir.Node, int] = {}  # to the nearest change above, for the nodes that are due a visit
+        self._forms: dict[ir.Node, Hashable] = {}
         self._generation: dict[ir.Node, int] = {}
         self._reopened: set[ir.Node] = set()  # still there after a rewrite, and to be visited again
         self._budget = 0
 
-    def run(self, everything: bool = True) -> None:
-        """With `everything` false, only what changed since a driver last ran is visited."""
+    def run(self, everything: bool = True, is_simplified: bool = False) -> None:
+        """With `everything` false, only what changed since a driver last ran is visited.
+
+        `is_simplified` says that another driver has just tried the same simplifications at every node.
+        """
         program = self._program
         nodes = list(program.graph.all_nodes())
         if everything:
-            program.analysis.updated.update(nodes)
+            self._distance = dict.fromkeys(nodes, REACH if is_simplified else 0)
         self._budget = len(program.journal) + _BUDGET_BASE + _BUDGET_PER_NODE * len(nodes)
         while True:
             before = len(program.journal)
@@ -72,7 +82,7 @@ class Driver:
             inner = subgraphs(node)
             if self._merge(node, seen, inner):
                 continue
-            if self._needs_visit(node) and self._visit(node):
+            if (distance := self._distance_to_change(node)) <= REACH and self._visit(node, distance):
                 pending += [node, *reversed(self._descend(node))]
                 continue
             for body in inner:
@@ -80,22 +90,25 @@ class Driver:
             if node in analysis.stale:
                 analysis.infer(node)
 
-    def _needs_visit(self, node: ir.Node) -> bool:
+    def _distance_to_change(self, node: ir.Node) -> int:
+        """Passed on to the node's readers. It is more than REACH if nothing near has changed."""
         updated = self._program.analysis.updated
-        reach = self._reach.pop(node, -1)
+        distance = self._distance.pop(node, REACH + 1)
         if node in updated:
             updated.remove(node)
-            reach = _REACH
-        if reach > 0:
+            distance = 0
+        if distance < REACH:
             for value in node.outputs:
                 for reader, _ in value.uses():
-                    self._reach[reader] = max(self._reach.get(reader, 0), reach - 1)
-        return reach >= 0
+                    self._distance[reader] = min(self._distance.get(reader, REACH), distance + 1)
+        return distance
 
     def _merge(self, node: ir.Node, seen: MutableMapping[Hashable, ir.Node], inner: list[ir.Graph]) -> bool:
-        if inner or is_anchor(node) or is_random(node):
+        if node not in self._forms:
+            self._forms[node] = None if inner or is_anchor(node) or is_random(node) else _form(node)
+        if (form := self._forms[node]) is None:
             return False
-        key = _key(node)
+        key = form, node.inputs
         twin = seen.get(key)
         # An entry may be for a node that has gone, or, after a rewrite at that node, lie below this one.
         if twin is None or twin is node or twin.graph is None or twin.inputs != node.inputs or twin in self._reopened:
@@ -107,8 +120,8 @@ class Driver:
         self._replace(node, twin.outputs)
         return True
 
-    def _visit(self, node: ir.Node) -> bool:
-        program, op = self._program, op_of(node)
+    def _visit(self, node: ir.Node, distance: int) -> bool:
+        program = self._program
         program.last_created = []
         if self._folds and (arrays := fold(program, node)) is not None:
             program.record(Rewrite(FOLD, describe(node)), [node])
@@ -116,9 +129,9 @@ class Driver:
             return True
         if is_anchor(node):
             return False
-        if any(self._fires(each, node) for each in self._index.find("simplify", op)):
+        if any(self._fires(each, node) for each in self._index.simplifications(node, distance)):
             return True
-        offers = self._index.find("legalize", op)
+        offers = self._index.find("legalize", op_of(node))
         return bool(offers) and not program.is_legal(node) and any(self._fires(each, node) for each in offers)
 
     def _fires(self, pattern: Pattern, node: ir.Node) -> bool:
@@ -149,7 +162,8 @@ class Driver:
         return program.last_created
 
 
-def _key(node: ir.Node) -> Hashable:
+def _form(node: ir.Node) -> Hashable:
+    """All that a node is but its operands, which alone can change."""
     values = (
         (
             name,
@@ -157,7 +171,7 @@ def _key(node: ir.Node) -> Hashable:
         )
         for name, each in node.attributes.items()
     )
-    return node.domain, node.op_type, node.inputs, len(node.outputs), frozenset(values)
+    return node.domain, node.op_type, len(node.outputs), frozenset(values)
 
 
 def _hashable(value: object) -> Hashable:

@@ -62,12 +62,12 @@ class PassManager(Pass):
             if first := [each for each in self.passes if each.goes_first(program)]:
                 simplifications = [each for each in self.patterns if each.kind == "simplify"]
                 PassManager(simplifications, first)._settle(program, trace)
-            self._settle(program, trace)
+            self._settle(program, trace, is_simplified=bool(first))
 
-    def _settle(self, program: Program, trace: Trace) -> None:
+    def _settle(self, program: Program, trace: Trace, is_simplified: bool = False) -> None:
         driver = Driver(program, self.patterns)
         for round_ in range(_MAX_ROUNDS):
-            driver.run(everything=round_ == 0)
+            driver.run(round_ == 0, is_simplified)
             trace.finished(program, "rules")
             before = len(program.journal)
             for each in self.passes:

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import Literal, Protocol, TypeAlias
 
 import attrs
 import onnx_ir as ir
 
+from trtc.ir.nodes import op_of
 from trtc.rewrite.builder import Decline
 from trtc.rewrite.program import Edit, Program
 
@@ -16,6 +17,8 @@ Results: TypeAlias = ir.Value | Sequence[ir.Value | None] | None
 Function: TypeAlias = Callable[[Edit, ir.Node], Results]
 
 ANY_OP = "*"
+CONSTANT = "const"  # stands among `feeders` for a constant operand
+REACH = 8  # how far above its root a pattern may look, and so how far down a change is noticed
 
 
 @attrs.frozen
@@ -38,8 +41,22 @@ class Pattern(Protocol):
     @property
     def roots(self) -> Sequence[str]: ...
 
+    def is_worth_trying(self, op: str, feeders: frozenset[str], distance: int) -> bool:
+        """At a node whose operands come from `feeders`, when the nearest change is `distance` nodes above it."""
+
     def apply(self, program: Program, node: ir.Node, dry_run: bool = False) -> Miss | None:
         """Rewrite `node` and return None, or say why not. A dry run changes nothing."""
+
+
+def feeders_of(node: ir.Node) -> frozenset[str]:
+    """The operators that compute the node's operands."""
+    found = set()
+    for value in node.inputs:
+        if value is not None and (source := value.producer()) is not None:
+            found.add(op_of(source))
+        elif value is not None and value.const_value is not None:
+            found.add(CONSTANT)
+    return frozenset(found)
 
 
 def attempt(pattern: Pattern, program: Program, node: ir.Node, function: Function, dry_run: bool) -> str | None:
@@ -58,6 +75,7 @@ def attempt(pattern: Pattern, program: Program, node: ir.Node, function: Functio
 
 
 _WOULD_FIRE = "this is a dry run"
+_OTHER_FORM = Miss("the node is of another form")
 
 
 @attrs.frozen
@@ -67,6 +85,7 @@ class PythonPattern:
     kind: Kind
     roots: Sequence[str]
     function: Function
+    fed_by: frozenset[str] = frozenset()
 
     @property
     def name(self) -> str:
@@ -76,9 +95,12 @@ class PythonPattern:
     def description(self) -> str:
         return (self.function.__doc__ or "").strip().partition("\n")[0]
 
+    def is_worth_trying(self, op: str, feeders: frozenset[str], distance: int) -> bool:
+        return not self.fed_by or not feeders.isdisjoint(self.fed_by)
+
     def apply(self, program: Program, node: ir.Node, dry_run: bool = False) -> Miss | None:
         reason = attempt(self, program, node, self.function, dry_run)
-        return None if reason is None else Miss(reason, 1) if reason else Miss("the node is of another form")
+        return None if reason is None else Miss(reason, 1) if reason else _OTHER_FORM
 
 
 def legalize(*ops: str) -> Callable[[Function], PythonPattern]:
@@ -86,6 +108,9 @@ def legalize(*ops: str) -> Callable[[Function], PythonPattern]:
     return lambda function: PythonPattern("legalize", ops or (ANY_OP,), function)
 
 
-def simplify(*ops: str) -> Callable[[Function], PythonPattern]:
-    """Make a function a pattern for every node of `ops`, or of any operator if none is named."""
-    return lambda function: PythonPattern("simplify", ops or (ANY_OP,), function)
+def simplify(*ops: str, fed_by: Collection[str] = ()) -> Callable[[Function], PythonPattern]:
+    """Make a function a pattern for every node of `ops`, or of any operator if none is named.
+
+    With `fed_by` it is tried only where one of those operators computes an operand, which saves time.
+    """
+    return lambda function: PythonPattern("simplify", ops or (ANY_OP,), function, frozenset(fed_by))

@@ -1,0 +1,50 @@
+"""What can be told of a rule without matching it, so that the driver need not try it where it cannot fire."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from typing import NamedTuple
+
+import attrs
+
+from trtc.pat import syntax as s
+from trtc.pat.helpers import Helper
+from trtc.rewrite.patterns import CONSTANT, REACH
+
+
+class Outline(NamedTuple):
+    feeders: frozenset[str]  # operators, or variables of the `for` clause, that must each give an operand of the root
+    reach: int  # how many nodes above the root it looks
+
+    @classmethod
+    def of(cls, rule: s.Rule, helpers: Mapping[str, Helper]) -> Outline:
+        root = s.root_of(rule.pattern)
+        assert root is not None
+        feeders = frozenset(filter(None, map(_feeder, root.operands)))
+        called = {each.callee.name for each in _parts((rule.steps, rule.results)) if isinstance(each, s.Call)}
+        is_local = all(helpers[name].is_local for name in called & helpers.keys())
+        return cls(feeders, _height(root) if is_local else REACH)
+
+
+def _feeder(operand: s.Syntax) -> str | None:
+    match operand:
+        case s.Alias(pattern=inner) | s.Once(pattern=inner):
+            return _feeder(inner)
+        case s.Node(op=op):
+            return op.name
+        case s.Number() | s.Variable(type=s.TensorType(is_constant=True)):
+            return CONSTANT
+    return None
+
+
+def _height(node: s.Node) -> int:
+    nested = [s.root_of(each) for each in node.operands if isinstance(each, s.Operand)]
+    return max((1 + _height(each) for each in nested if each), default=0)
+
+
+def _parts(tree: object) -> Iterator[s.Syntax]:
+    if isinstance(tree, s.Syntax):
+        yield tree
+        tree = attrs.astuple(tree, recurse=False)
+    for each in tree if isinstance(tree, tuple) else ():
+        yield from _parts(each)
