@@ -81,12 +81,13 @@ Ranges: TypeAlias = Mapping[Symbol, Interval]
 class Expr:
     """A polynomial that is not a plain integer. Immutable."""
 
-    __slots__ = ("_hash", "_symbols", "terms")
+    __slots__ = ("_complexity", "_hash", "_symbols", "terms")
 
     def __init__(self, terms: dict[Monomial, int]) -> None:
         self.terms = terms
         self._hash: int | None = None
         self._symbols: frozenset[Symbol] | None = None
+        self._complexity: int | None = None
 
     @property
     def atom(self) -> Atom | None:
@@ -103,6 +104,13 @@ class Expr:
             atoms = [atom for monomial in self.terms for atom in monomial]
             self._symbols = frozenset().union(*({atom} if isinstance(atom, Symbol) else atom.symbols for atom in atoms))
         return self._symbols
+
+    @property
+    def complexity(self) -> int:
+        if self._complexity is None:
+            atoms = [atom for monomial in self.terms for atom in monomial]
+            self._complexity = len(self.terms) + sum(8 + len(a.name) * isinstance(a, Apply) for a in atoms)
+        return self._complexity
 
     def sorted_terms(self) -> list[tuple[Monomial, int]]:
         """Terms in an order that does not depend on how they were computed: added ones first, the constant last."""
@@ -168,7 +176,7 @@ Dim: TypeAlias = int | Expr
 
 
 def symbols(*dims: Dim) -> frozenset[Symbol]:
-    return frozenset().union(*(dim.symbols for dim in dims if isinstance(dim, Expr)))
+    return frozenset().union(*[dim.symbols for dim in dims if isinstance(dim, Expr)])
 
 
 def as_symbol(dim: Dim) -> Symbol | None:
@@ -292,11 +300,7 @@ def substitute(dim: Dim, values: Mapping[Symbol, Dim]) -> Dim:
 
 def complexity(dim: Dim) -> int:
     """About the length of the expression's text."""
-    return (
-        0
-        if isinstance(dim, int)
-        else sum(1 + sum(len(a.name) for a in m if isinstance(a, Apply)) + 8 * len(m) for m in dim.terms)
-    )
+    return 0 if isinstance(dim, int) else dim.complexity
 
 
 _OPERATIONS: Mapping[str, Callable[..., Any]] = {"//": floor_div, "min": minimum, "max": maximum}

@@ -153,9 +153,9 @@ class Analysis:
             origin = site.facts[0].shape_origin
         elif origin < Origin.DATA and (is_random(site.node) or subgraphs(site.node)):
             origin = Origin.DATA
-        elif _fits_shape_tensor(fact) and not all(map(_fits_shape_tensor, _computed(site))):
+        elif origin < Origin.DATA and _fits_shape_tensor(fact) and not all(map(_fits_shape_tensor, _computed(site))):
             origin = Origin.DATA  # TensorRT works out sizes before it runs any layer on a longer tensor
-        if shape is not None and any(dims.complexity(dim) > _MAX_COMPLEXITY for dim in shape):
+        if shape is not None and max(map(dims.complexity, shape), default=0) > _MAX_COMPLEXITY:
             shape = tuple(_shortened(site, dim) for dim in shape)
         limits = LIMITS.get(dtype)
         if limits is None:
@@ -199,7 +199,7 @@ def _computed(site: Site) -> list[Fact]:
 
 
 def _fits_shape_tensor(fact: Fact) -> bool:
-    return fact.static_shape is not None and math.prod(fact.static_shape) <= MAX_CONTENT
+    return (shape := fact.static_shape) is not None and math.prod(shape) <= MAX_CONTENT
 
 
 def _shortened(site: Site, dim: Dim) -> Dim:

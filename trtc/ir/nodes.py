@@ -20,6 +20,7 @@ from trtc.ir.schema import RANDOM_OPS, is_default, schema_of
 FULL_PRECISION = "trtc.full_precision"
 # The operator at which a program is cut into stages.
 READ_BACK = "trtc.ReadBack"
+_GRAPH = ir.AttributeType.GRAPH
 
 
 def op_of(node: ir.Node) -> str:
@@ -32,7 +33,7 @@ def describe(node: ir.Node) -> str:
 
 def attribute(node: ir.Node, name: str, fallback: Any = None) -> Any:
     """The attribute's value, else its default, else `fallback`."""
-    if (found := node.attributes.get(name)) is not None:
+    if (found := node.attributes.data.get(name)) is not None:
         return found.value
     schema = schema_of(op_of(node))
     return schema.defaults.get(name, fallback) if schema else fallback
@@ -84,7 +85,7 @@ def is_random(node: ir.Node) -> bool:
 
 def subgraphs(node: ir.Node) -> list[ir.Graph]:
     held = node.attributes.data  # the plain dict, as this is asked of every node many times
-    return [each.value for each in held.values() if each.type == ir.AttributeType.GRAPH] if held else []
+    return [each.value for each in held.values() if each.type is _GRAPH] if held else []
 
 
 def walk(graph: ir.Graph) -> Iterator[ir.Node]:

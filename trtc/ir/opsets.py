@@ -65,7 +65,7 @@ def why_inexpressible(node: ir.Node, opset: int, fact: Callable[[ir.Value], Fact
         return None if node.domain else f"opset {opset} has no such operator"
     if op == "GroupNormalization" and opset < 21:
         return f"opset {opset} scales by group, and not by channel"
-    moved = {each.index for each in still_attributes(op, opset)}
+    moved = [each.index for each in still_attributes(op, opset)] if op in MOVED else ()
     for index, value in enumerate(node.inputs):
         if value is None:
             continue
@@ -74,12 +74,16 @@ def why_inexpressible(node: ir.Node, opset: int, fact: Callable[[ir.Value], Fact
                 return f"opset {opset} needs operand {index} to be a constant"
         elif index >= schema.input_count.stop - 1:
             return f"opset {opset} has no operand {index}"
-        elif (known := fact(value)).is_tensor and known.dtype not in (UNDEFINED, *schema.input(index).dtypes):
+        elif (
+            (known := fact(value)).dtype not in schema.input(index).dtypes
+            and known.is_tensor
+            and known.dtype != UNDEFINED
+        ):
             return f"opset {opset} does not allow {dtype_name(known.dtype)} for {schema.input(index).name}"
-    if any(use_count(value) for value in node.outputs[schema.output_count.stop - 1 :]):
+    if any(map(use_count, node.outputs[schema.output_count.stop - 1 :])):
         return f"opset {opset} gives fewer results"
     implied = IMPLIED.get(op, {})
-    for name in {*node.attributes, *implied} - schema.attribute_types.keys():
+    for name in {*node.attributes.data, *implied} - schema.attribute_types.keys():
         if name == "num_outputs" and _splits_evenly(node, fact):
             continue
         if name not in implied or not _is_same(attribute(node, name), implied[name]):

@@ -64,10 +64,10 @@ class Schema:
         return bool(self.onnx.has_function or self.onnx.has_context_dependent_function)
 
     def input(self, index: int) -> Parameter:
-        return self.inputs[min(index, len(self.inputs) - 1)]
+        return self.inputs[index if index < len(self.inputs) else -1]
 
     def output(self, index: int) -> Parameter:
-        return self.outputs[min(index, len(self.outputs) - 1)]
+        return self.outputs[index if index < len(self.outputs) else -1]
 
 
 @functools.cache
