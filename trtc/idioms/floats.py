@@ -36,7 +36,9 @@ def last_place(b: Builder, x: ir.Value, bits: int, dtype: ir.DataType = F32) -> 
     Log may put a value that is next to a power of two on the wrong side of it. Either answer rounds that value alike.
     """
     lowest, highest = int(math.log2(dtype.tiny)), math.frexp(dtype.max)[1] - 1
-    exponent = b.Sub(b.Floor(b.Mul(b.Log(b.Abs(x)), 1 / math.log(2))), lowest)
+    with np.errstate(all="ignore"):  # folding a Log would start onnxruntime
+        log = b.Log(b.Abs(x)) if (known := constant_of(x)) is None else b.constant(np.log(np.abs(known)))
+    exponent = b.Sub(b.Floor(b.Mul(log, 1 / math.log(2))), lowest)
     position = b.Cast(b.Where(b.Greater(exponent, 0), b.Min(exponent, highest - lowest), 0), to=I32)
     places = np.exp2(np.arange(lowest, highest + 1) + 1 - bits).clip(min=F32.tiny)
     return b.Gather(places.astype(np.float32), position)
