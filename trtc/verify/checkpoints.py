@@ -15,7 +15,6 @@ import onnx_ir as ir
 
 from trtc.ir.dtypes import F32
 from trtc.ir.nodes import operands, producer
-from trtc.ir.save import to_proto
 from trtc.manifest import StageInput
 from trtc.stages.assemble import Assembly
 
@@ -53,14 +52,14 @@ def given(name: str) -> str:
 
 def showing(original: ir.Model, names: Sequence[str]) -> ir.Model:
     """A copy of the original with the checkpoints as further outputs."""
-    copy = ir.from_proto(to_proto(original))
+    copy = original.clone()
     copy.graph.outputs.extend(value for node in copy.graph for value in node.outputs if value.name in names)
     return copy
 
 
 def resumed(result: Assembly, names: Sequence[str]) -> Assembly:
     """A copy of the result that gives its own value of each checkpoint, and carries on from the one given."""
-    models, stages = [ir.from_proto(to_proto(model)) for model in result.models], []
+    models, stages = [model.clone() for model in result.models], []
     for model, stage in zip(models, result.stages):
         inputs = [attrs.evolve(each, name=given(each.name)) if each.name in names else each for each in stage.inputs]
         for value in model.graph.inputs:
