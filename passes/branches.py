@@ -12,13 +12,12 @@ from trtc.analysis import dims
 from trtc.analysis.dims import Origin
 from trtc.analysis.facts import Demand, Fact
 from trtc.analysis.fallback import refuses_ranks
-from trtc.analysis.ops.elementwise import BROADCASTING, UNARY
 from trtc.analysis.site import Site, known
 from trtc.idioms.choice import Packing, choose
 from trtc.idioms.regions import Copier, branch, inline, make_if, node_count
-from trtc.ir.dtypes import FLOATS
-from trtc.ir.nodes import READ_BACK, captures, describe, is_anchor, op_of, operands, producer, subgraphs, use_count
-from trtc.ir.schema import CANONICAL_OPSET, REDUCTIONS
+from trtc.idioms.speculation import CHEAP, Speculation, can_be_disarmed, may_fail
+from trtc.ir.nodes import READ_BACK, captures, describe, is_anchor, op_of, operands, producer, use_count
+from trtc.ir.schema import CANONICAL_OPSET
 from trtc.rewrite.builder import Builder, Decline
 from trtc.rewrite.patterns import Results, legalize, simplify
 from trtc.rewrite.program import Edit
@@ -28,11 +27,6 @@ _SIDES = (True, False)
 _MAX_CHEAP_NODES = 16  # in both branches together
 _MAX_SUNK_NODES = 500
 _MAX_DOUBTFUL_AXES = 4  # each doubles the number of branches
-# These cost one pass over their data, and cannot fail once the shapes fit.
-_CHEAP = frozenset(
-    {*UNARY, *BROADCASTING, *REDUCTIONS, "Identity", "Cast", "Clip", "Concat", "Shape", "Transpose", "Unsqueeze"}
-)
-_TOTAL = frozenset({"BatchNormalization", "Conv", "ConvTranspose", "Einsum", "Gemm", "LayerNormalization", "MatMul"})
 _SAME, _SIZES, _RANKS, _CONTAINERS = range(4)  # how far the two sides of a value are apart
 
 
@@ -115,9 +109,8 @@ def both_branches(b: Edit, node: ir.Node) -> Results:
     """Compute both branches, whatever that costs, and choose with Where."""
     if branches_exclude_each_other(Site(b.program.analysis, node)):
         return None
-    for side in _SIDES:
-        for risky in (each for each in branch(node, side) if _may_fail(b, each)):
-            raise Decline(f"{describe(risky)} may fail when its branch is not the one taken")
+    for risky in (each for side in _SIDES for each in branch(node, side) if not can_be_disarmed(b, each)):
+        raise Decline(f"{describe(risky)} may fail when its branch is not the one taken")
     # Inlining records what the branches demand as facts, so it waits until the ranks are known to agree.
     if any(_gap(*map(b.fact, pair)) > _SIZES for pair in zip(*(branch(node, side).outputs for side in _SIDES))):
         return None
@@ -180,20 +173,13 @@ def squeeze_in_branch(b: Edit, node: ir.Node) -> Results:
 
 
 def _choose_between(b: Builder, node: ir.Node) -> list[ir.Value]:
-    return [choose(b, operands(node), pair) for pair in zip(*(inline(b, branch(node, side)) for side in _SIDES))]
+    taken = b.reshape(operands(node)[0], ())
+    results = (Speculation(b, taken=taken if side else b.Not(taken)).graph(branch(node, side)) for side in _SIDES)
+    return [choose(b, [taken], pair) for pair in zip(*results)]
 
 
 def _is_cheap(b: Builder, node: ir.Node) -> bool:
-    return op_of(node) in _CHEAP and not _may_fail(b, node) and node not in b.program.analysis.conditional_demands
-
-
-def _may_fail(b: Builder, node: ir.Node) -> bool:
-    """Whether the node may fail, or never end, on operands whose shapes fit."""
-    if op_of(node) in _CHEAP or op_of(node) in _TOTAL:
-        return node.op_type in ("Div", "Mod") and b.fact(node.outputs[0]).dtype not in FLOATS
-    return bool(node.domain or subgraphs(node)) or any(
-        b.fact(value).origin > Origin.SHAPE for value in operands(node)[1:]
-    )
+    return op_of(node) in CHEAP and not may_fail(b, node) and node not in b.program.analysis.conditional_demands
 
 
 def _copy_branches(b: Builder, node: ir.Node) -> list[Copier]:

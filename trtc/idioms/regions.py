@@ -35,8 +35,10 @@ class Copier:
         return [self[value] for value in graph.outputs]
 
     def node(self, node: ir.Node) -> None:
-        """An If that the copies of its operands decide is replaced by its branch."""
-        inputs = [value and self[value] for value in node.inputs]
+        self.node_with(node, [value and self[value] for value in node.inputs])
+
+    def node_with(self, node: ir.Node, inputs: Sequence[ir.Value | None]) -> None:
+        """An If that these operands decide is replaced by its branch."""
         if node.op_type == "Identity" and not node.domain:
             results: Sequence[ir.Value] = [known(inputs[0])]
         elif node.op_type == "If" and (decided := self.b.fact(inputs[0]).ints):
@@ -54,7 +56,7 @@ class Copier:
 
     def _subgraph(self, graph: ir.Graph) -> ir.Graph:
         types = [value.type for value in graph.inputs]
-        return self.b.subgraph(types, lambda inner, *inputs: Copier(inner, self.copies).graph(graph, inputs))
+        return self.b.subgraph(types, lambda inner, *inputs: attrs.evolve(self, b=inner).graph(graph, inputs))
 
 
 def inline(b: Builder, graph: ir.Graph, *inputs: ir.Value) -> list[ir.Value]:

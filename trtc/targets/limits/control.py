@@ -178,6 +178,7 @@ LIMITS = (
     Limit("If", every, branches_exclude_each_other,
           "it checks the shapes of both branches on every run, and no input suits both"),
     Limit("If", rtx, _tests_shape_tensor, "it fails if the input tested also sets a size"),
+    Limit("Elu Selu", rtx, _is_in_branch, "in a branch, it may fail to build"),
     Limit(f"{_RNNS} Scan", every, _drops_stack_in_branch, "in a branch, it fails if nothing reads the steps"),
     Limit("Squeeze", every, _squeezes_in_branch, "it needs the axis to be 1 even when the other branch runs"),
     Limit("Pad", rtx, _pads_slice_in_branch, "in a branch, it fails on computed amounts after a Slice"),
