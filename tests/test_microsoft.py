@@ -181,3 +181,21 @@ def test_optimized_bert(case):
     result = trtc.compile(case / "model.onnx", "orin", inputs=corpus_feeds(case))
     assert result.manifest.verification.verified
     assert not any(node.domain for node in result.model.graph)
+
+
+@pytest.mark.parametrize("target", ["orin", "rtx"])
+@pytest.mark.parametrize(
+    ("direction", "lengths", "columns"), [("forward", "", ()), ("bidirectional", "", (20,)), ("bidirectional", "n", ())]
+)
+def test_quantized_lstm(direction, lengths, columns, target):
+    ways = 1 + (direction == "bidirectional")
+    arrays = {
+        "w": integers("int8", ways, 4, 20) // 2,
+        "r": integers("int8", ways, 5, 20, seed=1) // 2,
+        "b": floats(ways, 40),
+        "s": np.abs(floats(ways, *columns)) / 100 + np.float32(0.01),
+        "z": np.zeros((ways, *columns), np.int8),
+    }
+    text = f'DynamicQuantizeLSTM<hidden_size=5, direction="{direction}">(x, w, r, b, {lengths}, h, h, , s, z, s, z)'
+    given = {"x": floats(6, 3, 4), "h": floats(ways, 3, 5), "n": np.int32([5, 2, 4])}
+    same(text, arrays, ["float"] * 3, target, **arrays, **given)

@@ -45,16 +45,18 @@ class Trial:
 
 def load_reference(model: ir.Model, path: Path | None = None) -> Runnable:
     """`path` is a file that holds the same model."""
-    seconds = MAX_LOOP_SECONDS if any(node.op_type == "Loop" for node in model.graph.all_nodes()) else None
+    ops = {node.op_type for node in model.graph.all_nodes()}
+    seconds = MAX_LOOP_SECONDS if "Loop" in ops else None
+    threads = 1 if "DynamicQuantizeLSTM" in ops else 0  # each thread would quantize its share of a batch on its own
     if has_noise(model) or has_fourier(model):
-        return guarded(lambda: Reference(_repeatable(model)), seconds)
+        return guarded(lambda: Reference(_repeatable(model), threads), seconds)
     if path or not is_large(model):
-        return guarded(lambda: Reference(path or to_proto(model)), seconds)
+        return guarded(lambda: Reference(path or to_proto(model), threads), seconds)
     with ExitStack() as scratch:  # made here, since the guarded process is killed and cannot clean up
         with trying_to("write a temporary copy of the model"):
             copy = Path(scratch.enter_context(tempfile.TemporaryDirectory(prefix="trtc-")), "model.onnx")
             save_model(model, copy)
-        runnable = guarded(lambda: Reference(copy), seconds)
+        runnable = guarded(lambda: Reference(copy, threads), seconds)
         weakref.finalize(runnable, scratch.pop_all().close)
     return runnable
 

@@ -22,7 +22,7 @@ _NUDGE = 2.0**-19  # of a tensor's peak: 16 units in the last place of a float32
 _MARGIN = 2  # the result may tip some ties one way and some the other
 
 # Operators that round their first operand, a float.
-_ROUND_DATA = frozenset({"QuantizeLinear", "DynamicQuantizeLinear", "DynamicQuantizeMatMul"})
+_ROUND_DATA = frozenset({"QuantizeLinear", "DynamicQuantizeLinear", "DynamicQuantizeMatMul", "DynamicQuantizeLSTM"})
 # Operators that round an inner float, with the position of the scale that it is divided by.
 _ROUND_BY_SCALE = {"QLinearAdd": 6, "QLinearMul": 6, "QLinearSigmoid": 3, "QLinearAveragePool": 3, "QLinearSoftmax": 1}
 _ROUNDS_BY_CHOICE = "MatMulNBits"  # its accuracy_level lets a kernel quantize the activations, or not

@@ -40,3 +40,10 @@ def attention(site: Site) -> Fact:
 @infers(*_named("MatMulNBits DynamicQuantizeMatMul"))
 def quantized_linear_layer(site: Site) -> Fact:
     return Fact(site[0].dtype, (*site.shape()[:-1], site.attr("N") or site.shape(1)[-1]))
+
+
+@infers(*_named("DynamicQuantizeLSTM"))
+def quantized_recurrent(site: Site) -> list[Fact]:
+    (steps, batch, _), (directions, hidden, _) = site.shape(), site.shape(2)
+    state = Fact(site[0].dtype, (directions, batch, hidden))
+    return [Fact(site[0].dtype, (steps, directions, batch, hidden)), state, state]
