@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 
 import attrs
 import onnx_ir as ir
@@ -11,6 +11,7 @@ import onnx_ir as ir
 from trtc.analysis import dims
 from trtc.analysis.dims import Dim
 from trtc.idioms.blocks import along, clamped, gathered_or_filled, positions, rank_of
+from trtc.idioms.floats import divided
 from trtc.ir.dtypes import F32, FLOATS, I32, I64, U8
 from trtc.ir.nodes import attribute, constant_of, operand, operands, producer
 from trtc.passes.sampling import SUPPORT, interpolation_weight
@@ -97,6 +98,11 @@ def _element(b: Edit, vector: ir.Value | None, index: int) -> ir.Value:
     return b.Gather(vector, index)
 
 
+def _division(b: Edit, node: ir.Node) -> Callable[[ir.Value, ir.Value], ir.Value]:
+    """The last bit of a quotient can pick another nearest pixel."""
+    return functools.partial(divided, b) if attribute(node, "mode") == "nearest" else b.Div
+
+
 def _axes(b: Edit, node: ir.Node) -> Iterator[_Axis]:
     """The axes that change."""
     shape, result, policy = (
@@ -109,7 +115,9 @@ def _axes(b: Edit, node: ir.Node) -> Iterator[_Axis]:
     if sizes is None:
         scales = [_element(b, node.inputs[2], at) for at in range(len(listed))]
     else:
-        scales = [b.Div(b.cast(_element(b, sizes, at), F32), shape[axis]) for at, axis in enumerate(listed)]
+        divide = _division(b, node) if policy == "stretch" else b.Div  # otherwise a scale sets sizes, on the host
+        counts = (b.cast(_element(b, sizes, at), F32) for at in range(len(listed)))
+        scales = [divide(count, b.constant(shape[axis], F32)) for count, axis in zip(counts, listed)]
         if policy != "stretch":
             scales = [b.op("Min" if policy == "not_larger" else "Max", *scales)] * len(listed)
     for at, (axis, scale) in enumerate(zip(listed, scales)):
@@ -131,22 +139,22 @@ def _axes(b: Edit, node: ir.Node) -> Iterator[_Axis]:
 def _source(b: Edit, node: ir.Node, axis: _Axis, output: ir.Value) -> ir.Value:
     """Where along the input each output lies, in onnxruntime's order of operations, which decides ties."""
     mode, last = attribute(node, "coordinate_transformation_mode"), axis.size - 1
-    count = b.cast(axis.count, F32)
+    count, divide = b.cast(axis.count, F32), _division(b, node)
     steps, is_several = b.Max(b.Sub(count, 1), 1), b.Greater(count, 1)
     if mode == "tf_crop_and_resize":
         start, end = axis.region or (b.constant(0.0), b.constant(1.0))
-        spread = b.Add(b.Mul(start, last), b.Div(b.Mul(b.Mul(output, b.Sub(end, start)), last), steps))
+        spread = b.Add(b.Mul(start, last), divide(b.Mul(b.Mul(output, b.Sub(end, start)), last), steps))
         cropped = b.Where(is_several, spread, b.Mul(b.Mul(b.Add(start, end), 0.5), last))
         return b.Where(b.Equal(axis.scale, 1), output, cropped)  # onnxruntime crops no axis that it does not scale
     if mode == "align_corners":
-        return b.Div(b.Mul(output, last), steps)
+        return divide(b.Mul(output, last), steps)
     if mode == "asymmetric":
-        return b.Div(output, axis.scale)
-    centre = b.Div(b.Add(output, 0.5), axis.scale)
+        return divide(output, axis.scale)
+    centre = divide(b.Add(output, 0.5), axis.scale)
     if mode == "tf_half_pixel_for_nn":
         return centre
     if mode == "half_pixel_symmetric":
-        lost = b.Sub(1, b.Div(count, b.Mul(axis.scale, axis.size)))
+        lost = b.Sub(1, divide(count, b.Mul(axis.scale, axis.size)))
         centre = b.Add(b.Mul(b.Mul(lost, axis.size), 0.5), centre)
     return b.Where(is_several, b.Sub(centre, 0.5), 0) if mode == "pytorch_half_pixel" else b.Sub(centre, 0.5)
 

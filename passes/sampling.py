@@ -14,6 +14,7 @@ from trtc.analysis import dims
 from trtc.analysis.dims import Dim
 from trtc.analysis.windows import sliding_windows
 from trtc.idioms.blocks import along, clamped, moved, padded, positions, transposed, window_positions
+from trtc.idioms.floats import divided, roughly_divided
 from trtc.idioms.regions import repeated
 from trtc.ir.dtypes import F32, I64
 from trtc.ir.nodes import attribute, operand, operands
@@ -102,7 +103,7 @@ def grid_sample_by_gathers(b: Edit, node: ir.Node) -> Results:
 def _reflected(b: Builder, pixel: ir.Value, size: Dim, aligned: bool) -> ir.Value:
     """Mirrored in the centres of the outermost pixels if `aligned`, and else in their outer edges."""
     period = dims.maximum(2 * (size - aligned), 1)
-    phase = b.Sub(pixel, b.Mul(b.Floor(b.Div(pixel, period)), period))
+    phase = b.Sub(pixel, b.Mul(b.Floor(roughly_divided(b, pixel, b.constant(period, b.fact(pixel).dtype))), period))
     return b.Min(phase, b.Sub(period - (not aligned), phase))
 
 
@@ -139,9 +140,7 @@ class _Bins:
         self.starts = b.Add(start, b.Mul(positions(b, self.count, 1 + 2 * axis, 5, F32), self.width))
 
     def adaptive_samples(self, b: Builder) -> ir.Value:
-        """The width rounded up. Compared by multiplying, as a GPU's quotient may be a hair above a whole number."""
-        nearest = b.Round(self.width)
-        return b.Relu(b.Add(nearest, b.cast(b.Less(b.Mul(nearest, self.count), self.length), F32)))
+        return b.Relu(b.Ceil(self.width))
 
     def taps(self, b: Builder, sample: ir.Value, samples: Operand) -> list[Tap]:
         point = b.Add(self.starts, b.Div(b.Mul(b.Add(sample, 0.5), self.width), samples))
@@ -173,7 +172,7 @@ def _pool_adaptively(b: Edit, images: _Images, image: ir.Value, bins: Sequence[_
 
     def step(inner: Builder, index: ir.Value, so_far: ir.Value) -> ir.Value:
         number = inner.cast(index, F32)
-        row = inner.Floor(inner.Div(inner.Add(number, 0.5), columns))
+        row = inner.Floor(roughly_divided(inner, inner.Add(number, 0.5), columns))
         taps = [
             bins[0].taps(inner, row, rows),
             bins[1].taps(inner, inner.Sub(number, inner.Mul(row, columns)), columns),
@@ -199,7 +198,8 @@ def max_roi_pool_by_gathers(b: Edit, node: ir.Node) -> Results:
     starts, lengths = [], []
     for axis, (size, count) in enumerate(zip(images.sizes, counts)):
         first, last = (along(b, b.Gather(corners, at - axis, axis=1), 0, 3) for at in (2, 4))
-        width, index = b.Div(b.Max(b.Add(b.Sub(last, first), 1), 1), count), positions(b, count, axis + 1, 3, F32)
+        width = divided(b, b.Max(b.Add(b.Sub(last, first), 1), 1), b.constant(count, F32))
+        index = positions(b, count, axis + 1, 3, F32)
         edges = b.Floor(b.Mul(index, width)), b.Ceil(b.Mul(b.Add(index, 1), width))
         start, end = (clamped(b, b.Add(edge, first), 0, size) for edge in edges)
         starts.append(start)
@@ -209,7 +209,7 @@ def max_roi_pool_by_gathers(b: Edit, node: ir.Node) -> Results:
 
     def step(inner: Builder, index: ir.Value, so_far: ir.Value) -> ir.Value:
         number = inner.Min(inner.cast(index, F32), last_pixel)  # a bin that is done reads its last pixel again
-        row = inner.Floor(inner.Div(inner.Add(number, 0.5), columns))
+        row = inner.Floor(roughly_divided(inner, inner.Add(number, 0.5), columns))
         offsets = row, inner.Sub(number, inner.Mul(row, columns))
         taps = [[Tap(inner.Add(*pair), inner.constant(1.0))] for pair in zip(starts, offsets)]
         return inner.Max(so_far, images.sample(inner, image, taps))

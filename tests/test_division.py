@@ -8,7 +8,7 @@ from onnx.reference.op_run import OpRun
 import trtc
 from support import floats, needs_gpu, parse, run
 from trtc.ir.save import to_proto
-from typed_support import integers
+from typed_support import check, integers
 
 
 def moved(x, units):
@@ -28,6 +28,10 @@ def run_roughly(model, units, fuses, feed):
         def _run(self, x, y):
             return (moved(x / y, units) if x.dtype.kind == "f" else np.trunc(x / y).astype(x.dtype),)
 
+    class Reciprocal(OpRun):
+        def _run(self, x):
+            return (moved(1 / x, units),)
+
     class Mul(OpRun):
         def _run(self, x, y):
             product = np.asarray(x * y)
@@ -43,7 +47,7 @@ def run_roughly(model, units, fuses, feed):
             return (np.asarray(wide(x) - wide(y)).astype(x.dtype),)
 
     with np.errstate(all="ignore"):
-        return ReferenceEvaluator(model, new_ops=[Div, Mul, Add, Sub]).run(None, feed)
+        return ReferenceEvaluator(model, new_ops=[Div, Reciprocal, Mul, Add, Sub]).run(None, feed)
 
 
 def near_ties(scale, steps):
@@ -94,7 +98,39 @@ def remainder():
     return parse("g (float[n] x, float[n] d) => (float[n] y) { y = Mod <fmod=1> (x, d) }"), [{"x": x, "d": d}]
 
 
+def rounded(divisor):
+    model = parse(
+        f"""g (float[n] x, float d) => (float[n] down, float[n] up, float[n] near, int32[n] cut) {{
+            q = Div(x, {divisor})  down = Floor(q)  up = Ceil(q)  near = Round(q)  cut = Cast <to=6> (q)
+            }}""",
+        fixed=np.float32(41),
+    )
+    steps = np.float32([*range(-50, 50), *range(5000, 4_000_000, 99991)]) / 2
+    divisors = np.float32([41, -0.3, 7e5])[: 1 if divisor == "fixed" else 3]
+    return model, [
+        {"x": np.concatenate([moved(steps * d, k) for k in (-1, 0, 1)]), "d": np.asarray(d)} for d in divisors
+    ]
+
+
+def positions_modulo():
+    graph = """g (float[n] x) => (float[n] y) {
+        n = Size(x)  i = Range(zero, n, one)  f = Cast <to=1> (i)  y = Mod <fmod=1> (f, d) }"""
+    return parse(graph, zero=0, one=1, d=np.float32(41)), [{"x": floats(500)}]
+
+
+def nearest_pixels():
+    graph = """g (float[1, n, 1, 1] x, float[1, m, 1, 1] like) => (float[] y) { sizes = Shape(like)
+        y = Resize <axes=[0, 1, 2, 3], nearest_mode="floor",
+            coordinate_transformation_mode="asymmetric"> (x, , , sizes) }"""
+    sizes = [(3, 9), (7, 41), (41, 82), (30, 21)]
+    return parse(graph), [{"x": floats(1, n, 1, 1), "like": floats(1, m, 1, 1)} for n, m in sizes]
+
+
 CASES = {
+    "rounded": lambda: rounded("d"),
+    "rounded_by_a_constant": lambda: rounded("fixed"),
+    "positions_modulo": positions_modulo,
+    "nearest_pixels": nearest_pixels,
     "dynamic": dynamic,
     "uint8": lambda: static("uint8", range(-10, 260)),
     "int8": lambda: static("int8", range(-140, 140)),
@@ -115,6 +151,22 @@ def test_the_last_bits_of_a_division_change_nothing(name):
         for units, fuses in [(0, False), (-3, False), (3, False), (-1, True), (2, True)]:
             for got, wanted in zip(run_roughly(result, units, fuses, feed), expected, strict=True):
                 np.testing.assert_array_equal(got, wanted)
+
+
+def test_a_quotient_that_is_not_finite_is_left_alone():
+    model = parse("g (float[n] x, float[n] d) => (float[n] y) { q = Div(x, d)  y = Floor(q) }")
+    x, d = np.float32([1, 0, np.inf, -5, 3e38, np.nan]), np.float32([0, 0, 3, np.inf, 7, 1])
+    check(model, "orin", tolerance=0, x=x, d=d)
+
+
+def test_sizes_and_powers_of_two_are_divided_plainly():
+    model = parse(
+        """g (float[n] x) => (float[n] y, float z) {
+            q = Div(x, four)  y = Floor(q)  n = Size(x)  f = Cast <to=1> (n)  r = Div(f, three)  z = Ceil(r) }""",
+        four=np.float32(4),
+        three=np.float32(3),
+    )
+    assert "round_exact_quotient" not in trtc.compile(model, "orin").manifest.rules
 
 
 @pytest.mark.gpu

@@ -19,6 +19,7 @@ from trtc.ir.nodes import constant_of
 from trtc.rewrite.builder import Builder
 
 HALF_BITS = EXACT_BITS // 2  # the product of two numbers this short is exact
+_MAX_ERROR = 8  # a rough quotient is further off only where it is too large to have a fraction
 
 
 @contextmanager
@@ -44,8 +45,13 @@ def last_place(b: Builder, x: ir.Value, bits: int, dtype: ir.DataType = F32) -> 
     return b.Gather(places.astype(np.float32), position)
 
 
+def roughly_divided(b: Builder, x: ir.Value, y: ir.Value) -> ir.Value:
+    """A quotient whose last bits do not matter. Rounding a Div would have them corrected."""
+    return b.Mul(x, b.Reciprocal(y))
+
+
 def nearest_multiple(b: Builder, x: ir.Value, unit: ir.Value) -> ir.Value:
-    return b.Mul(b.Round(b.Div(x, unit)), unit)
+    return b.Mul(b.Round(roughly_divided(b, x, unit)), unit)
 
 
 def halves(b: Builder, x: ir.Value) -> tuple[ir.Value, ir.Value]:
@@ -71,6 +77,16 @@ def divided(b: Builder, x: ir.Value, y: ir.Value) -> ir.Value:
         rough = b.Div(x, y)
         error = b.Div(less_product(b, x, halves(b, rough), halves(b, y)), y)
         return b.Where(b.Less(b.Abs(error), b.Abs(rough)), b.Add(rough, error), rough)  # NaN if any is infinite
+
+
+def divided_near_whole(b: Builder, x: ir.Value, y: ir.Value, offset: float = 0) -> ir.Value:
+    """As `divided`, but only next to a whole number plus `offset`. For a constant `y` it is a few pointwise steps."""
+    with in_full_precision(b):
+        rough = b.Div(x, y)
+        near = b.Add(b.Round(b.Sub(rough, offset)), offset) if offset else b.Round(roughly_divided(b, x, y))
+        high = nearest_multiple(b, near, b.constant(2.0**HALF_BITS))
+        error = b.Div(less_product(b, x, (high, b.Sub(near, high)), halves(b, y)), y)
+        return b.Where(b.Less(b.Abs(error), _MAX_ERROR), b.Add(near, error), rough)
 
 
 def divided_near_ties(b: Builder, x: ir.Value, y: ir.Value, bits: int) -> ir.Value:

@@ -7,7 +7,8 @@ import math
 import onnx_ir as ir
 
 from trtc.analysis.dims import Origin
-from trtc.analysis.facts import Fact, constant_fact
+from trtc.analysis.engine import Analysis
+from trtc.analysis.facts import MAX_CONTENT, Fact, constant_fact
 from trtc.analysis.site import Site, known
 from trtc.ir.dtypes import BF16, BOOL, F32, FLOATS, I8, I32, I64, INTEGERS, fits
 from trtc.ir.nodes import operands, producer
@@ -47,12 +48,22 @@ def _is_plain_fmod(site: Site) -> bool:
     return bool(site.attr("fmod")) and site[1].bounds is not None and all(map(math.isfinite, site[1].bounds))
 
 
-def _rounds_remainder(site: Site) -> bool:
-    """x - trunc(x / y) * y is exact if y is a power of two. Sizes are too small for the error to show."""
-    if site[0].dtype not in FLOATS or site.result.origin <= Origin.SHAPE:
+def _divides_roughly(site: Site) -> bool:
+    """A power of two divides exactly, and so does the host, which computes sizes."""
+    shape = site.result.static_shape
+    if site.result.origin < Origin.DATA and shape is not None and math.prod(shape) <= MAX_CONTENT:
         return False
     divisor = site.constant(1)
     return divisor is None or any(abs(math.frexp(each)[0]) != 0.5 for each in divisor.flat)
+
+
+def rough_quotient(analysis: Analysis, node: ir.Node) -> ir.Node | None:
+    """The float32 Div whose result `node` makes a whole number of, if its last bits may be off."""
+    division, (result,) = producer(node.inputs[0], "Div"), node.outputs
+    if division is None or analysis.fact(division.outputs[0]).dtype != F32:
+        return None
+    rounds = node.op_type != "Cast" or analysis.fact(result).dtype in INTEGERS
+    return division if rounds and _divides_roughly(Site(analysis, division)) else None
 
 
 def _is_symmetric_int8(site: Site) -> bool:
@@ -88,7 +99,10 @@ LIMITS = (
     Limit("Mod", every, _has_negatives, "its remainder of negative integers cannot be relied on"),
     Limit("Mod", every, lambda s: s[0].dtype in FLOATS and not _is_plain_fmod(s),
           "it takes floats only with fmod, and gives NaN for an infinite divisor"),
-    Limit("Mod", every, _rounds_remainder, "its remainder of floats loses a digit for each that the quotient has"),
+    Limit("Mod", every, lambda s: s[0].dtype in FLOATS and _divides_roughly(s),
+          "its remainder of floats loses a digit for each that the quotient has"),
+    Limit("Floor Ceil Round Cast", every, lambda s: rough_quotient(s.analysis, s.node),
+          "its division is approximate, so a whole quotient can round to its neighbour"),
     Limit("GridSample", every, lambda s: s[0].dtype not in FLOATS or s[1].dtype != s[0].dtype,
           "it takes two floats of one type"),
     Limit(_WITHOUT_BFLOAT16, every, typed({BF16}), "it does not take bfloat16"),
