@@ -299,3 +299,28 @@ def test_mangled_shape_flags_are_read_or_refused(seed):
         for span in (*request.dims.values(), request.batch):
             assert span.min <= span.opt <= span.max and parse_range(str(span), "") == span
     assert 0 < refused < 1000
+
+
+@pytest.mark.parametrize(
+    ("data", "length", "body"),
+    [
+        ("2, 3, 4", 2, "y = Reshape(x, s)"),
+        ("n, m", 3, "y = Reshape(x, s)"),
+        ("n, 6", 2, "whole = Concat <axis=0> (s, rest)  y = Reshape(x, whole)"),
+    ],
+)
+def test_default_values_of_a_reshapes_shape_keep_the_volume(data, length, body):
+    model = parse(f"g (float[{data}] x, int64[{length}] s) => (float[] y) {{ {body} }}", rest=[-1])
+    manifest = trtc.compile(model, "rtx").manifest
+    x, s = manifest.stages[0].inputs
+    assert manifest.verification.verified
+    for corner in ("min", "opt", "max"):
+        volume, wanted = np.prod(getattr(x, corner)), np.prod(getattr(s.values, corner))
+        assert volume % wanted == 0 if "rest" in body else volume == wanted
+
+
+def test_a_sample_gives_a_reshapes_shape():
+    model = parse("g (float[2, 3, 4] x, int64[2] s) => (float[] y) { y = Reshape(x, s) }")
+    feed = {"x": floats(2, 3, 4), "s": np.array([4, 6])}
+    values = trtc.compile(model, "rtx", inputs=feed).manifest.stages[0].inputs[1].values
+    assert values.min == values.opt == values.max == [4, 6]

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from typing import TypeAlias
 
 import attrs
@@ -101,7 +101,17 @@ class _Chooser:
         largest = self._largest(volumes)
         usual = self._corner(1, [self._usual(group, smallest[group[0]], largest[group[0]]) for group in self.groups])
         spans = {symbol: (smallest[symbol], max(smallest[symbol], largest[symbol])) for symbol in self.wishes}
-        return {symbol: Range(lo, min(max(usual[symbol], lo), hi), hi) for symbol, (lo, hi) in spans.items()}
+        ranges = {symbol: Range(lo, min(max(usual[symbol], lo), hi), hi) for symbol, (lo, hi) in spans.items()}
+        return ranges | {symbol: Range(*[usual[symbol]] * 3) for symbol in self._without_room(ranges, usual)}
+
+    def _without_room(self, ranges: Profile, usual: Mapping[Symbol, int]) -> Iterator[Symbol]:
+        """Those that no range with valid corners was found for, as for the factors of a fixed volume."""
+        corners = [{symbol: attrs.astuple(span)[at] for symbol, span in ranges.items()} for at in range(len(_CORNERS))]
+        for demand in (each for each in self.demands if not all(symbol.is_size for symbol in involved(each))):
+            wishes = [self.wishes[symbol] for symbol in involved(demand)]
+            is_open = all(len({*wish.stated, *wish.seen}) <= 1 for wish in wishes)
+            if is_open and holds(demand, usual) and not all(holds(demand, sizes) for sizes in corners):
+                yield from involved(demand)
 
     def _largest(self, volumes: Sequence[Dim]) -> dict[Symbol, int]:
         """The most generous maxima at which the tensors stay within bounds. If none do, thrift is no help."""

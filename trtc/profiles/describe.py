@@ -13,7 +13,7 @@ from trtc.analysis import dims
 from trtc.analysis.dims import Dim, Symbol
 from trtc.errors import TrtcError
 from trtc.ir.dtypes import BOOL, dtype_name
-from trtc.ir.nodes import operands
+from trtc.ir.nodes import describe, operands
 from trtc.profiles.choose import Profile
 from trtc.profiles.explain import gaps
 from trtc.profiles.request import Range
@@ -61,6 +61,10 @@ def stage_inputs(program: Program, part: Part) -> list[manifest.StageInput]:
     roles = shape_tensors(program, part.all_nodes(), part.inputs.values())
     for value, role in roles.items():
         program.inputs.use_as_shape(value, role)
+    for node in (each for each in part.all_nodes() if roles and each.op_type == "Reshape"):
+        data, shape = map(program.fact, operands(node))
+        if data.size is not None and shape.content and 0 not in shape.content:
+            program.inputs.keep_volume(data.size, shape.content, describe(node))
     described = []
     for name, value in part.inputs.items():
         fact = program.fact(value)

@@ -34,6 +34,7 @@ class Inputs:
         self._by_name: dict[str, Dim] = {}
         self._dim_names: set[str] = set()  # what `--dim` may name
         self._in_branches: list[Demand] = []
+        self._of_defaults: dict[Demand, None] = {}
         self._chosen: list[Profile] = []
         self._demand_count: int | None = None  # when `_chosen` was chosen
 
@@ -51,7 +52,7 @@ class Inputs:
         self._in_branches = [each for demands in self._analysis.conditional_demands.values() for each in demands]
 
     def demands(self) -> list[Demand]:
-        return [*self._analysis.demands, *self._in_branches]
+        return [*self._analysis.demands, *self._in_branches, *self._of_defaults]
 
     def profiles(self) -> list[Profile]:
         """For each profile, a range for every free dimension, within what the graph demands."""
@@ -103,6 +104,14 @@ class Inputs:
             if symbol in used:
                 self.symbols[symbol] = attrs.evolve(self.symbols.get(symbol, wish), place=self.roles.get(value, role))
                 self._demand_count = None
+
+    def keep_volume(self, before: Dim, requested: Sequence[Dim], where: str) -> None:
+        """Have default values suit a Reshape. They are positive; the analysis must allow for 0 and -1 too."""
+        wishes = [self.symbols.get(each) for each in symbols(*requested) if not each.is_size]
+        if wishes and all(wish and not wish.stated and min((wish.role().min, *wish.seen)) > 0 for wish in wishes):
+            after = product(size for size in requested if size != -1)
+            volume = before // after * after if -1 in requested else after
+            self._of_defaults[Demand("==", before, volume, where)] = None
 
     def is_switch(self, symbol: Symbol) -> bool:
         """Whether an element of a shape tensor is only compared, and may be any number."""
