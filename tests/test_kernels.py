@@ -23,6 +23,7 @@ CASES = [
     *((op, [X > 0, X.T > 1]) for op in ("And", "Or")),
     ("Sign", [np.nan_to_num(X)]),
     ("Sum", [X, ODD, floats(12, 1)]),
+    *((op, [X[1:], *axes]) for op in ("ReduceMax", "ReduceMin") for axes in ([], [[-1]], [np.int64([])])),
     ("Not", [X > 0]),
     ("Div", [floats(12, 12).astype(np.float16), floats(12, seed=1).astype(np.float16)]),
     *(("Clip", [X, np.float32(lo), np.float32(hi)]) for lo, hi in ((-1, 2), (0, 255), (2, -1), (-np.inf, np.inf))),

@@ -14,7 +14,7 @@ from trtc.analysis.facts import Fact, Shape
 from trtc.ir.dtypes import BOOL, F32, I64, INTEGERS, LIMITS, UNDEFINED, Array, dtype_name
 from trtc.ir.nodes import FULL_PRECISION, constant_of, make_attributes, op_of, use_count
 from trtc.ir.schema import Parameter, Schema, schema_of
-from trtc.rewrite.fold import fold
+from trtc.rewrite.fold import fold, fold_pointwise
 from trtc.rewrite.sizes import Sizes, Unavailable, plain_reshape
 
 if TYPE_CHECKING:
@@ -80,6 +80,8 @@ class Builder:
     ) -> Sequence[ir.Value]:
         """A node with `count` results. `declared` gives their types, for an operator that ONNX does not define."""
         inputs = self._inputs(schema_of(op), operands)
+        if self._folds and (result := fold_pointwise(self.program, op, inputs)) is not None:
+            return [self.constant(result)]
         domain, _, op_type = op.rpartition(".")
         node = ir.Node(
             domain, op_type, inputs, make_attributes(op, attributes or {}), num_outputs=count, name=self.name

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -11,10 +11,11 @@ import onnx_ir as ir
 
 from trtc.analysis.dims import interval
 from trtc.analysis.facts import Fact
-from trtc.ir.dtypes import Array
+from trtc.analysis.site import known
+from trtc.ir.dtypes import F32, Array
 from trtc.ir.nodes import constant_of, is_anchor, is_random, op_of, operands, subgraphs, use_count
 from trtc.ir.schema import schema_of
-from trtc.rewrite.kernels import kernel_for
+from trtc.rewrite.kernels import POINTWISE, is_exact, kernel_for
 
 if TYPE_CHECKING:
     from trtc.rewrite.program import Program
@@ -45,6 +46,17 @@ def fold(program: Program, node: ir.Node) -> Sequence[Array] | None:
     return _compute(program, node, results)
 
 
+def fold_pointwise(program: Program, op: str, inputs: Sequence[ir.Value | None]) -> Array | None:
+    """The same for small float32 arithmetic, without the node, which takes far longer to make than its result."""
+    if op not in POINTWISE:
+        return None
+    facts = [program.fact(value) for value in inputs if value is not None and value.const_value is not None]
+    if not 0 < len(facts) == len(inputs) or facts[-1].dtype != F32 or not is_exact(op, facts):
+        return None
+    is_small = math.prod(size for fact in facts for size in known(fact.static_shape)) * F32.itemsize <= FREE_BYTES
+    return _quietly(POINTWISE[op], *map(constant_of, inputs)) if is_small else None
+
+
 def _bytes(fact: Fact) -> float:
     return math.inf if fact.size is None else interval(fact.size)[1] * fact.dtype.itemsize
 
@@ -64,9 +76,13 @@ def _compute(program: Program, node: ir.Node, results: list[Fact]) -> Sequence[A
         from trtc.rewrite.evaluate import evaluate_node
 
         return evaluate_node(program, node)
-    arrays = [constant_of(value) for value in node.inputs]
+    array = _quietly(kernel, node, results[0], *map(constant_of, node.inputs))
+    return None if array is None else [array]
+
+
+def _quietly(kernel: Callable[..., object], *arguments: object) -> Array | None:
     try:
         with np.errstate(all="ignore"):
-            return [np.asarray(kernel(node, results[0], *arrays), order="C")]
+            return np.asarray(kernel(*arguments), order="C")
     except (ValueError, IndexError):
         return None  # it would fail at run time too, but may be in a branch that never runs

@@ -12,7 +12,7 @@ import onnx_ir as ir
 from trtc.analysis import dims
 from trtc.analysis.dims import Dim, Interval, Origin
 from trtc.analysis.facts import MAX_CONTENT, Bounds, Fact, Shape, all_known, join_bounds
-from trtc.analysis.site import NotInferable, Site, infers
+from trtc.analysis.site import NotInferable, Site, infers, known
 from trtc.ir.dtypes import BOOL, F32, F64, FLOATS, I32, I64, LIMITS
 from trtc.ir.nodes import constant_of, producer
 
@@ -89,7 +89,7 @@ Mean Min Mod Mul Or Pow PRelu Sub Sum Where Xor""".split()  # noqa: SIM905
 @infers(*UNARY, *BROADCASTING)
 def elementwise(site: Site) -> Fact:
     op = site.node.op_type
-    shape = site.broadcast(site.shape(index) for index in range(len(site.facts)))
+    shape = site.broadcast([known(fact.shape) for fact in site.facts])
     function = _ON_INTEGERS.get(op)
     if op == "Mod" and site.attr("fmod"):
         function = lambda a, b: a - b * _truncated_quotient(a, b)  # noqa: E731
