@@ -15,7 +15,7 @@ from trtc.feeds import Feed, read_feed, write_arrays
 from trtc.ir.load import load
 from trtc.reference import Reference, RunError
 from trtc.rewrite.lifting import lift
-from trtc.stages.assemble import describe_stages
+from trtc.stages.assemble import describe_stages, give_ranges
 from trtc.stages.partition import partition
 from trtc.verify.generate import guesses, input_roles, input_specs
 
@@ -84,7 +84,8 @@ def _sample(model: Path, name: str) -> Feed:
     for path in sorted(model.parent.glob("feed*.npz"))[-1:]:
         return {key: array[:1] if key in batched else array for key, array in read_feed(path).items()}
     program = lift(model)
-    (stage,) = describe_stages(program, partition(program))
+    give_ranges(program, parts := partition(program))
+    (stage,) = describe_stages(program, parts)
     usual = {each.name: (1, *each.opt[1:]) if each.name in batched else tuple(each.opt) for each in stage.inputs}
     specs = [attrs.evolve(each, shape=usual[each.name]) for each in input_specs(program, input_roles(program))[0]]
     reference = Reference(model)

@@ -44,7 +44,8 @@ def check(
 ) -> Diagnosis:
     """Every node that `target` cannot run, and what would fix it. Nothing is run or written."""
     job = Job.read(model, target, settings, progress)
-    return job.legalize(*job.lift())
+    diagnosis, _ = job.legalize(*job.lift())
+    return diagnosis
 
 
 def _compile(job: Job) -> Compiled:
@@ -52,11 +53,11 @@ def _compile(job: Job) -> Compiled:
     program, before = job.lift()
     original, poles = _original(job, program), input_poles(program)
 
-    diagnosis = job.legalize(program, before)
+    diagnosis, parts = job.legalize(program, before)
     if diagnosis.remaining:
         raise IllegalModel(options.target.name, diagnosis)
 
-    assembly = assemble(program)
+    assembly = assemble(program, parts)
     manifest = _describe(job, program, assembly, diagnosis, poles)
 
     if original and options.verify:

@@ -22,9 +22,9 @@ from trtc.rewrite.lifting import lift_checked
 from trtc.rewrite.program import OutOfFuel, Program
 from trtc.rewrite.selection import without
 from trtc.runtime.checks import without_fixed
-from trtc.stages.assemble import describe_stages
+from trtc.stages.assemble import give_ranges
 from trtc.stages.cuts import Cuts
-from trtc.stages.partition import partition
+from trtc.stages.partition import Part, partition
 from trtc.targets import Target
 
 
@@ -57,16 +57,18 @@ class Job:
         _check_feeds_fit(self.options)
         return program, as_exported.continued_in(program) if as_exported else Survey.of(program)
 
-    def legalize(self, program: Program, before: Survey) -> Diagnosis:
+    def legalize(self, program: Program, before: Survey) -> tuple[Diagnosis, list[Part]]:
+        """What rewriting did, and the stages of the result. There are none if anything illegal remains."""
         self.progress("rewriting", None)
         program.trace = self.options.trace
         self.options.pipeline.run(program)
         remaining = explain_remaining(program, self.options.pipeline.patterns)
-        if not remaining:
+        parts = [] if remaining else partition(program)
+        if parts:
             program.inputs.heed_branches()
-            describe_stages(program, partition(program))  # finds the further sizes that need ranges
+            give_ranges(program, parts)
         program.inputs.check_dim_names()
-        return diagnose(program, self.options.target, before, remaining)
+        return diagnose(program, self.options.target, before, remaining), parts
 
     def replay(self, rewrites: int) -> Program:
         """The program as it was after that many rewrites."""

@@ -14,7 +14,7 @@ from trtc.ir.dtypes import dtype_name
 from trtc.manifest import Size, Stage, StageInput, Tensor
 from trtc.profiles.describe import stage_inputs, tensors
 from trtc.rewrite.program import Program
-from trtc.stages.partition import Part, partition
+from trtc.stages.partition import Part
 from trtc.stages.scalars import pass_as_vectors
 
 
@@ -25,9 +25,8 @@ class Assembly:
     original_dtypes: dict[str, ir.DataType]  # of the inputs and outputs that the stages hold in another type
 
 
-def assemble(program: Program, profiled: bool = True) -> Assembly:
+def assemble(program: Program, parts: Sequence[Part], profiled: bool = True) -> Assembly:
     """A program that is only partly rewritten may have no profile, and can still be run."""
-    parts = partition(program)
     stages = describe_stages(program, parts, profiled)
     models = [emit_part(program, part) for part in parts]
     outer = {value.name or "" for value in (*program.graph.inputs, *program.graph.outputs)}
@@ -35,9 +34,14 @@ def assemble(program: Program, profiled: bool = True) -> Assembly:
     return Assembly(models, stages, program.original_dtypes)
 
 
+def give_ranges(program: Program, parts: Sequence[Part]) -> None:
+    """Find the further sizes that the stages need ranges for: all at once, as one can bear on the choice of another."""
+    for part in parts:
+        _give_ranges(program, part)
+
+
 def describe_stages(program: Program, parts: Sequence[Part], profiled: bool = True) -> list[Stage]:
-    for part in parts if profiled else ():
-        _give_ranges(program, part)  # all of them first, since one can bear on the choice of another
+    """If `profiled`, `give_ranges` must have been called."""
     ranges = {symbol.name: span for symbol, span in program.inputs.choose().items()}
     return [
         Stage(

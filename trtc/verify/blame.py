@@ -9,6 +9,7 @@ from trtc.batch.stacked import FREE_BATCH
 from trtc.errors import TrtcError
 from trtc.rewrite.program import Program, Rewrite
 from trtc.stages.assemble import assemble
+from trtc.stages.partition import partition
 from trtc.verify.compare import Difference
 from trtc.verify.running import Trial, differences
 
@@ -20,7 +21,8 @@ def blame(trial: Trial, journal: Sequence[Rewrite], replay: Replay) -> str:
 
     def agrees(count: int) -> bool:
         try:
-            found = next(differences(assemble(replay(count), profiled=False), [trial]))
+            program = replay(count)
+            found = next(differences(assemble(program, partition(program), profiled=False), [trial]))
             return isinstance(found, Difference) and found.agrees
         except TrtcError:
             return False
