@@ -12,6 +12,7 @@ from trtc.ir.save import to_proto
 from trtc.pat.load import parse_rules
 from trtc.rewrite.driver import Driver, PatternIndex
 from trtc.rewrite.lifting import lift
+from trtc.targets import find_target
 
 
 def compiled(model, **settings):
@@ -131,3 +132,13 @@ def test_a_pattern_is_tried_only_after_the_operators_that_feed_it():
     spy = trtc.simplify("Relu", fed_by=["Abs"])(lambda b, node: tried.append(node.name))
     compiled(parse("g (float[n] x) => (float[n] y) { a = Abs(x)  r = Relu(a)  s = Sin(r)  y = Relu(s) }"), rules=spy)
     assert set(tried) == {"r"}
+
+
+def test_a_legal_node_is_judged_anew_once_its_operand_changes():
+    model = parse("g (float[n] x, int16[n] narrow) => (float[n] y) { y = Cast<to=1>(x) }")
+    program = lift(model, find_target("orin"))
+    (cast,) = program.nodes("Cast")
+    assert program.is_legal(cast) and program.is_legal(cast)
+    with program.edit(cast, "test") as edit:
+        edit.set_operand(cast, 0, program.graph.inputs[1])
+    assert not program.is_legal(cast)

@@ -38,6 +38,7 @@ class Legality:
         self._analysis = analysis
         self._target = target
         self._oldest = min(target.releases, key=lambda release: release.version)
+        self._sound: dict[ir.Node, object] = {}  # the operands and facts with which a node was found legal
         self._limits: dict[str, list[tuple[Release, Limit]]] = defaultdict(list)
         for limit in LIMITS:
             if release := next(filter(limit.releases, target.releases), None):
@@ -50,6 +51,9 @@ class Legality:
         if op == READ_BACK:
             return None
         results = [self._analysis.fact(value) for value in node.outputs]
+        state = node.inputs, site.facts, results
+        if self._sound.get(node) == state:  # only the table's limits look further than that
+            return self._limit_objection(site)
         if op in self._target.plugins:
             if any(fact.dtype == UNDEFINED or fact.shape is None for fact in results):
                 return Objection(self._oldest, "the model must declare the type and shape of a plugin's results")
@@ -58,14 +62,23 @@ class Legality:
         for fact in (*site.facts, *results):
             if reason := self._tensor_objection(site, fact, results):
                 return Objection(self._oldest, reason)
-        for release, limit in self._limits.get(op, ()):
+        if objection := self._limit_objection(site):
+            return objection
+        if reason := self._operand_objection(site) or why_inexpressible(node, self._target.opset, site.analysis.fact):
+            return Objection(self._oldest, reason)
+        # For uint8, and for a further result, it also matters who reads it.
+        if len(results) == 1 and U8 not in [fact.dtype for fact in (*site.facts, *results)]:
+            self._sound[node] = state
+        return None
+
+    def _limit_objection(self, site: Site) -> Objection | None:
+        for release, limit in self._limits.get(op_of(site.node), ()):
             try:
                 if limit.test(site):
                     return Objection(release, limit.reason)
             except NotInferable:
                 return Objection(release, f"{limit.reason}, and too little is known here to rule that out")
-        reason = self._operand_objection(site) or why_inexpressible(node, self._target.opset, site.analysis.fact)
-        return Objection(self._oldest, reason) if reason else None
+        return None
 
     def _tensor_objection(self, site: Site, fact: Fact, results: list[Fact]) -> str | None:
         if not fact.is_tensor:
