@@ -10,6 +10,7 @@ import trtc
 from support import floats, ops, parse, run
 from trtc import guarded
 from trtc.ir.nodes import walk
+from trtc.rewrite.builder import Builder
 from trtc.rewrite.fold import fold
 from trtc.rewrite.lifting import lift
 
@@ -62,3 +63,11 @@ def test_one_process_folds_every_other_node_and_then_ends(monkeypatch):
     model = parse("g (float[9] x) => (float[9] y) { a = Exp(w)  b = Sin(a)  c = Cos(b)  y = Add(x, c) }", w=floats(9))
     assert ops(trtc.compile(model, "rtx", verify=False).model) == ["Add"]
     assert len(children) == 1 and not Path(f"/proc/{children[0]}").exists()
+
+
+def test_a_builder_folds_small_arithmetic_and_leaves_what_would_be_large():
+    program = lift(parse("g (float[2] x) => (float[2] y) { y = Relu(x) }"))
+    b = Builder(program, program.graph)
+    np.testing.assert_array_equal(b.array(b.Div(b.constant(X), 3)), X / np.float32(3), strict=True)
+    assert not b.created
+    assert b.Add(floats(2000, 1), floats(2000)).const_value is None

@@ -51,7 +51,7 @@ def exact_product(
 def mass_of(weights: ir.Value, axes: int | tuple[int, ...]) -> int | None:
     """For `exact_product`: the largest sum of a constant's absolute values along `axes`."""
     array = constant_of(weights)
-    return None if array is None else int(np.abs(array.astype(np.float64)).sum(axes).max(initial=0))
+    return None if array is None else int(np.abs(array, dtype=np.float64).sum(axes).max(initial=0))
 
 
 def _limbs(b: Builder, x: ir.Value, bits: int, compact: bool) -> list[ir.Value]:

@@ -98,7 +98,9 @@ def walk(graph: ir.Graph) -> Iterator[ir.Node]:
 
 def captures(node: ir.Node) -> list[ir.Value]:
     """The values that the node's subgraphs read from outside it, constants included."""
-    inside = [inner for graph in subgraphs(node) for inner in walk(graph)]
+    if not (graphs := subgraphs(node)):
+        return []
+    inside = [inner for graph in graphs for inner in walk(graph)]
     own = {value for inner in inside for value in inner.outputs}
     own.update(value for owner in (node, *inside) for graph in subgraphs(owner) for value in graph.inputs)
     return list(dict.fromkeys(value for inner in inside for value in operands(inner) if value not in own))

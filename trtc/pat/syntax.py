@@ -1,7 +1,8 @@
-"""The syntax tree of a `.pat` file."""
+"""The syntax tree of a `.pat` file. Its classes have no slots, which would make the cached rules slow to unpickle."""
 
 from __future__ import annotations
 
+import functools
 from typing import Literal, TypeAlias
 
 import attrs
@@ -11,13 +12,13 @@ from trtc.errors import UsageError
 _CONTEXT = 120  # characters shown on each side of a fault
 
 
-@attrs.frozen
+@attrs.frozen(slots=False)
 class File:
     name: str
     text: str = attrs.field(repr=False)
 
 
-@attrs.frozen
+@attrs.frozen(slots=False)
 class Span:
     """A stretch of a file, by character."""
 
@@ -25,7 +26,7 @@ class Span:
     start: int
     end: int
 
-    @property
+    @functools.cached_property
     def text(self) -> str:
         return " ".join(self.file.text[self.start : self.end].split())
 
@@ -54,7 +55,7 @@ class PatError(UsageError):
         )
 
 
-@attrs.frozen
+@attrs.frozen(slots=False)
 class Syntax:
     span: Span = attrs.field(repr=False)
 
@@ -62,27 +63,27 @@ class Syntax:
 # Expressions
 
 
-@attrs.frozen
+@attrs.frozen(slots=False)
 class Constant(Syntax):
     value: int | float | str
 
 
-@attrs.frozen
+@attrs.frozen(slots=False)
 class Name(Syntax):
     name: str
 
 
-@attrs.frozen
+@attrs.frozen(slots=False)
 class Spread(Syntax):
     items: Expression
 
 
-@attrs.frozen
+@attrs.frozen(slots=False)
 class List(Syntax):
     items: tuple[Expression | Spread, ...]
 
 
-@attrs.frozen
+@attrs.frozen(slots=False)
 class Call(Syntax):
     """A helper, or an operator to build."""
 
@@ -92,7 +93,7 @@ class Call(Syntax):
     other_attributes: Name | None
 
 
-@attrs.frozen
+@attrs.frozen(slots=False)
 class Operation(Syntax):
     """An infix or prefix operator; `[]` is indexing, `[:]` slicing, and `if` takes (condition, then, else)."""
 
@@ -106,33 +107,33 @@ Expression: TypeAlias = Constant | Name | List | Call | Operation
 # Patterns
 
 
-@attrs.frozen
+@attrs.frozen(slots=False)
 class Run(Syntax):
     """Any number of operands or dimensions."""
 
     name: str
 
 
-@attrs.frozen
+@attrs.frozen(slots=False)
 class TensorType(Syntax):
     is_constant: bool
     dtypes: tuple[Name, ...]  # types, families of them, or one variable
     dims: tuple[Constant | Name | Run, ...] | None
 
 
-@attrs.frozen
+@attrs.frozen(slots=False)
 class Variable(Syntax):
     name: str
     type: TensorType | None
 
 
-@attrs.frozen
+@attrs.frozen(slots=False)
 class Optional(Syntax):
     variable: Variable
     default: Expression | None
 
 
-@attrs.frozen
+@attrs.frozen(slots=False)
 class Number(Syntax):
     """A constant operand with this value: exactly, or within rounding."""
 
@@ -140,7 +141,7 @@ class Number(Syntax):
     is_exact: bool
 
 
-@attrs.frozen
+@attrs.frozen(slots=False)
 class Node(Syntax):
     op: Name
     operands: tuple[Operand | Run | Optional, ...]
@@ -151,13 +152,13 @@ class Node(Syntax):
     result_names: tuple[Name, ...] = ()
 
 
-@attrs.frozen
+@attrs.frozen(slots=False)
 class Alias(Syntax):
     name: str
     pattern: Operand
 
 
-@attrs.frozen
+@attrs.frozen(slots=False)
 class Once(Syntax):
     pattern: Operand
 
@@ -168,7 +169,7 @@ Operand: TypeAlias = Variable | Number | Node | Alias | Once
 # Rules
 
 
-@attrs.frozen
+@attrs.frozen(slots=False)
 class Each(Syntax):
     """One copy of a rule or example for each item."""
 
@@ -176,18 +177,18 @@ class Each(Syntax):
     items: Expression
 
 
-@attrs.frozen
+@attrs.frozen(slots=False)
 class When(Syntax):
     condition: Expression
 
 
-@attrs.frozen
+@attrs.frozen(slots=False)
 class Let(Syntax):
     names: tuple[Name, ...]
     value: Expression
 
 
-@attrs.frozen
+@attrs.frozen(slots=False)
 class Input(Syntax):
     name: str
     is_constant: bool
@@ -196,7 +197,7 @@ class Input(Syntax):
     limits: tuple[Expression, Expression] | None
 
 
-@attrs.frozen
+@attrs.frozen(slots=False)
 class Example(Syntax):
     fires: bool
     each: Each | None
@@ -205,7 +206,7 @@ class Example(Syntax):
     expected: tuple[Expression, ...]  # what the outputs mean, for an operator that onnxruntime lacks
 
 
-@attrs.frozen
+@attrs.frozen(slots=False)
 class Rule(Syntax):
     kind: Literal["legalize", "simplify"]
     name: Name

@@ -8,7 +8,7 @@ from collections.abc import Hashable, MutableMapping, Sequence
 import onnx_ir as ir
 
 from trtc.errors import TrtcError
-from trtc.ir.nodes import describe, is_anchor, is_random, op_of, subgraphs
+from trtc.ir.nodes import describe, is_anchor, is_random, op_of, subgraphs, walk
 from trtc.rewrite.fold import fold
 from trtc.rewrite.patterns import ANY_OP, REACH, Kind, Pattern, feeders_of
 from trtc.rewrite.program import Program, Rewrite
@@ -60,7 +60,7 @@ class Driver:
         `is_simplified` says that another driver has just tried the same simplifications at every node.
         """
         program = self._program
-        nodes = list(program.graph.all_nodes())
+        nodes = list(walk(program.graph))
         if everything:
             self._distance = dict.fromkeys(nodes, REACH if is_simplified else 0)
         self._budget = len(program.journal) + _BUDGET_BASE + _BUDGET_PER_NODE * len(nodes)

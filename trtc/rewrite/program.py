@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Container, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, TypeVar, cast
 
@@ -120,12 +120,11 @@ class Program:
 
     def nodes(self, *ops: str) -> Iterator[ir.Node]:
         """The nodes there are now, or those of the op types given, each with fresh facts when it is reached."""
-        for node in list(self._outermost_first(self.graph)):
-            if node.graph is not None:
-                if node in self.analysis.stale:
-                    self.analysis.infer(node)
-                if (not ops or node.op_type in ops) and not is_anchor(node):
-                    yield node
+        for node in list(_outermost_first(self.graph, set(self.analysis.owners.values()))):
+            if node in self.analysis.stale and node.graph is not None:
+                self.analysis.infer(node)
+            if (not ops or node.op_type in ops) and node.graph is not None and not is_anchor(node):
+                yield node
 
     def refresh(self) -> None:
         self.analysis.refresh(self.graph)
@@ -233,11 +232,12 @@ class Program:
         self.remove_dead(source for value in released if value is not None and (source := value.producer()))
         self.last_created = edit.created
 
-    def _outermost_first(self, graph: ir.Graph) -> Iterator[ir.Node]:
-        for node in graph:
-            yield node
-            for inner in subgraphs(node):
-                yield from self._outermost_first(inner)
+
+def _outermost_first(graph: ir.Graph, owners: Container[ir.Node]) -> Iterator[ir.Node]:
+    for node in graph:
+        yield node
+        for inner in subgraphs(node) if node in owners else ():
+            yield from _outermost_first(inner, owners)
 
 
 def _check_same_type(rewrite: Rewrite, old: Fact, new: Fact) -> None:
