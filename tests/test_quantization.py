@@ -127,3 +127,8 @@ def test_nan_becomes_the_lowest_step():
     graph = "g (float[n] x) => (float[n] y) { q = QuantizeLinear(x, s, z)  y = DequantizeLinear(q, s, z) }"
     model = parse(graph, s=np.float32(0.5), z=np.uint8(7))
     check(model, "orin", [np.float32([-3.5, 124, -3.5, 1])], x=np.float32([np.nan, np.inf, -np.inf, 1]))
+
+
+def test_an_infinite_scale_gives_the_zero_point():
+    graph = "g (float[n] x) => (uint8[n] y) { y = QuantizeLinear(x, s, z) }"
+    check(parse(graph, s=np.float32("inf"), z=np.uint8(7)), "orin", x=np.float32([0, -np.inf, 5]))

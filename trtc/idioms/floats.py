@@ -94,8 +94,8 @@ def divided_near_ties(b: Builder, x: ir.Value, y: ir.Value, bits: int) -> ir.Val
 
     It costs a few pointwise steps for each element of `x`; the rest is the size of `y`.
     """
-    if x.const_value is not None and y.const_value is not None:
-        return b.Div(x, y)
+    if (known := constant_of(y)) is not None and (x.const_value is not None or np.isinf(known).any()):
+        return b.Div(x, y)  # calibrating a mask of -inf gives an infinite scale, which has no parts
     width = min(HALF_BITS, EXACT_BITS - bits - 2)  # of a part of `y` whose product with a tie is exact
     with in_full_precision(b):
         place, parts, rest = last_place(b, y, width), [], y
