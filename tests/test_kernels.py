@@ -19,7 +19,11 @@ X = np.concatenate([ODD, floats(132) * 9]).reshape(12, 12)
 FAR = 2**63 - 1
 
 CASES = [
-    *((op, [X.astype(dtype)]) for op in ("Abs", "Ceil", "Floor", "Round") for dtype in (np.float32, np.float64)),
+    *(
+        (op, [X.astype(dtype)])
+        for op in ("Abs", "Ceil", "Floor", "Reciprocal", "Round")
+        for dtype in (np.float32, np.float64)
+    ),
     *((op, [X, ODD[:, None]]) for op in ("Div", "Equal", "Greater", "GreaterOrEqual", "Less", "LessOrEqual")),
     *((op, [X > 0, X.T > 1]) for op in ("And", "Or")),
     ("Sign", [np.nan_to_num(X)]),

@@ -36,6 +36,7 @@ POINTWISE: dict[str, Callable[..., object]] = {  # of the operands alone
     "Neg": np.negative,
     "Not": np.logical_not,
     "Or": np.logical_or,
+    "Reciprocal": np.reciprocal,
     "Round": np.rint,
     "Sign": np.sign,
     "Sqrt": np.sqrt,
@@ -82,7 +83,7 @@ _KERNELS: dict[str, Kernel] = {
 # Where a kernel is right for only some operands. Those that have bounds hold no NaN, and are not empty.
 _CONDITIONS: dict[str, Callable[[Sequence[Fact]], bool]] = {
     **dict.fromkeys(("ReduceMax", "ReduceMin", "Sign"), lambda given: given[0].bounds is not None),
-    **dict.fromkeys(("Ceil", "Div", "Floor", "Round"), lambda given: given[0].dtype in FLOATS),
+    **dict.fromkeys(("Ceil", "Div", "Floor", "Reciprocal", "Round"), lambda given: given[0].dtype in FLOATS),
     "Clip": lambda given: len(given) == 3 and all(each.size == 1 and each.bounds for each in given[1:]),
     "Range": lambda given: given[0].dtype in INTEGERS,
     "Sum": lambda given: given[0].dtype != F16,  # whose partial sums onnxruntime does not round
