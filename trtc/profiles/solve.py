@@ -18,6 +18,7 @@ Side: TypeAlias = Literal["above", "either", "below"]  # where to look first for
 
 SEARCHED = 1 << 15  # every size up to this is tried; above it, only those near a wanted one
 _NEAR = 1 << 11
+_CLOSE = _NEAR // 2
 ARRAY_OPERATIONS = {"//": np.floor_divide, "min": np.minimum, "max": np.maximum}  # for `dims.evaluate`
 
 
@@ -64,11 +65,8 @@ def solve(
 
     def move(group: Group, size: int, rules: Sequence[Demand]) -> bool:
         free = [symbol for symbol in group if symbol not in given]
-        if free and _passing(np.array([size]), free, rules, sizes, strictly=True).size:
-            sizes.update(dict.fromkeys(free, size))  # as most do, and then there is nothing to search for
-            return True
         for strictly in (True, False) if free else ():
-            if (found := nearest(accepted(free, rules, sizes, size, strictly), size, side)) is not None:
+            if (found := _search(free, rules, sizes, size, side, strictly)) is not None:
                 sizes.update(dict.fromkeys(free, found))
                 return True
         return False
@@ -99,6 +97,15 @@ def _followers(demand: Demand) -> Iterator[Symbol]:
     for one, other in (sides, sides[::-1]) if demand.relation != ">=" else ():
         if len(other) > 1 and len(one - other) == 1:
             yield from one - other
+
+
+def _search(
+    group: Group, demands: Sequence[Demand], sizes: Mapping[Symbol, int], wanted: int, side: Side, strictly: bool
+) -> int | None:
+    """The accepted size nearest to `wanted`. There mostly is one close by, and then no other need be tried."""
+    close = np.arange(wanted - _CLOSE * (side != "above"), wanted + _CLOSE * (side != "below") + 1)
+    found = _passing(close, group, demands, sizes, strictly)
+    return nearest(found if found.size else accepted(group, demands, sizes, wanted, strictly), wanted, side)
 
 
 def accepted(group: Group, demands: Iterable[Demand], sizes: Mapping[Symbol, int], near: int, strictly: bool) -> Array:
