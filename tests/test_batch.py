@@ -280,3 +280,21 @@ def test_an_engine_with_two_profiles_matches_stacked_runs(parser, tmp_path):
         images = floats(batch, 3, 16, 16)
         expected = np.concatenate([run(model, image=image[None])[0] for image in images])
         assert_same([engine.run({"image": images})["logits"]], [expected], tolerance=1e-4)
+
+
+@pytest.mark.gpu
+@needs_gpu
+def test_each_profile_of_an_engine_has_its_own_range_for_a_shape_tensor(tmp_path):
+    model = parse(
+        """g (int32[batch, 1] x, int32 n) => (int32[batch, ?] y) <int32 zero = {0}, int32 one = {1}> {
+            steps = Range(zero, n, one)
+            y = Add(x, steps)
+        }"""
+    )
+    profiles = [{"batch": 1, "max_shapes": {"n": [4]}}, {"batch": "2:4:8", "max_shapes": {"n": [16]}}]
+    trtc.compile(model, "native", profiles=profiles).save(tmp_path / "out")
+    build_folder(tmp_path / "out")
+    engine = trtc.load(tmp_path / "out", "tensorrt")
+    for batch, n in ((1, 3), (3, 9), (3, 9), (3, 9), (3, 16), (1, 4)):
+        x = np.arange(batch, dtype=np.int32)[:, None]
+        assert engine.run({"x": x, "n": np.int32(n)})["y"].tolist() == (x + np.arange(n)).tolist()

@@ -122,15 +122,13 @@ class EngineRunner:
         return staged
 
     def _bind(self, inputs: list[DeviceArray]) -> None:
-        context = self._context
+        context, shapes = self._context, self._api.shapes_of(self._engine, self._context, self._profile)
         for port, each in zip(self._inputs, inputs):
-            # The engine's shape may be that of its first profile, which can be fixed where a later one is not.
-            is_dynamic = tuple(self._engine.get_tensor_shape(port.name)) != each.shape or self._profile > 0
-            if is_dynamic and not context.set_input_shape(port.name, each.shape):
+            if not shapes.give(port.name, each.shape, each.pinned() if port.on_host else None):
                 raise self._api.failure(f'refuses the shape {list(each.shape)} for "{port.name}"')
             context.set_tensor_address(port.name, each.buffer.host if port.on_host else each.buffer.device)
         for port in self._outputs:
-            shape = context.get_tensor_shape(port.name)
+            shape = shapes.ask(port.name)
             if self._api.errors:
                 raise self._api.failure(f"cannot run {self._name} on inputs of these shapes")
             port.shape = tuple(shape)

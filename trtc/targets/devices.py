@@ -33,6 +33,11 @@ class Release:
     def has_int64(self) -> bool:
         return self.version >= (9, 0)
 
+    @property
+    def pads_to_profile(self) -> bool:
+        """Whether fused layers run at the profile's largest shapes, unless the builder is asked otherwise."""
+        return self.version == (8, 5)
+
     def __str__(self) -> str:
         return "TensorRT-RTX" if self.rtx else "TensorRT {}.{}".format(*self.version)
 

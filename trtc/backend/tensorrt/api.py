@@ -9,6 +9,7 @@ import sys
 from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
+import attrs
 import numpy as np
 import onnx_ir as ir
 
@@ -195,6 +196,11 @@ class Api:
                 if layer.get_output(0).dtype == trt.float32:
                     layer.set_output_type(0, trt.float32)
 
+    def follow_shapes(self, config: Any) -> None:
+        """Have 8.5 run its fused layers at the shapes that it is given, and not at the largest of the profile."""
+        if self.release.pads_to_profile:
+            config.set_preview_feature(self.trt.PreviewFeature.FASTER_DYNAMIC_SHAPES_0805, True)
+
     def attach_cache(self, config: Any, earlier: bytes) -> Any:
         """A timing cache that is damaged, or from another release or GPU, only costs time: an empty one replaces it."""
         for content in (earlier, b"") if times_kernels(self.release) else ():
@@ -260,9 +266,46 @@ class Api:
 
     # Running
 
+    def shapes_of(self, engine: Any, context: Any, profile: int) -> Shapes:
+        by_binding = self.release.version < (8, 6) and engine.num_optimization_profiles > 1
+        return (_ShapesByBinding if by_binding else Shapes)(engine, context, profile)
+
     def can_capture(self, context: Any, stream: int) -> bool:
         """False where the release knows beforehand that a CUDA graph cannot be recorded."""
         return not hasattr(context, "is_stream_capturable") or bool(context.is_stream_capturable(stream))
+
+
+@attrs.frozen
+class Shapes:
+    """The shapes of a context's inputs and outputs, under one profile."""
+
+    engine: Any
+    context: Any
+    profile: int
+
+    def give(self, name: str, shape: tuple[int, ...], values: Array | None) -> bool:
+        """`values` are those of a shape tensor."""
+        # The engine's shape may be that of its first profile, which can be fixed where a later one is not.
+        is_fixed = tuple(self.engine.get_tensor_shape(name)) == shape and self.profile == 0
+        return is_fixed or bool(self.context.set_input_shape(name, shape))
+
+    def ask(self, name: str) -> Any:
+        return self.context.get_tensor_shape(name)
+
+
+class _ShapesByBinding(Shapes):
+    """Asked by name, 8.5 computes shapes as its first profile does, whichever is selected."""
+
+    def give(self, name: str, shape: tuple[int, ...], values: Array | None) -> bool:
+        if values is not None:
+            return bool(self.context.set_shape_input(self._binding(name), values.ravel().tolist()))
+        return bool(self.context.set_binding_shape(self._binding(name), shape))
+
+    def ask(self, name: str) -> Any:
+        return self.context.get_binding_shape(self._binding(name))
+
+    def _binding(self, name: str) -> int:
+        return int(self.engine.get_binding_index(name) + self.profile * self.engine.num_io_tensors)
 
 
 def shadowed_input(name: str) -> str:

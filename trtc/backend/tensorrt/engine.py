@@ -54,6 +54,7 @@ def build_engine(
         owner.define()
     del source
     api.obey_types(definition, config, dtypes)
+    api.follow_shapes(config)
     (config.set_flag if precision == "tf32" else config.clear_flag)(api.trt.BuilderFlag.TF32)
     for extents in by_profile(inputs):
         config.add_optimization_profile(_profile(api, definition, extents))
