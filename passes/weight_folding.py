@@ -47,6 +47,23 @@ def fold_input_scale(b: Edit, node: ir.Node) -> ir.Value | None:
     return None
 
 
+@simplify("Conv", fed_by=["Add"])
+def fold_input_shift(b: Edit, node: ir.Node) -> ir.Value | None:
+    """Where nothing is padded, a number that is added before a convolution changes its bias."""
+    shifting = producer(node.inputs[0], "Add")
+    if shifting is None or not _may_fold(b, node, shifting, shifting.outputs[0]):
+        return None
+    if any(attribute(node, "pads", ())) or attribute(node, "auto_pad").startswith("SAME"):
+        return None
+    for x, other in (shifting.inputs, shifting.inputs[::-1]):
+        shift, weights = constant_of(other), b.array(node.inputs[1])
+        # A larger shift may centre large numbers, whose digits would be lost if they were summed first.
+        if shift is not None and shift.size == 1 and abs(shift) <= 1 and b.fact(x).rank == weights.ndim:
+            sums, old = weights.sum(tuple(range(1, weights.ndim)), np.float64), constant_of(operand(node, 2))
+            return b.copy(node, [x, node.inputs[1], _finite(b, sums * shift.item() + (0 if old is None else old))])[0]
+    return None
+
+
 def _may_fold(b: Edit, layer: ir.Node, neighbour: ir.Node, between: ir.Value) -> bool:
     return (
         use_count(between) == 1

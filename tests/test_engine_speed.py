@@ -53,6 +53,20 @@ def test_a_scale_before_a_convolution_goes_into_the_weights():
     assert compiled(parse(graph, w=floats(6, 4, 3), b=floats(6), c=np.float32(255))) == ["Conv"]
 
 
+@pytest.mark.parametrize(
+    ("padding", "shift", "expected"),
+    [
+        ("", 0.25, ["Conv"]),
+        ("<pads=[1, 0]>", 0.25, ["Mul", "Add", "Conv"]),
+        ('<auto_pad="SAME_UPPER">', 0.25, ["Mul", "Add", "Conv"]),
+        ("", -1e6, ["Mul", "Add", "Conv"]),
+    ],
+)
+def test_a_small_shift_before_a_convolution_that_pads_nothing_goes_into_the_bias(padding, shift, expected):
+    graph = f"g (float[n, 4, 7] x) => (y) {{ s = Mul(c, x)  t = Add(s, d)  y = Conv{padding}(t, w, b) }}"
+    assert compiled(parse(graph, w=floats(6, 4, 3), b=floats(6), c=np.float32(3), d=np.float32(shift))) == expected
+
+
 CHANNEL_NORM = """g (float[n, 6, t] x) => (y) <int64[1] last = {-1}, float two = {2}, float eps = {1e-5}> {
     a = Transpose<perm=[0, 2, 1]>(x)
     mean = ReduceMean(a, last)  gap = Sub(a, mean)  square = Pow(gap, two)  variance = ReduceMean(square, last)

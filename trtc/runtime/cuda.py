@@ -49,12 +49,13 @@ class Buffer:
         self._capacity = 0
         self._device: _Resource | None = None
         self._host: _Resource | None = None
+        self._bytes: memoryview | None = None
 
     def reserve(self, size: int) -> None:
         """Growing loses the contents, and moves the addresses."""
         if size > self._capacity or not self._capacity:
             self._capacity = max(size, self._capacity * 3 // 2, _SMALLEST_BUFFER)
-            self._device = self._host = None
+            self._device = self._host = self._bytes = None
 
     @property
     def device(self) -> int:
@@ -65,6 +66,11 @@ class Buffer:
     def host(self) -> int:
         self._host = self._host or _Resource(_call("cudaMallocHost", self._capacity), "cudaFreeHost")
         return int(self._host.handle)
+
+    @property
+    def host_bytes(self) -> memoryview:
+        self._bytes = self._bytes or memoryview((ctypes.c_char * self._capacity).from_address(self.host))
+        return self._bytes
 
 
 @attrs.frozen
@@ -82,8 +88,7 @@ class DeviceArray:
 
     def pinned(self) -> Array:
         """A view of the host's side."""
-        memory = (ctypes.c_char * self.nbytes).from_address(self.buffer.host)
-        return np.ndarray(self.shape, self.dtype, memoryview(memory))
+        return np.ndarray(self.shape, self.dtype, self.buffer.host_bytes)
 
     def upload(self) -> None:
         self.stream.copy(self.buffer.device, self.buffer.host, self.nbytes)

@@ -14,6 +14,7 @@ from trtc.errors import TrtcError, UsageError
 from trtc.manifest import Manifest
 from trtc.runtime.checks import converted
 from trtc.runtime.cuda import Buffer, DeviceArray, Stream
+from trtc.runtime.shapes import shapes_of
 
 
 def load_engines(folder: Path, manifest: Manifest, cuda_graphs: bool) -> list[EngineRunner]:
@@ -122,7 +123,7 @@ class EngineRunner:
         return staged
 
     def _bind(self, inputs: list[DeviceArray]) -> None:
-        context, shapes = self._context, self._api.shapes_of(self._engine, self._context, self._profile)
+        context, shapes = self._context, shapes_of(self._api.release, self._engine, self._context, self._profile)
         for port, each in zip(self._inputs, inputs):
             if not shapes.give(port.name, each.shape, each.pinned() if port.on_host else None):
                 raise self._api.failure(f'refuses the shape {list(each.shape)} for "{port.name}"')

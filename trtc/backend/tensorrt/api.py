@@ -1,4 +1,4 @@
-"""One installed TensorRT. Every difference between the Python APIs of 8.5 to 11 and RTX is here."""
+"""One installed TensorRT. The differences between the builders of 8.5 to 11 and RTX are here."""
 
 from __future__ import annotations
 
@@ -9,7 +9,6 @@ import sys
 from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
-import attrs
 import numpy as np
 import onnx_ir as ir
 
@@ -36,6 +35,7 @@ _TYPE_NAMES = {
 }
 _MAX_QUOTED_ERRORS = 3
 _QUICK_KERNELS = 2
+_MULTIPROCESSOR_COUNT = 16  # among the driver's device attributes
 # Layers that compute nothing, and that refuse a precision.
 _PLUMBING = ("SHAPE", "TRIP_LIMIT", "RECURRENCE", "ITERATOR", "LOOP_OUTPUT", "CONDITION", "CONDITIONAL_INPUT",
              "CONDITIONAL_OUTPUT", "IDENTITY", "CAST", "QUANTIZE", "DEQUANTIZE")  # fmt: skip
@@ -71,14 +71,20 @@ def times_kernels(release: Release) -> bool:
     return not release.rtx
 
 
-@functools.cache
 def has_gpu() -> bool:
+    return gpu_processors() > 0
+
+
+@functools.cache
+def gpu_processors() -> int:
+    """How many multiprocessors the first GPU has; 0 if there is none."""
     try:
         driver = ctypes.CDLL("nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1")
     except OSError:
-        return False
+        return 0
     count = ctypes.c_int()
-    return bool(driver.cuInit(0) == 0 and driver.cuDeviceGetCount(ctypes.byref(count)) == 0 and count.value)
+    failed = driver.cuInit(0) or driver.cuDeviceGetAttribute(ctypes.byref(count), _MULTIPROCESSOR_COUNT, 0)
+    return 0 if failed else count.value
 
 
 @functools.cache
@@ -198,8 +204,7 @@ class Api:
 
     def follow_shapes(self, config: Any) -> None:
         """Have 8.5 run its fused layers at the shapes that it is given, and not at the largest of the profile."""
-        if self.release.pads_to_profile:
-            config.set_preview_feature(self.trt.PreviewFeature.FASTER_DYNAMIC_SHAPES_0805, True)
+        config.set_preview_feature(self.trt.PreviewFeature.FASTER_DYNAMIC_SHAPES_0805, True)
 
     def attach_cache(self, config: Any, earlier: bytes) -> Any:
         """A timing cache that is damaged, or from another release or GPU, only costs time: an empty one replaces it."""
@@ -266,46 +271,9 @@ class Api:
 
     # Running
 
-    def shapes_of(self, engine: Any, context: Any, profile: int) -> Shapes:
-        by_binding = self.release.version < (8, 6) and engine.num_optimization_profiles > 1
-        return (_ShapesByBinding if by_binding else Shapes)(engine, context, profile)
-
     def can_capture(self, context: Any, stream: int) -> bool:
         """False where the release knows beforehand that a CUDA graph cannot be recorded."""
         return not hasattr(context, "is_stream_capturable") or bool(context.is_stream_capturable(stream))
-
-
-@attrs.frozen
-class Shapes:
-    """The shapes of a context's inputs and outputs, under one profile."""
-
-    engine: Any
-    context: Any
-    profile: int
-
-    def give(self, name: str, shape: tuple[int, ...], values: Array | None) -> bool:
-        """`values` are those of a shape tensor."""
-        # The engine's shape may be that of its first profile, which can be fixed where a later one is not.
-        is_fixed = tuple(self.engine.get_tensor_shape(name)) == shape and self.profile == 0
-        return is_fixed or bool(self.context.set_input_shape(name, shape))
-
-    def ask(self, name: str) -> Any:
-        return self.context.get_tensor_shape(name)
-
-
-class _ShapesByBinding(Shapes):
-    """Asked by name, 8.5 computes shapes as its first profile does, whichever is selected."""
-
-    def give(self, name: str, shape: tuple[int, ...], values: Array | None) -> bool:
-        if values is not None:
-            return bool(self.context.set_shape_input(self._binding(name), values.ravel().tolist()))
-        return bool(self.context.set_binding_shape(self._binding(name), shape))
-
-    def ask(self, name: str) -> Any:
-        return self.context.get_binding_shape(self._binding(name))
-
-    def _binding(self, name: str) -> int:
-        return int(self.engine.get_binding_index(name) + self.profile * self.engine.num_io_tensors)
 
 
 def shadowed_input(name: str) -> str:

@@ -8,7 +8,7 @@ from typing import Any
 
 import attrs
 
-from trtc.backend.tensorrt.api import Api, load_api, release_for, shadowed_input
+from trtc.backend.tensorrt.api import Api, gpu_processors, load_api, release_for, shadowed_input
 from trtc.backend.tensorrt.network import Network
 from trtc.backend.tensorrt.prepare import prepare
 from trtc.errors import TrtcError
@@ -38,37 +38,49 @@ def build_engine(
     progress: Progress = silent,
     plugin_libraries: Libraries = (),
     quick: bool = False,
+    stock: bool = False,
 ) -> Built:
-    """With `parser`, NVIDIA's ONNX parser defines the network, and all else is the same."""
+    """With `parser`, NVIDIA's ONNX parser defines the network, and all else is the same.
+
+    With `stock`, the builder fuses layers as it does by default.
+    """
     api = load_api(release_for(target))
     load_libraries(plugin_libraries)
+    builder = api.builder
     api.errors.clear()
     progress("defining", None)
-    definition, config = api.create_network(), api.builder.create_builder_config()
-    source = load(model)
-    dtypes = entering_dtypes(source.model)
-    if parser:
-        owner = _parse(api, definition, model)
-    else:
-        owner = Network(api, definition, prepare(source, inputs, find_target(target)))
-        owner.define()
-    del source
-    api.obey_types(definition, config, dtypes)
-    api.follow_shapes(config)
-    (config.set_flag if precision == "tf32" else config.clear_flag)(api.trt.BuilderFlag.TF32)
-    for extents in by_profile(inputs):
-        config.add_optimization_profile(_profile(api, definition, extents))
-    if api.errors:
-        raise api.failure(f"refuses {model.name}")
-    cache = api.attach_cache(config, timing_cache)
-    callbacks = api.watch(config, progress), quick and api.skip_tuning(config)
-    progress("building", None)
-    engine = api.builder.build_serialized_network(definition, config)
-    can_replay, ports = not api.waits_on_device(definition), _ports(api, definition)
-    del owner, callbacks  # TensorRT has borrowed them until now
-    if engine is None:
-        raise api.failure(f"cannot build {model.name}")
-    return Built(bytes(engine), bytes(cache.serialize() or b"") if cache else b"", can_replay, ports)
+    # The builder's better way with free shapes is a preview in 8.5, and fails on some networks.
+    previews = (True, False) if api.release.pads_to_profile and not stock else (False,)
+    for preview in previews:
+        definition, config = api.create_network(), builder.create_builder_config()
+        source = load(model)
+        dtypes = entering_dtypes(source.model)
+        if parser:
+            owner = _parse(api, definition, model)
+        else:
+            processors = gpu_processors() if preview and precision == "fp32" else None
+            owner = Network(api, definition, prepare(source, inputs, find_target(target), processors))
+            owner.define()
+        del source
+        api.obey_types(definition, config, dtypes)
+        if preview:
+            api.follow_shapes(config)
+        (config.set_flag if precision == "tf32" else config.clear_flag)(api.trt.BuilderFlag.TF32)
+        for extents in by_profile(inputs):
+            config.add_optimization_profile(_profile(api, definition, extents))
+        if api.errors:
+            raise api.failure(f"refuses {model.name}")
+        cache = api.attach_cache(config, timing_cache)
+        callbacks = api.watch(config, progress), quick and api.skip_tuning(config)
+        progress("building", None)
+        engine = builder.build_serialized_network(definition, config)
+        can_replay, ports = not api.waits_on_device(definition), _ports(api, definition)
+        del owner, callbacks  # TensorRT has borrowed them until now
+        timing_cache = bytes(cache.serialize() or b"") if cache else b""
+        if engine is not None:
+            return Built(bytes(engine), timing_cache, can_replay, ports)
+        failure = api.failure(f"cannot build {model.name}")
+    raise failure
 
 
 def _parse(api: Api, definition: Any, model: Path) -> Any:

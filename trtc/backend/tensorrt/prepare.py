@@ -8,6 +8,7 @@ import attrs
 
 import trtc.backend.tensorrt.ops  # noqa: F401  (fills CONVERTERS)
 from trtc.backend.tensorrt.network import converter_of
+from trtc.backend.tensorrt.products import convolve_by_products
 from trtc.errors import TrtcError
 from trtc.ir.load import Source
 from trtc.ir.nodes import describe, op_of
@@ -20,11 +21,14 @@ from trtc.rewrite.program import Program
 from trtc.targets import Target
 
 
-def prepare(source: Source, inputs: Sequence[StageInput], target: Target) -> Program:
-    """Facts in the program hold within the ranges of `inputs`."""
+def prepare(source: Source, inputs: Sequence[StageInput], target: Target, processors: int | None = None) -> Program:
+    """Facts in the program hold within the ranges of `inputs`. With `processors`, it is fitted to a GPU of so many."""
     first, *further = map(_request, by_profile(inputs))
     program = lift(source, target, attrs.evolve(first, further=further))
     Driver(program, []).run()
+    if processors:
+        convolve_by_products(program, processors)
+        Driver(program, []).run(everything=False)
     while lacking := [node for node in program.nodes() if converter_of(node) is None]:
         for node in lacking:
             if node.graph is not None and all(each.apply(program, node) for each in rewrites_of(op_of(node))):

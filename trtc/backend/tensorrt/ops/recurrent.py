@@ -1,7 +1,7 @@
 """RNN, GRU and LSTM, as a Scan.
 
 The input is projected for all steps at once, before the loop. Both directions share one loop: in it, every tensor is
-[direction, batch, features].
+[direction, batch, features]. Time is reversed outside the loop, where that takes one copy and not one a step.
 """
 
 from __future__ import annotations
@@ -15,7 +15,7 @@ from trtc.analysis.facts import Fact
 from trtc.backend.tensorrt.network import Network, Result, converts
 from trtc.backend.tensorrt.ops.positions import positions
 from trtc.idioms.cells import DEFAULT_ACTIVATIONS, Activation, Cell, activation
-from trtc.idioms.regions import stack
+from trtc.ir.dtypes import I32
 from trtc.ir.nodes import attribute, operand
 from trtc.rewrite.builder import Builder, Decline
 
@@ -45,19 +45,24 @@ def recurrent(net: Network, b: Builder, node: ir.Node) -> list[Result]:
     cell, projections = _prepare(b, node, len(backwards))
     given = [operand(node, index) for index in ((5, 6) if node.op_type == "LSTM" else (5,))]
     initial = [value or b.Expand(b.constant(0, dtype), [count, batch, hidden]) for value in given]
-    # Outside its sequence a state stands still. Going backwards, it therefore starts at the sequence's own end.
-    masks = [] if lengths is None else [b.Less(positions(b, steps, 2), b.Unsqueeze(lengths, [1]))] * len(backwards)
+    backward = b.Sub(b.constant(steps - 1, I32), positions(b, steps))
+
+    def in_step(parts: Sequence[ir.Value]) -> ir.Value:
+        """Each direction's part, with time in the order of its steps, side by side on axis 1."""
+        return b.Concat(*(b.Gather(part, backward) if back else part for part, back in zip(parts, backwards)), axis=1)
+
+    scanned = [in_step([b.Unsqueeze(each, [1]) for each in projections])]
+    if lengths is not None:
+        # Outside its sequence a state stands still. Going backwards, it therefore starts at the sequence's own end.
+        scanned.append(b.Less(in_step([positions(b, steps, 3)] * len(backwards)), b.Unsqueeze(lengths, [1])))
 
     def step(inner: Builder, *values: ir.Value) -> list[ir.Value]:
-        old, slices = values[: len(initial)], values[len(initial) :]
-        new = cell.step(inner, stack(inner, slices[: len(backwards)]), old)
-        output = new[0]
-        if masks:
-            inside = stack(inner, slices[len(backwards) :])
-            new, output = [inner.Where(inside, *pair) for pair in zip(new, old)], inner.Where(inside, output, 0)
-        return [*new, *_split(inner, output, *[1] * len(backwards), axis=0)]
+        old, (projected, *inside) = values[: len(initial)], values[len(initial) :]
+        new = cell.step(inner, projected, old)
+        if not inside:
+            return [*new, new[0]]
+        return [*(inner.Where(*inside, *pair) for pair in zip(new, old)), inner.Where(*inside, new[0], 0)]
 
-    scanned = [*projections, *masks]
     facts = [Fact(dtype, b.shape(value)) for value in initial]
     facts += [Fact(b.fact(value).dtype, b.shape(value)[1:]) for value in scanned]
 
@@ -66,17 +71,11 @@ def recurrent(net: Network, b: Builder, node: ir.Node) -> list[Result]:
             b.program.analysis.set_fact(value, fact)
         return step(inner, *values)
 
-    scan = {
-        "body": b.subgraph([ir.TensorType(fact.dtype) for fact in facts], body),
-        "num_scan_inputs": len(scanned),
-        "scan_input_directions": backwards * (2 if masks else 1),
-        "scan_output_directions": backwards,
-    }
-    results = b.ops("Scan", len(initial) + len(backwards), [*initial, *scanned], scan)
-    last = results[: len(initial)]
+    scan = {"body": b.subgraph([ir.TensorType(fact.dtype) for fact in facts], body), "num_scan_inputs": len(scanned)}
+    *last, outputs = b.ops("Scan", len(initial) + 1, [*initial, *scanned], scan)
     if lengths is not None and any(given):  # onnxruntime gives zeros for an empty sequence
         last = [b.Where(b.Greater(b.Unsqueeze(lengths, [1]), 0), state, 0) for state in last]
-    return [b.Concat(*results[len(initial) :], axis=1), *last]
+    return [in_step(_split(b, outputs, *[1] * len(backwards), axis=1)), *last]
 
 
 def _prepare(b: Builder, node: ir.Node, count: int) -> tuple[_Cell, list[ir.Value]]:

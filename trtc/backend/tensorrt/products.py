@@ -1,0 +1,98 @@
+"""Convolutions of short signals, as matrix products.
+
+Such a convolution gives the GPU a few long sums, and TensorRT 8.5 fuses nothing across it. As products, each sum can be
+cut into pieces that run side by side, and the normalisation and masks around it join into a few kernels.
+"""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+import onnx_ir as ir
+
+from trtc.analysis import dims
+from trtc.analysis.dims import Dim
+from trtc.analysis.windows import Window, sliding_windows
+from trtc.backend.tensorrt.ops.positions import positions
+from trtc.ir.dtypes import F32, Array
+from trtc.ir.nodes import attribute, constant_of, operand
+from trtc.rewrite.builder import Builder
+from trtc.rewrite.program import Program
+
+_MAX_POSITIONS = 1024  # in the whole batch, at the usual shapes
+_MAX_TAPS, _MAX_DEPTHWISE_TAPS = 7, 3
+_TILE = 32  # rows and columns of the result that one thread block computes
+_TILES_PER_PROCESSOR = 6  # that keep it busy
+_SHORTEST_SUM, _MAX_PIECES = 96, 16
+
+
+def convolve_by_products(program: Program, processors: int) -> None:
+    """`processors` is the number of the GPU's multiprocessors."""
+    short = {node: weights for node in program.graph if (weights := _weights_if_short(program, node)) is not None}
+    # Kernels of one tap and depthwise ones gain only by joining the others.
+    if not any(min(weights.shape[1:]) > 1 for weights in short.values()):
+        return
+    for node, weights in short.items():
+        with program.edit(node, "convolve_by_products") as edit:
+            edit.replace_node(node, _convolved(edit, node, weights, processors * _TILES_PER_PROCESSOR))
+
+
+def _weights_if_short(program: Program, node: ir.Node) -> Array | None:
+    if node.op_type != "Conv" or (weights := constant_of(node.inputs[1])) is None or weights.ndim != 3:
+        return None
+    result, (outputs, inputs, taps), groups = program.fact(node.outputs[0]), weights.shape, attribute(node, "group")
+    if result.dtype != F32 or result.shape is None or list(attribute(node, "strides", [1])) != [1]:
+        return None
+    batch, _, length = result.shape
+    is_dense = groups == 1 and taps <= _MAX_TAPS and (inputs * taps >= _SHORTEST_SUM or inputs * taps == 1)
+    is_depthwise = groups == outputs and inputs == 1 and taps <= _MAX_DEPTHWISE_TAPS
+    return weights if (is_dense or is_depthwise) and 0 < _usual(program, batch * length) <= _MAX_POSITIONS else None
+
+
+def _usual(program: Program, size: Dim) -> int:
+    """The size that the engine is tuned for; the largest, where data decides it."""
+    return dims.interval(size, {symbol: (each.opt, each.opt) for symbol, each in program.inputs.choose().items()})[1]
+
+
+def _convolved(b: Builder, node: ir.Node, weights: Array, tiles: int) -> ir.Value:
+    x, bias, (outputs, inputs, taps) = node.inputs[0], operand(node, 2), weights.shape
+    assert x is not None
+    (window,) = sliding_windows(node, b.shape(x)[2:], [taps])
+    if inputs == 1:
+        terms = [b.Mul(_under_tap(b, x, window, tap), weights[:, :, tap]) for tap in range(taps)]
+    else:
+        by_tap = weights.transpose(1, 2, 0).reshape(inputs, taps * outputs)
+        product = b.Transpose(_product(b, b.Transpose(x, perm=[0, 2, 1]), by_tap, tiles), perm=[0, 2, 1])
+        terms = [_under_tap(b, part, window, tap) for tap, part in enumerate(_parts(b, product, taps, axis=1))]
+    return b.Sum(*terms, *([] if bias is None else [b.Unsqueeze(bias, [1])]))
+
+
+def _under_tap(b: Builder, x: ir.Value, window: Window, tap: int) -> ir.Value:
+    """What that tap of the kernel reads at each position. A Pad would do, but the fuser does not take one."""
+    length, shift = b.shape(x)[2], tap * window.dilation - window.before
+    if shift == 0 and window.output == length:
+        return x
+    wanted = b.Add(positions(b, window.output), shift)
+    inside = b.Max(b.Min(wanted, length - 1), 0)
+    return b.Where(b.Equal(wanted, inside), b.Gather(x, inside, axis=2), 0)
+
+
+def _product(b: Builder, x: ir.Value, matrix: Array, tiles: int) -> ir.Value:
+    """`x @ matrix`, with each sum cut into as many pieces as bring the work up to that many tiles."""
+    (*leading, _), (depth, columns) = b.shape(x), matrix.shape
+    rows = dims.product(leading)
+    whole = math.ceil(_usual(b.program, rows) / _TILE) * math.ceil(columns / _TILE)
+    most = min(tiles // max(whole, 1), depth // _SHORTEST_SUM, _MAX_PIECES)
+    pieces = max((count for count in range(1, most + 1) if depth % count == 0), default=1)
+    if pieces == 1:
+        return b.MatMul(x, np.ascontiguousarray(matrix))
+    stacked = b.Transpose(b.reshape(x, [rows, pieces, depth // pieces]), perm=[1, 0, 2])
+    partial = b.MatMul(stacked, np.ascontiguousarray(matrix).reshape(pieces, -1, columns))
+    # Added one by one, the pieces fuse into what follows, as a ReduceSum does not.
+    return b.reshape(b.Sum(*_parts(b, partial, pieces, axis=0)), [*leading, columns])
+
+
+def _parts(b: Builder, x: ir.Value, count: int, axis: int) -> list[ir.Value]:
+    sizes = [b.shape(x)[axis] // count] * count
+    return [x] if count == 1 else list(b.ops("Split", count, [x, sizes], {"axis": axis}))
