@@ -22,7 +22,7 @@ import attrs
 import trtc
 from trtc.backend.tensorrt import build_folder
 from trtc.backend.tensorrt.api import has_gpu
-from trtc.errors import TrtcError, one_line
+from trtc.errors import TrtcError, UsageError, one_line
 from trtc.feeds import Feed, read_feed
 from trtc.ir.load import load
 from trtc.ir.save import save_model
@@ -123,8 +123,11 @@ def judge(trial: Trial, scratch: Path, progress: Progress = silent) -> Verdict:
         write_folder(trial, folder)
         if builds:
             verdict, start = attrs.evolve(verdict, status="build-fail"), time.monotonic()
-            build_folder(folder, parser=trial.way != "direct", quick=trial.quick, progress=progress, in_process=True)
-            verdict = attrs.evolve(verdict, build_seconds=round(time.monotonic() - start, 2))
+            ours = trial.way != "stock"
+            ways = {"parser": trial.way != "direct", "quick": trial.quick, "preview": ours, "check": ours}
+            built = build_folder(folder, progress=progress, in_process=True, **ways)
+            checks = "; ".join(stage.check for stage in built.stages if stage.check)
+            verdict = attrs.evolve(verdict, detail=checks, build_seconds=round(time.monotonic() - start, 2))
         runs_engine = builds and has_gpu()
         if not runs_engine and not trial.is_compiled:
             return attrs.evolve(verdict, status="built")
@@ -135,6 +138,8 @@ def judge(trial: Trial, scratch: Path, progress: Progress = silent) -> Verdict:
         if found.agrees:
             return attrs.evolve(verdict, status="built" if builds and not runs_engine else "ok", error=found.error)
         doubt = _doubt(trial, model.run)
+    except UsageError as error:  # the runtime refuses an input that it would answer wrongly
+        return attrs.evolve(verdict, status="refused", detail=str(error))
     except TrtcError as error:
         return attrs.evolve(verdict, detail=str(error))
     return attrs.evolve(

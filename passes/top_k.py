@@ -47,15 +47,19 @@ def top_k_in_rounds(b: Edit, node: ir.Node) -> Results:
     if wanted > step * _MAX_ROUNDS:
         raise Decline(f"K is more than {step * _MAX_ROUNDS}")
     x = moved(b, x, axis, -1)
-    origins = b.Expand(positions(b, b.shape(x)[-1]), list(b.shape(x)))
+    origins: ir.Value | None = None  # where each candidate stood at first
+
+    def traced(places: ir.Value) -> ir.Value:
+        return places if origins is None else b.GatherElements(origins, places, axis=-1)
+
     values, indices = [], []
     for done in range(0, wanted, step):
         best, taken = b.copy(node, [x, [min(step, wanted - done)]], axis=-1)
         values.append(best)
-        indices.append(b.GatherElements(origins, taken, axis=-1))
+        indices.append(traced(taken))
         if done + step < wanted:
             rest = _positions_left(b, x, taken, step)
-            x, origins = (b.GatherElements(each, rest, axis=-1) for each in (x, origins))
+            x, origins = b.GatherElements(x, rest, axis=-1), traced(rest)
     return [moved(b, b.Concat(*parts, axis=-1), -1, axis) for parts in (values, indices)]
 
 

@@ -122,6 +122,7 @@ class Stage:
     sizes: list[Size] | None = None
     cuda_graph: bool | None = None  # whether the engine's work can be recorded as one; set when it is built
     ports: list[Port] | None = None  # set when it is built
+    check: str | None = None  # what comparing the engine with onnxruntime found, on a release that needs it
 
     @property
     def name(self) -> str:

@@ -19,6 +19,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_plugin_library_flag(parser)
     parser.add_argument("--parser", action="store_true", help="go through NVIDIA's ONNX parser, for comparison")
     parser.add_argument("--quick", action="store_true", help="skip the search for the fastest kernels")
+    parser.add_argument("--no-check", action="store_true", help="on 8.5, do not compare the engine with onnxruntime")
+    parser.add_argument("--no-preview", action="store_true", help="on 8.5, do not try its preview of dynamic shapes")
     add_serving_flags(parser)
 
 
@@ -32,12 +34,15 @@ def main(args: argparse.Namespace) -> int:
             args.folder,
             parser=args.parser,
             quick=args.quick,
+            preview=not args.no_preview,
+            check=not args.no_check,
             timing_cache=args.timing_cache,
             plugin_libraries=args.plugin_library,
             progress=report,
         )
-    for engine in (args.folder / stage.engine for stage in manifest.stages):
-        say(f"built {engine} ({engine.stat().st_size / 1e6:.1f} MB)")
+    for stage in manifest.stages:
+        engine = args.folder / str(stage.engine)
+        say(f"built {engine} ({engine.stat().st_size / 1e6:.1f} MB)" + (f"; {stage.check}" if stage.check else ""))
     say(f"took {time.monotonic() - start:.1f} s")
     show_repository(repository := serve(args, args.folder, name))
     say(f"next: {next_command(args.folder, True, repository)}")

@@ -25,12 +25,12 @@ def load_engines(folder: Path, manifest: Manifest, cuda_graphs: bool) -> list[En
     release = release_for(manifest.target)
     if not has_gpu():
         raise TrtcError("an engine needs a GPU to run, and there is none here")
-    stream, results = Stream(), {each.name for each in manifest.outputs}
+    api, stream, results = load_api(release), Stream(), {each.name for each in manifest.outputs}
     for stage in manifest.stages:  # the host reads these, so they come back along with the stage's own work
         results |= {size.name for size in stage.sizes or ()} | {each.trim.count for each in stage.outputs if each.trim}
     # A recording is never tried on the off chance: one that fails inside a conditional aborts TensorRT 8.5.
     return [
-        EngineRunner(load_api(release), path, stream, results, cuda_graphs and bool(stage.cuda_graph))
+        EngineRunner(api, str(path), path.read_bytes(), stream, results, cuda_graphs and bool(stage.cuda_graph))
         for stage, path in zip(manifest.stages, paths)
     ]
 
@@ -50,22 +50,24 @@ class _Port:
 class EngineRunner:
     """Outputs named in `results` come back as arrays. The others stay on the device, for a later stage."""
 
-    def __init__(self, api: Api, path: Path, stream: Stream, results: Container[str], cuda_graphs: bool) -> None:
-        self._api, self._name, self._stream, self._results = api, path.name, stream, results
+    def __init__(
+        self, api: Api, name: str, plan: bytes, stream: Stream, results: Container[str], cuda_graphs: bool
+    ) -> None:
+        self._api, self._name, self._stream, self._results = api, name, stream, results
         api.errors.clear()
         self._runtime = api.trt.Runtime(api.logger)
-        self._engine = engine = self._runtime.deserialize_cuda_engine(path.read_bytes())
+        self._engine = engine = self._runtime.deserialize_cuda_engine(plan)
         self._context: Any = None if engine is None else engine.create_execution_context()
         if self._context is None:
             raise api.failure(
-                f"cannot load {path}; an engine runs only on the release and kind of GPU it was built for"
+                f"cannot load {name}; an engine runs only on the release and kind of GPU it was built for"
             )
         self._inputs: list[_Port] = []
         self._outputs: list[_Port] = []
-        for name in map(engine.get_tensor_name, range(engine.num_io_tensors)):
-            on_host = engine.get_tensor_location(name) == api.trt.TensorLocation.HOST
-            ports = self._inputs if engine.get_tensor_mode(name) == api.trt.TensorIOMode.INPUT else self._outputs
-            ports.append(_Port(name, api.numpy_dtype(engine.get_tensor_dtype(name)), on_host))
+        for tensor in map(engine.get_tensor_name, range(engine.num_io_tensors)):
+            on_host = engine.get_tensor_location(tensor) == api.trt.TensorLocation.HOST
+            ports = self._inputs if engine.get_tensor_mode(tensor) == api.trt.TensorIOMode.INPUT else self._outputs
+            ports.append(_Port(tensor, api.numpy_dtype(engine.get_tensor_dtype(tensor)), on_host))
         self._may_record = cuda_graphs
         self._profile = 0
         self._bound: object = None  # the shapes and addresses that the context has now

@@ -28,6 +28,14 @@ class Built:
     ports: list[Port]
 
 
+class CannotBuild(TrtcError):
+    """The builder took the network, and gave no engine."""
+
+    def __init__(self, message: str, timing_cache: bytes = b"") -> None:
+        super().__init__(message)
+        self.timing_cache = timing_cache
+
+
 def build_engine(
     model: Path,
     inputs: Sequence[StageInput],
@@ -38,49 +46,45 @@ def build_engine(
     progress: Progress = silent,
     plugin_libraries: Libraries = (),
     quick: bool = False,
-    stock: bool = False,
+    preview: bool = True,
 ) -> Built:
     """With `parser`, NVIDIA's ONNX parser defines the network, and all else is the same.
 
-    With `stock`, the builder fuses layers as it does by default.
+    With `preview`, TensorRT 8.5 runs fused layers at the shapes that it is given, and not at the profile's largest.
     """
     api = load_api(release_for(target))
     load_libraries(plugin_libraries)
-    builder = api.builder
     api.errors.clear()
+    definition, config = api.create_network(), api.builder.create_builder_config()
     progress("defining", None)
-    # The builder's better way with free shapes is a preview in 8.5, and fails on some networks.
-    previews = (True, False) if api.release.pads_to_profile and not stock else (False,)
-    for preview in previews:
-        definition, config = api.create_network(), builder.create_builder_config()
-        source = load(model)
-        dtypes = entering_dtypes(source.model)
-        if parser:
-            owner = _parse(api, definition, model)
-        else:
-            processors = gpu_processors() if preview and precision == "fp32" else None
-            owner = Network(api, definition, prepare(source, inputs, find_target(target), processors))
-            owner.define()
-        del source
-        api.obey_types(definition, config, dtypes)
-        if preview:
-            api.follow_shapes(config)
-        (config.set_flag if precision == "tf32" else config.clear_flag)(api.trt.BuilderFlag.TF32)
-        for extents in by_profile(inputs):
-            config.add_optimization_profile(_profile(api, definition, extents))
-        if api.errors:
-            raise api.failure(f"refuses {model.name}")
-        cache = api.attach_cache(config, timing_cache)
-        callbacks = api.watch(config, progress), quick and api.skip_tuning(config)
-        progress("building", None)
-        engine = builder.build_serialized_network(definition, config)
-        can_replay, ports = not api.waits_on_device(definition), _ports(api, definition)
-        del owner, callbacks  # TensorRT has borrowed them until now
-        timing_cache = bytes(cache.serialize() or b"") if cache else b""
-        if engine is not None:
-            return Built(bytes(engine), timing_cache, can_replay, ports)
-        failure = api.failure(f"cannot build {model.name}")
-    raise failure
+    preview &= api.release.pads_to_profile
+    source = load(model)
+    dtypes = entering_dtypes(source.model)
+    if parser:
+        owner = _parse(api, definition, model)
+    else:
+        processors = gpu_processors() if preview and precision == "fp32" else None
+        owner = Network(api, definition, prepare(source, inputs, find_target(target), processors))
+        owner.define()
+    del source
+    api.obey_types(definition, config, dtypes)
+    if preview:
+        api.follow_shapes(config)
+    (config.set_flag if precision == "tf32" else config.clear_flag)(api.trt.BuilderFlag.TF32)
+    for extents in by_profile(inputs):
+        config.add_optimization_profile(_profile(api, definition, extents))
+    if api.errors:
+        raise api.failure(f"refuses {model.name}")
+    cache = api.attach_cache(config, timing_cache)
+    callbacks = api.watch(config, progress), quick and api.skip_tuning(config)
+    progress("building", None)
+    engine = api.builder.build_serialized_network(definition, config)
+    can_replay, ports = not api.waits_on_device(definition), _ports(api, definition)
+    del owner, callbacks  # TensorRT has borrowed them until now
+    timings = bytes(cache.serialize() or b"") if cache else b""
+    if engine is None:
+        raise CannotBuild(str(api.failure(f"cannot build {model.name}")), timings)
+    return Built(bytes(engine), timings, can_replay, ports)
 
 
 def _parse(api: Api, definition: Any, model: Path) -> Any:

@@ -22,6 +22,8 @@ def build_folder(
     *,
     parser: bool = False,
     quick: bool = False,
+    preview: bool = True,
+    check: bool = True,
     timing_cache: Path | None = None,
     plugin_libraries: Libraries = (),
     progress: Progress | None = None,
@@ -30,10 +32,11 @@ def build_folder(
     """Build every stage's engine. The folder changes only if all of them build.
 
     `parser` goes through NVIDIA's ONNX parser, for comparison. `quick` skips the search for the fastest kernels.
+    On TensorRT 8.5, `preview` tries its faster way with free shapes first, and `check` compares with onnxruntime.
     `timing_cache` is read and updated in place of the folder's own.
     `in_process` is for a caller that is itself a child process, and can afford to crash.
     """
-    from trtc.backend.tensorrt.engine import build_engine
+    from trtc.backend.tensorrt.checked import build_checked
 
     folder = Path(folder)
     manifest = read_manifest(folder)
@@ -44,7 +47,9 @@ def build_folder(
     with trying_to(f"read {cache_path}"):
         cache = cache_path.read_bytes() if cache_path.exists() else b""
     stages = list(manifest.stages)
-    build = functools.partial(build_engine, plugin_libraries=list(plugin_libraries), quick=quick)
+    build = functools.partial(
+        build_checked, parser=parser, quick=quick, preview=preview, check=check, plugin_libraries=list(plugin_libraries)
+    )
     engines = [path.with_suffix(".engine").name for path in models]
     old = [folder / name for name in (*engines, FILE_NAME) if (folder / name).exists()]
     with contextlib.ExitStack() as files, contextlib.closing(Worker()) as worker:
@@ -58,14 +63,16 @@ def build_folder(
                 if progress:
                     progress(f"{label} {name}", None if fraction is None else (done + fraction) / len(stages))
 
-            job = (model, stage.inputs, manifest.target, manifest.precision, parser, cache)
+            job = (model, stage, manifest, cache)
             if in_process:
-                built = build(*job, progress=report)
+                built, found = build(*job, progress=report)
             else:
-                built = worker.call(build, *job, what=f"the TensorRT build of {stage.name}", progress=report)
+                built, found = worker.call(build, *job, what=f"the TensorRT build of {stage.name}", progress=report)
             with trying_to(f"write {engine}"):
                 (fresh / engine).write_bytes(built.engine)
-            stages[index] = attrs.evolve(stage, engine=engine, cuda_graph=built.can_replay, ports=built.ports)
+            stages[index] = attrs.evolve(
+                stage, engine=engine, cuda_graph=built.can_replay, ports=built.ports, check=found
+            )
             cache = built.timing_cache
         manifest = attrs.evolve(manifest, stages=stages)
         manifest.write(fresh)

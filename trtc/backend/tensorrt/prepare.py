@@ -21,10 +21,15 @@ from trtc.rewrite.program import Program
 from trtc.targets import Target
 
 
-def prepare(source: Source, inputs: Sequence[StageInput], target: Target, processors: int | None = None) -> Program:
-    """Facts in the program hold within the ranges of `inputs`. With `processors`, it is fitted to a GPU of so many."""
+def lift_stage(source: Source, inputs: Sequence[StageInput], target: Target) -> Program:
+    """Facts in the program hold within the ranges of `inputs`."""
     first, *further = map(_request, by_profile(inputs))
-    program = lift(source, target, attrs.evolve(first, further=further))
+    return lift(source, target, attrs.evolve(first, further=further))
+
+
+def prepare(source: Source, inputs: Sequence[StageInput], target: Target, processors: int | None = None) -> Program:
+    """With `processors`, the program is fitted to a GPU that has so many multiprocessors."""
+    program = lift_stage(source, inputs, target)
     Driver(program, []).run()
     if processors:
         convolve_by_products(program, processors)
