@@ -123,9 +123,10 @@ def judge(trial: Trial, scratch: Path, progress: Progress = silent) -> Verdict:
         write_folder(trial, folder)
         if builds:
             verdict, start = attrs.evolve(verdict, status="build-fail"), time.monotonic()
-            ours = trial.way != "stock"
-            ways = {"parser": trial.way != "direct", "quick": trial.quick, "preview": ours, "check": ours}
-            built = build_folder(folder, progress=progress, in_process=True, **ways)
+            parser, ours = trial.way != "direct", trial.way != "stock"
+            built = build_folder(
+                folder, parser=parser, quick=trial.quick, preview=ours, check=ours, progress=progress, in_process=True
+            )
             checks = "; ".join(stage.check for stage in built.stages if stage.check)
             verdict = attrs.evolve(verdict, detail=checks, build_seconds=round(time.monotonic() - start, 2))
         runs_engine = builds and has_gpu()
