@@ -10,10 +10,9 @@ import functools
 from pathlib import Path
 
 from trtc.backend.tensorrt.api import Api, load_api, release_for
-from trtc.backend.tensorrt.engine import Built, CannotBuild, build_engine
+from trtc.backend.tensorrt.engine import Built, CannotBuild, build_engine, is_float32
 from trtc.backend.tensorrt.prepare import lift_stage
 from trtc.errors import TrtcError, one_line
-from trtc.ir.dtypes import F16, I8
 from trtc.ir.load import load
 from trtc.ir.nodes import entering_dtypes
 from trtc.manifest import Manifest, Stage
@@ -79,6 +78,6 @@ def _runner(api: Api, stage: Stage, built: Built) -> Run:
 
 def _samples(model: Path, stage: Stage, manifest: Manifest) -> list[list[Sample]]:
     source = load(model)
-    if manifest.precision != "fp32" or entering_dtypes(source.model) & {F16, I8}:
+    if not is_float32(manifest.precision, entering_dtypes(source.model)):
         raise NotChecked("it rounds more coarsely than float32")
     return samples_of(stage, model, lift_stage(source, stage.inputs, find_target(manifest.target)))

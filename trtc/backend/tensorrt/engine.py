@@ -7,11 +7,13 @@ from pathlib import Path
 from typing import Any
 
 import attrs
+import onnx_ir as ir
 
 from trtc.backend.tensorrt.api import Api, gpu_processors, load_api, release_for, shadowed_input
 from trtc.backend.tensorrt.network import Network
 from trtc.backend.tensorrt.prepare import prepare
 from trtc.errors import TrtcError
+from trtc.ir.dtypes import F16, I8
 from trtc.ir.load import load
 from trtc.ir.nodes import entering_dtypes
 from trtc.manifest import Extent, Port, StageInput, by_profile
@@ -63,7 +65,7 @@ def build_engine(
     if parser:
         owner = _parse(api, definition, model)
     else:
-        processors = gpu_processors() if preview and precision == "fp32" else None
+        processors = gpu_processors() if preview and is_float32(precision, dtypes) else None
         owner = Network(api, definition, prepare(source, inputs, find_target(target), processors))
         owner.define()
     del source
@@ -85,6 +87,11 @@ def build_engine(
     if engine is None:
         raise CannotBuild(str(api.failure(f"cannot build {model.name}")), timings)
     return Built(bytes(engine), timings, can_replay, ports)
+
+
+def is_float32(precision: str, dtypes: set[ir.DataType]) -> bool:
+    """Whether a stage with these types rounds no more coarsely than that. A stage of an fp16 model may not."""
+    return precision != "tf32" and not dtypes & {F16, I8}
 
 
 def _parse(api: Api, definition: Any, model: Path) -> Any:
