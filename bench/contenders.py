@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import filecmp
 import functools
 import shutil
@@ -16,6 +15,7 @@ from typing import Any, TypeVar
 import attrs
 
 import trtc
+from trtc.backend.tensorrt.api import release_for
 from trtc.backend.tensorrt.engine import build_engine
 from trtc.bench.report import RATIO, Report
 from trtc.bench.workloads import Workload
@@ -26,7 +26,7 @@ from trtc.pipeline import REORDER_ARITHMETIC
 
 T = TypeVar("T")
 
-BASELINE, OURS = "baseline", "trtc"
+BASELINE, PREVIEW, OURS = "baseline", "baseline with the preview", "trtc"
 
 _TABLE = "time to an engine"
 # What may be left out of a compilation that has only to be legal, from the most to the least.
@@ -43,6 +43,8 @@ class Plan:
     batch: int  # the large one
     ablations: Sequence[str] = ()  # each is rules to disable together, split by commas
     rebuilds: bool = True  # whether to time a second build, with the timing cache
+    usual_batch: int = 1  # that the engines are tuned for
+    timing_cache: bytes = attrs.field(default=b"", repr=False)  # that every build starts from
 
 
 @attrs.frozen
@@ -62,10 +64,13 @@ class Builds:
         self._seconds: dict[tuple[Workload, str], float] = {}
 
     def run(self, workloads: Sequence[Workload]) -> None:
+        contenders = {BASELINE: self._baseline, OURS: self._ours}
+        if release_for(self._plan.target).pads_to_profile:
+            contenders[PREVIEW] = self._baseline
         _side_by_side(
             functools.partial(self._attempt, build, each, name)
             for each in workloads
-            for name, build in ((BASELINE, self._baseline), (OURS, self._ours))
+            for name, build in contenders.items()
         )
         for each in workloads:
             if (each, BASELINE) in self._seconds and (each, OURS) in self._seconds:
@@ -80,20 +85,23 @@ class Builds:
 
     def _baseline(self, workload: Workload, contender: str) -> None:
         folder = self._scratch / workload.name / contender
-        with contextlib.suppress(TrtcError):
-            stages = self._call(write_stock, workload, self._plan, folder)
-            self._record(workload, contender, folder, "parser", self._build(folder, stages, parser=True))
-            self._report.note(f"{workload.name}: the baseline is onnxslim's result")
-            return
-        stages = self._call(write_compiled, workload, self._plan, folder, _OPTIONAL)
-        self._record(workload, contender, folder, "parser", self._build(folder, stages, parser=True))
-        self._report.note(f"{workload.name}: the baseline is trtc's result without its optional rewrites")
+        try:
+            stages, source = self._call(write_stock, workload, self._plan, folder), "onnxslim's result"
+            builds = self._build(folder, stages, contender)
+        except TrtcError:
+            stages = self._call(write_compiled, workload, self._plan, folder, _OPTIONAL)
+            builds, source = self._build(folder, stages, contender), "trtc's result without its optional rewrites"
+        self.ready[workload, contender] = folder
+        if contender == BASELINE:
+            self._record(workload, contender, "parser", builds)
+            self._report.note(f"{workload.name}: the baseline is {source}")
 
     def _ours(self, workload: Workload, contender: str) -> None:
         folder = self._scratch / workload.name / contender
         stages = self._call(write_compiled, workload, self._plan, folder, [()])
         first = self._build(folder, stages)
-        self._record(workload, contender, folder, "direct", first)
+        self.ready[workload, contender] = folder
+        self._record(workload, contender, "direct", first)
 
         def again(workload: Workload, _: str) -> None:
             seconds = sum(each.in_all for each in self._build(folder, stages, earlier=first))
@@ -116,17 +124,16 @@ class Builds:
         _side_by_side(functools.partial(self._attempt, build, workload, name) for build, name in later)
 
     def _build(
-        self, folder: Path, stages: Sequence[Stage | None], parser: bool = False, earlier: Sequence[_Build] = ()
+        self, folder: Path, stages: Sequence[Stage | None], contender: str = OURS, earlier: Sequence[_Build] = ()
     ) -> list[_Build]:
-        caches = [each.timing_cache for each in earlier] + [b""] * len(stages)
+        caches = [each.timing_cache for each in earlier] + [self._plan.timing_cache] * len(stages)
         return _side_by_side(
-            functools.partial(self._call, build_stage, folder, stage, self._plan, parser, cache)
+            functools.partial(self._call, build_stage, folder, stage, self._plan, contender, cache)
             for stage, cache in zip(stages, caches)
             if stage is not None
         )
 
-    def _record(self, workload: Workload, contender: str, folder: Path, way: str, builds: Sequence[_Build]) -> None:
-        self.ready[workload, contender] = folder
+    def _record(self, workload: Workload, contender: str, way: str, builds: Sequence[_Build]) -> None:
         self._seconds[workload, contender] = seconds = sum(each.in_all for each in builds)
         self._report.add(_TABLE, workload.name, f"{way}, defining", sum(each.defining for each in builds), "s")
         self._report.add(_TABLE, workload.name, f"{way}, in all", seconds, "s")
@@ -186,13 +193,14 @@ def write_stock(workload: Workload, plan: Plan, folder: Path) -> list[Stage]:
     return _name_engines(folder, result.manifest)
 
 
-def build_stage(folder: Path, stage: Stage, plan: Plan, parser: bool, timing_cache: bytes) -> _Build:
+def build_stage(folder: Path, stage: Stage, plan: Plan, contender: str, timing_cache: bytes) -> _Build:
     began: dict[str, float] = {}
 
     def mark(step: str, _: float | None) -> None:
         began.setdefault(step, time.perf_counter())
 
-    built = build_engine(stage.onnx_in(folder), stage.inputs, plan.target, plan.precision, parser, timing_cache, mark)
+    job = stage.onnx_in(folder), stage.inputs, plan.target, plan.precision
+    built = build_engine(*job, contender != OURS, timing_cache, mark, preview=contender != BASELINE)
     build = _Build(began["building"] - began["defining"], time.perf_counter() - began["defining"], built.timing_cache)
     (fresh := folder / f"{stage.engine}.new").write_bytes(built.engine)
     fresh.replace(folder / str(stage.engine))  # a second build may be ended half way
@@ -200,9 +208,9 @@ def build_stage(folder: Path, stage: Stage, plan: Plan, parser: bool, timing_cac
 
 
 def _settings(workload: Workload, plan: Plan) -> dict[str, Any]:
-    """A profile that is tuned for batch 1, and reaches the large batch."""
-    feeds = list(workload.feeds(plan.batch).values())
-    usual, largest = ({name: array.shape for name, array in feed.items()} for feed in (feeds[0], feeds[-1]))
+    """A profile that is tuned for the usual batch, and reaches the large one."""
+    feeds = [list(workload.feeds(size).values())[-1] for size in (1, plan.usual_batch, plan.batch)]
+    usual, largest = ({name: array.shape for name, array in feed.items()} for feed in feeds[1:])
     return {
         "opt_shapes": usual,
         "max_shapes": largest,

@@ -11,7 +11,7 @@ from pathlib import Path
 import attrs
 
 import trtc
-from trtc.bench.contenders import BASELINE, OURS, seconds_until
+from trtc.bench.contenders import BASELINE, OURS, PREVIEW, seconds_until
 from trtc.bench.report import RATIO, Report
 from trtc.bench.workloads import Workload
 from trtc.errors import one_line
@@ -20,6 +20,7 @@ from trtc.isolate import Worker
 from trtc.runtime import Model
 from trtc.verify.compare import Difference, compare
 
+_SIDES = (BASELINE, PREVIEW, OURS)
 _WARM_UP, _LEAST_RUNS, _LEAST_SECONDS = 10, 20, 0.2
 _LOOSEST = 0.05  # of an output's peak: an engine that is off by more is not computing the model
 
@@ -42,8 +43,8 @@ def measure_latency(
     backend: str = "tensorrt",
 ) -> None:
     timings: dict[tuple[Workload, str], Timing] = {}
-    # The two sides of every model come before any ablation, in case time runs out.
-    order = sorted(ready, key=lambda key: (key[1] not in (BASELINE, OURS), key[0].name, key[1]))
+    # The sides of every model come before any ablation, in case time runs out.
+    order = sorted(ready, key=lambda key: (key[1] not in _SIDES, key[0].name, key[1]))
     with contextlib.closing(Worker()) as worker:
         for workload, contender in order:
             job = ready[workload, contender], workload, batch, backend
@@ -59,8 +60,8 @@ def measure_latency(
                 continue
             timings[workload, contender] = timing
             if contender == OURS and (baseline := timings.get((workload, BASELINE))):
-                _report_gains(report, workload.name, baseline, timing)
-            elif contender != OURS and (ours := timings.get((workload, OURS))):
+                _report_gains(report, workload.name, baseline, timings.get((workload, PREVIEW)), timing)
+            elif contender not in _SIDES and (ours := timings.get((workload, OURS))):
                 for size, took in timing.replayed.items():
                     rules = contender.removeprefix("without ")
                     report.add(
@@ -91,7 +92,7 @@ def _median(model: Model, feed: Feed) -> float:
 
 
 def _report_times(report: Report, name: str, contender: str, timing: Timing) -> None:
-    if contender in (BASELINE, OURS):
+    if contender in _SIDES:
         for size, took in timing.launched.items():
             report.add(f"latency, batch {size}", name, contender, took, "ms")
             report.add(f"latency, batch {size}", name, f"{contender}, CUDA graphs", timing.replayed[size], "ms")
@@ -100,9 +101,11 @@ def _report_times(report: Report, name: str, contender: str, timing: Timing) -> 
         report.note(f"{name}, {contender}: a stage could not be recorded as a CUDA graph")
 
 
-def _report_gains(report: Report, name: str, baseline: Timing, ours: Timing) -> None:
+def _report_gains(report: Report, name: str, baseline: Timing, preview: Timing | None, ours: Timing) -> None:
     for size, took in ours.replayed.items():
         table = f"latency, batch {size}"
-        report.add(table, name, "graph gain", baseline.replayed[size] / took, RATIO)
+        report.add(table, name, "graph gain", (preview or baseline).replayed[size] / took, RATIO)
+        if preview:
+            report.add(table, name, "preview gain", baseline.replayed[size] / preview.replayed[size], RATIO)
         report.add(table, name, "runtime gain", baseline.launched[size] / baseline.replayed[size], RATIO)
-        report.add(table, name, "both", baseline.launched[size] / took, RATIO)
+        report.add(table, name, "in all", baseline.launched[size] / took, RATIO)

@@ -40,6 +40,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     engines = parser.add_argument_group("engines")
     engines.add_argument("--precision", default="fp32", choices=("fp32", "tf32", "fp16"), help="of both sides")
     engines.add_argument("--large-batch", type=_positive, default=8, metavar="SIZE")
+    engines.add_argument("--usual-batch", type=_positive, default=1, metavar="SIZE", help="that engines are tuned for")
+    engines.add_argument(
+        "--timing-cache", type=Path, metavar="FILE", help="kernel timings for every build to start from"
+    )
     engines.add_argument(
         "--without", action="append", default=[], metavar="RULE,...", help="also time an engine with these disabled"
     )
@@ -56,6 +60,8 @@ def main(args: argparse.Namespace) -> int:
 
     if args.packed and (args.models or args.pack):
         raise UsageError("--packed brings its own models, so it goes with neither MODEL nor --pack")
+    if args.usual_batch > args.large_batch:
+        raise UsageError("--usual-batch cannot be more than --large-batch")
     args.target = find_target(args.target or ("orin" if why_cannot_build("native") else "native")).name
     default_pipeline(disable=[name for each in args.without for name in each.split(",")])  # checks the names
     sections = () if args.pack else args.section or (_SECTIONS[2:] if args.packed else _SECTIONS)
@@ -97,7 +103,9 @@ def _engines(args: argparse.Namespace, models: Mapping[str, Path], scratch: Path
     if args.pack:
         pack(workloads, args.pack)
         return
-    plan = Plan(args.target, args.precision, args.large_batch, args.without, rebuilds=args.builds)
+    with trying_to(f"read {args.timing_cache}"):
+        timings = args.timing_cache.read_bytes() if args.timing_cache else b""
+    plan = Plan(args.target, args.precision, args.large_batch, args.without, args.builds, args.usual_batch, timings)
     builds = Builds(
         plan, scratch / "built", args.jobs, limit and start + limit * (_SHARE_FOR_BUILDS if args.times else 1), report
     )

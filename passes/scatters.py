@@ -173,4 +173,7 @@ def _scattered(b: Edit, reduction: str, data: ir.Value, places: ir.Value, update
         # Updates that collide now write the same value, so their order no longer matters.
         return inner.ScatterElements(so_far, every, inner.op(apply, inner.GatherElements(so_far, every), combined))
 
-    return repeated(b, rounds, data, step)
+    if (lacking := chunk - dims.interval(rows)[0]) <= 0:
+        return repeated(b, rounds, data, step)
+    # In a loop, TensorRT takes no more updates than there are rows.
+    return sliced(b, repeated(b, rounds, padded(b, data, 0, 0, lacking), step), 0, 0, rows)

@@ -352,6 +352,10 @@ CASES = {
         "float[m, n, 3] x",
         'a, b, c = LSTM <hidden_size=4, direction="bidirectional"> (x, #(2, 16, 3), #(2, 16, 4), #(2, 32))',
     ),
+    "lstm_of_fixed_length": Case(
+        "float[7, n, 3] x, int32[n] lengths<1..7>",
+        'a, b = LSTM <hidden_size=4, direction="bidirectional"> (x, #(2, 16, 3), #(2, 16, 4), #(2, 32), lengths)',
+    ),
     "lstm_in_full": Case(
         "float[m, n, 3] x, int32[n] lengths<1..7>, float[2, n, 4] h, float[2, n, 4] cell",
         """a, b, c = LSTM <hidden_size=4, direction="bidirectional">
@@ -375,6 +379,10 @@ REWRITTEN = {
     "awkward_axes": Case(
         "float[5, 1, 2, 1, n] deep, float[4] v, float[n, 4, m] x",
         "a, b = TopK <axis=0> (deep, #[2])  c = ArgMax(v)  d = MatMul(v, x)  e = ArgMin(deep)",
+    ),
+    "inner_products": Case(
+        "float[5] v, float[1, 1, 5] x",
+        'a = MatMul(v, #(5,))  b = MatMul(x, #(5, 1))  c = Einsum <equation="i,i"> (v, #(5,))',
     ),
     "tiled_bools": Case("bool[n, m] p, float[e, 2] x", "a = Tile(p, #[2, 1])  b = Tile(x, #[3, 2])"),
     "cubic_samples": Case(

@@ -8,6 +8,7 @@ from operator_cases import CASES
 
 import trtc
 from support import assert_same, corpus_feeds, floats, needs_gpu, ops, parse, run
+from trtc.analysis import dims
 from trtc.bench.harness import Trial, case_shapes, judge_in
 from trtc.errors import UsageError
 from trtc.rewrite.lifting import lift
@@ -118,6 +119,8 @@ def test_a_large_scatter_nd_merges_no_axis_of_what_it_compares(form, backend, tm
     result = trtc.compile(model, target, dims=ranges)
     assert "Loop" in ops(result.model)
     program = lift(result.model)
+    for node in program.nodes("ScatterElements"):  # in a loop, the engine fails with fewer rows than updates
+        assert dims.at_most(*(program.fact(node.inputs[index]).shape[0] for index in (1, 0)))
     for node in program.nodes("Reshape"):
         assert node.inputs[0].name == "x" or program.fact(node.outputs[0]).rank >= program.fact(node.inputs[0]).rank
     result.save(tmp_path / "out", engines=backend == "tensorrt")

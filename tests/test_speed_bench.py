@@ -12,7 +12,7 @@ import pytest
 from support import floats, needs_rtx, parse, run
 from trtc.bench import compile_time, models
 from trtc.bench.bundle import pack, unpack
-from trtc.bench.contenders import BASELINE, OURS, Builds, Plan, write_compiled, write_stock
+from trtc.bench.contenders import BASELINE, OURS, PREVIEW, Builds, Plan, write_compiled, write_stock
 from trtc.bench.latency import measure_latency
 from trtc.bench.report import RATIO, Report
 from trtc.bench.workloads import write_workload
@@ -103,8 +103,23 @@ def test_the_gains_of_the_graph_and_of_the_runtime_multiply(workload, report, tm
     for size in (1, 3):
         found = cells(report, f"latency, batch {size}")
         assert found["graph gain"] == found["baseline, CUDA graphs"] / found["trtc, CUDA graphs"]
-        assert found["both"] == pytest.approx(found["graph gain"] * found["runtime gain"])
+        assert found["in all"] == pytest.approx(found["graph gain"] * found["runtime gain"])
         assert list(cells(report, f"gain from a rule, batch {size}")) == ["simplify"]
+
+
+def test_the_gain_of_the_builders_preview_is_not_counted_as_the_graphs(workload, report, tmp_path):
+    ready = {(workload, name): tmp_path / name for name in (BASELINE, PREVIEW, OURS)}
+    for folder in ready.values():
+        write_compiled(workload, PLAN, folder, [()])
+    measure_latency(ready, 3, None, report, backend="onnxruntime")
+    found = cells(report, "latency, batch 1")
+    assert found["graph gain"] == found[f"{PREVIEW}, CUDA graphs"] / found["trtc, CUDA graphs"]
+    assert found["in all"] == pytest.approx(found["graph gain"] * found["preview gain"] * found["runtime gain"])
+
+
+def test_engines_can_be_tuned_for_the_large_batch(workload, tmp_path):
+    (stage,) = write_compiled(workload, Plan("rtx", "fp32", 3, usual_batch=3), tmp_path / "out", [()])
+    assert (stage.inputs[0].min[0], stage.inputs[0].opt[0]) == (1, 3)
 
 
 @needs_rtx
@@ -117,6 +132,7 @@ def test_an_engine_is_built_only_for_a_rule_that_changes_the_model(workload, rep
     assert found["gain from the cache"] == found["direct, in all"] / found["direct, cached"]
 
 
+@needs_rtx
 def test_what_the_time_limit_cuts_off_is_skipped(workload, report, tmp_path):
     builds = Builds(PLAN, tmp_path / "built", 2, 1e-9, report)
     builds.run([workload])

@@ -56,6 +56,14 @@ def test_sums_are_cut_only_where_the_gpu_has_room():
     assert (pieces(8), pieces(132)) == ((192, 1152), (2, 96, 1152))
 
 
+@pytest.mark.parametrize(("rows", "pads", "is_signal"), [(1, 0, True), (1, 1, False), (2, 0, False)])
+def test_an_image_of_one_row_is_a_signal(rows, pads, is_signal):
+    graph = f"g (float[n, 64, {rows}, length] x) => (y) {{ y = Conv <pads = [{pads}, 1, 0, 1]> (x, w) }}"
+    model, x = parse(graph, w=floats(6, 64, 1, 3)), floats(2, 64, rows, 9)
+    assert ("Conv" not in ops(fitted(model))) == is_signal
+    assert_same(run(fitted(model), x=x), run(model, x=x))
+
+
 def test_a_long_signal_keeps_its_convolutions():
     assert ops(fitted(stack(), length="4:2000:4000")).count("Conv") == 5
 

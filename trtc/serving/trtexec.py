@@ -15,6 +15,9 @@ from trtc.ir.nodes import entering_dtypes
 from trtc.manifest import Manifest, Stage, by_profile
 from trtc.targets import Release, find_target
 
+# Without it, 8.5 runs fused layers at the largest shapes, and answers wrongly more often.
+_PREVIEW = "--preview=+fasterDynamicShapes0805"
+
 
 @attrs.frozen
 class Command:
@@ -43,8 +46,13 @@ def commands(manifest: Manifest, models: Sequence[ir.Model], folder: Path, plans
             if obstacle := _obstacle(stage, ranged, release):
                 groups[(), f"{obstacle}; use `trtc build`"].append(release)
             else:
-                flags = (*_shape_flags(stage, ranged), *_builder_flags(manifest, dtypes, release))
-                groups[flags, _caveat(manifest, dtypes, release)].append(release)
+                previews = bool(ranged) and release.pads_to_profile
+                flags = (
+                    *_shape_flags(stage, ranged),
+                    *_builder_flags(manifest, dtypes, release),
+                    *[_PREVIEW] * previews,
+                )
+                groups[flags, _caveat(manifest, dtypes, release, previews)].append(release)
         for (flags, note), releases in groups.items():
             program = "tensorrt_rtx" if releases[0].rtx else "trtexec"
             files = [f"--onnx={stage.onnx_in(folder)}", f"--saveEngine={plan}"]
@@ -87,8 +95,9 @@ def _builder_flags(manifest: Manifest, dtypes: set[ir.DataType], release: Releas
     return [flag for flag, is_needed in flags.items() if is_needed]
 
 
-def _caveat(manifest: Manifest, dtypes: set[ir.DataType], release: Release) -> str | None:
+def _caveat(manifest: Manifest, dtypes: set[ir.DataType], release: Release, previews: bool) -> str | None:
     caveats = {
+        "if it cannot build, leave out --preview; unlike `trtc build`, trtexec does not check the answers": previews,
         "this lets TensorRT narrow any layer to fp16, and `trtc build` does not": release.version < (10, 0)
         and F16 in dtypes,
         "add the plugins' library with --plugins": bool(manifest.plugins),

@@ -16,7 +16,7 @@ from trtc.analysis.dims import Dim
 from trtc.analysis.windows import Window, sliding_windows
 from trtc.backend.tensorrt.ops.positions import positions
 from trtc.ir.dtypes import F32, Array
-from trtc.ir.nodes import attribute, constant_of, operand
+from trtc.ir.nodes import attribute, constant_of, operands
 from trtc.rewrite.builder import Builder
 from trtc.rewrite.program import Program
 
@@ -39,12 +39,17 @@ def convolve_by_products(program: Program, processors: int) -> None:
 
 
 def _weights_if_short(program: Program, node: ir.Node) -> Array | None:
-    if node.op_type != "Conv" or (weights := constant_of(node.inputs[1])) is None or weights.ndim != 3:
+    """As [outputs, inputs, taps]. An image of one row is a signal too."""
+    if node.op_type != "Conv" or (weights := constant_of(node.inputs[1])) is None:
         return None
-    result, (outputs, inputs, taps), groups = program.fact(node.outputs[0]), weights.shape, attribute(node, "group")
-    if result.dtype != F32 or result.shape is None or list(attribute(node, "strides", [1])) != [1]:
+    x, result = (program.fact(value) for value in (operands(node)[0], node.outputs[0]))
+    if result.dtype != F32 or x.shape is None or result.shape is None or set(attribute(node, "strides", [1])) != {1}:
         return None
-    batch, _, length = result.shape
+    batch, _, *heights, length = result.shape
+    if length == 1 or any(size != 1 for size in (*heights, *x.shape[2:-1], *weights.shape[2:-1])):
+        return None
+    weights = weights.reshape(*weights.shape[:2], -1)
+    (outputs, inputs, taps), groups = weights.shape, attribute(node, "group")
     is_dense = groups == 1 and taps <= _MAX_TAPS and (inputs * taps >= _SHORTEST_SUM or inputs * taps == 1)
     is_depthwise = groups == outputs and inputs == 1 and taps <= _MAX_DEPTHWISE_TAPS
     return weights if (is_dense or is_depthwise) and 0 < _usual(program, batch * length) <= _MAX_POSITIONS else None
@@ -56,16 +61,18 @@ def _usual(program: Program, size: Dim) -> int:
 
 
 def _convolved(b: Builder, node: ir.Node, weights: Array, tiles: int) -> ir.Value:
-    x, bias, (outputs, inputs, taps) = node.inputs[0], operand(node, 2), weights.shape
-    assert x is not None
-    (window,) = sliding_windows(node, b.shape(x)[2:], [taps])
+    (x, kernel, *bias), (outputs, inputs, taps) = operands(node), weights.shape
+    *rows, window = sliding_windows(node, b.shape(x)[2:], b.shape(kernel)[2:])
+    heights = list(range(2, 2 + len(rows)))
+    x = b.Squeeze(x, heights) if heights else x
     if inputs == 1:
         terms = [b.Mul(_under_tap(b, x, window, tap), weights[:, :, tap]) for tap in range(taps)]
     else:
         by_tap = weights.transpose(1, 2, 0).reshape(inputs, taps * outputs)
         product = b.Transpose(_product(b, b.Transpose(x, perm=[0, 2, 1]), by_tap, tiles), perm=[0, 2, 1])
         terms = [_under_tap(b, part, window, tap) for tap, part in enumerate(_parts(b, product, taps, axis=1))]
-    return b.Sum(*terms, *([] if bias is None else [b.Unsqueeze(bias, [1])]))
+    total = b.Sum(*terms, *(b.Unsqueeze(each, [1]) for each in bias))
+    return b.Unsqueeze(total, heights) if heights else total
 
 
 def _under_tap(b: Builder, x: ir.Value, window: Window, tap: int) -> ir.Value:

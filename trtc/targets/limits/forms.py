@@ -5,7 +5,7 @@ from __future__ import annotations
 from trtc.analysis import dims
 from trtc.analysis.dims import Origin
 from trtc.analysis.site import Site, known
-from trtc.ir.dtypes import BOOL
+from trtc.ir.dtypes import BOOL, F32
 from trtc.ir.schema import REDUCTIONS
 from trtc.targets.devices import Release
 from trtc.targets.limits.terms import Limit, always, before, computed, every, given, uses_result
@@ -18,6 +18,10 @@ _before_rtx = before(11, 1)
 
 def max_top_k(release: Release) -> int:
     return 3840 if release.version >= (8, 5) else 1024
+
+
+def _is_inner_product(site: Site) -> bool:
+    return site.result.size == 1 and site[1].dtype == F32 and site[1].size != 0 and site.constant(1) is not None
 
 
 def _top_k_limit(most: int) -> Limit:
@@ -119,6 +123,8 @@ LIMITS = (
     Limit("Clip", every, _bounds_cross, "it gives the minimum where that is above the maximum"),
     Limit("MatMul", every, lambda s: s[0].rank == 1 and len(s.shape(1)) > 2,
           "it drops the wrong axis from a vector times a batch of matrices"),
+    Limit("MatMul", before(8, 6), _is_inner_product,
+          "the builder can crash on a product with weights that gives one number"),
     Limit("Gemm", every, lambda s: s[0].rank not in (2, None), "it takes matrices only"),
     Limit("Einsum", every, lambda s: not _plain_einsum(s),
           "it takes two operands at most, with no ellipsis, diagonal or broadcasting"),

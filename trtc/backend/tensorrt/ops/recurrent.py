@@ -56,12 +56,16 @@ def recurrent(net: Network, b: Builder, node: ir.Node) -> list[Result]:
         # Outside its sequence a state stands still. Going backwards, it therefore starts at the sequence's own end.
         scanned.append(b.Less(in_step([positions(b, steps, 3)] * len(backwards)), b.Unsqueeze(lengths, [1])))
 
+    # One output saves a copy a step, but TensorRT 8.5 splits it wrongly where the number of steps is free.
+    shares = [1] * (1 if isinstance(steps, int) else len(backwards))
+
     def step(inner: Builder, *values: ir.Value) -> list[ir.Value]:
         old, (projected, *inside) = values[: len(initial)], values[len(initial) :]
         new = cell.step(inner, projected, old)
-        if not inside:
-            return [*new, new[0]]
-        return [*(inner.Where(*inside, *pair) for pair in zip(new, old)), inner.Where(*inside, new[0], 0)]
+        output = new[0]
+        if inside:
+            new, output = [inner.Where(*inside, *pair) for pair in zip(new, old)], inner.Where(*inside, output, 0)
+        return [*new, *_split(inner, output, *shares, axis=0)]
 
     facts = [Fact(dtype, b.shape(value)) for value in initial]
     facts += [Fact(b.fact(value).dtype, b.shape(value)[1:]) for value in scanned]
@@ -71,11 +75,17 @@ def recurrent(net: Network, b: Builder, node: ir.Node) -> list[Result]:
             b.program.analysis.set_fact(value, fact)
         return step(inner, *values)
 
-    scan = {"body": b.subgraph([ir.TensorType(fact.dtype) for fact in facts], body), "num_scan_inputs": len(scanned)}
-    *last, outputs = b.ops("Scan", len(initial) + 1, [*initial, *scanned], scan)
+    is_apart = len(shares) == len(backwards)
+    scan = {
+        "body": b.subgraph([ir.TensorType(fact.dtype) for fact in facts], body),
+        "num_scan_inputs": len(scanned),
+        "scan_output_directions": backwards if is_apart else [0],
+    }
+    results = b.ops("Scan", len(initial) + len(shares), [*initial, *scanned], scan)
+    last, outputs = results[: len(initial)], results[len(initial) :]
     if lengths is not None and any(given):  # onnxruntime gives zeros for an empty sequence
         last = [b.Where(b.Greater(b.Unsqueeze(lengths, [1]), 0), state, 0) for state in last]
-    return [in_step(_split(b, outputs, *[1] * len(backwards), axis=1)), *last]
+    return [b.Concat(*outputs, axis=1) if is_apart else in_step(_split(b, outputs[0], 1, 1, axis=1)), *last]
 
 
 def _prepare(b: Builder, node: ir.Node, count: int) -> tuple[_Cell, list[ir.Value]]:
