@@ -41,9 +41,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     engines.add_argument("--precision", default="fp32", choices=("fp32", "tf32", "fp16"), help="of both sides")
     engines.add_argument("--large-batch", type=_positive, default=8, metavar="SIZE")
     engines.add_argument("--usual-batch", type=_positive, default=1, metavar="SIZE", help="that engines are tuned for")
-    engines.add_argument(
-        "--timing-cache", type=Path, metavar="FILE", help="kernel timings for every build to start from"
-    )
+    engines.add_argument("--timing-cache", type=Path, metavar="FILE", help="timings that every build starts from")
     engines.add_argument(
         "--without", action="append", default=[], metavar="RULE,...", help="also time an engine with these disabled"
     )

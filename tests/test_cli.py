@@ -202,9 +202,9 @@ def test_the_summary_fits_one_screen(trtc, case):
 
 
 def test_long_trtexec_commands_are_left_to_inspect(trtc):
-    name = "x" * 200
+    name = "x" * 300
     onnx.save(parse(f"g (float[n] {name}) => (float[n] y) {{ y = Relu({name}) }}"), "long.onnx")
-    assert "trtc inspect out --trtexec" in trtc("compile long.onnx -t orin -o out")[1]
+    assert "trtc inspect out --trtexec" in trtc("compile long.onnx -t orin-jp6 -o out")[1]
     assert trtc("inspect out --trtexec")[1].startswith(
         f"trtexec --onnx=out/model.onnx --saveEngine=model.plan --minShapes={name}:1 "
     )

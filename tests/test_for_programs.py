@@ -47,8 +47,7 @@ def cli(tmp_path, monkeypatch, capsys):
 @pytest.mark.parametrize(
     ("target", "flags"),
     [
-        ("orin", ["--noTF32"]),
-        ("orin-jp5", ["--noTF32", "--buildOnly"]),
+        ("orin-jp5", ["--noTF32", "--preview=+fasterDynamicShapes0805", "--buildOnly"]),
         ("orin-jp6", ["--noTF32", "--skipInference"]),
         ("nano", ["--workspace=1024", "--noTF32", "--buildOnly"]),
     ],
@@ -56,6 +55,13 @@ def cli(tmp_path, monkeypatch, capsys):
 def test_one_command_suits_every_release_of_the_target(target, flags):
     (command,) = found(DYNAMIC, target)
     assert command.arguments == ["trtexec", "--onnx=out/model.onnx", "--saveEngine=model.plan", *SHAPES, *flags]
+
+
+def test_only_tensorrt_85_gets_the_preview_and_only_for_free_shapes():
+    old, new = found(DYNAMIC, "orin")
+    assert (old.releases, "--preview" in old.note, new.note) == (["TensorRT 8.5"], True, None)
+    assert new.arguments[3:] == [*SHAPES, "--noTF32", "--skipInference"]
+    assert [each.arguments[3:] for each in found(DYNAMIC, "orin", dims="batch=2")] == [["--noTF32"]]
 
 
 def test_a_static_model_gets_no_shapes_and_tf32_is_left_on_if_asked():
@@ -89,7 +95,7 @@ def test_a_name_that_trtexec_cannot_spell(name):
 
 def test_the_summarys_line_survives_a_shell(tmp_path, capsys):
     onnx.save(named('in put:0 "$HOME"'), tmp_path / "m.onnx")
-    assert main(["compile", str(tmp_path / "m.onnx"), "-t", "orin", "-o", str(tmp_path / "my out")]) == 0
+    assert main(["compile", str(tmp_path / "m.onnx"), "-t", "orin-jp6", "-o", str(tmp_path / "my out")]) == 0
     words = shlex.split("trtexec " + capsys.readouterr().out.partition(" trtexec ")[2].splitlines()[0])
     assert words[1] == f"--onnx={tmp_path}/my out/model.onnx"
     assert words[5] == '--maxShapes=in put:0 "$HOME":8x4'

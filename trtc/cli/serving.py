@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from trtc.serving.repository import Repository
     from trtc.serving.trtexec import Command
 
-_MAX_COMMANDS_LENGTH = 360  # three lines of a terminal
+_MAX_COMMANDS_LENGTH = 600  # five lines of a terminal
 
 
 def add_serving_flags(parser: argparse.ArgumentParser) -> None:

@@ -15,9 +15,6 @@ from trtc.ir.nodes import entering_dtypes
 from trtc.manifest import Manifest, Stage, by_profile
 from trtc.targets import Release, find_target
 
-# Without it, 8.5 runs fused layers at the largest shapes, and answers wrongly more often.
-_PREVIEW = "--preview=+fasterDynamicShapes0805"
-
 
 @attrs.frozen
 class Command:
@@ -47,11 +44,7 @@ def commands(manifest: Manifest, models: Sequence[ir.Model], folder: Path, plans
                 groups[(), f"{obstacle}; use `trtc build`"].append(release)
             else:
                 previews = bool(ranged) and release.pads_to_profile
-                flags = (
-                    *_shape_flags(stage, ranged),
-                    *_builder_flags(manifest, dtypes, release),
-                    *[_PREVIEW] * previews,
-                )
+                flags = (*_shape_flags(stage, ranged), *_builder_flags(manifest, dtypes, release, previews))
                 groups[flags, _caveat(manifest, dtypes, release, previews)].append(release)
         for (flags, note), releases in groups.items():
             program = "tensorrt_rtx" if releases[0].rtx else "trtexec"
@@ -83,7 +76,7 @@ def _shape_flags(stage: Stage, ranged: Sequence[str]) -> list[str]:
     return flags
 
 
-def _builder_flags(manifest: Manifest, dtypes: set[ir.DataType], release: Release) -> list[str]:
+def _builder_flags(manifest: Manifest, dtypes: set[ir.DataType], release: Release, previews: bool) -> list[str]:
     flags = {
         "--explicitBatch": release.version < (8, 0),
         "--workspace=1024": release.version < (8, 4),  # the default there is 16 MiB
@@ -91,13 +84,14 @@ def _builder_flags(manifest: Manifest, dtypes: set[ir.DataType], release: Releas
         "--fp16": release.version < (10, 0) and F16 in dtypes,
         "--int8": release.version < (10, 0) and I8 in dtypes,
         "--stronglyTyped": release.version >= (10, 0) and not release.rtx and bool(dtypes & {F16, BF16, I8}),
+        "--preview=+fasterDynamicShapes0805": previews,  # without it, 8.5 is slower, and wrong more often
     }
     return [flag for flag, is_needed in flags.items() if is_needed]
 
 
 def _caveat(manifest: Manifest, dtypes: set[ir.DataType], release: Release, previews: bool) -> str | None:
     caveats = {
-        "if it cannot build, leave out --preview; unlike `trtc build`, trtexec does not check the answers": previews,
+        "if it fails, drop --preview; only `trtc build` checks the answers": previews,
         "this lets TensorRT narrow any layer to fp16, and `trtc build` does not": release.version < (10, 0)
         and F16 in dtypes,
         "add the plugins' library with --plugins": bool(manifest.plugins),
