@@ -21,7 +21,7 @@ from trtc.bench.report import RATIO, Report
 from trtc.bench.workloads import Workload
 from trtc.errors import TrtcError, one_line
 from trtc.isolate import isolated
-from trtc.manifest import Manifest, Stage
+from trtc.manifest import Manifest, Stage, read_manifest
 from trtc.pipeline import REORDER_ARITHMETIC
 
 T = TypeVar("T")
@@ -52,6 +52,7 @@ class _Build:
     defining: float  # seconds
     in_all: float
     timing_cache: bytes
+    can_replay: bool
 
 
 class Builds:
@@ -126,12 +127,17 @@ class Builds:
     def _build(
         self, folder: Path, stages: Sequence[Stage | None], contender: str = OURS, earlier: Sequence[_Build] = ()
     ) -> list[_Build]:
-        caches = [each.timing_cache for each in earlier] + [self._plan.timing_cache] * len(stages)
-        return _side_by_side(
-            functools.partial(self._call, build_stage, folder, stage, self._plan, contender, cache)
-            for stage, cache in zip(stages, caches)
-            if stage is not None
-        )
+        """A stage that is None has the engine of the `earlier` build."""
+
+        def build(index: int, stage: Stage | None) -> _Build:
+            cache = earlier[index].timing_cache if index < len(earlier) else self._plan.timing_cache
+            return self._call(build_stage, folder, stage, self._plan, contender, cache) if stage else earlier[index]
+
+        builds = _side_by_side(functools.partial(build, *each) for each in enumerate(stages))
+        manifest = read_manifest(folder)
+        marked = [attrs.evolve(stage, cuda_graph=each.can_replay) for stage, each in zip(manifest.stages, builds)]
+        attrs.evolve(manifest, stages=marked).write(folder)
+        return builds
 
     def _record(self, workload: Workload, contender: str, way: str, builds: Sequence[_Build]) -> None:
         self._seconds[workload, contender] = seconds = sum(each.in_all for each in builds)
@@ -157,7 +163,8 @@ def _side_by_side(tasks: Iterable[Callable[[], T]]) -> list[T]:
 
 def _reuse_engines(source: Path, built: Sequence[Stage], folder: Path, stages: Sequence[Stage]) -> int:
     """Copy the engine of each stage that is the same in both folders, and count them."""
-    same = [each for each in stages if each in built and filecmp.cmp(source / each.name, folder / each.name, False)]
+    alike = (each for each, other in zip(stages, built) if each == other)
+    same = [each for each in alike if filecmp.cmp(source / each.name, folder / each.name, False)]
     for each in same:
         shutil.copy(source / str(each.engine), folder)
     return len(same)
@@ -201,10 +208,10 @@ def build_stage(folder: Path, stage: Stage, plan: Plan, contender: str, timing_c
 
     job = stage.onnx_in(folder), stage.inputs, plan.target, plan.precision
     built = build_engine(*job, contender != OURS, timing_cache, mark, preview=contender != BASELINE)
-    build = _Build(began["building"] - began["defining"], time.perf_counter() - began["defining"], built.timing_cache)
+    defining, in_all = (end - began["defining"] for end in (began["building"], time.perf_counter()))
     (fresh := folder / f"{stage.engine}.new").write_bytes(built.engine)
     fresh.replace(folder / str(stage.engine))  # a second build may be ended half way
-    return build
+    return _Build(defining, in_all, built.timing_cache, built.can_replay)
 
 
 def _settings(workload: Workload, plan: Plan) -> dict[str, Any]:

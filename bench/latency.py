@@ -21,13 +21,13 @@ from trtc.runtime import Model
 from trtc.verify.compare import Difference, compare
 
 _SIDES = (BASELINE, PREVIEW, OURS)
-_WARM_UP, _LEAST_RUNS, _LEAST_SECONDS = 10, 20, 0.2
+_WARM_UP, _LEAST_RUNS, _LEAST_SECONDS, _ROUNDS = 10, 20, 0.05, 5
 _LOOSEST = 0.05  # of an output's peak: an engine that is off by more is not computing the model
 
 
 @attrs.frozen
 class Timing:
-    """Median milliseconds by batch size."""
+    """Milliseconds by batch size."""
 
     replayed: Mapping[int, float]  # with CUDA graphs
     launched: Mapping[int, float]  # without
@@ -72,17 +72,22 @@ def measure_latency(
 def time_folder(folder: Path, workload: Workload, batch: int, backend: str) -> Timing:
     feeds = workload.feeds(batch)
     model = trtc.load(folder, backend, cuda_graphs=False)
-    launched = {size: _median(model, feed) for size, feed in feeds.items()}
+    launched = {size: _best_median(model, feed) for size, feed in feeds.items()}
     model = trtc.load(folder, backend, cuda_graphs=True)
-    replayed = {size: _median(model, feed) for size, feed in feeds.items()}
+    replayed = {size: _best_median(model, feed) for size, feed in feeds.items()}
     replays = all(getattr(each, "replays", False) for each in model.runners)
     expected = trtc.load(folder, "onnxruntime").run(feeds[1])
     return Timing(replayed, launched, replays, compare(expected, model.run(feeds[1]), _LOOSEST))
 
 
-def _median(model: Model, feed: Feed) -> float:
+def _best_median(model: Model, feed: Feed) -> float:
+    """The host's own speed drifts, and launching layer by layer is bound by it."""
     for _ in range(_WARM_UP):
         model.run(feed)
+    return min(_median(model, feed) for _ in range(_ROUNDS))
+
+
+def _median(model: Model, feed: Feed) -> float:
     samples: list[float] = []
     while len(samples) < _LEAST_RUNS or sum(samples) < _LEAST_SECONDS:
         start = time.perf_counter()

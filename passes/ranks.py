@@ -119,7 +119,8 @@ def one_axis_at_rank_three(b: Edit, node: ir.Node) -> Results:
     """Merge all before the axis, and all after it."""
     x, *rest = operands(node)
     axis, selects = attribute(node, "axis"), node.op_type in ("TopK", "ArgMax", "ArgMin")
-    if not _too_high(b, node) and not (selects and rank_of(b, x) not in (2, 3, 4)):
+    fills_rank = node.op_type == "Gather" and rank_of(b, node.outputs[0]) == MAX_RANK
+    if not (_too_high(b, node) or fills_rank or (selects and rank_of(b, x) not in (2, 3, 4))):
         return None
     if node.op_type == "Concat":
         rest = [_around(b, each, axis) for each in rest]

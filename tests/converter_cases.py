@@ -356,6 +356,9 @@ CASES = {
         "float[7, n, 3] x, int32[n] lengths<1..7>",
         'a, b = LSTM <hidden_size=4, direction="bidirectional"> (x, #(2, 16, 3), #(2, 16, 4), #(2, 32), lengths)',
     ),
+    "lstm_in_one_output": Case(
+        "float[7, n, 3] x", 'a = LSTM <hidden_size=4, direction="bidirectional"> (x, #(2, 16, 3), #(2, 16, 4))'
+    ),
     "lstm_in_full": Case(
         "float[m, n, 3] x, int32[n] lengths<1..7>, float[2, n, 4] h, float[2, n, 4] cell",
         """a, b, c = LSTM <hidden_size=4, direction="bidirectional">
@@ -384,6 +387,7 @@ REWRITTEN = {
         "float[5] v, float[1, 1, 5] x",
         'a = MatMul(v, #(5,))  b = MatMul(x, #(5, 1))  c = Einsum <equation="i,i"> (v, #(5,))',
     ),
+    "gather_to_rank_8": Case("float[1, 2, 5, 1, 2, 1, n] x", "a = Gather <axis=2> (x, #[[1, 0], [4, 2]])"),
     "tiled_bools": Case("bool[n, m] p, float[e, 2] x", "a = Tile(p, #[2, 1])  b = Tile(x, #[3, 2])"),
     "cubic_samples": Case(
         "float[n, 2, m, k] x, float[n, 3, 4, 2] at<-2..2>", 'a = GridSample <mode="bicubic"> (x, at)'

@@ -3,6 +3,7 @@ import pytest
 
 import trtc
 from support import ops, parse, run
+from trtc.reference import ONNXRUNTIME, Reference
 from trtc.rewrite.patterns import simplify
 
 GRAPHS = {
@@ -57,3 +58,8 @@ def test_bernoulli_and_multinomial_follow_their_probabilities():
     chances = np.array([0.1, 0.2, 0.3, 0.15, 0.25], np.float32)
     (classes,) = run(trtc.compile(parse(GRAPHS["multinomial"]), "orin").model, x=np.tile(np.log(chances), (10000, 1)))
     assert np.bincount(classes.ravel()) / classes.size == pytest.approx(chances, abs=0.02)
+
+
+def test_onnxruntime_can_run_noise_that_was_compiled_for_the_newest_target():
+    model = parse("g (float[n, 4] x) => (float[n, 4] y) { r = RandomNormalLike(x)  y = Add(x, r) }")
+    assert Reference(trtc.compile(model, "rtx").model).runtime == ONNXRUNTIME

@@ -17,6 +17,7 @@ from trtc.bench.latency import measure_latency
 from trtc.bench.report import RATIO, Report
 from trtc.bench.workloads import write_workload
 from trtc.errors import TrtcError, UsageError
+from trtc.manifest import read_manifest
 
 PLAN = Plan("rtx", "fp32", batch=3)
 
@@ -127,6 +128,7 @@ def test_an_engine_is_built_only_for_a_rule_that_changes_the_model(workload, rep
     builds = Builds(Plan("rtx", "fp32", 3, ["weight_folding", "projections"]), tmp_path / "built", 2, None, report)
     builds.run([workload])
     assert {name for _, name in builds.ready} == {BASELINE, OURS, "without weight_folding"}
+    assert all(read_manifest(folder).stages[0].cuda_graph for folder in builds.ready.values())
     found = cells(report, "time to an engine")
     assert found["direct, defining"] < found["direct, in all"]
     assert found["gain from the cache"] == found["direct, in all"] / found["direct, cached"]

@@ -26,13 +26,14 @@ from trtc.ir.nodes import (
     walk,
 )
 from trtc.ir.opsets import GRID_SAMPLE_RENAMED_IN, OLD_GRID_SAMPLE_MODES, still_attributes, why_inexpressible
-from trtc.ir.schema import CANONICAL_OPSET, is_default, schema_of
+from trtc.ir.schema import CANONICAL_OPSET, RANDOM_OPS, is_default, schema_of
 
 if TYPE_CHECKING:
     from trtc.rewrite.program import Program
     from trtc.stages.partition import Part
 
 _BASE_OPSET = 17  # for a program with no target: the oldest that has every common operator
+_LAST_RANDOM_OPSET = 21  # for which onnxruntime has the random operators
 
 
 def emit(program: Program, outputs: Sequence[ir.Value] = ()) -> ir.Model:
@@ -65,6 +66,8 @@ def emit_node(program: Program, node: ir.Node) -> ir.Model:
 def _choose_opset(program: Program, nodes: list[ir.Node]) -> int:
     """The target's opset. An illegal node, as in a program that is only partly compiled, may need a later one."""
     opset = program.target.opset if program.target else _BASE_OPSET
+    if any(node.op_type in RANDOM_OPS for node in nodes):
+        opset = min(opset, _LAST_RANDOM_OPSET)
     for node in nodes:
         if schema_of(op_of(node)) is None:
             continue

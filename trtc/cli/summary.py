@@ -34,6 +34,7 @@ def show_compiled(model: str, diagnosis: Diagnosis, manifest: Manifest) -> None:
         section("verified", [f"{outcome.detail}; largest error {outcome.largest_error:.1g} of the peak"])
     elif outcome:
         section("warning", [f"not verified: {outcome.detail}"])
+    section("engine", [f"{stage.engine}: {stage.check}" for stage in manifest.stages if stage.check])
 
 
 def _opset(diagnosis: Diagnosis) -> Iterator[str]:

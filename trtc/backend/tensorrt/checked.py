@@ -56,7 +56,8 @@ def build_checked(
         how = ", built without the preview of dynamic shapes" if faults else ""
         try:
             if (fault := first_fault(stage, _runner(api, stage, built), samples())) is None:
-                return built, f"agrees with onnxruntime at {len(samples())} shape(s){how}"
+                count = len(samples())
+                return built, f"agrees with onnxruntime at {count} shape{'s' * (count > 1)}{how}"
         except NotChecked as reason:
             return built, f"not checked: {reason}{how}"
         faults.append(

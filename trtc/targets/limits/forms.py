@@ -105,6 +105,7 @@ LIMITS = (
     Limit("ScatterND ScatterElements GatherND", before(10, 0), _may_be_negative,
           "it does not define negative indices"),
     Limit("ScatterElements", every, _outnumbers_data, "it takes no more updates than the axis is long"),
+    Limit("Gather", before(10, 0), lambda s: s.result.rank == 8, "its result can have seven axes at most"),
     _top_k_limit(3840),
     _top_k_limit(1024),
     Limit(_SELECTIONS, _before_rtx, lambda s: s.axis(s.attr("axis"), len(s.shape())) < len(s.shape()) - 4,

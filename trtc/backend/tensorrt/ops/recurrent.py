@@ -1,7 +1,7 @@
 """RNN, GRU and LSTM, as a Scan.
 
 The input is projected for all steps at once, before the loop. Both directions share one loop: in it, every tensor is
-[direction, batch, features]. Time is reversed outside the loop, where that takes one copy and not one a step.
+[direction, batch, features]. The input is reversed before the loop, where that takes one copy and not one a step.
 """
 
 from __future__ import annotations
@@ -56,8 +56,8 @@ def recurrent(net: Network, b: Builder, node: ir.Node) -> list[Result]:
         # Outside its sequence a state stands still. Going backwards, it therefore starts at the sequence's own end.
         scanned.append(b.Less(in_step([positions(b, steps, 3)] * len(backwards)), b.Unsqueeze(lengths, [1])))
 
-    # One output saves a copy a step, but TensorRT 8.5 splits it wrongly where the number of steps is free.
-    shares = [1] * (1 if isinstance(steps, int) else len(backwards))
+    # One output saves a copy a step, but TensorRT 8.5 gets it right only where all sequences have one fixed length.
+    shares = [1] * (1 if isinstance(steps, int) and lengths is None else len(backwards))
 
     def step(inner: Builder, *values: ir.Value) -> list[ir.Value]:
         old, (projected, *inside) = values[: len(initial)], values[len(initial) :]
