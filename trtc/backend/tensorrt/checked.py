@@ -65,7 +65,7 @@ def build_checked(
             "  help: narrower ranges or fixed shapes may avoid the fault; `trtc build --no-check` keeps the engine"
         )
         timing_cache = built.timing_cache
-    raise TrtcError(faults[-1])
+    raise TrtcError("\n".join(dict.fromkeys(faults)))
 
 
 def _runner(api: Api, stage: Stage, built: Built) -> Run:
