@@ -1,6 +1,8 @@
 """Chains that compute sizes become a few integer operations."""
 
 import numpy as np
+import onnx_ir as ir
+import onnxruntime
 import pytest
 
 import trtc
@@ -77,3 +79,10 @@ def test_float_range_counts_in_integers():
 )
 def test_tricks_on_shape_vectors_become_a_gather_and_a_concat(body):
     assert set(ops(compiled(body))) <= {"Shape", "Gather", "Concat"}
+
+
+@pytest.mark.parametrize("length", [1, 2, 9])
+def test_a_remainder_of_one_survives_onnxruntimes_optimizer(length):
+    model = parse("g (float[t] x) => (int64[1] y) { t = Shape(x)  y = Mod(v1, t) }", **CONSTANTS)
+    session = onnxruntime.InferenceSession(ir.to_proto(trtc.compile(model, "orin").model).SerializeToString())
+    assert session.run(None, {"x": np.zeros(length, np.float32)})[0].tolist() == [1 % length]

@@ -91,6 +91,8 @@ class Sizes:
         top, bottom = self._element(b, atom.left), self._element(b, atom.right)
         if not dims.at_most(0, atom.right):
             raise Unavailable(f"the sign of {atom.right} is unknown")
+        if atom.left == 1:  # onnxruntime's optimizer takes (1 / n) * m for m / n, even of integers
+            return b.Max(b.Sub([2], bottom), [0])
         if not dims.at_most(0, atom.left):
             # Div truncates, so a negative dividend is first moved down by almost one divisor.
             is_negative = b.Max(b.Min(top, [0]), [-1])
