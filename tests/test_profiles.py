@@ -172,12 +172,59 @@ def test_a_decoders_cache_may_be_empty_and_its_mask_follows():
     assert (found["past_length"], found["total"]) == (Range(0, 128, 2048), Range(1, 129, 2112))
 
 
+@pytest.mark.parametrize("lookup", ["Gather(table, steps)", "GatherND(table, column)"])
+def test_a_past_and_new_tokens_share_a_table_of_positions(lookup):
+    model = parse(
+        f"""g (int64[sequence] x, float[past_length] past) => (float[] y, float[] first) {{
+            before = Size(past)  count = Size(x)  total = Add(before, count)
+            steps = Range(before, total, one)  column = Unsqueeze(steps, last)  y = {lookup}
+            from_start = Range(zero, count, one)  first = Gather(table, from_start)
+        }}""",
+        table=floats(448, 2),
+        **{"zero": 0, "one": 1, "last": [-1]},
+    )
+    found = ranges(model)
+    assert (found["past_length"].max, found["sequence"].max) == (359, 89)
+    assert ranges(model, dims="sequence=1:1:4")["past_length"].max == 444
+
+
+@pytest.mark.parametrize(
+    "lookup",
+    [
+        "width = Shape<start = 1>(mask)  flat = Flatten<axis = 2>(mask)  starts = Mul(rows, width)"
+        "  at = Add(steps, starts)  y = Gather(flat, at)",
+        "sum = Add(rows, steps)  grid = Shape(sum)  i = Expand(rows, grid)  j = Expand(steps, grid)"
+        "  i1 = Unsqueeze(i, last)  j1 = Unsqueeze(j, last)  at = Concat<axis = -1>(i1, j1)  y = GatherND(mask, at)",
+    ],
+    ids=["Gather", "GatherND"],
+)
+def test_a_mask_that_is_only_indexed_covers_the_past_and_the_new_tokens(lookup):
+    model = parse(
+        f"""g (int64[batch, sequence] x, int64[batch, total] mask, float[past_length] past) => (int64[] y) {{
+            sizes = Shape(x)  n = Gather(sizes, zero)  count = Gather(sizes, one)  before = Size(past)
+            end = Add(before, count)  steps = Range(zero, end, one)
+            samples = Range(zero, n, one)  rows = Unsqueeze(samples, last)  {lookup}
+        }}""",
+        **{"zero": 0, "one": 1, "last": [-1]},
+    )
+    found = ranges(model)
+    assert (found["past_length"].max, found["sequence"].max, found["total"]) == (2048, 512, Range(1, 256, 2560))
+    assert "at 3 shapes" in trtc.compile(model, "orin").manifest.verification.detail
+
+
+@pytest.mark.parametrize("settings", [{}, {"batch": "1:2:4"}, {"opt_shapes": "x:1x3x8x8"}, {"dims": "channels=3"}])
+def test_free_channels_that_a_convolution_fixes_become_static(settings):
+    model = parse("g (float[batch, channels, h, w] x) => (float[] y) { y = Conv(x, k) }", k=floats(2, 3, 3, 3))
+    result = trtc.compile(model, "orin", **settings)
+    assert [node.op_type for node in result.model.graph] == ["Conv"] and result.model.graph.inputs[0].shape[1] == 3
+
+
 def test_default_maxima_shrink_for_a_model_with_large_tensors():
     def side(channels):
         model = parse("g (float[batch, 1, h, w] x) => (float[] y) { y = Conv(x, k) }", k=floats(channels, 1, 1, 1))
         return ranges(model)["h"].max
 
-    assert (side(8), side(32), side(128)) == (1920, 1280, 640)
+    assert (side(8), side(32), side(128)) == (1920, 1344, 640)
 
 
 def test_sample_inputs_widen_a_default_but_not_a_given_range():

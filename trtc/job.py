@@ -17,6 +17,7 @@ from trtc.ir.nodes import walk
 from trtc.options import Options, Settings
 from trtc.plugins import read_plugins
 from trtc.profiles.describe import shape_tensors
+from trtc.profiles.request import ShapeRequest
 from trtc.progress import Progress
 from trtc.rewrite.lifting import lift_checked
 from trtc.rewrite.program import OutOfFuel, Program
@@ -79,17 +80,21 @@ class Job:
 
     def _lift(self, fuel: int | None = None) -> tuple[Program, Survey | None]:
         target, shapes = self.options.target, self.options.shapes
-        if any(each.batch for each in shapes.profiles):
-            from trtc.batch.lifting import lift_with_batch
-
-            program, as_exported = lift_with_batch(self.source, target, shapes, self.options.pipeline, fuel)
-        else:
-            program, as_exported = lift_checked(self.source, target, shapes, fuel), None
+        program, as_exported = self._lift_with(shapes, fuel)
+        if forced := program.inputs.forced_axes(program.graph.inputs):
+            program, as_exported = self._lift_with(shapes.with_dims(forced), fuel)
         program.cuts = Cuts()
         supplied = [f"{op} is a plugin that you supply" for op in sorted(target.plugins)]
         program.preconditions.update(dict.fromkeys([*fixed_preconditions(self.source.fixed), *supplied]))
         program.inputs.roles = shape_tensors(program, walk(program.graph), program.graph.inputs)
         return program, as_exported
+
+    def _lift_with(self, shapes: ShapeRequest, fuel: int | None) -> tuple[Program, Survey | None]:
+        if any(each.batch for each in shapes.profiles):
+            from trtc.batch.lifting import lift_with_batch
+
+            return lift_with_batch(self.source, self.options.target, shapes, self.options.pipeline, fuel)
+        return lift_checked(self.source, self.options.target, shapes, fuel), None
 
 
 def _check_feed_names(program: Program, options: Options) -> None:

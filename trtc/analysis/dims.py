@@ -238,6 +238,13 @@ def exact_quotient(top: Dim, bottom: Dim) -> Dim | None:
     return quotient
 
 
+def cancelled(left: Dim, right: Dim) -> tuple[Dim, Dim]:
+    """The sides of a relation, with each symbolic term on the one side where it is positive."""
+    surplus = _polynomial({m: factor for m, factor in _terms(left - right).items() if m and factor > 0})
+    kept = surplus + _terms(left).get((), 0)
+    return kept, right - left + kept
+
+
 def minimum(left: Dim, right: Dim) -> Dim:
     return _extreme("min", left, right)
 

@@ -82,6 +82,25 @@ class Inputs:
             return True
         return not all(involved(demand) or holds(demand, {}) for demand in self._analysis.demands)
 
+    def forced_axes(self, inputs: Iterable[ir.Value]) -> dict[str, Range]:
+        """Free axes that the graph equates with a number, as a Conv does channels. A batch stays, to be shown."""
+        equated = [(each.left, each.right) for each in self._analysis.demands if each.relation == "=="]
+        shapes = {value.name: self._analysis.fact(value).shape or () for value in inputs}
+        leading = {shape[0] for shape in shapes.values() if shape}
+        forced = {
+            dim: Range(size, size, size)
+            for sides in equated
+            for dim, size in (sides, sides[::-1])
+            if isinstance(size, int) and (symbol := as_symbol(dim)) and (wish := self.symbols.get(symbol))
+            if {*wish.stated, *wish.seen} <= {size} and symbol.lo <= size and dim not in leading
+        }
+        return {
+            f"{name}.{axis}": forced[dim]
+            for name, shape in shapes.items()
+            for axis, dim in enumerate(shape)
+            if dim in forced
+        }
+
     def sample_sizes(self) -> list[dict[Symbol, int]]:
         """A few different shapes within the ranges that the graph accepts."""
         return sample_sizes(self.choose(), self.symbols, self.demands())

@@ -84,6 +84,10 @@ class ShapeRequest:
     def profiles(self) -> list[ShapeRequest]:
         return [self, *self.further]
 
+    def with_dims(self, dims: Mapping[str, Range]) -> ShapeRequest:
+        """With these ranges too, in every profile."""
+        return attrs.evolve(self, dims={**self.dims, **dims}, further=[each.with_dims(dims) for each in self.further])
+
     @property
     def corners(self) -> tuple[Mapping[str, tuple[int, ...]], ...]:
         return self.min, self.opt, self.max

@@ -26,7 +26,7 @@ class Role:
 
 
 BATCH = Role(1, 1, (8, 8, 8, 8, 4, 2))
-IMAGE_SIDE = Role(1, 224, (1920, 1280, 960, 640, 640, 640, 320))
+IMAGE_SIDE = Role(1, 224, (1920, 1344, 960, 640, 640, 640, 320))  # detectors resize to 1333, and pad
 VOLUME_SIDE = Role(1, 64, (256, 192, 128, 128, 128, 128, 64))
 CHANNELS = Role(1, 3, (2048, 1024, 512, 256, 256, 128, 64))
 VOLUME_CHANNELS = Role(1, 3, (256, 128, 64, 32))

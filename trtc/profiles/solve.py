@@ -19,6 +19,7 @@ Side: TypeAlias = Literal["above", "either", "below"]  # where to look first for
 SEARCHED = 1 << 15  # every size up to this is tried; above it, only those near a wanted one
 _NEAR = 1 << 11
 _CLOSE = _NEAR // 2
+_PARTS = 1 << 10  # how finely a budget is shared
 ARRAY_OPERATIONS = {"//": np.floor_divide, "min": np.minimum, "max": np.maximum}  # for `dims.evaluate`
 
 
@@ -79,6 +80,8 @@ def solve(
     # First each group meets the demands on it alone; then those that it shares, with the others as they stand.
     for group, size in order:
         move(group, size, [each for each in demands if involved(each).issubset(group)])
+    for demand in demands if side == "below" else ():
+        sizes.update(_shares(demand, wanted, given, sizes))
     settle()
     # A window that must tile an image needs the height and the width to move at once.
     if stuck := {symbol for each in demands if not holds(each, sizes) for symbol in involved(each)}:
@@ -91,10 +94,32 @@ def solve(
     return sizes
 
 
+def _shares(
+    demand: Demand, wanted: Sequence[tuple[Group, int]], given: Collection[Symbol], sizes: Mapping[Symbol, int]
+) -> dict[Symbol, int]:
+    """Sizes that draw on one budget, as a past and new tokens do on a table of positions, cut down in proportion."""
+    drawing = [each for each in wanted if involved(demand).intersection(each[0]).difference(given)]
+    if len(drawing) < 2 or any(_followers(demand)) or holds(demand, sizes, strictly=True):
+        return {}
+    parts = np.arange(_PARTS + 1)
+    scaled = {
+        symbol: np.clip(size * parts // _PARTS, symbol.lo, sizes[symbol])
+        for group, size in drawing
+        for symbol in group
+        if symbol not in given
+    }
+    fits = holds(demand, {**sizes, **scaled}, strictly=True)
+    count = int(fits.sum())
+    is_budget = count > 1 and fits[:count].all()
+    return {symbol: int(each[count - 1]) for symbol, each in scaled.items()} if is_budget else {}
+
+
 def _followers(demand: Demand) -> Iterator[Symbol]:
     """The one symbol that a side adds to the several on the other side."""
     sides = dims.symbols(demand.left), dims.symbols(demand.right)
-    for one, other in (sides, sides[::-1]) if demand.relation != ">=" else ():
+    if demand.relation == ">=" and not dims.as_symbol(demand.left):
+        return
+    for one, other in (sides, sides[::-1]):
         if len(other) > 1 and len(one - other) == 1:
             yield from one - other
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import numpy as np
+import onnx_ir as ir
 
 from trtc.analysis import dims
 from trtc.analysis.dims import MAX_SIZE, Dim, Origin
@@ -11,6 +12,7 @@ from trtc.analysis.ops.layout import moved
 from trtc.analysis.positions import greatest_element
 from trtc.analysis.site import Site, infers, known
 from trtc.ir.dtypes import I64, Array
+from trtc.ir.nodes import attribute, operands, producer
 
 FAR = 10**9  # no axis is this long; tf2onnx writes it for "to the end"
 
@@ -76,11 +78,16 @@ def gather(site: Site) -> Fact:
     result = (*shape[:axis], *site.shape(1), *shape[axis + 1 :])
     if indices.origin == Origin.CONSTANT and indices.bounds and indices.content:
         site.at_least(shape[axis], int(max(indices.bounds[1] + 1, -indices.bounds[0])))
-    elif (last := greatest_element(site.analysis, known(site.node.inputs[1]))) is not None:
-        site.at_least(shape[axis], last + 1)
+    else:
+        _demand_room(site, shape[axis], known(site.node.inputs[1]))
     if indices.ints is None:
         return Fact(shape=result, bounds=site[0].bounds)
     return moved(site[0], result, lambda array: array.take(site.ints(1), axis) if site.ints(1) else array[:0])
+
+
+def _demand_room(site: Site, size: Dim, positions: ir.Value) -> None:
+    if (last := greatest_element(site.analysis, positions)) is not None:
+        site.at_least(*dims.cancelled(size, last + 1))
 
 
 @infers("GatherElements")
@@ -95,6 +102,14 @@ def gather_nd(site: Site) -> Fact:
     *lead, depth = site.shape(1)
     (used,) = known(all_known([depth]))
     shape = (*lead, *site.shape()[site.attr("batch_dims") + used :])
+    indices = known(site.node.inputs[1])
+    joined = producer(indices, "Concat")
+    is_stacked = joined is not None and attribute(joined, "axis") in (-1, len(lead))
+    coordinates = operands(joined) if joined and is_stacked else [indices]
+    for size, positions in zip(
+        site.shape()[site.attr("batch_dims") :], coordinates if len(coordinates) == used else ()
+    ):
+        _demand_room(site, size, positions)
     if site[1].ints is None or site.attr("batch_dims"):
         return Fact(shape=shape, bounds=site[0].bounds)
     return moved(site[0], shape, lambda array: array[_addressed(site)])
