@@ -219,6 +219,27 @@ def test_free_channels_that_a_convolution_fixes_become_static(settings):
     assert [node.op_type for node in result.model.graph] == ["Conv"] and result.model.graph.inputs[0].shape[1] == 3
 
 
+def patches(count):
+    return parse(
+        """g (float[batch, 1, height, width] x) => (float[] y) {
+            grid = Conv<strides = [16, 16]>(x, k)  row = Flatten(grid)  y = Add(row, table)
+        }""",
+        k=floats(1, 1, 16, 16),
+        table=floats(count),
+    )
+
+
+def test_a_table_of_patches_is_for_a_square_image():
+    found = ranges(patches(24 * 24))
+    assert found["height"] == found["width"] == Range(384, 384, 399)
+
+
+@pytest.mark.parametrize("count", [24 * 24, 16 * 8, 14 * 20])
+def test_every_corner_fits_a_table_of_patches(count):
+    (x,) = trtc.compile(patches(count), "rtx").manifest.stages[0].inputs
+    assert all(runs_at(patches(count), shape) for shape in (x.min, x.opt, x.max))
+
+
 def test_default_maxima_shrink_for_a_model_with_large_tensors():
     def side(channels):
         model = parse("g (float[batch, 1, h, w] x) => (float[] y) { y = Conv(x, k) }", k=floats(channels, 1, 1, 1))

@@ -107,11 +107,11 @@ class _Chooser:
     def _without_room(self, ranges: Profile, usual: Mapping[Symbol, int]) -> Iterator[Symbol]:
         """Those that no range with valid corners was found for, as for the factors of a fixed volume."""
         corners = [{symbol: attrs.astuple(span)[at] for symbol, span in ranges.items()} for at in range(len(_CORNERS))]
-        for demand in (each for each in self.demands if not all(symbol.is_size for symbol in involved(each))):
+        for demand in self.demands:
             wishes = [self.wishes[symbol] for symbol in involved(demand)]
             is_open = all(len({*wish.stated, *wish.seen}) <= 1 for wish in wishes)
             if is_open and holds(demand, usual) and not all(holds(demand, sizes) for sizes in corners):
-                yield from involved(demand)
+                yield from (each for group in self.groups if involved(demand).intersection(group) for each in group)
 
     def _largest(self, volumes: Sequence[Dim]) -> dict[Symbol, int]:
         """The most generous maxima at which the tensors stay within bounds. If none do, thrift is no help."""

@@ -82,6 +82,13 @@ def solve(
         move(group, size, [each for each in demands if involved(each).issubset(group)])
     for demand in demands if side == "below" else ():
         sizes.update(_shares(demand, wanted, given, sizes))
+    # A table of 196 patches is for an image of 14 by 14, and not 1 by 196.
+    for demand in demands:
+        is_open = not holds(demand, sizes, strictly=True) and not any(_followers(demand))
+        if is_open and (pair := _interchangeable(demand, given)):
+            both = [each for each in order if not pair.isdisjoint(each[0])]
+            joined = [symbol for group, _ in both for symbol in group]
+            move(joined, both[0][1], [each for each in demands if each == demand or involved(each).issubset(joined)])
     settle()
     # A window that must tile an image needs the height and the width to move at once.
     if stuck := {symbol for each in demands if not holds(each, sizes) for symbol in involved(each)}:
@@ -112,6 +119,15 @@ def _shares(
     count = int(fits.sum())
     is_budget = count > 1 and fits[:count].all()
     return {symbol: int(each[count - 1]) for symbol, each in scaled.items()} if is_budget else {}
+
+
+def _interchangeable(demand: Demand, given: Collection[Symbol]) -> set[Symbol]:
+    """Two open sizes that can swap places in a demand, as a height and a width do in an area."""
+    for one, other in itertools.combinations(sorted(involved(demand).difference(given), key=str), 2):
+        swap = {one: other.dim, other: one.dim}
+        if all(dims.substitute(side, swap) == side for side in (demand.left, demand.right)):
+            return {one, other}
+    return set()
 
 
 def _followers(demand: Demand) -> Iterator[Symbol]:
