@@ -60,6 +60,33 @@ def test_a_wrong_rule_at_or_before_a_recurrent_layer_is_still_found(op):
         trtc.compile(recurrent(), "orin", rules=[wrong])
 
 
+def deep(blocks=24):
+    """No block magnifies an error much, but together they do."""
+    steps = " ".join(
+        f"n{i} = LayerNormalization(h{i}, gain)  a{i} = Softsign(n{i})  p{i} = Mul(a{i}, turns)  s{i} = Sin(p{i})"
+        f"  m{i} = MatMul(s{i}, w{i})  h{i + 1} = Add(h{i}, m{i})"
+        for i in range(blocks)
+    )
+    graph = f"g (float[8, 16] h0) => (float[8, 16] y) {{ {steps}  y = LayerNormalization(h{blocks}, gain) }}"
+    weights = {f"w{i}": floats(16, 16, seed=i) for i in range(blocks)}
+    return parse(graph, gain=np.full(16, 1.1, np.float32), turns=np.float32(12), **weights)
+
+
+def test_a_deep_network_is_verified_block_by_block():
+    verification = trtc.compile(deep(), "orin").manifest.verification
+    assert verification.verified and 'at "m0" and 23 more' in verification.detail
+
+
+def test_a_slightly_wrong_rule_in_one_block_is_still_found():
+    @simplify("Softsign")
+    def wrong(b, node):
+        (x,) = node.inputs
+        return b.Div(x, b.Add(b.Abs(x), 1.001)) if node.outputs[0].name == "a9" else None
+
+    with pytest.raises(trtc.VerificationError):
+        trtc.compile(deep(), "orin", rules=[wrong])
+
+
 def test_shrinking_by_a_whole_factor_stays_a_resize():
     model = parse("""g (float[1, 2, n] x) => (float[1, 2, n] y)
         <float[3] up = {1, 1, 300}, float[3] down = {1, 1, 0.0033333334}> {

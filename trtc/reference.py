@@ -36,11 +36,14 @@ class Reference:
             self.output_names = [each.name for each in self._session.get_outputs()]
         except Exception as error:  # its errors share no base class
             try:
-                self._session, self.runtime = _evaluator(source), EVALUATOR
+                self._evaluate(source)
             except Exception:
                 raise RunError(f"onnxruntime cannot load it: {one_line(error)}") from None
-            self.input_names = [name for name in self._session.input_names if name not in self._session.rt_inits_]
-            self.output_names = self._session.output_names
+
+    def _evaluate(self, source: Path | onnx.ModelProto) -> None:
+        self._session, self.runtime = _evaluator(source), EVALUATOR
+        self.input_names = [name for name in self._session.input_names if name not in self._session.rt_inits_]
+        self.output_names = self._session.output_names
 
     def run(self, feed: Mapping[str, Array]) -> dict[str, Array]:
         try:
@@ -51,6 +54,13 @@ class Reference:
             raise RunError(f"{self.runtime} cannot run it: {one_line(error)}") from None
         arrays = (np.asarray(each) if isinstance(each, np.generic) else each for each in results)
         return dict(zip(self.output_names, arrays))
+
+
+class Evaluated(Reference):
+    """A model in ONNX's own evaluator, for a second opinion."""
+
+    def __init__(self, model: onnx.ModelProto) -> None:
+        self._evaluate(model)
 
 
 def _session(model: Path | onnx.ModelProto, threads: int) -> Any:

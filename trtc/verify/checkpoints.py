@@ -4,6 +4,9 @@ The sine of a running sum turns an error in the last place into a visible one, a
 that should be 0 is nothing but rounding. A trained recurrent layer can magnify an error a hundredfold. No two runtimes
 agree after such a step. So the result is compared with the original just before it, at the usual tolerance, and then
 carries on from the original's value.
+
+A deep trained network magnifies a little in every block, and thirty blocks take rounding past the tolerance. Its
+pieces are the blocks.
 """
 
 from __future__ import annotations
@@ -22,11 +25,13 @@ _PHASE_ARITHMETIC = frozenset(
     {"Add", "Sub", "Mul", "Div", "Cast", "Resize", "Reshape", "Transpose", "Squeeze", "Unsqueeze", "Slice", "Gather"}
 )
 _RECURRENT = ("GRU", "LSTM", "RNN")
+_PRODUCTS = ("Conv", "Gemm", "MatMul")
+_ENDS_A_BLOCK = ("Add", "BatchNormalization", "Mul", "Reshape", "Transpose")
 
 
 def find_checkpoints(original: ir.Model, result: Assembly) -> list[str]:
     """Tensors just before such steps. A tensor keeps its name only while it keeps its node, and so its value."""
-    kept = {value.name for model in result.models for node in model.graph for value in node.outputs}
+    kept = _kept(result)
 
     def is_angle(value: ir.Value) -> bool:
         return any(reader.op_type in ("Sin", "Cos") for reader in value.consumers())
@@ -43,6 +48,26 @@ def find_checkpoints(original: ir.Model, result: Assembly) -> list[str]:
         found += [_last_kept(operands(node)[0], kept) for node in original.graph if node.op_type == "Exp"]
     found += [_last_kept(operands(node)[0], kept) for node in original.graph if node.op_type in _RECURRENT]
     return sorted({value.name or "" for value in found if value.name in kept and not value.is_graph_output()})
+
+
+def find_residuals(original: ir.Model, result: Assembly) -> list[str]:
+    """The last product of each block that is added to a running sum. That sum's own peak would hide a block's error."""
+    kept = _kept(result)
+    computed = {value for value in original.graph.inputs if not value.is_initializer()}
+    for node in original.graph:
+        if node.op_type != "Shape" and not computed.isdisjoint(node.inputs):
+            computed.update(node.outputs)
+
+    def is_summed(value: ir.Value) -> bool:
+        readers = [reader for reader in value.consumers() if reader.op_type != "Shape"]
+        if len(readers) != 1 or readers[0].op_type not in _ENDS_A_BLOCK:
+            return False
+        (reader,) = readers
+        return reader.op_type == "Add" if computed.issuperset(reader.inputs) else is_summed(reader.outputs[0])
+
+    weighted = (node for node in original.graph if node.op_type in _PRODUCTS and node.inputs[1] not in computed)
+    products = (value for node in weighted for value in node.outputs if value in computed and is_summed(value))
+    return [value.name or "" for value in products if value.name in kept and not value.is_graph_output()]
 
 
 def given(name: str) -> str:
@@ -73,6 +98,10 @@ def resumed(result: Assembly, names: Sequence[str]) -> Assembly:
             inputs.append(StageInput(stand_in.name or "", "float32", [], [], []))
         stages.append(attrs.evolve(stage, inputs=inputs))
     return attrs.evolve(result, models=models, stages=stages)
+
+
+def _kept(result: Assembly) -> set[str | None]:
+    return {value.name for model in result.models for node in model.graph for value in node.outputs}
 
 
 def _last_kept(value: ir.Value, kept: Container[str | None]) -> ir.Value:

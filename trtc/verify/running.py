@@ -21,12 +21,14 @@ from trtc.ir.save import is_large, save_model, to_proto
 from trtc.reference import Reference, RunError
 from trtc.runtime.stages import SizeOutOfRange, run_stages
 from trtc.stages.assemble import Assembly
+from trtc.verify.attention import has_added_masks, with_finite_masks
 from trtc.verify.compare import Difference, compare
 from trtc.verify.fourier import has_fourier, with_exact_fourier
 from trtc.verify.noise import has_noise, with_fixed_noise
 from trtc.verify.ties import forgiven
 
 MAX_LOOP_SECONDS = 20  # for one run of a model that has a Loop, which may never end
+_SHOWN = 6  # inputs in a message; a decoder has dozens
 
 Outcome: TypeAlias = Difference | SizeOutOfRange  # of one trial
 
@@ -40,7 +42,8 @@ class Trial:
     slack: Mapping[str, float] = attrs.field(factory=dict)  # the error in each output that rounding explains
 
     def __str__(self) -> str:
-        return ", ".join(f"{name} {'x'.join(map(str, array.shape)) or 'scalar'}" for name, array in self.feed.items())
+        shown = [f"{name} {'x'.join(map(str, array.shape)) or 'scalar'}" for name, array in self.feed.items()]
+        return ", ".join(shown[:_SHOWN]) + f" and {len(shown) - _SHOWN} more" * (len(shown) > _SHOWN)
 
 
 def load_reference(model: ir.Model, path: Path | None = None) -> Runnable:
@@ -48,6 +51,8 @@ def load_reference(model: ir.Model, path: Path | None = None) -> Runnable:
     ops = {node.op_type for node in model.graph.all_nodes()}
     seconds = MAX_LOOP_SECONDS if "Loop" in ops else None
     threads = 1 if "DynamicQuantizeLSTM" in ops else 0  # each thread would quantize its share of a batch on its own
+    if has_added_masks(model):
+        model, path = with_finite_masks(model), None
     if has_noise(model) or has_fourier(model):
         return guarded(lambda: Reference(_repeatable(model), threads), seconds)
     if path or not is_large(model):

@@ -17,6 +17,7 @@ from onnx import helper, numpy_helper
 
 from trtc.feeds import Feed
 from trtc.ir.dtypes import F32, Array
+from trtc.ir.nodes import constant_of
 
 _NUDGE = 2.0**-19  # of a tensor's peak: 16 units in the last place of a float32
 _MARGIN = 2  # the result may tip some ties one way and some the other
@@ -31,6 +32,13 @@ _ROUNDS_BY_CHOICE = "MatMulNBits"  # its accuracy_level lets a kernel quantize t
 def has_quantizers(model: ir.Model) -> bool:
     ops = {*_ROUND_DATA, *_ROUND_BY_SCALE, _ROUNDS_BY_CHOICE}
     return any(node.op_type in ops for node in model.graph.all_nodes())
+
+
+def infinite_quantizer(model: ir.Model) -> ir.Node | None:
+    """Calibrating on an infinite mask gives an infinite scale, and then NaN is rounded to an integer."""
+    quantizers = (node for node in model.graph.all_nodes() if node.op_type == "QuantizeLinear")
+    scales = ((node, constant_of(node.inputs[1])) for node in quantizers)
+    return next((node for node, scale in scales if scale is not None and not np.isfinite(scale).all()), None)
 
 
 def nudged(model: onnx.ModelProto) -> Iterator[onnx.ModelProto]:

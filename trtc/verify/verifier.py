@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import attrs
 import onnx_ir as ir
@@ -55,7 +55,8 @@ class _Comparison:
 def verify(original: Original, result: Assembly, replay: Replay | None) -> Verification:
     """Raise a VerificationError if the answers differ.
 
-    Without `replay` the caller has a more faithful result to try, so no rule is blamed and no tipped tie is forgiven.
+    Without `replay` the caller has a more faithful result to try, so no rule is blamed, and neither depth nor a tipped
+    tie is allowed for.
     """
     if original.why_too_large:
         return Verification(False, original.why_too_large)
@@ -65,7 +66,9 @@ def verify(original: Original, result: Assembly, replay: Replay | None) -> Verif
         return Verification(False, str(error))
     found = _Comparison.of(result, trials)
     if found.has_fault:
-        found = _in_pieces(original, result) or found
+        found = _in_pieces(original, result, pieces.find_checkpoints) or found
+    if found.has_fault and replay:
+        found = _in_pieces(original, result, pieces.find_residuals) or found
     if found.has_fault and replay and has_quantizers(original.source.model):
         found = attrs.evolve(_Comparison.of(result, _with_slack(original)), tipped_error=found.largest_error)
 
@@ -77,7 +80,7 @@ def verify(original: Original, result: Assembly, replay: Replay | None) -> Verif
         elif outcome.agrees:
             fitting.append(trial)
         else:
-            culprit = blame(trial, original.program.journal, replay) if replay else ""
+            culprit = blame(original, result, trial, replay) if replay else ""
             raise VerificationError(f"the answers changed: {outcome.detail}\n  for inputs {trial}\n  {culprit}")
     if not fitting:
         return Verification(False, f"generated inputs do not fit: {found.outcomes[-1]}")
@@ -90,14 +93,16 @@ def verify(original: Original, result: Assembly, replay: Replay | None) -> Verif
 def _describe(trials: Sequence[Trial], given: int) -> str:
     counts = {"given": given, "generated": len(trials) - given}
     kinds = " and ".join(f"{count} {kind}" for kind, count in counts.items() if count)
-    shapes = len({str(trial) for trial in trials})
+    shapes = len({tuple(array.shape for array in trial.feed.values()) for trial in trials})
     return f"{kinds} inputs, at {shapes} shape{'s' * (shapes > 1)}"
 
 
-def _in_pieces(original: Original, result: Assembly) -> _Comparison | None:
+def _in_pieces(
+    original: Original, result: Assembly, find: Callable[[ir.Model, Assembly], list[str]]
+) -> _Comparison | None:
     """The comparison at the checkpoints and at the outputs, if all agree."""
     model = original.source.model
-    if original.program.stacking or not (checkpoints := pieces.find_checkpoints(model, result)):
+    if original.program.stacking or not (checkpoints := find(model, result)):
         return None
     try:
         session = load_reference(pieces.showing(model, checkpoints))

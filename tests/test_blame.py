@@ -1,0 +1,42 @@
+"""Failures of verification that are not the compiler's, and how they are told."""
+
+import numpy as np
+import pytest
+
+import trtc
+from support import floats, parse, verified
+from trtc.reference import Reference
+from trtc.rewrite.patterns import simplify
+
+
+def test_a_row_that_is_all_padding_attends_evenly():
+    graph = """g (float[1, 1, 2, 2] q, float[1, 1, 3, 2] k, float[1, 1, 2, 3] mask) => (float[1, 1, 2, 2] y) {
+        y = Attention(q, k, k, mask) }"""
+    lowest = np.finfo(np.float32).min
+    feed = {"q": floats(1, 1, 2, 2), "k": floats(1, 1, 3, 2), "mask": np.float32([[[[lowest] * 3, [0, lowest, 0]]]])}
+    result = verified(parse(graph, opset=23), inputs=feed)
+    np.testing.assert_allclose(Reference(result.model).run(feed)["y"][0, 0, 0], feed["k"][0, 0].mean(0), rtol=1e-5)
+
+
+def test_an_infinite_scale_is_named():
+    @simplify("Relu")
+    def other_answer(b, node):
+        return b.Abs(node.inputs[0])
+
+    graph = "g (float[8] x) => (float[8] y, uint8[8] q) { y = Relu(x)  q = QuantizeLinear(x, scale) }"
+    with pytest.raises(trtc.VerificationError, match='"q" is quantized with a scale that is not finite'):
+        trtc.compile(parse(graph, scale=np.float32("inf")), "orin", rules=[other_answer])
+
+
+def test_a_fault_of_onnxruntime_is_not_called_ours(monkeypatch):
+    run = Reference.run
+
+    def wrong_on_the_original(self, feed):
+        is_faulty = self.runtime == "onnxruntime" and self._session.get_modelmeta().producer_name == "exporter"
+        return {name: array + is_faulty for name, array in run(self, feed).items()}
+
+    monkeypatch.setattr(Reference, "run", wrong_on_the_original)
+    model = parse("g (float[8] x) => (float[8] y) { y = Relu(x) }")
+    model.producer_name = "exporter"
+    with pytest.raises(trtc.VerificationError, match="matches the original in ONNX's reference evaluator"):
+        trtc.compile(model, "orin")
