@@ -19,15 +19,23 @@ _MIN_EXTERNAL_BYTES = 1024
 def save_model(model: ir.Model, path: Path) -> None:
     """One file if it fits in one, and otherwise the weights beside it in `<name>.data`."""
     if is_large(model):
-        ir.save(model, path, external_data=f"{path.name}.data", size_threshold_bytes=_MIN_EXTERNAL_BYTES)
+        save_apart(model, path)
     else:
         with path.open("wb") as file:
             _stream(model, file)
 
 
+def save_apart(model: ir.Model, path: Path) -> None:
+    ir.save(model, path, external_data=f"{path.name}.data", size_threshold_bytes=_MIN_EXTERNAL_BYTES)
+
+
 def is_large(model: ir.Model) -> bool:
+    return weight_bytes(model) > _MAX_INLINE_BYTES
+
+
+def weight_bytes(model: ir.Model) -> int:
     weights = (value.const_value for value in model.graph.initializers.values())
-    return sum(tensor.nbytes for tensor in weights if tensor is not None) > _MAX_INLINE_BYTES
+    return sum(tensor.nbytes for tensor in weights if tensor is not None)
 
 
 def to_proto(model: ir.Model) -> onnx.ModelProto:

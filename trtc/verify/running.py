@@ -14,10 +14,10 @@ import numpy as np
 import onnx
 import onnx_ir as ir
 
-from trtc.errors import trying_to
+from trtc.errors import UsageError, trying_to
 from trtc.feeds import Feed
 from trtc.guarded import Runnable, guarded
-from trtc.ir.save import is_large, save_model, to_proto
+from trtc.ir.save import is_large, save_apart, to_proto, weight_bytes
 from trtc.reference import Reference, RunError
 from trtc.runtime.stages import SizeOutOfRange, run_stages
 from trtc.stages.assemble import Assembly
@@ -28,6 +28,7 @@ from trtc.verify.noise import has_noise, with_fixed_noise
 from trtc.verify.ties import forgiven
 
 MAX_LOOP_SECONDS = 20  # for one run of a model that has a Loop, which may never end
+_MOST_IN_MEMORY = 1 << 26  # bytes of weights: onnxruntime maps a file of them, and copies a protobuf four times
 _SHOWN = 6  # inputs in a message; a decoder has dozens
 
 Outcome: TypeAlias = Difference | SizeOutOfRange  # of one trial
@@ -55,12 +56,20 @@ def load_reference(model: ir.Model, path: Path | None = None) -> Runnable:
         model, path = with_finite_masks(model), None
     if has_noise(model) or has_fourier(model):
         return guarded(lambda: Reference(_repeatable(model), threads), seconds)
-    if path or not is_large(model):
-        return guarded(lambda: Reference(path or to_proto(model), threads), seconds)
+    if not path and (is_large(model) or weight_bytes(model) > _MOST_IN_MEMORY):
+        try:
+            return _from_scratch_file(model, threads, seconds)
+        except UsageError:  # there is no room for the copy
+            if is_large(model):
+                raise
+    return guarded(lambda: Reference(path or to_proto(model), threads), seconds)
+
+
+def _from_scratch_file(model: ir.Model, threads: int, seconds: float | None) -> Runnable:
     with ExitStack() as scratch:  # made here, since the guarded process is killed and cannot clean up
         with trying_to("write a temporary copy of the model"):
             copy = Path(scratch.enter_context(tempfile.TemporaryDirectory(prefix="trtc-")), "model.onnx")
-            save_model(model, copy)
+            save_apart(model, copy)
         runnable = guarded(lambda: Reference(copy, threads), seconds)
         weakref.finalize(runnable, scratch.pop_all().close)
     return runnable

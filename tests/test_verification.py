@@ -1,4 +1,4 @@
-"""Failures of verification that are not the compiler's, and how they are told."""
+"""Verification where the reference needs care, and failures that are not the compiler's."""
 
 import numpy as np
 import pytest
@@ -40,3 +40,11 @@ def test_a_fault_of_onnxruntime_is_not_called_ours(monkeypatch):
     model.producer_name = "exporter"
     with pytest.raises(trtc.VerificationError, match="matches the original in ONNX's reference evaluator"):
         trtc.compile(model, "orin")
+
+
+def test_heavy_weights_are_verified_with_or_without_room_for_a_copy(monkeypatch, tmp_path):
+    monkeypatch.setattr("trtc.verify.running._MOST_IN_MEMORY", 1000)
+    model = parse("g (float[2, 64] x) => (float[2, 64] y) { y = MatMul(x, w) }", w=floats(64, 64))
+    for folder in (tmp_path, tmp_path / "missing"):
+        monkeypatch.setattr("tempfile.tempdir", str(folder))
+        verified(model)
