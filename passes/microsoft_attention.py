@@ -167,10 +167,12 @@ def _masked_attention(
     if extra is not None:
         scores = b.Add(scores, extra)
     if mask is not None:
-        dtype = b.fact(scores).dtype
-        penalty = max(given["mask_filter_value"], float(dtype.min))
+        dtype, penalty = b.fact(scores).dtype, given["mask_filter_value"]
         masked = _masked_keys(b, b.cast(mask, I32), batch, others)
-        scores = b.Add(scores, b.cast(b.Mul(b.Cast(masked, to=F32), penalty), dtype))
+        if penalty < float(dtype.min):  # it would swamp the scores, and adding the lowest float16 can overflow
+            scores = _hide(b, scores, masked)
+        else:
+            scores = b.Add(scores, b.cast(b.Mul(b.Cast(masked, to=F32), penalty), dtype))
     if given["unidirectional"] and count != 1:
         hidden = b.Greater(others, b.Add(positions(b, count, 2, 4, I32), past))
         # A lone query sees every key, even where the keys are not its own past.

@@ -48,3 +48,42 @@ def test_heavy_weights_are_verified_with_or_without_room_for_a_copy(monkeypatch,
     for folder in (tmp_path, tmp_path / "missing"):
         monkeypatch.setattr("tempfile.tempdir", str(folder))
         verified(model)
+
+
+def off_by_a_little(op):
+    @simplify(op)
+    def wrong(b, node):
+        return b.Mul(b.Sin(b.Add(node.inputs[0], np.pi / 2)), 1.05)
+
+    return wrong
+
+
+ROTARY = parse(
+    """g (float16[64] x) => (float16[64] y) {
+        angle = Mul(x, turns)  row = Transpose(angle)  same = Cast<to = 10>(row)  wave = Cos(same)  y = Mul(wave, x) }""",
+    turns=np.float16(777),
+)
+
+
+def test_float16_that_onnxruntime_rounds_elsewhere_is_compared_unrounded():
+    assert "float16 run as float32" in verified(ROTARY).manifest.verification.detail
+    with pytest.raises(trtc.VerificationError):
+        trtc.compile(ROTARY, "orin", rules=[off_by_a_little("Cos")])
+
+
+def test_ties_tipped_by_a_spelled_out_layer_need_no_allowance():
+    model = parse(
+        """g (float[512, 256] x) => (float[512, 256] y) {
+            normal = LayerNormalization(x, gain)  q = QuantizeLinear(normal, step)  y = DequantizeLinear(q, step) }""",
+        gain=np.linspace(1, 2, 256, dtype=np.float32),
+        step=np.float32(0.01),
+    )
+    verification = verified(model).manifest.verification
+    assert "ties, which vanish" in verification.detail and verification.largest_error > 1e-3
+
+
+def test_a_float16_attention_with_every_key_masked_attends_evenly():
+    graph = """g (float16[1, 3, 8] x, int32[1, 3] mask) => (float16[1, 3, 8] y) {
+        y = com.microsoft.Attention<num_heads = 2, mask_filter_value = -3.4e38>(x, w, b, mask) }"""
+    model = parse(graph, domains=["com.microsoft"], w=np.float16(floats(8, 24) / 3), b=np.float16(floats(24)))
+    verified(model, inputs={"x": np.float16(floats(1, 3, 8)), "mask": np.zeros((1, 3), np.int32)})

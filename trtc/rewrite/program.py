@@ -105,6 +105,7 @@ class Program:
         self.fuel = fuel  # how many rewrites may be made; verification bisects on it
         self.trace: Trace | None = None
         self.stacking: Stacking | None = None  # set if the batch was made free
+        self.named: set[ir.Value] = set()  # the computed values that have the name of a tensor of the original
         self.last_created: list[ir.Node] = []
         self._shared: dict[Callable[[], Any], Any] | None = None
         self._legality = Legality(target, self.analysis) if target else None
@@ -226,6 +227,9 @@ class Program:
             node.replace_input_with(index, value)
             self.analysis.invalidate(node)
         for old, new in edit.replacements:
+            if old in self.named and new not in self.named and new.producer() is not None:
+                new.name = old.name  # so that verification, and a reader, can find the original's tensor
+                self.named.add(new)
             self.replace(old, new, built.__contains__)
         released += hold.inputs
         hold.resize_inputs(0)

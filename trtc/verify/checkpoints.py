@@ -25,12 +25,13 @@ _PHASE_ARITHMETIC = frozenset(
     {"Add", "Sub", "Mul", "Div", "Cast", "Resize", "Reshape", "Transpose", "Squeeze", "Unsqueeze", "Slice", "Gather"}
 )
 _RECURRENT = ("GRU", "LSTM", "RNN")
-_PRODUCTS = ("Conv", "Gemm", "MatMul")
+_FLOAT_LAYERS = ("Attention", "Gelu", "Normalization")  # how their names end
+_PRODUCTS = ("Conv", "Gemm", "MatMul", "MatMulNBits")
 _ENDS_A_BLOCK = ("Add", "BatchNormalization", "Mul", "Reshape", "Transpose")
 
 
 def find_checkpoints(original: ir.Model, result: Assembly) -> list[str]:
-    """Tensors just before such steps. A tensor keeps its name only while it keeps its node, and so its value."""
+    """Tensors just before such steps. A tensor keeps its name only while it keeps its value."""
     kept = _kept(result)
 
     def is_angle(value: ir.Value) -> bool:
@@ -68,6 +69,14 @@ def find_residuals(original: ir.Model, result: Assembly) -> list[str]:
     weighted = (node for node in original.graph if node.op_type in _PRODUCTS and node.inputs[1] not in computed)
     products = (value for node in weighted for value in node.outputs if value in computed and is_summed(value))
     return [value.name or "" for value in products if value.name in kept and not value.is_graph_output()]
+
+
+def find_respelled(original: ir.Model, result: Assembly) -> list[str]:
+    """The results of float layers that are now spelled out, whose rounding can tip a quantizer's ties."""
+    ops = {value.name: node.op_type for model in result.models for node in model.graph for value in node.outputs}
+    layers = (node for node in original.graph if node.op_type.endswith(_FLOAT_LAYERS))
+    results = (node.outputs[0] for node in layers if ops.get(node.outputs[0].name, node.op_type) != node.op_type)
+    return [value.name or "" for value in results if not value.is_graph_output()]
 
 
 def given(name: str) -> str:

@@ -17,6 +17,7 @@ from trtc.stages.assemble import Assembly
 from trtc.verify import checkpoints as pieces
 from trtc.verify.blame import Replay, blame
 from trtc.verify.compare import Difference
+from trtc.verify.halves import has_halves, in_single_precision
 from trtc.verify.narrowing import in_32_bits, may_overflow
 from trtc.verify.original import Original
 from trtc.verify.running import Outcome, Trial, differences, is_fault, load_reference
@@ -31,6 +32,7 @@ class _Comparison:
     outcomes: Sequence[Outcome]
     checkpoints: Sequence[str] = ()  # where the result was given the original's own tensors
     tipped_error: float | None = None  # the largest error before rounding ties were forgiven
+    is_unrounded: bool = False  # float16 was run as float32
 
     @classmethod
     def of(cls, result: Assembly, trials: Sequence[Trial]) -> _Comparison:
@@ -46,6 +48,10 @@ class _Comparison:
 
     @property
     def allowance(self) -> str:
+        if self.is_unrounded:
+            return ", with float16 run as float32 in both, as it rounds in other places"
+        if self.checkpoints and self.tipped_error is not None:
+            return ", but for rounding ties, which vanish when its float layers give the original's last digits"
         if self.checkpoints:
             more = f" and {len(self.checkpoints) - 1} more tensors" * (len(self.checkpoints) > 1)
             return f', in pieces, as it magnifies rounding: at "{self.checkpoints[0]}"{more}'
@@ -67,10 +73,13 @@ def verify(original: Original, result: Assembly, replay: Replay | None) -> Verif
     found = _Comparison.of(result, trials)
     if found.has_fault:
         found = _in_pieces(original, result, pieces.find_checkpoints) or found
+    if found.has_fault and replay and has_halves(original.source.model):
+        found = _unrounded(original, result) or found
+    if found.has_fault and replay and has_quantizers(original.source.model):
+        untipped = _in_pieces(original, result, pieces.find_respelled) or _Comparison.of(result, _with_slack(original))
+        found = attrs.evolve(untipped, tipped_error=found.largest_error)
     if found.has_fault and replay:
         found = _in_pieces(original, result, pieces.find_residuals) or found
-    if found.has_fault and replay and has_quantizers(original.source.model):
-        found = attrs.evolve(_Comparison.of(result, _with_slack(original)), tipped_error=found.largest_error)
 
     given, fitting = len(original.feeds), []
     for index, (trial, outcome) in enumerate(zip(found.trials, found.outcomes)):
@@ -116,6 +125,18 @@ def _in_pieces(
     ]
     found = _Comparison.of(pieces.resumed(result, checkpoints), guided)
     return None if found.has_fault else _Comparison(original.trials, found.outcomes, checkpoints)
+
+
+def _unrounded(original: Original, result: Assembly) -> _Comparison | None:
+    """The comparison with no float16 inside either model, if all agree."""
+    try:
+        session = load_reference(in_single_precision(original.source.model))
+        trials = [attrs.evolve(each, expected=original.answer(session, each.feed)) for each in original.trials]
+    except RunError:
+        return None
+    del session  # before the result is loaded
+    found = _Comparison.of(attrs.evolve(result, models=list(map(in_single_precision, result.models))), trials)
+    return None if found.has_fault else _Comparison(original.trials, found.outcomes, is_unrounded=True)
 
 
 def _with_slack(original: Original) -> list[Trial]:
