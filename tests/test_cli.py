@@ -201,6 +201,13 @@ def test_the_summary_fits_one_screen(trtc, case):
     assert status == 0 and sum(-(-len(line) // 120) for line in out.splitlines()) <= 24
 
 
+def test_the_summary_has_the_oldest_releases_trtexec_command_if_not_all_fit(trtc):
+    name = "x" * 90
+    onnx.save(parse(f"g (float[n] {name}) => (float[n] y) {{ y = Relu({name}) }}"), "long.onnx")
+    out = trtc("compile long.onnx -t orin -o out")[1]
+    assert (out.count("trtexec --onnx"), "# on TensorRT 8.5" in out, "later releases" in out) == (1, True, True)
+
+
 def test_long_trtexec_commands_are_left_to_inspect(trtc):
     name = "x" * 300
     onnx.save(parse(f"g (float[n] {name}) => (float[n] y) {{ y = Relu({name}) }}"), "long.onnx")

@@ -87,14 +87,18 @@ def show_commands(commands: Sequence[Command], folder: Path, repository: Reposit
     """Long ones are left to `inspect`, unless a repository waits for their plans: only these name its places."""
     lines = list(trtexec_lines(commands))
     if sum(map(len, lines)) > _MAX_COMMANDS_LENGTH and (repository is None or repository.has_plans):
-        lines = [f"{shlex.join(['trtc', 'inspect', str(folder), '--trtexec'])}   (prints the trtexec commands)"]
+        inspect = shlex.join(["trtc", "inspect", str(folder), "--trtexec"])
+        oldest = [each for each in commands if commands[0].releases[0] in each.releases]
+        lines = [*trtexec_lines(oldest, names_releases=True), f"{inspect}   (prints those for later releases too)"]
+        if len(oldest) == len(commands) or sum(map(len, lines[:-1])) > _MAX_COMMANDS_LENGTH:
+            lines = [f"{inspect}   (prints the trtexec commands)"]
     section("by hand", lines)
 
 
-def trtexec_lines(commands: Sequence[Command]) -> Iterator[str]:
+def trtexec_lines(commands: Sequence[Command], names_releases: bool = False) -> Iterator[str]:
     """Each command on a line of its own, so that it can be copied whole."""
     for each in commands:
-        has_rivals = sum(other.onnx == each.onnx for other in commands) > 1
+        has_rivals = names_releases or sum(other.onnx == each.onnx for other in commands) > 1
         if remarks := [*(["on " + ", ".join(each.releases)] * has_rivals), *([each.note] if each.note else [])]:
             yield "# " + ": ".join(remarks)
         if each.arguments:
