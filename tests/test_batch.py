@@ -298,3 +298,10 @@ def test_each_profile_of_an_engine_has_its_own_range_for_a_shape_tensor(tmp_path
     for batch, n in ((1, 3), (3, 9), (3, 9), (3, 9), (3, 16), (1, 4)):
         x = np.arange(batch, dtype=np.int32)[:, None]
         assert engine.run({"x": x, "n": np.int32(n)})["y"].tolist() == (x + np.arange(n)).tolist()
+
+
+def test_a_matrix_product_broadcasts_an_operand_that_lost_its_batch_axis():
+    graph = """g (float[1, 2, 3, 4] q, float[1, 2, 4, 5] k) => (float[1, 2, 3, 5] y) <int64[3] heads = {2, 4, 5}> {
+        merged = Reshape(k, heads)  y = MatMul(q, merged) }"""
+    result = trtc.compile(parse(graph), "orin", batch="1:2:4")
+    assert result.manifest.verification.verified and result.manifest.outputs[0].shape == ["batch", 2, 3, 5]

@@ -210,8 +210,10 @@ class _Rebuild:
     def _aligned(self, b: Builder, node: ir.Node, index: int, data: Batched, lane: Lane, layout: Layout) -> ir.Value:
         """A batched operand, with its samples where the lane has them."""
         shape, axis = data.shape, {**lane.operands, **lane.broadcast}.get(index)
-        if axis is None and op_of(node) in BROADCASTING:
-            shape, axis = (1,) * (len(self._shape(node.outputs[0])) - len(shape)) + shape, lane.results[0]
+        lacking = len(self._shape(node.outputs[0])) - len(shape)
+        is_stack = op_of(node) == "MatMul" and len(shape) > 1 and lane.results[0] < lacking
+        if axis is None and (is_stack or op_of(node) in BROADCASTING):
+            shape, axis = (1,) * lacking + shape, lane.results[0]
         if axis is None or (self.exported > 1 and (index not in lane.operands or data.layout != layout.at(axis))):
             raise Decline(f"samples would interact: each would see operand {index} of the others")
         if index in lane.operands:
