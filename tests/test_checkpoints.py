@@ -77,6 +77,14 @@ def test_a_deep_network_is_verified_block_by_block():
     assert verification.verified and 'at "m0" and 23 more' in verification.detail
 
 
+def test_a_freed_batch_is_verified_block_by_block_too():
+    model = deep()
+    for value in (*model.graph.input, *model.graph.output):
+        value.type.tensor_type.shape.dim[0].dim_value = 1
+    detail = trtc.compile(model, "orin", batch="1:2:4").manifest.verification.detail
+    assert "stacked" in detail and 'at "m0" and 23 more' in detail
+
+
 def test_a_slightly_wrong_rule_in_one_block_is_still_found():
     @simplify("Softsign")
     def wrong(b, node):

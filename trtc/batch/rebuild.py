@@ -41,7 +41,10 @@ class BatchRefused(TrtcError):
 
 
 def rebuild(original: Program, program: Program, axes: Mapping[str, int], exported: int) -> dict[str, int]:
-    """Fill `program`, which has only its inputs. Returns the axis along which each batched output has the samples."""
+    """Fill `program`, which has only its inputs. Returns the axis along which each batched tensor has the samples.
+
+    Those are the outputs, and the inner tensors that are the original's runs joined, which keep their names.
+    """
     return _Rebuild(original, program, axes, exported).outputs()
 
 
@@ -69,7 +72,22 @@ class _Rebuild:
             b.output(value, old.name).type = old.type
             axes.update({} if axis is None else {old.name or "": axis})
         self.program.remove_dead(reversed(b.created))
-        return axes
+        return self._keep_names() | axes
+
+    def _keep_names(self) -> dict[str, int]:
+        axes, named = {}, self.program.named
+        for old, data in self.batched.items():
+            if (
+                old in self.original.named
+                and data.layout.outer == 1
+                and data.value.producer()
+                and data.value not in named
+            ):
+                named.add(data.value)
+                data.value.name, axes[old.name or ""] = old.name, data.layout.axis
+        self.program.reserve_names()
+        outputs = {value.name for value in self.original.graph.outputs}
+        return {name: axis for name, axis in axes.items() if name not in outputs}
 
     def _nodes(self, b: Builder, graph: ir.Graph) -> list[ir.Value]:
         """Copy the nodes of `graph`, and give the values that its anchors read."""

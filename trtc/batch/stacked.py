@@ -16,7 +16,7 @@ FREE_BATCH = "dynamic_batch"  # the name of the change, among the rules that fir
 class Stacking:
     exported: int  # how many samples the original takes
     inputs: Mapping[str, int]  # the batch axis of each input and output that has one
-    outputs: Mapping[str, int]
+    outputs: Mapping[str, int]  # and of the inner tensors that verification may ask for
 
     def run(
         self, original: Callable[[dict[str, Array]], dict[str, Array]], feed: Mapping[str, Array]
@@ -29,7 +29,7 @@ class Stacking:
                 original({**feed, **{name: feed[name].take(picks, axis) for name, axis in self.inputs.items()}})
             )
         joined = dict(runs[0])
-        for name, axis in self.outputs.items():
+        for name, axis in ((name, axis) for name, axis in self.outputs.items() if name in joined):
             length = joined[name].shape[axis] // self.exported * count
             joined[name] = np.concatenate([each[name] for each in runs], axis).take(np.arange(length), axis)
         return joined

@@ -131,11 +131,11 @@ def _interchangeable(demand: Demand, given: Collection[Symbol]) -> set[Symbol]:
 
 
 def _followers(demand: Demand) -> Iterator[Symbol]:
-    """The one symbol that a side adds to the several on the other side."""
+    """The one symbol that a side adds to the several on the other side, or that must be at least what others give."""
     sides = dims.symbols(demand.left), dims.symbols(demand.right)
-    if demand.relation == ">=" and not dims.as_symbol(demand.left):
-        return
-    for one, other in (sides, sides[::-1]):
+    if demand.relation == ">=" and dims.as_symbol(demand.left) and sides[1]:
+        yield from sides[0] - sides[1]
+    for one, other in (sides, sides[::-1]) if demand.relation != ">=" else ():
         if len(other) > 1 and len(one - other) == 1:
             yield from one - other
 

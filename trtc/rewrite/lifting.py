@@ -54,7 +54,7 @@ def lift(
         output.type, output.shape = declared.type, declared.shape
     program.remove_dead(reversed(b.created))
     program.named.update(value for node in program.graph for value in node.outputs)
-    program.graph.extend(list(program.graph))  # tells onnx-ir the names, so that it gives none to another tensor
+    program.reserve_names()
     program.analysis.revisit_extremes(program.graph)
     return program
 

@@ -127,6 +127,10 @@ class Program:
             if (not ops or node.op_type in ops) and node.graph is not None and not is_anchor(node):
                 yield node
 
+    def reserve_names(self) -> None:
+        """Keep onnx-ir from giving a new tensor the name of one that was renamed. It learns of names on insertion."""
+        self.graph.extend(list(self.graph))
+
     def refresh(self) -> None:
         self.analysis.refresh(self.graph)
 

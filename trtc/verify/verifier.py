@@ -110,8 +110,8 @@ def _in_pieces(
     original: Original, result: Assembly, find: Callable[[ir.Model, Assembly], list[str]]
 ) -> _Comparison | None:
     """The comparison at the checkpoints and at the outputs, if all agree."""
-    model = original.source.model
-    if original.program.stacking or not (checkpoints := find(model, result)):
+    model, stacking = original.source.model, original.program.stacking
+    if not (checkpoints := [name for name in find(model, result) if not stacking or name in stacking.outputs]):
         return None
     try:
         session = load_reference(pieces.showing(model, checkpoints))
