@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import trtc
-from support import assert_runs_alike, parse, saved_and_loaded
+from support import assert_runs_alike, parse, saved_and_loaded, skip_on_old_onnxruntime
 from trtc.errors import UsageError, VerificationError
 from typed_support import TARGETS, check
 
@@ -24,6 +24,7 @@ POSITIONS = np.arange(0, 2_000_000, 9973)[:, None]
     ],
 )
 def test_a_large_angle_keeps_its_phase(product, target):
+    skip_on_old_onnxruntime("has no Cos of float64")
     model = parse(
         f"""g (int64[n, 1] i) => (double[] s, double[] c) {{
             p = Cast <to=11> (i)  a = {product}  twice = Concat <axis=-1> (a, a)  s = Sin(twice)  c = Cos(a) }}""",
