@@ -216,12 +216,13 @@ def build_stage(folder: Path, stage: Stage, plan: Plan, contender: str, timing_c
 
 def _settings(workload: Workload, plan: Plan) -> dict[str, Any]:
     """A profile that is tuned for the usual batch, and reaches the large one."""
-    feeds = [list(workload.feeds(size).values())[-1] for size in (1, plan.usual_batch, plan.batch)]
-    usual, largest = ({name: array.shape for name, array in feed.items()} for feed in feeds[1:])
+    sizes = plan.usual_batch, plan.batch
+    feeds = workload.feeds(*sizes)
+    usual, largest = ({name: array.shape for name, array in feeds.get(size, feeds[1]).items()} for size in sizes)
     return {
         "opt_shapes": usual,
         "max_shapes": largest,
-        "inputs": feeds[0],
+        "inputs": feeds[1],
         "precision": plan.precision,
         "verify": False,
     }

@@ -28,7 +28,7 @@ from trtc.ir.load import load
 from trtc.ir.save import save_model
 from trtc.ir.schema import RANDOM_OPS
 from trtc.isolate import CrashError, TimedOutError, Worker
-from trtc.manifest import FILE_NAME, Manifest, Stage
+from trtc.manifest import Manifest, Stage
 from trtc.profiles.describe import stage_inputs, tensors
 from trtc.profiles.request import ShapeRequest
 from trtc.progress import Progress, silent
@@ -215,4 +215,4 @@ def write_folder(trial: Trial, folder: Path) -> None:
     folder.mkdir()
     save_model(load(model).model, folder / model.name)
     manifest = Manifest(target=trial.target, inputs=inputs, outputs=outputs, stages=[stage])
-    (folder / FILE_NAME).write_text(manifest.to_json(), encoding="utf-8")
+    manifest.write(folder)

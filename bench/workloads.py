@@ -38,12 +38,14 @@ class Workload:
     def slim(self) -> Path:
         return self.folder / "slim.onnx"
 
-    def feeds(self, batch: int) -> dict[int, Feed]:
+    def feeds(self, *batches: int) -> dict[int, Feed]:
         """By batch size. A model with no free first axis has the one."""
         feed = read_feed(self.folder / "feed.npz")
         batched = _batched_inputs(self.model)
-        large = {name: np.repeat(array, batch, 0) if name in batched else array for name, array in feed.items()}
-        return {1: feed, batch: large} if batched else {1: feed}
+        return {
+            size: {name: np.repeat(array, size, 0) if name in batched else array for name, array in feed.items()}
+            for size in ((1, *batches) if batched else (1,))
+        }
 
 
 def write_workload(model: Path, folder: Path) -> Workload:

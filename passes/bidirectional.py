@@ -8,7 +8,7 @@ import attrs
 import numpy as np
 import onnx_ir as ir
 
-from trtc.ir.dtypes import INT32_MAX
+from trtc.idioms.blocks import mirrored
 from trtc.ir.nodes import attribute, attributes, operand, producer, use_count
 from trtc.rewrite.manager import Pass
 from trtc.rewrite.program import Edit, Program
@@ -63,4 +63,4 @@ def _merge(b: Edit, forward: ir.Node, backward: ir.Node) -> None:
         for index, (old, new) in enumerate(zip(node.outputs, both)):
             if use_count(old):
                 half = b.Slice(new, [direction], [direction + 1], [0 if index else 1])
-                b.replace(old, b.Slice(half, [-1], [-INT32_MAX], [0], [-1]) if direction and not index else half)
+                b.replace(old, mirrored(b, half, 0) if direction and not index else half)

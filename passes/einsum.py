@@ -1,4 +1,4 @@
-"""Einsums and products that TensorRT's layers do not take, as diagonals, sums and matrix products."""
+"""Einsums that TensorRT's layer does not take, as diagonals, sums and matrix products."""
 
 from __future__ import annotations
 
@@ -11,7 +11,6 @@ import onnx_ir as ir
 from trtc.analysis import dims
 from trtc.analysis.dims import Dim
 from trtc.idioms.blocks import expected_size, positions, rank_of, transposed
-from trtc.ir.dtypes import F32
 from trtc.ir.nodes import attribute, operands
 from trtc.rewrite.patterns import Results, legalize
 from trtc.rewrite.program import Edit
@@ -22,16 +21,6 @@ _ELLIPSIS_LABELS = "".join(map(chr, range(0x100, 0x140)))  # letters that no equ
 class _Term(NamedTuple):
     value: ir.Value
     labels: str
-
-
-@legalize("MatMul")
-def inner_product(b: Edit, node: ir.Node) -> Results:
-    """A product that gives one number is a sum of products."""
-    (x, y), result = operands(node), b.fact(node.outputs[0])
-    if result.size != 1 or result.dtype != F32:
-        return None
-    total = b.ReduceSum(b.Mul(b.Reshape(x, [1, -1]), b.Reshape(y, [1, -1])), [0, 1], keepdims=0)
-    return b.reshape(total, b.shape(node.outputs[0]))
 
 
 @legalize("Einsum")

@@ -8,7 +8,7 @@ import attrs
 import onnx_ir as ir
 
 from trtc.idioms.blocks import positions
-from trtc.idioms.cells import DEFAULT_ACTIVATIONS, Cell, activation
+from trtc.idioms.cells import DEFAULT_ACTIVATIONS, DIRECTIONS, Cell, activation
 from trtc.idioms.contrib import MICROSOFT, arguments, ms, settings
 from trtc.idioms.regions import make_loop, stack
 from trtc.ir.dtypes import I64
@@ -16,15 +16,13 @@ from trtc.rewrite.builder import Builder, Decline
 from trtc.rewrite.patterns import Results, legalize
 from trtc.rewrite.program import Edit
 
-_DIRECTIONS = {"forward": [False], "reverse": [True], "bidirectional": [False, True]}
-
 
 @legalize(*ms("DynamicQuantizeLSTM"))
 def ms_quantized_lstm(b: Edit, node: ir.Node) -> Results:
     """Spell out the cell in a Loop for each direction. A batch shares one scale, as it does on one thread."""
     given = settings(node, direction="forward", hidden_size=0, input_forget=0, clip=None)
     x, w, r, bias, lengths, h, c, peepholes, w_scale, w_zero, r_scale, r_zero = arguments(node, 12, 3)
-    if peepholes is not None or None in (w_scale, w_zero, r_scale, r_zero) or given["direction"] not in _DIRECTIONS:
+    if peepholes is not None or None in (w_scale, w_zero, r_scale, r_zero) or given["direction"] not in DIRECTIONS:
         raise Decline("it has peepholes, or lacks a scale, a zero point or a direction")
     (steps, batch, _), hidden = b.shape(x), given["hidden_size"]
     ends = b.Expand(b.constant(steps, I64), [batch]) if lengths is None else b.cast(lengths, I64)
@@ -32,7 +30,7 @@ def ms_quantized_lstm(b: Edit, node: ir.Node) -> Results:
         x = b.Where(b.Less(positions(b, steps, 0, 3), b.ReduceMax(ends)), x, 0)
     zeros, functions = b.Expand(b.constant(0.0), [batch, hidden]), [*map(activation, DEFAULT_ACTIVATIONS["LSTM"])]
     passes = []
-    for index, reverses in enumerate(_DIRECTIONS[given["direction"]]):
+    for index, reverses in enumerate(DIRECTIONS[given["direction"]]):
         gates = _product(b, x, [b.constant(b.array(each)[index]) for each in (w, w_scale, w_zero)])
         if bias is not None:
             gates = b.Add(gates, b.ReduceSum(b.Reshape(b.Gather(bias, index), [2, -1]), [0]))

@@ -9,7 +9,7 @@ import attrs
 import onnx_ir as ir
 
 from trtc.analysis.dims import Dim
-from trtc.idioms.cells import DEFAULT_ACTIVATIONS, Activation, Cell, activation
+from trtc.idioms.cells import DEFAULT_ACTIVATIONS, DIRECTIONS, Activation, Cell, activation
 from trtc.idioms.regions import make_loop, stack
 from trtc.ir.dtypes import BF16, F16, F32, I64
 from trtc.ir.nodes import attribute, operand, operands
@@ -90,9 +90,7 @@ def no_empty_sequences(b: Edit, node: ir.Node) -> Results:
 @legalize("RNN", "GRU", "LSTM")
 def recurrence_as_loop(b: Edit, node: ir.Node) -> Results:
     """Spell out the cell in a Loop for each direction."""
-    backwards = {"forward": [False], "reverse": [True], "bidirectional": [False, True]}.get(
-        attribute(node, "direction")
-    )
+    backwards = DIRECTIONS.get(attribute(node, "direction"))
     if backwards is None or attribute(node, "layout"):
         return None
     activations = _activations(node, len(backwards))

@@ -55,6 +55,15 @@ legalize vector_times_batch "Multiply a vector as a matrix of one row."
   rewrite Squeeze(MatMul(Unsqueeze(v, [0]), m), [-2])
   example (v: f32[3], m: f32[n, 3, 4]) => MatMul(v, m)
 
+legalize inner_product "A product that gives one number is a sum of products."
+  match   y @ MatMul(a: f32, b: f32)
+  when    size(y) == 1
+  let     products = Mul(Reshape(a, [1, -1]), Reshape(b, [1, -1]))
+  rewrite reshaped(ReduceSum(products, [0, 1], keepdims=0), shape(y))
+  example (a: f32[1, n], b: f32[n, 1]) => MatMul(a, b)
+  example (a: f32[n], b: f32[n]) => MatMul(a, b)
+  reject  (a: f32[2, n], b: f32[n]) => MatMul(a, b)
+
 legalize gemm_of_any_rank "A Gemm whose first operand is no matrix is a MatMul."
   match   Gemm(a, b, c?, alpha=alpha, beta=beta, transA=swaps_a, transB=swaps_b)
   when    rank(a) != 2

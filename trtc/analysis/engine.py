@@ -153,7 +153,7 @@ class Analysis:
             origin = site.facts[0].shape_origin
         elif origin < Origin.DATA and (is_random(site.node) or subgraphs(site.node)):
             origin = Origin.DATA
-        elif origin < Origin.DATA and _fits_shape_tensor(fact) and not all(map(_fits_shape_tensor, _computed(site))):
+        elif origin < Origin.DATA and fact.fits_shape_tensor and not all(x.fits_shape_tensor for x in _computed(site)):
             origin = Origin.DATA  # TensorRT works out sizes before it runs any layer on a longer tensor
         if shape is not None and max(map(dims.complexity, shape), default=0) > _MAX_COMPLEXITY:
             shape = tuple(_shortened(site, dim) for dim in shape)
@@ -196,10 +196,6 @@ def _apply_inference(site: Site) -> Sequence[Fact]:
 
 def _computed(site: Site) -> list[Fact]:
     return [fact for fact in site.facts if fact.origin > Origin.CONSTANT]
-
-
-def _fits_shape_tensor(fact: Fact) -> bool:
-    return (shape := fact.static_shape) is not None and math.prod(shape) <= MAX_CONTENT
 
 
 def _shortened(site: Site, dim: Dim) -> Dim:

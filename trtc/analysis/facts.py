@@ -44,6 +44,10 @@ class Fact:
         return all_known(self.shape)
 
     @property
+    def fits_shape_tensor(self) -> bool:
+        return (shape := self.static_shape) is not None and math.prod(shape) <= MAX_CONTENT
+
+    @property
     def ints(self) -> tuple[int, ...] | None:
         """The elements, if every one is a known number."""
         return all_known(self.content)

@@ -90,7 +90,7 @@ def show_commands(commands: Sequence[Command], folder: Path, repository: Reposit
         inspect = shlex.join(["trtc", "inspect", str(folder), "--trtexec"])
         oldest = [each for each in commands if commands[0].releases[0] in each.releases]
         lines = [*trtexec_lines(oldest, names_releases=True), f"{inspect}   (prints those for later releases too)"]
-        if len(oldest) == len(commands) or sum(map(len, lines[:-1])) > _MAX_COMMANDS_LENGTH:
+        if sum(map(len, lines[:-1])) > _MAX_COMMANDS_LENGTH:
             lines = [f"{inspect}   (prints the trtexec commands)"]
     section("by hand", lines)
 

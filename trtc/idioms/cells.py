@@ -15,6 +15,7 @@ from trtc.rewrite.builder import Builder
 Activation: TypeAlias = Callable[[Builder, ir.Value], ir.Value]
 
 DEFAULT_ACTIVATIONS = {"RNN": ["Tanh"], "GRU": ["Sigmoid", "Tanh"], "LSTM": ["Sigmoid", "Tanh", "Tanh"]}
+DIRECTIONS = {"forward": [False], "reverse": [True], "bidirectional": [False, True]}  # whether each pass reverses
 
 
 @attrs.frozen

@@ -55,8 +55,8 @@ def build_checked(
         progress("checking", None)
         how = ", built without the preview of dynamic shapes" if faults else ""
         try:
+            count = len(samples())  # first, so that an engine that cannot be checked is not loaded
             if (fault := first_fault(stage, _runner(api, stage, built), samples())) is None:
-                count = len(samples())
                 return built, f"agrees with onnxruntime at {count} shape{'s' * (count > 1)}{how}"
         except NotChecked as reason:
             return built, f"not checked: {reason}{how}"

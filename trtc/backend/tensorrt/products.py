@@ -14,7 +14,7 @@ import onnx_ir as ir
 from trtc.analysis import dims
 from trtc.analysis.dims import Dim
 from trtc.analysis.windows import Window, sliding_windows
-from trtc.backend.tensorrt.ops.positions import positions
+from trtc.backend.tensorrt.ops.positions import positions, split
 from trtc.ir.dtypes import F32, Array
 from trtc.ir.nodes import attribute, constant_of, operands
 from trtc.rewrite.builder import Builder
@@ -70,7 +70,7 @@ def _convolved(b: Builder, node: ir.Node, weights: Array, tiles: int) -> ir.Valu
     else:
         by_tap = weights.transpose(1, 2, 0).reshape(inputs, taps * outputs)
         product = b.Transpose(_product(b, b.Transpose(x, perm=[0, 2, 1]), by_tap, tiles), perm=[0, 2, 1])
-        terms = [_under_tap(b, part, window, tap) for tap, part in enumerate(_parts(b, product, taps, axis=1))]
+        terms = [_under_tap(b, part, window, tap) for tap, part in enumerate(split(b, product, *[1] * taps, axis=1))]
     total = b.Sum(*terms, *(b.Unsqueeze(each, [1]) for each in bias))
     return b.Unsqueeze(total, heights) if heights else total
 
@@ -97,9 +97,4 @@ def _product(b: Builder, x: ir.Value, matrix: Array, tiles: int) -> ir.Value:
     stacked = b.Transpose(b.reshape(x, [rows, pieces, depth // pieces]), perm=[1, 0, 2])
     partial = b.MatMul(stacked, np.ascontiguousarray(matrix).reshape(pieces, -1, columns))
     # Added one by one, the pieces fuse into what follows, as a ReduceSum does not.
-    return b.reshape(b.Sum(*_parts(b, partial, pieces, axis=0)), [*leading, columns])
-
-
-def _parts(b: Builder, x: ir.Value, count: int, axis: int) -> list[ir.Value]:
-    sizes = [b.shape(x)[axis] // count] * count
-    return [x] if count == 1 else list(b.ops("Split", count, [x, sizes], {"axis": axis}))
+    return b.reshape(b.Sum(*split(b, partial, *[1] * pieces, axis=0)), [*leading, columns])

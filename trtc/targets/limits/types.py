@@ -8,7 +8,7 @@ import onnx_ir as ir
 
 from trtc.analysis.dims import Origin
 from trtc.analysis.engine import Analysis
-from trtc.analysis.facts import MAX_CONTENT, Fact, constant_fact
+from trtc.analysis.facts import Fact, constant_fact
 from trtc.analysis.site import Site, known
 from trtc.ir.dtypes import BF16, BOOL, F32, FLOATS, I8, I32, I64, INTEGERS, fits
 from trtc.ir.nodes import operands, producer
@@ -50,8 +50,7 @@ def _is_plain_fmod(site: Site) -> bool:
 
 def _divides_roughly(site: Site) -> bool:
     """A power of two divides exactly, and so does the host, which computes sizes."""
-    shape = site.result.static_shape
-    if site.result.origin < Origin.DATA and shape is not None and math.prod(shape) <= MAX_CONTENT:
+    if site.result.origin < Origin.DATA and site.result.fits_shape_tensor:
         return False
     divisor = site.constant(1)
     return divisor is None or any(abs(math.frexp(each)[0]) != 0.5 for each in divisor.flat)

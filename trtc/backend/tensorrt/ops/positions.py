@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 import onnx_ir as ir
 
 from trtc.analysis import dims
@@ -25,6 +27,12 @@ def positions(b: Builder, size: Dim, trailing: int = 0) -> ir.Value:
     """The int32 numbers below `size`, along an axis that has `trailing` axes after it."""
     numbers = b.Range(b.constant(0, I32), size, 1)
     return b.Unsqueeze(numbers, list(range(1, trailing + 1))) if trailing else numbers
+
+
+def split(b: Builder, value: ir.Value, *shares: int, axis: int = -1) -> Sequence[ir.Value]:
+    """Parts whose sizes are in that proportion."""
+    unit = b.shape(value)[axis] // sum(shares)
+    return b.ops("Split", len(shares), [value, [unit * n for n in shares]], {"axis": axis}) if shares[1:] else [value]
 
 
 def axes_mask(*axes: int) -> int:

@@ -13,8 +13,8 @@ import onnx_ir as ir
 
 from trtc.analysis.facts import Fact
 from trtc.backend.tensorrt.network import Network, Result, converts
-from trtc.backend.tensorrt.ops.positions import positions
-from trtc.idioms.cells import DEFAULT_ACTIVATIONS, Activation, Cell, activation
+from trtc.backend.tensorrt.ops.positions import positions, split
+from trtc.idioms.cells import DEFAULT_ACTIVATIONS, DIRECTIONS, Activation, Cell, activation
 from trtc.ir.dtypes import I32
 from trtc.ir.nodes import attribute, operand
 from trtc.rewrite.builder import Builder, Decline
@@ -28,7 +28,7 @@ class _Cell(Cell):
     extra: Sequence[ir.Value]  # an LSTM's peepholes, or that bias
 
     def split(self, b: Builder, value: ir.Value, *gates: int) -> Sequence[ir.Value]:
-        return _split(b, value, *gates)
+        return split(b, value, *gates)
 
     def recall(self, b: Builder, h: ir.Value, gates: range) -> ir.Value:
         return b.Sum(b.MatMul(h, self.weights[1]), *self.extra) if gates.start else b.MatMul(h, self.weights[0])
@@ -41,7 +41,7 @@ class _Cell(Cell):
 def recurrent(net: Network, b: Builder, node: ir.Node) -> list[Result]:
     x, lengths = node.inputs[0], operand(node, 4)
     (steps, batch, _), (count, _, hidden), dtype = b.shape(x), b.shape(node.inputs[2]), b.fact(x).dtype
-    backwards = {"forward": [0], "reverse": [1], "bidirectional": [0, 1]}[attribute(node, "direction")]
+    backwards = DIRECTIONS[attribute(node, "direction")]
     cell, projections = _prepare(b, node, len(backwards))
     given = [operand(node, index) for index in ((5, 6) if node.op_type == "LSTM" else (5,))]
     initial = [value or b.Expand(b.constant(0, dtype), [count, batch, hidden]) for value in given]
@@ -65,7 +65,7 @@ def recurrent(net: Network, b: Builder, node: ir.Node) -> list[Result]:
         output = new[0]
         if inside:
             new, output = [inner.Where(*inside, *pair) for pair in zip(new, old)], inner.Where(*inside, output, 0)
-        return [*new, *_split(inner, output, *shares, axis=0)]
+        return [*new, *split(inner, output, *shares, axis=0)]
 
     facts = [Fact(dtype, b.shape(value)) for value in initial]
     facts += [Fact(b.fact(value).dtype, b.shape(value)[1:]) for value in scanned]
@@ -79,37 +79,32 @@ def recurrent(net: Network, b: Builder, node: ir.Node) -> list[Result]:
     scan = {
         "body": b.subgraph([ir.TensorType(fact.dtype) for fact in facts], body),
         "num_scan_inputs": len(scanned),
-        "scan_output_directions": backwards if is_apart else [0],
+        "scan_output_directions": list(map(int, backwards)) if is_apart else [0],
     }
     results = b.ops("Scan", len(initial) + len(shares), [*initial, *scanned], scan)
     last, outputs = results[: len(initial)], results[len(initial) :]
     if lengths is not None and any(given):  # onnxruntime gives zeros for an empty sequence
         last = [b.Where(b.Greater(b.Unsqueeze(lengths, [1]), 0), state, 0) for state in last]
-    return [b.Concat(*outputs, axis=1) if is_apart else in_step(_split(b, outputs[0], 1, 1, axis=1)), *last]
+    return [b.Concat(*outputs, axis=1) if is_apart else in_step(split(b, outputs[0], 1, 1, axis=1)), *last]
 
 
 def _prepare(b: Builder, node: ir.Node, count: int) -> tuple[_Cell, list[ir.Value]]:
     """The cell, and each direction's projection of the input, [step, batch, gates * hidden]."""
     x, w, r, bias, peepholes = (operand(node, index) for index in (0, 1, 2, 3, 7))
     weights: Sequence[ir.Value] = [b.Transpose(r, perm=[0, 2, 1])]
-    extra = [] if peepholes is None else _split(b, b.Unsqueeze(peepholes, [1]), 1, 1, 1)
+    extra = [] if peepholes is None else split(b, b.Unsqueeze(peepholes, [1]), 1, 1, 1)
     if node.op_type == "GRU":
-        weights = _split(b, weights[0], 2, 1)
+        weights = split(b, weights[0], 2, 1)
     if bias is not None:
-        of_input, of_state = _split(b, bias, 1, 1)
+        of_input, of_state = split(b, bias, 1, 1)
         if node.op_type == "GRU":
-            of_gates, of_candidate = _split(b, of_state, 2, 1)
+            of_gates, of_candidate = split(b, of_state, 2, 1)
             of_state, extra = b.Concat(of_gates, b.Mul(of_candidate, 0), axis=1), [b.Unsqueeze(of_candidate, [1])]
         bias = b.Add(of_input, of_state)
     projections = [b.MatMul(x, b.Transpose(b.Gather(w, index), perm=[1, 0])) for index in range(count)]
     if bias is not None:
         projections = [b.Add(each, b.Gather(bias, index)) for index, each in enumerate(projections)]
     return _Cell(node, _activations(node, count), weights, extra), projections
-
-
-def _split(b: Builder, value: ir.Value, *shares: int, axis: int = -1) -> Sequence[ir.Value]:
-    unit = b.shape(value)[axis] // sum(shares)
-    return b.ops("Split", len(shares), [value, [unit * n for n in shares]], {"axis": axis}) if shares[1:] else [value]
 
 
 def _activations(node: ir.Node, count: int) -> list[Activation]:
