@@ -72,3 +72,8 @@ def test_bounds_follow_a_symbol_that_is_narrowed_later():
     assert dims.interval(half) == (0, 50) and dims.interval(half, {size: (4, 9)}) == (2, 4)
     size.lo = 10
     assert dims.interval(half) == (5, 50)
+
+
+def test_a_size_cannot_be_divided_by_zero():
+    with pytest.raises(ZeroDivisionError):
+        A.dim // 0

@@ -9,13 +9,16 @@ import onnx
 import pytest
 
 import trtc
-from support import corpus_cases, corpus_feeds, floats, parse, run
+from support import corpus_cases, corpus_feeds, corpus_shapes, floats, parse, run
+from trtc.analysis.dims import Symbol
+from trtc.analysis.facts import Demand
 from trtc.bench.models import fetch
 from trtc.cli import main
 from trtc.errors import UsageError
 from trtc.manifest import read_manifest
 from trtc.profiles.describe import stage_inputs
 from trtc.profiles.request import Range, ShapeRequest, parse_range, parse_shapes
+from trtc.profiles.solve import linked_groups, solve
 from trtc.rewrite.lifting import lift
 from trtc.runtime.checks import choose_profile
 from trtc.stages.partition import partition
@@ -129,6 +132,29 @@ def test_a_range_that_the_graph_breaks_is_refused_with_what_would_work(model, se
 def test_citrinets_table_of_frames(case):
     with pytest.raises(UsageError, match="= 12288 would work"):
         ranges(case / "model.onnx", max_shapes="audio_signal:1x80x20000")
+
+
+@pytest.mark.parametrize("case", corpus_cases("models", ["wav2vec2-dynamo"]))
+def test_a_maximum_alone_keeps_the_batch_and_the_length_apart(case):
+    largest = corpus_shapes(case)["max_shapes"]
+    result = trtc.compile(case / "model.onnx", "orin", max_shapes=largest, verify=False)
+    assert {each.name: each.max for each in result.manifest.stages[0].inputs} == largest
+
+
+def test_sizes_of_very_different_ranges_are_not_tried_in_each_others_place():
+    batch, samples = Symbol("batch", 1, 4), Symbol("samples", 400, 16000)
+    n, frames = batch.dim, samples.dim // 100
+    tiled = Demand("==", n * frames * (samples.dim // frames), n * samples.dim, "")
+    halved = Demand("==", n * frames, n * 2 * (samples.dim // 200), "")
+    assert linked_groups([batch, samples], [tiled, halved]) == [[batch], [samples]]
+    area = Demand("==", n * (samples.dim // frames), 300, "")
+    assert solve([([batch], 1), ([samples], 800)], {}, [area], "either") == {batch: 3, samples: 800}
+
+
+def test_sizes_whose_difference_divides_are_not_linked():
+    long, short = Symbol("long", 9, 16), Symbol("short", 1, 8)
+    gap = long.dim - short.dim
+    assert len(linked_groups([long, short], [Demand("==", gap * (long.dim // gap), long.dim, "")])) == 2
 
 
 @pytest.mark.parametrize("case", [*corpus_cases("idioms"), *corpus_cases("models")])

@@ -210,6 +210,8 @@ def floor_div(top: Dim, bottom: Dim) -> Dim:
     if isinstance(bottom, int):
         if isinstance(top, int):
             return top // bottom
+        if bottom == 0:
+            raise ZeroDivisionError(f"{top} // 0")
         return _divide_by_constant(top, bottom) if bottom > 0 else floor_div(-top, -bottom)
     quotient = exact_quotient(top, bottom)
     return _apply("//", top, bottom) if quotient is None else quotient

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import itertools
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from typing import Any, Literal, TypeAlias
@@ -45,14 +46,20 @@ def linked_groups(symbols: Sequence[Symbol], demands: Iterable[Demand]) -> list[
     group_of = {symbol: [symbol] for symbol in symbols}
     for demand in decidable(demands, group_of):
         groups = {group_of[symbol][0] for symbol in involved(demand)}
-        if demand.relation == ">=" or len(groups) != 2:
-            continue
-        # After a broadcast a side may hold both symbols, so the test is that equal sizes make the sides equal.
-        as_one = dict.fromkeys(involved(demand), min(groups, key=symbols.index).dim)
-        if dims.evaluate(demand.left, as_one) == dims.evaluate(demand.right, as_one):
+        if demand.relation != ">=" and len(groups) == 2 and _equates(demand, *(group_of[each] for each in groups)):
             merged = sorted((symbol for first in groups for symbol in group_of[first]), key=symbols.index)
             group_of.update(dict.fromkeys(merged, merged))
     return list({id(group): group for group in group_of.values()}.values())
+
+
+def _equates(demand: Demand, one: Group, other: Group) -> bool:
+    """Whether equal sizes meet the demand and others do not. After a broadcast, a side may hold both."""
+    sizes = max(each.lo for each in involved(demand)) + np.arange(1, _CLOSE)
+
+    def met(first: Array, second: Array) -> bool:
+        return bool(np.all(holds(demand, dict.fromkeys(one, first) | dict.fromkeys(other, second), strictly=True)))
+
+    return met(sizes, sizes) and not (met(sizes, 2 * sizes) and met(2 * sizes, sizes))
 
 
 def solve(
@@ -125,8 +132,9 @@ def _interchangeable(demand: Demand, given: Collection[Symbol]) -> set[Symbol]:
     """Two open sizes that can swap places in a demand, as a height and a width do in an area."""
     for one, other in itertools.combinations(sorted(involved(demand).difference(given), key=str), 2):
         swap = {one: other.dim, other: one.dim}
-        if all(dims.substitute(side, swap) == side for side in (demand.left, demand.right)):
-            return {one, other}
+        with contextlib.suppress(ZeroDivisionError):  # one may be too small to take the other's place
+            if all(dims.substitute(side, swap) == side for side in (demand.left, demand.right)):
+                return {one, other}
     return set()
 
 
