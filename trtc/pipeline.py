@@ -40,7 +40,7 @@ PASSES: tuple[Pass, ...] = (
 
 # The files of rules that only make an engine faster, and round in another order. A model can magnify that, say by
 # quantizing; if verification then fails, it is compiled again without them.
-REORDER_ARITHMETIC = ("attention", "fusion", "projections", "short_loops", "transposes", "weight_folding")
+REORDER_ARITHMETIC = ("attention", "fusion", "projections", "transposes", "weight_folding")
 
 
 @functools.cache
