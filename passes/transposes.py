@@ -10,11 +10,13 @@ import onnx_ir as ir
 from trtc.analysis.ops.elementwise import BROADCASTING, UNARY
 from trtc.ir.nodes import attribute, op_of, operand, producer, use_count
 from trtc.ir.schema import REDUCTIONS
+from trtc.rewrite.builder import Decline
 from trtc.rewrite.patterns import simplify
 from trtc.rewrite.program import Edit
 
 _POINTWISE = frozenset({*UNARY, *BROADCASTING, "Cast", "Clip"})
-_ALONG_AN_AXIS = frozenset({"Concat", "Softmax", "LogSoftmax"})
+_SOFTMAXES = ("Softmax", "LogSoftmax")
+_ALONG_AN_AXIS = frozenset({"Concat", *_SOFTMAXES})
 _MAX_REGION = 32  # nodes
 _MAX_COPIED = 1 << 16  # elements of a constant
 
@@ -35,6 +37,8 @@ def _cancel(b: Edit, node: ir.Node, ops: Container[str]) -> ir.Value | None:
     perm, source = attribute(node, "perm"), node.inputs[0]
     if perm is None or source is None or not (region := _region(b, node, ops)):
         return None
+    if any(_leaves_last_axis(b, each, perm) for each in region):
+        raise Decline("TensorRT sums along the last axis several times as fast as along another")
     moved: dict[ir.Value, ir.Value] = {}
     leaves = dict.fromkeys(value for each in region for value in _data(each) if value.producer() not in region)
     undone = {leaf: each.inputs[0] for leaf in leaves if (each := producer(leaf, "Transpose")) and _undoes(each, perm)}
@@ -68,6 +72,15 @@ def _keeps_axes(node: ir.Node) -> bool:
     return node.op_type not in REDUCTIONS or (
         attribute(node, "keepdims") and axes is not None and axes.const_value is not None
     )
+
+
+def _leaves_last_axis(b: Edit, node: ir.Node, perm: Sequence[int]) -> bool:
+    """Whether the node sums along the last axis, and would not without the transposes."""
+    if node.op_type not in (*REDUCTIONS, *_SOFTMAXES):
+        return False
+    axes = b.ints(node.inputs[1]) if node.op_type in REDUCTIONS else [attribute(node, "axis")]
+    summed = {axis % len(perm) for axis in axes}
+    return len(perm) - 1 in summed and perm[-1] not in summed
 
 
 def _data(node: ir.Node) -> list[ir.Value]:

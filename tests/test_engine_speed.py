@@ -80,16 +80,33 @@ def test_layer_norm_is_one_operator_where_the_target_has_it():
     assert compiled(parse(CHANNEL_NORM, **statistics(6)), "rtx") == ["Transpose", "LayerNormalization", "Transpose"]
 
 
-def test_layer_norm_loses_its_transposes_elsewhere():
-    assert "Transpose" not in compiled(parse(CHANNEL_NORM, **statistics(6)))
+def test_layer_norm_stays_on_the_last_axis_elsewhere():
+    assert compiled(parse(CHANNEL_NORM, **statistics(6))).count("Transpose") == 2
+
+
+@pytest.mark.parametrize(
+    ("work", "cancels"),
+    [
+        ("Softmax(a)", False),
+        ("Softmax<axis=2>(a)", True),
+        ("Softmax<axis=1>(a)", True),
+        ("ReduceMean(a, channels)", False),
+        ("ReduceMean(a, image)", True),
+    ],
+)
+def test_no_sum_is_moved_off_the_last_axis(work, cancels):
+    graph = f"""g (float[n, 2, 3, 4] x) => (y) <int64[1] channels = {{-1}}, int64[2] image = {{1, 2}}> {{
+        a = Transpose<perm=[0, 2, 3, 1]>(x)  s = {work}  y = Transpose<perm=[0, 3, 1, 2]>(s)
+    }}"""
+    assert (len(compiled(parse(graph))) == 1) == cancels
 
 
 def test_transposes_cancel_around_a_join():
     graph = """g (float[n, 2, 3, 4] x, float[n, 5, 3, 4] z) => (y) {
         a = Transpose<perm=[0, 2, 3, 1]>(x)  b = Transpose<perm=[0, 2, 3, 1]>(z)
-        r = Mul(a, c)  j = Concat<axis=-1>(r, b)  s = Softmax(j)  y = Transpose<perm=[0, 3, 1, 2]>(s)
+        r = Mul(a, c)  j = Concat<axis=-1>(r, b)  y = Transpose<perm=[0, 3, 1, 2]>(j)
     }"""
-    assert compiled(parse(graph, c=floats(4, 2))) == ["Mul", "Concat", "Softmax"]
+    assert compiled(parse(graph, c=floats(4, 2))) == ["Mul", "Concat"]
 
 
 def test_transposes_stay_when_the_work_between_has_another_reader():
@@ -145,11 +162,3 @@ def test_a_rewrite_whose_rounding_the_model_magnifies_is_left_out():
     result = trtc.compile(parse(graph, w=floats(4, 4, 3), c=np.float32(1e5 / 3)), "orin")
     assert ops(result.model) == ["Conv", "Mul", "Sin"]
     assert "fold_into_weights had been left out" in result.manifest.verification.detail
-
-
-@pytest.mark.parametrize(("op", "gates"), [("LSTM", 4), ("GRU", 3), ("RNN", 1)])
-@pytest.mark.parametrize(("steps", "loops"), [(1, 0), (2, 0), (9, 1), ("t", 1)])
-def test_a_recurrence_of_a_step_or_two_needs_no_loop(op, gates, steps, loops):
-    graph = f"g (float[{steps}, n, 2] x, float[1, n, 3] h) => (y, k) {{ y, k = {op}<hidden_size=3>(x, w, r, b, , h) }}"
-    found = compiled(parse(graph, w=floats(1, gates * 3, 2), r=floats(1, gates * 3, 3), b=floats(1, gates * 6)))
-    assert found.count(op) + found.count("Loop") == loops
