@@ -1,4 +1,4 @@
-"""Convolutions of short signals, which the direct backend builds as matrix products on TensorRT 8.5."""
+"""The matrix products that the direct backend builds for TensorRT 8.5, of short convolutions and in transformers."""
 
 import numpy as np
 import pytest
@@ -49,11 +49,7 @@ def test_nan_reaches_only_the_positions_that_read_it():
 
 
 def test_sums_are_cut_only_where_the_gpu_has_room():
-    def pieces(processors):
-        products = [node for node in fitted(stack(), processors).graph if node.op_type == "MatMul"]
-        return products[0].inputs[1].const_value.shape
-
-    assert (pieces(8), pieces(132)) == ((192, 1152), (2, 96, 1152))
+    assert (matrices(fitted(stack(), 8))[0], matrices(fitted(stack(), 132))[0]) == ((192, 1152), (2, 96, 1152))
 
 
 @pytest.mark.parametrize(("rows", "pads", "is_signal"), [(1, 0, True), (1, 1, False), (2, 0, False)])
@@ -73,12 +69,51 @@ def test_kernels_of_one_tap_alone_stay():
     assert ops(fitted(model)) == ["Conv"]
 
 
+def transformer(weigh="Softmax", batch="batch"):
+    """Takes [batch, 192, length], as `stack` does."""
+    graph = f"""g (float[{batch}, 192, length] x) => (float[{batch}, length, 192] y) {{
+        tokens = Transpose <perm = [0, 2, 1]> (x)  q = MatMul(tokens, query)  scores = MatMul(q, x)
+        shares = {weigh}(scores)  heard = MatMul(shares, tokens)
+        out = MatMul(heard, output)  biased = Add(bias, out)  middle = Add(biased, tokens)
+        wide = MatMul(middle, up)  active = Relu(wide)  narrow = MatMul(active, down)  y = Add(middle, narrow)
+    }}"""
+    shapes = {"query": (192, 192), "output": (192, 192), "bias": (192,), "up": (192, 768), "down": (768, 192)}
+    return parse(graph, **{name: floats(*shape, seed=seed) / 64 for seed, (name, shape) in enumerate(shapes.items())})
+
+
+def matrices(model):
+    weights = (node.inputs[1].const_value for node in model.graph if node.op_type == "MatMul")
+    return [each.shape for each in weights if each is not None]
+
+
+def test_the_products_after_an_attention_are_cut():
+    result = fitted(transformer())
+    assert matrices(result) == [(192, 192), (2, 96, 192), (2, 96, 768), (8, 96, 192)]
+    for batch, length in SHAPES:
+        x = floats(batch, 192, length)
+        assert_same(run(result, x=x), run(transformer(), x=x))
+
+
+@pytest.mark.parametrize(
+    ("model", "settings"),
+    [
+        pytest.param(transformer("Sigmoid"), {}, id="no attention"),
+        pytest.param(transformer(), {"processors": 4}, id="a full GPU"),
+        pytest.param(transformer(), {"length": "1:1:200"}, id="one token"),
+        pytest.param(transformer(batch=1), {"length": "100"}, id="fixed shapes"),
+    ],
+)
+def test_other_products_stay_whole(model, settings):
+    assert matrices(fitted(model, **settings)) == [(192, 192), (192, 192), (192, 768), (768, 192)]
+
+
 @pytest.mark.gpu
 @needs_gpu
-def test_the_engine_agrees_at_every_shape(tmp_path):
-    trtc.compile(stack(), "native", dims={"length": "4:100:200"}).save(tmp_path / "out")
-    build_folder(tmp_path / "out")
+@pytest.mark.parametrize("model", [stack, transformer])
+def test_the_engine_agrees_at_every_shape(model, tmp_path):
+    trtc.compile(model(), "native", dims={"length": "4:100:200"}).save(tmp_path / "out")
+    assert "without the preview" not in build_folder(tmp_path / "out").stages[0].check
     engine = trtc.load(tmp_path / "out", "tensorrt")
     for batch, length in SHAPES:
         x = floats(batch, 192, length)
-        assert_same([engine.run({"x": x})["y"]], run(stack(), x=x))
+        assert_same([engine.run({"x": x})["y"]], run(model(), x=x))

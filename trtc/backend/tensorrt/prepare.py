@@ -8,7 +8,7 @@ import attrs
 
 import trtc.backend.tensorrt.ops  # noqa: F401  (fills CONVERTERS)
 from trtc.backend.tensorrt.network import converter_of
-from trtc.backend.tensorrt.products import convolve_by_products
+from trtc.backend.tensorrt.products import convolve_by_products, cut_transformer_sums
 from trtc.errors import TrtcError
 from trtc.ir.load import Source
 from trtc.ir.nodes import describe, op_of
@@ -32,6 +32,7 @@ def prepare(source: Source, inputs: Sequence[StageInput], target: Target, proces
     program = lift_stage(source, inputs, target)
     Driver(program, []).run()
     if processors:
+        cut_transformer_sums(program, processors)
         convolve_by_products(program, processors)
         Driver(program, []).run(everything=False)
     while lacking := [node for node in program.nodes() if converter_of(node) is None]:

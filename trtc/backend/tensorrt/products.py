@@ -1,7 +1,7 @@
-"""Convolutions of short signals, as matrix products.
+"""Matrix products that fill the GPU on TensorRT 8.5.
 
-Such a convolution gives the GPU a few long sums, and TensorRT 8.5 fuses nothing across it. As products, each sum can be
-cut into pieces that run side by side, and the normalisation and masks around it join into a few kernels.
+A layer with few positions gives the GPU a few long sums. In a product, each sum can be cut into pieces that run side by
+side. Convolutions of short signals become products for that, and since 8.5 fuses nothing across a convolution.
 """
 
 from __future__ import annotations
@@ -13,18 +13,24 @@ import onnx_ir as ir
 
 from trtc.analysis import dims
 from trtc.analysis.dims import Dim
+from trtc.analysis.facts import is_static
+from trtc.analysis.ops.elementwise import BROADCASTING, UNARY
 from trtc.analysis.windows import Window, sliding_windows
 from trtc.backend.tensorrt.ops.positions import positions, split
 from trtc.ir.dtypes import F32, Array
-from trtc.ir.nodes import attribute, constant_of, operands
+from trtc.ir.nodes import attribute, constant_of, operands, producer
 from trtc.rewrite.builder import Builder
 from trtc.rewrite.program import Program
 
 _MAX_POSITIONS = 1024  # in the whole batch, at the usual shapes
 _MAX_TAPS, _MAX_DEPTHWISE_TAPS = 7, 3
 _TILE = 32  # rows and columns of the result that one thread block computes
-_TILES_PER_PROCESSOR = 6  # that keep it busy
-_SHORTEST_SUM, _MAX_PIECES = 96, 16
+_TILES_PER_PROCESSOR = 4  # that keep it busy
+_SHORTEST_SUM, _MAX_PIECES = 96, 8
+_MAX_ADDED = 4  # pieces. Added one by one they fuse into what follows, as a ReduceSum does not, but many compile slowly
+_BETWEEN_LAYERS = frozenset(
+    {*UNARY, *BROADCASTING, "Cast", "MatMul", "ReduceMean", "Reshape", "Squeeze", "Transpose", "Unsqueeze"}
+)
 
 
 def convolve_by_products(program: Program, processors: int) -> None:
@@ -35,7 +41,33 @@ def convolve_by_products(program: Program, processors: int) -> None:
         return
     for node, weights in short.items():
         with program.edit(node, "convolve_by_products") as edit:
-            edit.replace_node(node, _convolved(edit, node, weights, processors * _TILES_PER_PROCESSOR))
+            edit.replace_node(node, _convolved(edit, node, weights, processors))
+
+
+def cut_transformer_sums(program: Program, processors: int) -> None:
+    """The pieces are cheap to add only in the region that 8.5 fuses, which spreads from an attention.
+
+    It knows one by its projections, so the first keeps them whole. At fixed shapes it cuts sums by itself.
+    """
+    for node in _after_attention(program):
+        if node.op_type != "MatMul" or (matrix := constant_of(node.inputs[1])) is None or matrix.ndim != 2:
+            continue
+        x = operands(node)[0]
+        if matrix.dtype != np.float32 or (shape := program.fact(x).shape) is None or is_static(shape):
+            continue
+        with program.edit(node, "cut_transformer_sums") as edit:
+            pieces = _pieces(edit, x, matrix, processors)
+            if pieces > 1 and _usual(program, dims.product(shape[:-1])) >= _TILE:
+                edit.replace_node(node, _product(edit, x, matrix, pieces))
+
+
+def _after_attention(program: Program) -> list[ir.Node]:
+    found: set[ir.Node] = set()
+    for node in program.graph:
+        attends = node.op_type == "MatMul" and producer(node.inputs[0], "Softmax")
+        if attends or (node.op_type in _BETWEEN_LAYERS and not found.isdisjoint(node.predecessors())):
+            found.add(node)
+    return [node for node in program.graph if node in found]
 
 
 def _weights_if_short(program: Program, node: ir.Node) -> Array | None:
@@ -60,7 +92,7 @@ def _usual(program: Program, size: Dim) -> int:
     return dims.interval(size, {symbol: (each.opt, each.opt) for symbol, each in program.inputs.choose().items()})[1]
 
 
-def _convolved(b: Builder, node: ir.Node, weights: Array, tiles: int) -> ir.Value:
+def _convolved(b: Builder, node: ir.Node, weights: Array, processors: int) -> ir.Value:
     (x, kernel, *bias), (outputs, inputs, taps) = operands(node), weights.shape
     *rows, window = sliding_windows(node, b.shape(x)[2:], b.shape(kernel)[2:])
     heights = list(range(2, 2 + len(rows)))
@@ -69,7 +101,8 @@ def _convolved(b: Builder, node: ir.Node, weights: Array, tiles: int) -> ir.Valu
         terms = [b.Mul(_under_tap(b, x, window, tap), weights[:, :, tap]) for tap in range(taps)]
     else:
         by_tap = weights.transpose(1, 2, 0).reshape(inputs, taps * outputs)
-        product = b.Transpose(_product(b, b.Transpose(x, perm=[0, 2, 1]), by_tap, tiles), perm=[0, 2, 1])
+        x = b.Transpose(x, perm=[0, 2, 1])
+        product = b.Transpose(_product(b, x, by_tap, _pieces(b, x, by_tap, processors)), perm=[0, 2, 1])
         terms = [_under_tap(b, part, window, tap) for tap, part in enumerate(split(b, product, *[1] * taps, axis=1))]
     total = b.Sum(*terms, *(b.Unsqueeze(each, [1]) for each in bias))
     return b.Unsqueeze(total, heights) if heights else total
@@ -85,16 +118,19 @@ def _under_tap(b: Builder, x: ir.Value, window: Window, tap: int) -> ir.Value:
     return b.Where(b.Equal(wanted, inside), b.Gather(x, inside, axis=2), 0)
 
 
-def _product(b: Builder, x: ir.Value, matrix: Array, tiles: int) -> ir.Value:
-    """`x @ matrix`, with each sum cut into as many pieces as bring the work up to that many tiles."""
+def _pieces(b: Builder, x: ir.Value, matrix: Array, processors: int) -> int:
+    """Into how many pieces each sum of `x @ matrix` is cut, for the work to fill the GPU."""
+    depth, columns = matrix.shape
+    tiles = math.ceil(_usual(b.program, dims.product(b.shape(x)[:-1])) / _TILE) * math.ceil(columns / _TILE)
+    most = min(processors * _TILES_PER_PROCESSOR // max(tiles, 1), depth // _SHORTEST_SUM, _MAX_PIECES)
+    return max((count for count in range(1, most + 1) if depth % count == 0), default=1)
+
+
+def _product(b: Builder, x: ir.Value, matrix: Array, pieces: int) -> ir.Value:
     (*leading, _), (depth, columns) = b.shape(x), matrix.shape
-    rows = dims.product(leading)
-    whole = math.ceil(_usual(b.program, rows) / _TILE) * math.ceil(columns / _TILE)
-    most = min(tiles // max(whole, 1), depth // _SHORTEST_SUM, _MAX_PIECES)
-    pieces = max((count for count in range(1, most + 1) if depth % count == 0), default=1)
     if pieces == 1:
         return b.MatMul(x, np.ascontiguousarray(matrix))
-    stacked = b.Transpose(b.reshape(x, [rows, pieces, depth // pieces]), perm=[1, 0, 2])
+    stacked = b.Transpose(b.reshape(x, [dims.product(leading), pieces, depth // pieces]), perm=[1, 0, 2])
     partial = b.MatMul(stacked, np.ascontiguousarray(matrix).reshape(pieces, -1, columns))
-    # Added one by one, the pieces fuse into what follows, as a ReduceSum does not.
-    return b.reshape(b.Sum(*split(b, partial, *[1] * pieces, axis=0)), [*leading, columns])
+    total = b.Sum(*split(b, partial, *[1] * pieces, axis=0)) if pieces <= _MAX_ADDED else b.ReduceSum(partial, [0])
+    return b.reshape(total, [*leading, columns])
