@@ -45,6 +45,7 @@ class Plan:
     rebuilds: bool = True  # whether to time a second build, with the timing cache
     usual_batch: int = 1  # that the engines are tuned for
     timing_cache: bytes = attrs.field(default=b"", repr=False)  # that every build starts from
+    is_timed: bool = True  # whether the engines will be run
 
 
 @attrs.frozen
@@ -66,7 +67,7 @@ class Builds:
 
     def run(self, workloads: Sequence[Workload]) -> None:
         contenders = {BASELINE: self._baseline, OURS: self._ours}
-        if release_for(self._plan.target).pads_to_profile:
+        if self._plan.is_timed and release_for(self._plan.target).pads_to_profile:
             contenders[PREVIEW] = self._baseline
         _side_by_side(
             functools.partial(self._attempt, build, each, name)

@@ -103,7 +103,9 @@ def _engines(args: argparse.Namespace, models: Mapping[str, Path], scratch: Path
         return
     with trying_to(f"read {args.timing_cache}"):
         timings = args.timing_cache.read_bytes() if args.timing_cache else b""
-    plan = Plan(args.target, args.precision, args.large_batch, args.without, args.builds, args.usual_batch, timings)
+    plan = Plan(
+        args.target, args.precision, args.large_batch, args.without, args.builds, args.usual_batch, timings, args.times
+    )
     builds = Builds(
         plan, scratch / "built", args.jobs, limit and start + limit * (_SHARE_FOR_BUILDS if args.times else 1), report
     )
