@@ -33,12 +33,14 @@ def check_replaceable(folder: Path) -> None:
 
 @contextmanager
 def replacing_folder(folder: Path) -> Iterator[Path]:
-    """An empty folder to fill, which takes the place of `folder` if the block ends well."""
+    """A folder to fill, which takes the place of `folder` if the block ends well. It has only the old timing cache."""
     check_replaceable(folder)
     folder = folder.resolve()
     with _scratch_in(folder.parent, folder) as scratch:
         fresh = scratch / "fresh"
         fresh.mkdir(parents=True)
+        if (folder / TIMING_CACHE).is_file():
+            shutil.copyfile(folder / TIMING_CACHE, fresh / TIMING_CACHE)
         yield fresh
         _move_all([(folder, scratch / "retired")] * folder.exists() + [(fresh, folder)])
 

@@ -85,6 +85,13 @@ def test_progress_is_reported(tmp_path):
     assert all(0 <= fraction <= 1 for _, fraction in heard[2:])
 
 
+def test_compiling_again_keeps_the_folders_timing_cache(tmp_path):
+    cache = compiled(tmp_path / "out", target="orin") / "timing.cache"
+    cache.write_bytes(b"minutes of timings")
+    compiled(tmp_path / "out", SMALL.replace("Relu", "Tanh"), "orin")
+    assert cache.read_bytes() == b"minutes of timings"
+
+
 @pytest.mark.gpu
 @needs_builder
 def test_damaged_timing_cache_is_replaced_and_then_kept(tmp_path):
