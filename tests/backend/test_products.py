@@ -69,13 +69,14 @@ def test_kernels_of_one_tap_alone_stay():
     assert ops(fitted(model)) == ["Conv"]
 
 
-def transformer(weigh="Softmax", batch="batch"):
+def transformer(weigh="Softmax", batch="batch", activate="Relu"):
     """Takes [batch, 192, length], as `stack` does."""
     graph = f"""g (float[{batch}, 192, length] x) => (float[{batch}, length, 192] y) {{
         tokens = Transpose <perm = [0, 2, 1]> (x)  q = MatMul(tokens, query)  scores = MatMul(q, x)
         shares = {weigh}(scores)  heard = MatMul(shares, tokens)
         out = MatMul(heard, output)  biased = Add(bias, out)  middle = Add(biased, tokens)
-        wide = MatMul(middle, up)  active = Relu(wide)  narrow = MatMul(active, down)  y = Add(middle, narrow)
+        wide = MatMul(middle, up)  active = {activate}(wide)
+        joined = Add(active, wide)  narrow = MatMul(joined, down)  y = Add(middle, narrow)
     }}"""
     shapes = {"query": (192, 192), "output": (192, 192), "bias": (192,), "up": (192, 768), "down": (768, 192)}
     return parse(graph, **{name: floats(*shape, seed=seed) / 64 for seed, (name, shape) in enumerate(shapes.items())})
@@ -92,6 +93,11 @@ def test_the_products_after_an_attention_are_cut():
     for batch, length in SHAPES:
         x = floats(batch, 192, length)
         assert_same(run(result, x=x), run(transformer(), x=x))
+
+
+def test_no_product_is_cut_beyond_a_layer_that_is_not_fused():
+    pooled = transformer(activate="MaxPool <kernel_shape = [3], pads = [1, 1]>")
+    assert matrices(fitted(pooled))[1:] == [(2, 96, 192), (2, 96, 768), (768, 192)]
 
 
 @pytest.mark.parametrize(

@@ -28,9 +28,8 @@ _TILE = 32  # rows and columns of the result that one thread block computes
 _TILES_PER_PROCESSOR = 4  # that keep it busy
 _SHORTEST_SUM, _MAX_PIECES = 96, 8
 _MAX_ADDED = 4  # pieces. Added one by one they fuse into what follows, as a ReduceSum does not, but many compile slowly
-_BETWEEN_LAYERS = frozenset(
-    {*UNARY, *BROADCASTING, "Cast", "MatMul", "ReduceMean", "Reshape", "Squeeze", "Transpose", "Unsqueeze"}
-)
+_LAYOUT = "Concat Expand Gather Reshape Shape Slice Split Squeeze Transpose Unsqueeze"
+_FUSED_WITH_ATTENTION = frozenset({*UNARY, *BROADCASTING, *_LAYOUT.split(), "Cast", "MatMul", "ReduceMean", "Softmax"})
 
 
 def convolve_by_products(program: Program, processors: int) -> None:
@@ -62,10 +61,13 @@ def cut_transformer_sums(program: Program, processors: int) -> None:
 
 
 def _after_attention(program: Program) -> list[ir.Node]:
+    """What follows an attention, up to the first layer that may end the fused region."""
     found: set[ir.Node] = set()
     for node in program.graph:
         attends = node.op_type == "MatMul" and producer(node.inputs[0], "Softmax")
-        if attends or (node.op_type in _BETWEEN_LAYERS and not found.isdisjoint(node.predecessors())):
+        if attends or not found.isdisjoint(node.predecessors()):
+            if node.op_type not in _FUSED_WITH_ATTENTION:
+                break
             found.add(node)
     return [node for node in program.graph if node in found]
 
