@@ -37,13 +37,13 @@ def _cancel(b: Edit, node: ir.Node, ops: Container[str]) -> ir.Value | None:
     perm, source = attribute(node, "perm"), node.inputs[0]
     if perm is None or source is None or not (region := _region(b, node, ops)):
         return None
-    if any(_leaves_last_axis(b, each, perm) for each in region):
-        raise Decline("TensorRT sums along the last axis several times as fast as along another")
     moved: dict[ir.Value, ir.Value] = {}
     leaves = dict.fromkeys(value for each in region for value in _data(each) if value.producer() not in region)
     undone = {leaf: each.inputs[0] for leaf in leaves if (each := producer(leaf, "Transpose")) and _undoes(each, perm)}
     if not undone or not all(leaf in undone or _is_free_to_move(b, leaf) for leaf in leaves):
         return None
+    if any(_leaves_last_axis(b, each, perm) for each in region):
+        raise Decline("TensorRT sums along the last axis several times as fast as along another")
     for leaf in leaves:
         moved[leaf] = undone.get(leaf) or _transposed(b, leaf, perm)
     for each in reversed(region):

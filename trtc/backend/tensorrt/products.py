@@ -54,9 +54,9 @@ def cut_transformer_sums(program: Program, processors: int) -> None:
         x = operands(node)[0]
         if matrix.dtype != np.float32 or (shape := program.fact(x).shape) is None or is_static(shape):
             continue
-        with program.edit(node, "cut_transformer_sums") as edit:
-            pieces = _pieces(edit, x, matrix, processors)
-            if pieces > 1 and _usual(program, dims.product(shape[:-1])) >= _TILE:
+        rows = _usual(program, dims.product(shape[:-1]))
+        if rows >= _TILE and (pieces := _pieces(rows, matrix, processors)) > 1:
+            with program.edit(node, "cut_transformer_sums") as edit:
                 edit.replace_node(node, _product(edit, x, matrix, pieces))
 
 
@@ -103,8 +103,9 @@ def _convolved(b: Builder, node: ir.Node, weights: Array, processors: int) -> ir
         terms = [b.Mul(_under_tap(b, x, window, tap), weights[:, :, tap]) for tap in range(taps)]
     else:
         by_tap = weights.transpose(1, 2, 0).reshape(inputs, taps * outputs)
-        x = b.Transpose(x, perm=[0, 2, 1])
-        product = b.Transpose(_product(b, x, by_tap, _pieces(b, x, by_tap, processors)), perm=[0, 2, 1])
+        batch, _, length = b.shape(x)
+        pieces = _pieces(_usual(b.program, batch * length), by_tap, processors)
+        product = b.Transpose(_product(b, b.Transpose(x, perm=[0, 2, 1]), by_tap, pieces), perm=[0, 2, 1])
         terms = [_under_tap(b, part, window, tap) for tap, part in enumerate(split(b, product, *[1] * taps, axis=1))]
     total = b.Sum(*terms, *(b.Unsqueeze(each, [1]) for each in bias))
     return b.Unsqueeze(total, heights) if heights else total
@@ -120,10 +121,10 @@ def _under_tap(b: Builder, x: ir.Value, window: Window, tap: int) -> ir.Value:
     return b.Where(b.Equal(wanted, inside), b.Gather(x, inside, axis=2), 0)
 
 
-def _pieces(b: Builder, x: ir.Value, matrix: Array, processors: int) -> int:
-    """Into how many pieces each sum of `x @ matrix` is cut, for the work to fill the GPU."""
+def _pieces(rows: int, matrix: Array, processors: int) -> int:
+    """Into how many pieces each sum of that many rows times `matrix` is cut, for the work to fill the GPU."""
     depth, columns = matrix.shape
-    tiles = math.ceil(_usual(b.program, dims.product(b.shape(x)[:-1])) / _TILE) * math.ceil(columns / _TILE)
+    tiles = math.ceil(rows / _TILE) * math.ceil(columns / _TILE)
     most = min(processors * _TILES_PER_PROCESSOR // max(tiles, 1), depth // _SHORTEST_SUM, _MAX_PIECES)
     return max((count for count in range(1, most + 1) if depth % count == 0), default=1)
 
