@@ -115,12 +115,13 @@ def wait_until(condition):
         pytest.param(LINEAR, ["-t", "native", "--no-verify"], ".trtc-*", id="building", marks=needs_builder),
     ],
 )
-def test_ctrl_c_while_a_child_process_works(tmp_path, model, flags, sign):
+@pytest.mark.parametrize("sent", ["SIGINT", "SIGHUP", "SIGQUIT"])
+def test_a_signal_from_the_terminal_while_a_child_process_works(tmp_path, model, flags, sign, sent):
     onnx.save(model, tmp_path / "model.onnx")
     before = contents(tmp_path)
     with start(tmp_path, "compile", "model.onnx", *flags, preexec_fn=hear_ctrl_c) as process:
         wait_until(lambda: process.poll() is not None or (any(tmp_path.glob(sign)) and len(members(process.pid)) > 1))
-        os.killpg(process.pid, signal.SIGINT)
+        os.killpg(process.pid, getattr(signal, sent))
         _, err = process.communicate(timeout=60)
     assert (process.returncode, err, contents(tmp_path)) == (130, "interrupted\n", before)
     wait_until(lambda: not members(process.pid))
@@ -154,7 +155,24 @@ startup.run()"""
 
 
 def hear_ctrl_c():
-    signal.signal(signal.SIGINT, signal.SIG_DFL)  # tests that run in the background inherit SIG_IGN
+    for each in (signal.SIGINT, signal.SIGHUP, signal.SIGQUIT):
+        signal.signal(each, signal.SIG_DFL)  # tests that run in the background inherit SIG_IGN
+
+
+@pytest.mark.parametrize(("handler", "status", "written"), [("SIG_DFL", 130, []), ("SIG_IGN", 0, ["model.trtc"])])
+def test_a_hang_up_leaves_no_copy_of_the_weights_and_nohup_still_works(tmp_path, handler, status, written):
+    script = f"""
+import signal
+from trtc import compiled
+from trtc.cli import startup
+signal.signal(signal.SIGHUP, signal.{handler})
+save_model = compiled.save_model
+compiled.save_model = lambda *arguments: (save_model(*arguments), signal.raise_signal(signal.SIGHUP))
+startup.run()"""
+    onnx.save(LINEAR, tmp_path / "model.onnx")
+    command = [sys.executable, "-c", script, "compile", "model.onnx", "-t", "orin", "--no-verify"]
+    assert subprocess.run(command, cwd=tmp_path, capture_output=True).returncode == status
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["model.onnx", *written]
 
 
 def fill_the_disk():
@@ -199,7 +217,7 @@ def test_the_copy_of_a_large_model_goes_when_verification_is_interrupted(tmp_pat
     assert not contents(tmp_path)
 
 
-@pytest.mark.parametrize("sent", ["SIGINT", "SIGTERM"])
+@pytest.mark.parametrize("sent", ["SIGINT", "SIGTERM", "SIGHUP"])
 def test_a_signal_at_the_fork_waits_until_the_child_can_be_ended(monkeypatch, sent):
     number, children, fork = getattr(signal, sent), [], guarded._fork
 

@@ -13,7 +13,7 @@ from trtc.diagnosis import Diagnosis
 from trtc.errors import UsageError
 from trtc.folder import replacing_folder
 from trtc.ir.save import save_model
-from trtc.manifest import Manifest
+from trtc.manifest import Manifest, read_manifest
 from trtc.progress import Progress
 
 
@@ -37,8 +37,8 @@ class Compiled:
         """Write a folder that appears whole or not at all. It replaces only a folder that trtc made."""
         if not (onnx or engines):
             raise UsageError("there is nothing to save with neither ONNX nor engines")
-        manifest = self.manifest
-        with replacing_folder(Path(folder)) as fresh:
+        manifest = attrs.evolve(self.manifest, checksums={})
+        with replacing_folder(Path(folder), Path(manifest.source.path) if manifest.source else None) as fresh:
             for stage, model in zip(manifest.stages, self.stages):
                 save_model(model, stage.onnx_in(fresh))
             manifest.write(fresh)
@@ -46,12 +46,12 @@ class Compiled:
                 from trtc.backend.tensorrt import build_folder
 
                 manifest = build_folder(fresh, progress=progress)
-            return manifest if onnx else _without_onnx(fresh, manifest)
+            if not onnx:
+                _drop_onnx(fresh, manifest)
+            return read_manifest(fresh)
 
 
-def _without_onnx(folder: Path, manifest: Manifest) -> Manifest:
+def _drop_onnx(folder: Path, manifest: Manifest) -> None:
     for name in (name for stage in manifest.stages for name in stage.onnx_files):
         (folder / name).unlink(missing_ok=True)
-    manifest = attrs.evolve(manifest, stages=[attrs.evolve(stage, onnx=None) for stage in manifest.stages])
-    manifest.write(folder)
-    return manifest
+    attrs.evolve(manifest, stages=[attrs.evolve(stage, onnx=None) for stage in manifest.stages]).write(folder)

@@ -101,6 +101,7 @@ def _describe(
         rules=dict(Counter(each.rule for each in program.journal)),
         preconditions=list(diagnosis.preconditions),
         verification=Verification(False, "verification was turned off"),
+        source=job.source.identify(),
     )
 
 

@@ -4,18 +4,23 @@ from __future__ import annotations
 
 import os
 import zipfile
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from pathlib import Path
-from typing import TypeAlias
+from typing import TYPE_CHECKING, TypeAlias
 
 import numpy as np
 
 from trtc.errors import UsageError, one_line, trying_to
 from trtc.folder import replacing_file
-from trtc.ir.dtypes import Array
+from trtc.ownership import check_file
 
-Feed: TypeAlias = dict[str, Array]
-FeedLike: TypeAlias = str | os.PathLike[str] | Mapping[str, Array]
+if TYPE_CHECKING:  # it would bring in onnx, which `trtc run` needs only in its child process
+    from trtc.ir.dtypes import Array
+
+Feed: TypeAlias = "dict[str, Array]"
+FeedLike: TypeAlias = "str | os.PathLike[str] | Mapping[str, Array]"
+
+_RESULT_MARK = b"written by trtc run"
 
 
 def read_feed(feed: FeedLike) -> Feed:
@@ -33,9 +38,25 @@ def read_feed(feed: FeedLike) -> Feed:
         raise UsageError(f"{feed} is not an .npz file of arrays, as numpy.savez writes: {one_line(error)}") from None
 
 
+def check_result_file(path: Path, feed: Path | None, outputs: Collection[str]) -> None:
+    """Refuse to write over anything but an earlier result. An unmarked one is known by holding just these `outputs`."""
+
+    def is_result(path: Path) -> bool:
+        if feed and feed.exists() and path.samefile(feed):
+            raise UsageError(f"-o: {path} is also the file of inputs; choose another name")
+        try:
+            with zipfile.ZipFile(path) as archive:
+                return archive.comment == _RESULT_MARK or {*archive.namelist()} == {f"{name}.npy" for name in outputs}
+        except (zipfile.BadZipFile, ValueError, NotImplementedError):
+            return False
+
+    check_file(path, "-o", "a result", is_result)
+
+
 def write_arrays(path: Path, arrays: Mapping[str, Array]) -> None:
     """An `.npz` file. `numpy.savez` takes names as keywords, so it would misread "file" and "allow_pickle"."""
     with replacing_file(path) as fresh, zipfile.ZipFile(fresh, "w") as archive:
+        archive.comment = _RESULT_MARK
         for name, array in arrays.items():
             with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
                 np.save(member, array, allow_pickle=False)

@@ -5,73 +5,107 @@ from __future__ import annotations
 import itertools
 import os
 import shutil
+import tempfile
 import uuid
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from trtc.errors import UsageError, trying_to
-from trtc.manifest import FILE_NAME, read_manifest
-
-TIMING_CACHE = "timing.cache"
-
-
-def check_replaceable(folder: Path) -> None:
-    """Refuse a destination that holds anything trtc did not write."""
-    if not folder.exists() or (folder.is_dir() and not any(folder.iterdir())):
-        return
-    try:
-        stages = read_manifest(folder).stages
-    except UsageError:
-        raise UsageError(f"{folder} exists, and trtc did not make it; choose another place with -o") from None
-    ours = {FILE_NAME, TIMING_CACHE, *(name for each in stages for name in (*each.onnx_files, each.engine))}
-    if others := sorted(path.name for path in folder.iterdir() if path.name not in ours):
-        raise UsageError(
-            f"{folder} holds {others[0]}, which trtc did not write; move it, or choose another place with -o"
-        )
+from trtc.manifest import TIMING_CACHE as TIMING_CACHE
+from trtc.ownership import check_folder
 
 
 @contextmanager
-def replacing_folder(folder: Path) -> Iterator[Path]:
+def replacing_folder(folder: Path, source: Path | None = None) -> Iterator[Path]:
     """A folder to fill, which takes the place of `folder` if the block ends well. It has only the old timing cache."""
-    check_replaceable(folder)
-    folder = folder.resolve()
-    with _scratch_in(folder.parent, folder) as scratch:
-        fresh = scratch / "fresh"
-        fresh.mkdir(parents=True)
-        if (folder / TIMING_CACHE).is_file():
-            shutil.copyfile(folder / TIMING_CACHE, fresh / TIMING_CACHE)
-        yield fresh
-        _move_all([(folder, scratch / "retired")] * folder.exists() + [(fresh, folder)])
-
-
-@contextmanager
-def replacing_entries(parent: Path, old: Sequence[Path]) -> Iterator[Path]:
-    """An empty folder to fill. If the block ends well its entries go into `parent`, and `old` ones go: all, or none."""
-    with _scratch_in(parent, parent) as scratch:
-        fresh, retired = scratch / "fresh", scratch / "retired"
-        fresh.mkdir(parents=True)
-        retired.mkdir()
-        yield fresh
-        leaving = [(each, retired / each.name) for each in old]
-        _move_all(leaving + [(each, parent / each.name) for each in sorted(fresh.iterdir())])
+    real = followed(folder)
+    with replacing_entries(real.parent, [real], folder) as fresh:
+        check_folder(folder, source)
+        (fresh / real.name).mkdir()
+        if (real / TIMING_CACHE).is_file():
+            shutil.copyfile(real / TIMING_CACHE, fresh / real.name / TIMING_CACHE)
+        yield fresh / real.name
 
 
 @contextmanager
 def replacing_file(path: Path) -> Iterator[Path]:
-    """A path to write, which takes the place of `path` if the block ends well."""
-    with _scratch_in(path.parent, path) as fresh:
+    """A path to write, whose content `path` gets if the block ends well. A link, a pipe or a device stays one."""
+    with trying_to(f"write {path}"):
+        if path.is_fifo() or path.is_char_device():
+            with _scratch_in(Path(tempfile.gettempdir()), path) as fresh:
+                yield fresh
+                with fresh.open("rb") as content, path.open("wb") as stream:
+                    shutil.copyfileobj(content, stream)
+            return
+        real = followed(path)
+        with _scratch_in(real.parent, path) as fresh:
+            yield fresh
+            if real.exists():
+                shutil.copymode(real, fresh)
+            fresh.replace(real)
+
+
+@contextmanager
+def replacing_entries(parent: Path, old: Sequence[Path], purpose: Path | None = None) -> Iterator[Path]:
+    """An empty folder to fill. If the block ends well its entries go into `parent`, and `old` ones go: all, or none.
+
+    The block may take minutes. If anything that is to go was saved in that time, nothing goes.
+    """
+    with _scratch_in(parent, purpose or parent) as scratch:
+        before = _stamps(parent, [each.name for each in old])
+        fresh, retired = scratch / "fresh", scratch / "retired"
+        fresh.mkdir(parents=True)
+        retired.mkdir()
         yield fresh
-        fresh.replace(path)
+        coming = sorted(each.name for each in fresh.iterdir())
+        going = [name for name in sorted({*coming, *(each.name for each in old)}) if os.path.lexists(parent / name)]
+
+        def check() -> None:  # once they are out of the way, where nothing more can be saved into them
+            if saved := [name for name, stamp in _stamps(retired, going).items() if before.get(name) != stamp]:
+                raise UsageError(
+                    f"{parent / saved[0]} was saved while trtc worked, so nothing was replaced; move it, and try again"
+                )
+
+        leaving = [(parent / name, retired / name) for name in going]
+        _swap(leaving, check, [(fresh / name, parent / name) for name in coming])
 
 
-def _move_all(moves: Sequence[tuple[Path, Path]]) -> None:
-    """All of them or none, whenever Ctrl-C comes."""
+def followed(path: Path) -> Path:
+    """Where writing to `path` leads."""
+    with trying_to(f"write {path}"), suppress(FileNotFoundError):
+        path.stat()  # fails on a loop of links
+    return path.resolve()
+
+
+def _stamps(parent: Path, names: Sequence[str]) -> dict[Path, tuple[int, ...]]:
+    """What saving would change, for these entries and all within them. An entry that is an empty folder has none."""
+    stamps: dict[Path, tuple[int, ...]] = {}
+    for top in filter(os.path.lexists, (parent / name for name in names)):
+        for path in sorted(top.rglob("*")) if _is_folder(top) else [top]:
+            status = path.lstat()
+            stamp = () if _is_folder(path) else (status.st_size, status.st_mtime_ns)
+            stamps[path.relative_to(parent)] = stamp
+    return stamps
+
+
+def _is_folder(path: Path) -> bool:
+    return path.is_dir() and not path.is_symlink()
+
+
+def _swap(leaving: Sequence[tuple[Path, Path]], check: Callable[[], None], coming: Sequence[tuple[Path, Path]]) -> None:
+    """All of the moves or none, whenever Ctrl-C comes."""
     begun = []
-    try:
+
+    def move(moves: Sequence[tuple[Path, Path]]) -> None:
         for source, destination in moves:
             begun.append((source, destination))
             source.rename(destination)
+
+    try:
+        move(leaving)
+        check()
+        move(coming)
     except BaseException:
         for source, destination in reversed(begun):
             if os.path.lexists(destination) and not os.path.lexists(source):

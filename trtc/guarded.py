@@ -21,6 +21,7 @@ from trtc.errors import one_line
 from trtc.ir.dtypes import Array
 from trtc.isolate import end_with_parent, exit_cause
 from trtc.reference import RunError
+from trtc.signals import FROM_ELSEWHERE, FROM_TERMINAL
 
 
 class Runnable(Protocol):
@@ -59,7 +60,7 @@ class _Forked:
     def _start(self) -> None:
         self._pipe, theirs = Pipe()
         # Interruptions wait, so that the child never unwinds our stack, and we never lose sight of the child.
-        earlier = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT, signal.SIGTERM, signal.SIGALRM})
+        earlier = signal.pthread_sigmask(signal.SIG_BLOCK, FROM_TERMINAL + FROM_ELSEWHERE)
         try:
             if (child := _fork()) == 0:
                 try:

@@ -21,6 +21,7 @@ from typing import IO, Any, TypeVar
 
 from trtc.errors import TrtcError, trying_to
 from trtc.progress import Progress
+from trtc.signals import FROM_TERMINAL
 
 T = TypeVar("T")
 
@@ -152,7 +153,8 @@ def exit_cause(status: int) -> str:
 
 def end_with_parent() -> None:
     signal.signal(signal.SIGTERM, signal.SIG_DFL)  # a fork inherits the handler of the command line
-    signal.signal(signal.SIGINT, signal.SIG_IGN)  # The parent hears Ctrl-C too, and ends us.
+    for each in FROM_TERMINAL:
+        signal.signal(each, signal.SIG_IGN)  # The parent hears it too, and ends us.
     if sys.platform == "linux":  # This works while native code holds the GIL.
         ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
 

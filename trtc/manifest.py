@@ -11,10 +11,12 @@ from typing import Any
 
 import attrs
 
+from trtc.checksums import file_checksum, json_checksum
 from trtc.errors import UsageError, one_line
 
 FORMAT = 1
 FILE_NAME = "manifest.json"
+TIMING_CACHE = "timing.cache"
 
 
 @attrs.frozen
@@ -146,6 +148,18 @@ class Verification:
     largest_error: float | None = None  # as a share of the output's peak
 
 
+@attrs.frozen
+class SourceFile:
+    """The file that was compiled."""
+
+    path: str  # absolute, with links followed
+    checksum: str  # of it and its external data
+
+    def is_same_model(self, other: SourceFile | None) -> bool:
+        """A model may be exported again in its place, or be moved."""
+        return other is not None and (self.path == other.path or self.checksum == other.checksum)
+
+
 @attrs.frozen(kw_only=True)
 class Manifest:
     """`inputs` and `outputs` are those of the original model."""
@@ -161,6 +175,12 @@ class Manifest:
     rules: dict[str, int] = attrs.field(factory=dict)
     preconditions: list[str] = attrs.field(factory=list)
     verification: Verification | None = None
+    source: SourceFile | None = None  # None for a model in memory
+    checksums: dict[str, str] | None = attrs.field(default=None, eq=False)  # by file name; older folders have none
+
+    def own_files(self) -> set[str]:
+        """The files that trtc may have written beside this manifest. Any other there is the user's."""
+        return {name for stage in self.stages for name in (*stage.onnx_files, stage.engine) if name}
 
     def to_json(self) -> str:
         return json.dumps(as_data(self), indent=2, ensure_ascii=False) + "\n"
@@ -171,7 +191,20 @@ class Manifest:
         return paths if len(paths) == len(self.stages) else None
 
     def write(self, folder: Path) -> None:
-        (folder / FILE_NAME).write_text(self.to_json(), encoding="utf-8")
+        """Write it into a folder of fresh files, with their checksums. Its other files keep those that they had."""
+        sealed = self
+        if self.checksums is not None:
+            own = sorted(self.own_files())
+            sums = {name: self.checksums[name] for name in own if name in self.checksums}
+            sums |= {name: file_checksum(folder / name) for name in own if (folder / name).exists()}
+            sums[FILE_NAME] = manifest_checksum(as_data(self))
+            sealed = attrs.evolve(self, checksums=sums)
+        (folder / FILE_NAME).write_text(sealed.to_json(), encoding="utf-8", errors="backslashreplace")
+
+
+def manifest_checksum(data: dict[str, Any]) -> str:
+    """Of a manifest as JSON has it, less the part that holds the result."""
+    return json_checksum({**data, "checksums": None})
 
 
 def as_data(entry: attrs.AttrsInstance) -> dict[str, Any]:

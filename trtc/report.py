@@ -2,17 +2,25 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterable, Sequence
 from html import escape
 from pathlib import Path
 
 from trtc.blockers import Blocker, grouped, name_nodes
 from trtc.diagnosis import Diagnosis
-from trtc.errors import UsageError, trying_to
-from trtc.folder import replacing_file
+from trtc.errors import UsageError
+from trtc.folder import followed, replacing_file
 from trtc.manifest import Manifest
+from trtc.ownership import check_file
 
 _DOCTYPE = "<!doctype html>"
+# How every report begins, as far as its verdict.
+_START = re.compile(
+    rf'{_DOCTYPE}\s+<html lang="en"><head>(<meta [^<]*)+<title>(?P<title>[^<]*)</title><style>[^<]*</style></head>'
+    r'<body><h1>(?P=title)</h1><p class="verdict (good|bad|unsure)">'
+)
+_LONGEST_START = 1 << 16
 _MAX_LISTED = 6  # tensors on one arrow of the diagram
 _LINE, _BOX_WIDTH, _BOX_HEIGHT, _MARGIN = 18, 220, 48, 14
 
@@ -22,22 +30,21 @@ class _Html(str):
 
 
 def check_destination(path: Path, replaced: Iterable[Path] = ()) -> None:
-    """Refuse to write over anything but a page, or in a folder that the compilation replaces."""
+    """Refuse to write over anything but an earlier report, or in a folder that the compilation replaces."""
     for folder in replaced:
-        if path.resolve().is_relative_to(folder.resolve()) or folder.resolve().is_relative_to(path.resolve()):
+        if followed(path).is_relative_to(followed(folder)) or followed(folder).is_relative_to(followed(path)):
             raise UsageError(f"--report: keep {path} apart from {folder}, which is replaced as a whole")
-    with trying_to(f"read {path}"):
-        if path.exists() and not (path.is_file() and _is_blank_or_page(path)):
-            raise UsageError(f"--report: {path} exists, and is not an HTML page; choose another name")
+    check_file(path, "--report", "a page", _is_report)
 
 
-def _is_blank_or_page(path: Path) -> bool:
+def _is_report(path: Path) -> bool:
     with path.open("rb") as file:
-        return file.read(len(_DOCTYPE)).lower() in (b"", _DOCTYPE.encode())
+        return _START.match(file.read(_LONGEST_START).decode(errors="replace")) is not None
 
 
 def write_report(path: Path, model: str, target: str, diagnosis: Diagnosis, manifest: Manifest | None = None) -> None:
     """With no manifest, the page is about a model that was only checked."""
+    check_destination(path)
     with replacing_file(path) as fresh:
         fresh.write_text(_render(model, target, diagnosis, manifest), encoding="utf-8", errors="backslashreplace")
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import contextlib
 import importlib
 import os
 import sys
@@ -70,5 +71,6 @@ def dispatch(
 
 
 def interrupted() -> int:
-    print("interrupted", file=sys.stderr)
+    with contextlib.suppress(OSError):  # after a hang-up there is no terminal to tell
+        print("interrupted", file=sys.stderr)
     return _INTERRUPTED

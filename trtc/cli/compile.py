@@ -17,6 +17,7 @@ from trtc.progress import Progress
 
 if TYPE_CHECKING:
     from trtc.compiled import Compiled
+    from trtc.manifest import SourceFile
     from trtc.rewrite.trace import Trace
 
 
@@ -43,17 +44,18 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def main(args: argparse.Namespace) -> int:
     from trtc.cli.summary import show_compiled
-    from trtc.folder import check_replaceable
+    from trtc.ownership import check_folder
     from trtc.serving.trtexec import commands
 
     folder = args.output or Path(f"{Path(args.model).stem}.trtc")
-    check_replaceable(folder)
+    check_folder(folder, Path(args.model))
     name = served_name(args, Path(args.model), folder)
     check_report(args, [folder, args.triton / name] if name else [folder])
     no_engine, keeps_onnx = _why_no_engine(args), "onnx" in (args.emit or ["onnx"])
 
     with tracing(args) as trace, progress() as report:
         result = _compile(args, trace, report)
+        _check_default_names(args, folder, name, result.manifest.source)
         manifest = result.save(folder, engines=no_engine is None, progress=report, onnx=keeps_onnx)
         repository = serve(args, folder, name, result.stages)
     report_on(args, result.diagnosis, manifest)
@@ -74,6 +76,19 @@ def main(args: argparse.Namespace) -> int:
     section("next", [f"{following}   (on the device)" if no_engine else following])
     show_commands(by_hand, folder, repository)
     return 0
+
+
+def _check_default_names(args: argparse.Namespace, folder: Path, name: str | None, source: SourceFile | None) -> None:
+    """Most exports are called model.onnx, so a name that the user did not choose may be another model's."""
+    from trtc.manifest import FILE_NAME, read_manifest
+    from trtc.ownership import check_same_model
+
+    if args.output is None and (folder / FILE_NAME).exists():
+        check_same_model(folder, read_manifest(folder).source, source, "-o")
+    if name and args.model_name is None:
+        from trtc.serving.ownership import check_default_name
+
+        check_default_name(args.triton / name, source)
 
 
 def _why_no_engine(args: argparse.Namespace) -> str | None:

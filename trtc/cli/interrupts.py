@@ -7,12 +7,13 @@ import sys
 from collections.abc import Callable
 
 from trtc.cli import interrupted
+from trtc.signals import FROM_ELSEWHERE, FROM_TERMINAL
 
 _SECONDS_TO_REPEAT = 0.1
 
 
 def interruptibly(main: Callable[[], int]) -> int:
-    """The status of `main`. Ctrl-C or SIGTERM is raised in it until it ends, but never in its cleaning up."""
+    """The status of `main`. A signal to stop is raised in it as Ctrl-C until it ends, but never in its cleaning up."""
     if sys.platform == "win32":
         return main()
     was_heard = False
@@ -24,9 +25,8 @@ def interruptibly(main: Callable[[], int]) -> int:
         if not _is_unwinding(sys.exc_info()[1]):
             raise KeyboardInterrupt
 
-    # A job in the background inherits SIG_IGN.
-    signals = [] if signal.getsignal(signal.SIGINT) == signal.SIG_IGN else [signal.SIGINT]
-    signals += [signal.SIGTERM, signal.SIGALRM]
+    # A job in the background, or under nohup, inherits SIG_IGN.
+    signals = [each for each in FROM_TERMINAL if signal.getsignal(each) != signal.SIG_IGN] + FROM_ELSEWHERE
     sys.unraisablehook = lambda lost: None if was_heard else sys.__unraisablehook__(lost)
     try:
         for each in signals:

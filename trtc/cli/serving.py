@@ -33,7 +33,8 @@ def served_name(args: argparse.Namespace, source: Path, folder: Path) -> str | N
         if args.deepstream or args.model_name is not None:
             raise UsageError("--deepstream and --model-name describe a model repository; give it with --triton FOLDER")
         return None
-    from trtc.serving.ownership import replaceable
+    from trtc.manifest import read_manifest
+    from trtc.serving.ownership import check_default_name, replaceable
     from trtc.serving.repository import model_name
 
     name, root, compiled = model_name(args.model_name, source), args.triton.resolve(), folder.resolve()
@@ -42,6 +43,8 @@ def served_name(args: argparse.Namespace, source: Path, folder: Path) -> str | N
             f"--triton: keep {args.triton} apart from the compiled folder {folder}; each has its own layout"
         )
     replaceable(args.triton, name, [name])
+    if args.model_name is None and source.is_dir():  # a compiled folder says what it is, and a file does once compiled
+        check_default_name(args.triton / name, read_manifest(folder).source)
     return name
 
 

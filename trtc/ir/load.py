@@ -12,12 +12,14 @@ import onnx
 import onnx_ir as ir
 from google.protobuf.message import DecodeError
 
+from trtc.checksums import file_checksum, json_checksum
 from trtc.errors import UsageError, one_line, trying_to
 from trtc.ir.dtypes import Array
 from trtc.ir.measure import check_expansion, nodes_by_depth, too_deep
 from trtc.ir.nodes import bodies
 from trtc.ir.repair import repair_integer_types
 from trtc.ir.wire import parse_model
+from trtc.manifest import SourceFile
 
 ModelLike: TypeAlias = str | os.PathLike[str] | onnx.ModelProto | ir.Model
 
@@ -36,6 +38,17 @@ class Source:
     @property
     def label(self) -> str:
         return str(self.path) if self.path else "the model"
+
+    def identify(self) -> SourceFile | None:
+        """Fine-tunings of one model may differ in nothing but their external data."""
+        if self.path is None:
+            return None
+        with trying_to(f"read {self.path}"):
+            if not self.path.is_file():  # a pipe cannot be read again
+                return None
+            paths = dict.fromkeys([self.path, *(each.path for each in external_tensors(self.model))])
+            checksums = [file_checksum(Path(each).resolve()) for each in paths]
+        return SourceFile(str(self.path.resolve()), json_checksum(checksums))
 
 
 def load(model: ModelLike | Source) -> Source:

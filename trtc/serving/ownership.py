@@ -2,19 +2,36 @@
 
 from __future__ import annotations
 
-import hashlib
 import json
 from pathlib import Path
 
+import attrs
+
+from trtc.checksums import file_checksum
 from trtc.errors import UsageError, trying_to
+from trtc.manifest import SourceFile, as_data
+from trtc.ownership import check_same_model, check_unchanged
 
 _RECORD = ".trtc.json"
-_CHUNK = 1 << 20
 
 
-def sign(model: Path, owner: str) -> None:
-    """Record what the folder of a Triton model holds, and which served model it is a part of."""
-    (model / _RECORD).write_text(json.dumps({"owner": owner, "files": _contents(model)}, indent=2), encoding="utf-8")
+@attrs.frozen
+class _Record:
+    owner: str  # the served model that the folder is a part of
+    files: dict[str, str]  # their checksums
+    source: SourceFile | None = None
+
+
+def sign(model: Path, owner: str, source: SourceFile | None) -> None:
+    """Record what the folder of a Triton model holds."""
+    record = _Record(owner, {name: file_checksum(model / name) for name in _contents(model)}, source)
+    (model / _RECORD).write_text(json.dumps(as_data(record), indent=2), encoding="utf-8")
+
+
+def check_default_name(model: Path, source: SourceFile | None) -> None:
+    """Refuse a name that the user did not choose, if another model is served under it."""
+    if record := _record(model, model.name):
+        check_same_model(model, record.source, source, "--model-name")
 
 
 def replaceable(repository: Path, owner: str, names: list[str]) -> list[Path]:
@@ -34,32 +51,20 @@ def _is_stage(folder: Path, owner: str) -> bool:
 
 def _check(folder: Path, owner: str) -> None:
     way_out = "move it, or choose another name with --model-name"
-    if (written := _record(folder, owner)) is None:
+    if (record := _record(folder, owner)) is None:
         raise UsageError(f'{folder} exists, and trtc did not write it for "{owner}"; {way_out}')
-    for name, digest in _contents(folder).items():
-        if written.get(name) != digest:
-            what = "has been changed since trtc wrote it" if name in written else "is not trtc's"
-            raise UsageError(f"{folder / name} {what}; {way_out}")
+    for name in _contents(folder):
+        check_unchanged(folder, name, record.files, way_out)
 
 
-def _record(folder: Path, owner: str) -> dict[str, str] | None:
+def _record(folder: Path, owner: str) -> _Record | None:
     try:
-        record = json.loads((folder / _RECORD).read_bytes())
-        return dict(record["files"]) if record["owner"] == owner and not folder.is_symlink() else None
+        data = json.loads((folder / _RECORD).read_bytes())
+        record = _Record(data["owner"], dict(data["files"]), SourceFile(**data["source"]) if "source" in data else None)
     except (OSError, ValueError, KeyError, TypeError):
         return None
+    return record if record.owner == owner and not folder.is_symlink() else None
 
 
-def _contents(folder: Path) -> dict[str, str]:
-    paths = sorted(path for path in folder.rglob("*") if path != folder / _RECORD)
-    return {path.relative_to(folder).as_posix(): _digest(path) for path in paths}
-
-
-def _digest(path: Path) -> str:
-    if path.is_symlink() or not path.is_file():
-        return "folder" if path.is_dir() and not path.is_symlink() else "link"
-    digest = hashlib.sha256()
-    with path.open("rb") as file:
-        while chunk := file.read(_CHUNK):
-            digest.update(chunk)
-    return digest.hexdigest()
+def _contents(folder: Path) -> list[str]:
+    return sorted(path.relative_to(folder).as_posix() for path in folder.rglob("*") if path != folder / _RECORD)

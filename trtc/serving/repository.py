@@ -16,7 +16,7 @@ from trtc.errors import UsageError
 from trtc.folder import replacing_entries
 from trtc.manifest import Manifest, read_manifest
 from trtc.serving.batching import Unbatchable, largest_batch
-from trtc.serving.ownership import replaceable, sign
+from trtc.serving.ownership import check_default_name, replaceable, sign
 from trtc.serving.pbtxt import to_text
 from trtc.serving.triton import configs, engine_names, served
 from trtc.targets import find_target
@@ -49,8 +49,10 @@ def write_triton(
     `stages`, as `compile` gave them, let a folder with no ONNX be tried for batching.
     """
     folder, root = Path(folder), Path(repository)
-    name = model_name(name, folder.resolve())
+    is_default, name = name is None, model_name(name, folder.resolve())
     manifest, notes = read_manifest(folder), []
+    if is_default:
+        check_default_name(root / name, manifest.source)
     try:
         max_batch_size = largest_batch(folder, manifest, stages)
     except Unbatchable as reason:
@@ -73,7 +75,7 @@ def write_triton(
         for engine, plan in zip(engines or (), plans):
             shutil.copyfile(engine, fresh / plan)
         for model in models:
-            sign(fresh / model, name)
+            sign(fresh / model, name, manifest.source)
     pipeline = root / name / nvinferserver.FILE_NAME if deepstream else None
     notes += _notes(manifest, has_plans)
     return Repository(root, name, max_batch_size, [root / plan for plan in plans], has_plans, pipeline, notes)
