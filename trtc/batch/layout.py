@@ -38,7 +38,7 @@ class Layout:
         return (*shape[: self.axis], self.outer * samples * self.inner, *shape[self.axis + 1 :])
 
 
-def placements(shape: Shape, before: Dim, samples: int) -> list[Layout]:
+def placements(shape: Shape, before: Dim, samples: Dim) -> list[Layout]:
     """The layouts of `shape` that have `before` elements ahead of the samples, the likeliest first.
 
     A batch of one fits on either side of a boundary between axes, so then there may be several.
@@ -46,7 +46,7 @@ def placements(shape: Shape, before: Dim, samples: int) -> list[Layout]:
     return sorted(_placements(shape, before, samples), key=lambda each: (not each.is_alone, each.outer != 1))
 
 
-def _placements(shape: Shape, before: Dim, samples: int) -> Iterator[Layout]:
+def _placements(shape: Shape, before: Dim, samples: Dim) -> Iterator[Layout]:
     for axis, size in enumerate(shape):
         if size == 0:
             return

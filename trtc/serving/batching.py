@@ -5,18 +5,12 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-import numpy as np
-import onnx
 import onnx_ir as ir
 
-from trtc.batch.stacked import Stacking
-from trtc.ir.save import to_proto
-from trtc.manifest import Extent, Manifest, Stage, by_profile
-from trtc.reference import Reference, RunError
-from trtc.verify.compare import compare
-from trtc.verify.generate import InputSpec, guesses
-
-_TRIED_BATCH = 3
+from trtc.batch.independence import Mixed, follow_samples
+from trtc.batch.layout import Layout
+from trtc.manifest import Extent, Manifest, by_profile
+from trtc.rewrite.lifting import lift
 
 
 class Unbatchable(Exception):
@@ -34,16 +28,25 @@ def largest_batch(folder: Path, manifest: Manifest, models: Sequence[ir.Model] =
     for each in stage.inputs:
         if each.values or not each.min:
             raise Unbatchable(f'input "{each.name}" has no batch axis')
-    for output in stage.outputs:
+    for output in stage.outputs:  # the proof would find it too, but no other profile would help, so it is said first
         first = output.shape[0] if output.shape else None
         if not any(_follows(first, each.shape[0]) for each in manifest.inputs if each.shape):
-            raise Unbatchable(f'axis 0 of output "{output.name}" is not the batch')
+            raise _not_the_batch(output.name)
     profiles = by_profile(stage.inputs)
     largest = _covered([_batch_range(profile) for profile in profiles], len({*map(_other_axes, profiles)}) == 1)
     if not (stage.onnx or models):
-        raise Unbatchable("whether samples affect each other cannot be tried on a folder that holds no ONNX")
-    _try_batch(stage.onnx_in(folder) if stage.onnx else to_proto(models[0]), stage, min(largest, _TRIED_BATCH))
+        raise Unbatchable("whether samples affect each other cannot be told from a folder that holds no ONNX")
+    program = lift(stage.onnx_in(folder) if stage.onnx else models[0])
+    for name, kind in follow_samples(program, largest).items():
+        if isinstance(kind, Mixed):
+            raise Unbatchable(f"it may be that samples affect each other: {kind.reason}")
+        if kind != Layout(0):
+            raise _not_the_batch(name)
     return largest
+
+
+def _not_the_batch(output: str) -> Unbatchable:
+    return Unbatchable(f'axis 0 of output "{output}" is not the batch')
 
 
 def _follows(size: int | str | None, batch: int | str) -> bool:
@@ -74,31 +77,3 @@ def _covered(spans: list[tuple[int, int]], are_alike: bool) -> int:
     if reached < 2:
         raise Unbatchable("its batch is fixed at 1; compile with --batch 1:OPT:MAX")
     return reached
-
-
-def _try_batch(source: Path | onnx.ModelProto, stage: Stage, size: int) -> None:
-    """A free first axis may be time, or the model may normalize across it. Then joining requests changes answers."""
-    specs = [
-        InputSpec(each.name, ir.DataType.from_numpy(np.dtype(each.dtype)), (size, *each.opt[1:]))
-        for each in stage.inputs
-    ]
-    inputs, outputs = ({each.name: 0 for each in side} for side in (stage.inputs, stage.outputs))
-    failure = None
-    try:
-        model = Reference(source)
-    except RunError as error:
-        raise Unbatchable(f"whether samples affect each other cannot be tried: {error}") from None
-    for feed in guesses(specs, seed=1):
-        try:
-            together, apart = model.run(feed), Stacking(1, inputs, outputs).run(model.run, feed)
-        except RunError as error:
-            failure = error
-            continue
-        except ValueError:
-            raise Unbatchable("the shapes of its outputs differ from sample to sample") from None
-        if not (difference := compare(apart, together)).agrees:
-            raise Unbatchable(f"samples affect each other: in a batch of {size}, {difference.detail}")
-        if odd := [name for name, array in together.items() if len(array) != size]:
-            raise Unbatchable(f'axis 0 of output "{odd[0]}" is not the batch')
-        return
-    raise Unbatchable(f"whether samples affect each other cannot be tried: {failure}")

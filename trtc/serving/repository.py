@@ -46,7 +46,7 @@ def write_triton(
 ) -> Repository:
     """Serve a compiled folder, with its engines if it has them. The repository's other models are left alone.
 
-    `stages`, as `compile` gave them, let a folder with no ONNX be tried for batching.
+    `stages`, as `compile` gave them, let a folder with no ONNX be batched.
     """
     folder, root = Path(folder), Path(repository)
     is_default, name = name is None, model_name(name, folder.resolve())
