@@ -15,8 +15,8 @@ from google.protobuf.message import DecodeError
 from trtc.checksums import file_checksum, json_checksum
 from trtc.errors import UsageError, one_line, trying_to
 from trtc.ir.dtypes import Array
-from trtc.ir.measure import check_expansion, nodes_by_depth, too_deep
-from trtc.ir.nodes import bodies
+from trtc.ir.external import checked, external_tensors, replace_external
+from trtc.ir.measure import check_expansion, too_deep
 from trtc.ir.repair import repair_integer_types
 from trtc.ir.wire import parse_model
 from trtc.manifest import SourceFile
@@ -64,20 +64,11 @@ def load(model: ModelLike | Source) -> Source:
     else:
         raise UsageError(f"a model is a path, an onnx.ModelProto or an onnx_ir.Model, not {type(model).__name__}")
     check_expansion(source.model, source.label)
-    for tensor in external_tensors(source.model):
-        if source.path:
-            tensor.base_dir = source.path.absolute().parent
-        _check_external(tensor, source.label)
+    if external_tensors(source.model):
+        source = Source(source.model.clone()) if source.model is model else source  # the user's stays as it is
+        replace_external(source.model, lambda tensor: checked(tensor, source.path, source.label))
     repaired = repair_integer_types(source.model, source.label)
     return source if repaired is None else Source(repaired, source.path, is_repaired=True)
-
-
-def external_tensors(model: ir.Model) -> list[ir.ExternalTensor]:
-    graphs = bodies(model)
-    held = [each.value for graph in graphs for node, _ in nodes_by_depth(graph) for each in node.attributes.values()]
-    graphs += [each for each in held if isinstance(each, ir.Graph)]
-    tensors = held + [value.const_value for graph in graphs for value in graph.initializers.values()]
-    return [tensor for tensor in tensors if isinstance(tensor, ir.ExternalTensor)]
 
 
 def _read(path: Path) -> ir.Model:
@@ -117,24 +108,3 @@ def _deserialize(proto: onnx.ModelProto, label: str) -> ir.Model:
         if isinstance(cause, RecursionError):
             raise too_deep(label) from None
         raise UsageError(f"{label} is not a valid ONNX model: {one_line(cause)}") from None
-
-
-def _check_external(tensor: ir.ExternalTensor, label: str) -> None:
-    if not tensor.base_dir:
-        raise UsageError(
-            f"{label} keeps its weights in other files, and does not say where it came from; pass its path"
-        )
-    path = Path(tensor.path)
-    if "\0" in str(path) or not path.resolve().is_relative_to(Path(tensor.base_dir).resolve()):
-        raise UsageError(
-            f'{label} keeps its weights in "{tensor.location}", which leads out of its folder; put a real copy there'
-        )
-    if not path.is_file():
-        raise UsageError(f"{label} keeps its weights in {path}, which is missing; copy it along with the model")
-    if path.stat().st_size < (tensor.offset or 0) + tensor.nbytes:
-        raise UsageError(f"{label} keeps its weights in {path}, which is truncated; copy or download it again")
-    try:
-        tensor.numpy()  # maps the file, and reads none of it
-    except (OSError, ValueError, TypeError) as error:
-        raise UsageError(f"{label} keeps its weights in {path}, which cannot be used: {one_line(error)}") from None
-    tensor.release()

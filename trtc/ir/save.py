@@ -9,7 +9,7 @@ from typing import BinaryIO, cast
 import onnx
 import onnx_ir as ir
 
-from trtc.ir.load import external_tensors
+from trtc.ir.external import Stored, external_tensors, replace_external
 from trtc.ir.wire import field_header
 
 _MAX_INLINE_BYTES = 2**31 - 2**26  # protobuf's limit on a file, less room for the graph
@@ -40,15 +40,12 @@ def weight_bytes(model: ir.Model) -> int:
 
 def to_proto(model: ir.Model) -> onnx.ModelProto:
     """The model with its weights inside, wherever they were stored."""
-    proto = ir.to_proto(model)
     if external_tensors(model):
-        for tensor in proto.graph.initializer:
-            stored = model.graph.initializers[tensor.name].const_value
-            if isinstance(stored, ir.ExternalTensor):
-                tensor.ClearField("external_data")
-                tensor.ClearField("data_location")
-                tensor.raw_data = stored.tobytes()
-    return proto
+        model = model.clone()
+        replace_external(
+            model, lambda each: ir.LazyTensor(lambda: Stored(each), each.dtype, each.shape, name=each.name)
+        )
+    return ir.to_proto(model)
 
 
 def _stream(model: ir.Model, file: BinaryIO) -> None:
