@@ -33,7 +33,7 @@ def read_feed(feed: FeedLike) -> Feed:
             Path(feed).open("rb") as file,
             np.lib.npyio.NpzFile(file, allow_pickle=False) as archive,
         ):
-            return {name: archive[name] for name in archive.files}
+            return {name: np.asarray(archive[name]) for name in archive.files}
     except (ValueError, EOFError, zipfile.BadZipFile) as error:
         raise UsageError(f"{feed} is not an .npz file of arrays, as numpy.savez writes: {one_line(error)}") from None
 

@@ -10,7 +10,7 @@ import numpy as np
 import onnx_ir as ir
 
 from trtc.errors import UsageError, suggest
-from trtc.ir.dtypes import FLOATS, LIMITS, Array, dtype_name
+from trtc.ir.dtypes import FLOATS, LIMITS, Array, dtype_name, in_dtype
 from trtc.ir.lift import fed_inputs
 from trtc.manifest import FixedInput
 
@@ -69,13 +69,7 @@ def _typed(declared: ir.Value, value: Any) -> Array:
         array = np.asarray(value)
     except ValueError:
         raise unfit from None
-    if array.dtype.kind in "OSUcmM":
-        raise unfit
-    with np.errstate(all="ignore"):
-        typed = array.astype(dtype.numpy())
-    # A float may round, but not overflow.
-    kept = np.isfinite(typed) == np.isfinite(array) if dtype in FLOATS else typed.astype(object) == array.astype(object)
-    if not np.all(kept):
+    if (typed := in_dtype(array, dtype)) is None:
         raise unfit
     return typed
 

@@ -10,19 +10,21 @@ import attrs
 from trtc.blockers import explain_remaining
 from trtc.diagnosis import Diagnosis, Survey, diagnose
 from trtc.errors import UsageError, suggest
+from trtc.feeds import Feed
 from trtc.fixed_inputs import describe_fixed, fixed_preconditions, read_fixed
-from trtc.ir.dtypes import fits_32_bits
+from trtc.ir.dtypes import FLOATS, LIMITS, dtype_name, fits_32_bits, in_dtype
+from trtc.ir.lift import fed_inputs
 from trtc.ir.load import ModelLike, Source, load
 from trtc.ir.nodes import walk
 from trtc.options import Options, Settings
 from trtc.plugins import read_plugins
-from trtc.profiles.describe import shape_tensors
+from trtc.profiles.describe import shape_tensors, tensors
 from trtc.profiles.request import ShapeRequest
 from trtc.progress import Progress
 from trtc.rewrite.lifting import lift_checked
 from trtc.rewrite.program import OutOfFuel, Program
 from trtc.rewrite.selection import without
-from trtc.runtime.checks import without_fixed
+from trtc.runtime.checks import check_shape, without_fixed
 from trtc.stages.assemble import give_ranges
 from trtc.stages.cuts import Cuts
 from trtc.stages.partition import Part, partition
@@ -41,10 +43,12 @@ class Job:
         options, source = Options.read(target, settings), load(model)
         fixed = read_fixed(settings.get("fix_inputs") or (), source.model.graph)
         plugins = read_plugins(settings.get("plugins") or (), source.model)
+        feeds = [dict(without_fixed(describe_fixed(fixed), _typed(feed, source))) for feed in options.feeds]
         options = attrs.evolve(
             options,
             target=attrs.evolve(options.target, plugins=plugins),
-            feeds=[dict(without_fixed(describe_fixed(fixed), feed)) for feed in options.feeds],
+            shapes=attrs.evolve(options.shapes, samples=feeds),
+            feeds=feeds,
         )
         return cls(options, attrs.evolve(source, fixed=fixed), progress)
 
@@ -54,7 +58,7 @@ class Job:
 
     def lift(self) -> tuple[Program, Survey]:
         program, as_exported = self._lift()
-        _check_feed_names(program, self.options)
+        _check_feeds(program, self.options)
         _check_feeds_fit(self.options)
         return program, as_exported.continued_in(program) if as_exported else Survey.of(program)
 
@@ -97,13 +101,31 @@ class Job:
         return lift_checked(self.source, self.options.target, shapes, fuel), None
 
 
-def _check_feed_names(program: Program, options: Options) -> None:
+def _typed(feed: Feed, source: Source) -> Feed:
+    """The feed in the model's own types. numpy makes float64 unless told, and other tools int32."""
+    typed = dict(feed)
+    for value in fed_inputs(source.model.graph):
+        name, dtype = value.name or "", value.dtype
+        if name not in feed or dtype is None or dtype not in {*FLOATS, *LIMITS} or feed[name].dtype == dtype.numpy():
+            continue
+        if (array := in_dtype(feed[name], dtype)) is None:
+            raise UsageError(
+                f'--inputs: "{name}" is {feed[name].dtype}, and the model takes {dtype_name(dtype)}, '
+                "which cannot hold its values"
+            )
+        typed[name] = array
+    return typed
+
+
+def _check_feeds(program: Program, options: Options) -> None:
     names = [value.name or "" for value in program.graph.inputs]
     for feed in options.feeds:
         for name in feed.keys() - set(names):
             raise UsageError(f'--inputs: the model has no input "{name}"' + suggest(name, names))
         for name in (name for name in names if name not in feed):
             raise UsageError(f'--inputs: there is no array for the input "{name}"')
+        for each in tensors(program, program.graph.inputs):
+            check_shape(each, feed[each.name])
 
 
 def _check_feeds_fit(options: Options) -> None:

@@ -47,3 +47,13 @@ def dtype_name(dtype: DataType) -> str:
 def fits_32_bits(array: Array) -> bool:
     is_wide = array.dtype.kind in "iu" and array.itemsize > I32.itemsize
     return not is_wide or fits((int(array.min(initial=0)), int(array.max(initial=0))), I32)
+
+
+def in_dtype(array: Array, dtype: DataType) -> Array | None:
+    """The numbers in another type of them, if it holds them all. A float may round, but not overflow."""
+    if array.dtype.kind in "OSUcmM" or array.dtype.names:
+        return None
+    with np.errstate(all="ignore"):
+        typed = array.astype(dtype.numpy())
+    kept = np.isfinite(typed) == np.isfinite(array) if dtype in FLOATS else typed.astype(object) == array.astype(object)
+    return typed if np.all(kept) else None

@@ -29,19 +29,22 @@ def checked_feed(inputs: Sequence[Tensor], feed: Mapping[str, Any]) -> dict[str,
             raise UsageError(f'input "{each.name}" is missing; it is {each.dtype} of shape {_spelled(each.shape)}')
         array = arrays[each.name] = _as_array(each, feed[each.name])
         _check_poles(each, array)
-        if each.shape is None:
-            continue
-        if array.ndim != len(each.shape) or any(isinstance(a, int) and a != b for a, b in zip(each.shape, array.shape)):
-            raise UsageError(
-                f'input "{each.name}" has shape {_spelled(array.shape)}, and must be {_spelled(each.shape)}'
-            )
-        for axis, (label, size) in enumerate(zip(each.shape, array.shape)):
+        check_shape(each, array)
+        for axis, (label, size) in enumerate(zip(each.shape or (), array.shape)):
             if isinstance(label, str) and (first := named.setdefault(label, (size, axis, each.name)))[0] != size:
                 raise UsageError(
                     f'axis {axis} of "{each.name}" is {size} and axis {first[1]} of "{first[2]}" is {first[0]}, '
                     f'but both are "{label}" and must be equal'
                 )
     return arrays
+
+
+def check_shape(declared: Tensor, array: Array) -> None:
+    """Its rank, and the sizes that are fixed."""
+    if (shape := declared.shape) is None:
+        return
+    if array.ndim != len(shape) or any(isinstance(a, int) and a != b for a, b in zip(shape, array.shape)):
+        raise UsageError(f'input "{declared.name}" has shape {_spelled(array.shape)}, and must be {_spelled(shape)}')
 
 
 def _check_poles(declared: Tensor, array: Array) -> None:
