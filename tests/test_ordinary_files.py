@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+import time
 
 import numpy as np
 import onnx
@@ -135,3 +136,12 @@ def test_inputs_to_verify_with_may_have_other_types(change):
 def test_inputs_that_do_not_fit_are_refused_by_name(name, array, message):
     with pytest.raises(trtc.UsageError, match=message):
         trtc.compile(TYPED, "rtx", inputs=FEED | {name: np.array(array)})
+
+
+@pytest.mark.parametrize("op", ["Sum", "Max"])
+def test_hundreds_of_operands_with_unnamed_batches_are_checked_quickly(op):
+    names = [f"x{i}" for i in range(400)]
+    inputs = ", ".join(f"float[?,4] {name}" for name in names)
+    start = time.process_time()
+    (batch,) = trtc.check(parse(f"g ({inputs}) => (float[] y) {{ y = {op}({', '.join(names)}) }}"), "orin").dimensions
+    assert len(batch.linked) == 399 and time.process_time() - start < 10

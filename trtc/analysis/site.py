@@ -90,13 +90,15 @@ class Site:
             self.analysis.demand(self.node, Demand(">=", left, right, describe(self.node)))
 
     def broadcast(self, shapes: Iterable[Shape]) -> Shape:
-        result: Shape = ()
-        for shape in shapes:
-            if shape != result:
-                rank = max(len(shape), len(result))
-                pairs = zip((1,) * (rank - len(result)) + result, (1,) * (rank - len(shape)) + shape)
-                result = tuple(self._broadcast_dim(*pair) for pair in pairs)
-        return result
+        distinct = list(dict.fromkeys(shapes))
+        if len(distinct) < 2:
+            return distinct[0] if distinct else ()
+        # By halves: one after another, the sizes of a Sum of hundreds of operands would nest hundreds deep.
+        half = (len(distinct) + 1) // 2
+        left, right = self.broadcast(distinct[:half]), self.broadcast(distinct[half:])
+        rank = max(len(left), len(right))
+        pairs = zip((1,) * (rank - len(left)) + left, (1,) * (rank - len(right)) + right)
+        return tuple(self._broadcast_dim(*pair) for pair in pairs)
 
     def _broadcast_dim(self, left: Dim, right: Dim) -> Dim:
         if left == right or right == 1:

@@ -125,7 +125,7 @@ def _extent(shape: Sequence[Dim], content: Sequence[Dim] | None, profile: Profil
 
 
 def _corners(shape: Sequence[Dim], profile: Profile) -> list[list[int]]:
-    corners = ({symbol: attrs.astuple(span)[corner] for symbol, span in profile.items()} for corner in range(3))
+    corners = ({symbol: attrs.astuple(profile[symbol])[at] for symbol in dims.symbols(*shape)} for at in range(3))
     smallest, usual, largest = ([dims.evaluate(dim, sizes) for dim in shape] for sizes in corners)
     # What passes between stages may shrink as the model's input grows.
     return [[*map(min, smallest, usual, largest)], usual, [*map(max, smallest, usual, largest)]]
