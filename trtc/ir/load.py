@@ -46,8 +46,8 @@ class Source:
         with trying_to(f"read {self.path}"):
             if not self.path.is_file():  # a pipe cannot be read again
                 return None
-            paths = dict.fromkeys([self.path, *(each.path for each in external_tensors(self.model))])
-            checksums = [file_checksum(Path(each).resolve()) for each in paths]
+            paths = dict.fromkeys([self.path, *(Path(each.path) for each in external_tensors(self.model))])
+            checksums = [file_checksum(each.resolve()) for each in paths]
         return SourceFile(str(self.path.resolve()), json_checksum(checksums))
 
 
