@@ -87,6 +87,12 @@ def test_inputs_are_one_batch_whatever_their_axes_are_called():
     assert follow_samples(program, 8) == {"y": Layout(0)}
 
 
+def test_frames_of_a_free_length_are_followed(tmp_path):
+    graph = "g (float[batch, length, 1] x) => (float[] y) { y = STFT(x, four, window) }"
+    trtc.compile(parse(graph, four=4, window=floats(16)), "orin", verify=False).save(tmp_path / "out")
+    assert trtc.write_triton(tmp_path / "out", tmp_path / "repo").max_batch_size == 8
+
+
 def test_an_axis_that_only_a_batch_of_one_loses_is_not_followed():
     program = lift(parse("g (float[batch, 1, 4] x) => (float[] y) { s = Squeeze(x)  y = Softmax<axis=-1>(s) }"))
     assert follow_samples(program, 8)["y"] != Layout(0)

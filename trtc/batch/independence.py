@@ -162,10 +162,12 @@ class _Proof:
             return False
         sizes = (*shape[: layout.axis], layout.outer, layout.inner, *shape[layout.axis + 1 :])
         node = value.producer()
-        if node and not any(isinstance(self.kinds.get(each), Mixed) for each in operands(node)):
-            self.steady |= dims.symbols(*sizes) - {
-                self.batch
-            }  # inference lost them, but only shared values decide them
+        assert node is not None
+        # A size that inference lost is steady if nothing mixed decides it, or if a Reshape's volume leaves no choice.
+        lost = [size for size in sizes if not self._are_steady(size)]
+        mixed = [each for each in operands(node) if isinstance(self.kinds.get(each), Mixed)]
+        if not mixed or (op_of(node) == "Reshape" and len(lost) == 1 and dims.as_symbol(lost[0])):
+            self.steady |= dims.symbols(*lost) - {self.batch}
         return self._are_steady(*sizes)
 
     def _are_steady(self, *sizes: Dim) -> bool:
