@@ -12,6 +12,7 @@ from pathlib import Path
 import attrs
 
 from trtc.errors import TrtcError, UsageError, one_line, suggest
+from trtc.folder import replacing_file
 
 
 class Unavailable(TrtcError):
@@ -68,9 +69,36 @@ class InWheel:
         return next(Path(folder).glob("*.whl"))
 
 
+@attrs.frozen
+class Exported:
+    """A Hugging Face checkpoint, which is exported once."""
+
+    repository: str
+    architecture: str
+
+    def fetch(self) -> Path:
+        path = cache_folder() / "models" / self.repository.replace("/", "--") / "model.onnx"
+        if not path.is_file():
+            try:
+                from trtc.bench.exports import export
+
+                with replacing_file(path) as fresh:
+                    export(self.repository, self.architecture, fresh)
+            except ImportError as error:
+                raise Unavailable(f"{one_line(error)} (pip install 'trtc[bench,export]')") from None
+            except OSError as error:
+                raise Unavailable(f"cannot fetch {self.repository}: {one_line(error)}") from None
+        return path
+
+
 _VOICES, _MINILM, _OCR = "rhasspy/piper-voices", "Xenova/all-MiniLM-L6-v2", "rapidocr-onnxruntime==1.4.4"
 
-MODELS: dict[str, OnHub | InWheel] = {
+MODELS: dict[str, OnHub | InWheel | Exported] = {
+    "resnet-50": Exported("microsoft/resnet-50", "classifier"),
+    "dinov2-small": Exported("facebook/dinov2-small", "backbone"),
+    "detr-resnet-50": Exported("facebook/detr-resnet-50", "detector"),
+    "whisper-tiny-encoder": Exported("openai/whisper-tiny", "speech encoder"),
+    "smollm2": Exported("HuggingFaceTB/SmolLM2-135M-Instruct", "language model"),
     "piper": OnHub(_VOICES, "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx"),
     "piper-john": OnHub(_VOICES, "en/en_US/john/medium/en_US-john-medium.onnx"),
     "piper-cori": OnHub(_VOICES, "en/en_GB/cori/high/en_GB-cori-high.onnx"),
