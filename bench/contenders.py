@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import filecmp
 import functools
+import itertools
 import shutil
 import threading
 import time
@@ -15,18 +16,20 @@ from typing import Any, TypeVar
 import attrs
 
 import trtc
-from trtc.backend.tensorrt.api import release_for
-from trtc.backend.tensorrt.engine import build_engine
+from trtc import tuning
+from trtc.backend.tensorrt.api import has_gpu, release_for
+from trtc.backend.tensorrt.engine import BuildOptions, build_engine
 from trtc.bench.report import RATIO, Report
 from trtc.bench.workloads import Workload
+from trtc.building.folder import build_folder
 from trtc.errors import TrtcError, one_line
 from trtc.isolate import isolated
-from trtc.manifest import Manifest, Stage, read_manifest
+from trtc.manifest import FILE_NAME, TIMING_CACHE, read_manifest
 from trtc.pipeline import REORDER_ARITHMETIC
 
 T = TypeVar("T")
 
-BASELINE, PREVIEW, OURS = "baseline", "baseline with the preview", "trtc"
+BASELINE, OURS = "baseline", "trtc"
 
 _TABLE = "time to an engine"
 # What may be left out of a compilation that has only to be legal, from the most to the least.
@@ -41,109 +44,113 @@ class Plan:
     target: str
     precision: str
     batch: int  # the large one
+    usual_batch: int  # that the engines are tuned for
     ablations: Sequence[str] = ()  # each is rules to disable together, split by commas
-    rebuilds: bool = True  # whether to time a second build, with the timing cache
-    usual_batch: int = 1  # that the engines are tuned for
+    times_builds: bool = True  # if not, trtc starts from the baseline's timings, so that like layers get like kernels
     timing_cache: bytes = attrs.field(default=b"", repr=False)  # that every build starts from
-    is_timed: bool = True  # whether the engines will be run
 
 
 @attrs.frozen
-class _Build:
-    defining: float  # seconds
-    in_all: float
-    timing_cache: bytes
-    can_replay: bool
+class _Seconds:
+    defining: float
+    building: float  # with defining, up to the first engine of each stage
+    in_all: float  # with the check, and any further builds
 
 
 class Builds:
-    """`ready` holds a compiled folder with engines, by workload and contender, for each that was built in time."""
+    """`ready` holds a compiled folder with engines, by workload and contender, for each that was built in time.
 
-    def __init__(self, plan: Plan, scratch: Path, jobs: int, deadline: float | None, report: Report) -> None:
+    Engines that `place` holds already are not built again.
+    """
+
+    def __init__(self, plan: Plan, place: Path, jobs: int, deadline: float | None, report: Report) -> None:
         self.ready: dict[tuple[Workload, str], Path] = {}
-        self._plan, self._scratch, self._deadline, self._report = plan, scratch, deadline, report
+        self._plan, self._place, self._deadline, self._report = plan, place, deadline, report
         self._slots = threading.Semaphore(jobs)
         self._seconds: dict[tuple[Workload, str], float] = {}
 
     def run(self, workloads: Sequence[Workload]) -> None:
-        contenders = {BASELINE: self._baseline, OURS: self._ours}
-        if self._plan.is_timed and release_for(self._plan.target).pads_to_profile:
-            contenders[PREVIEW] = self._baseline
-        _side_by_side(
-            functools.partial(self._attempt, build, each, name)
-            for each in workloads
-            for name, build in contenders.items()
-        )
-        for each in workloads:
-            if (each, BASELINE) in self._seconds and (each, OURS) in self._seconds:
-                gain = self._seconds[each, BASELINE] / self._seconds[each, OURS]
-                self._report.add(_TABLE, each.name, "gain on the parser", gain, RATIO)
+        _side_by_side(functools.partial(self._both, each) for each in workloads)
 
-    def _attempt(self, build: Callable[[Workload, str], None], workload: Workload, contender: str) -> None:
+    def _both(self, workload: Workload) -> None:
+        has_baseline = threading.Event()
+
+        def baseline() -> None:
+            self._attempt(self._baseline, workload, BASELINE)
+            has_baseline.set()
+
+        ours = functools.partial(self._ours, after=None if self._plan.times_builds else has_baseline)
+        _side_by_side([baseline, lambda: self._attempt(ours, workload, OURS)])
+        if (workload, BASELINE) in self._seconds and (workload, OURS) in self._seconds:
+            gain = self._seconds[workload, BASELINE] / self._seconds[workload, OURS]
+            self._report.add(_TABLE, workload.name, "gain on the parser", gain, RATIO)
+        if (workload, OURS) in self.ready:
+            self._describe(workload)
+            names = [f"without {each}" for each in self._plan.ablations]
+            _side_by_side(functools.partial(self._attempt, self._ablation, workload, name) for name in names)
+
+    def _attempt(self, build: Callable[[Workload, Path], object], workload: Workload, contender: str) -> None:
+        folder = self._place / workload.name / contender
         try:
-            build(workload, contender)
+            if not _has_engines(folder):
+                build(workload, folder)
         except Exception as error:  # a fault in one build must not cost the others
             self._report.skip(f"{workload.name}, {contender}", one_line(error))
+        if _has_engines(folder):
+            self.ready[workload, contender] = folder
 
-    def _baseline(self, workload: Workload, contender: str) -> None:
-        folder = self._scratch / workload.name / contender
+    def _baseline(self, workload: Workload, folder: Path) -> None:
         try:
-            stages, source = self._call(write_stock, workload, self._plan, folder), "onnxslim's result"
-            builds = self._build(folder, stages, contender)
+            self._call(write_stock, workload, self._plan, folder)
+            seconds, source = self._call(build_stock, folder, self._plan), "onnxslim's result"
         except TrtcError:
-            stages = self._call(write_compiled, workload, self._plan, folder, _OPTIONAL)
-            builds, source = self._build(folder, stages, contender), "trtc's result without its optional rewrites"
-        self.ready[workload, contender] = folder
-        if contender == BASELINE:
-            self._record(workload, contender, "parser", builds)
-            self._report.note(f"{workload.name}: the baseline is {source}")
+            self._call(write_legal, workload, self._plan, folder)
+            seconds, source = self._call(build_stock, folder, self._plan), "trtc's result without its optional rewrites"
+        self._record(workload, BASELINE, "parser", seconds)
+        self._report.note(f"{workload.name}: the baseline is {source}")
 
-    def _ours(self, workload: Workload, contender: str) -> None:
-        folder = self._scratch / workload.name / contender
-        stages = self._call(write_compiled, workload, self._plan, folder, [()])
-        first = self._build(folder, stages)
-        self.ready[workload, contender] = folder
-        self._record(workload, contender, "direct", first)
+    def _ours(self, workload: Workload, folder: Path, after: threading.Event | None) -> None:
+        if not (folder / FILE_NAME).is_file():
+            self._call(write_compiled, workload, self._plan, folder, ())
+        timings = self._timings(folder.with_name(BASELINE)) if after and after.wait() else self._plan.timing_cache
+        seconds = self._call(build_ours, workload, self._plan, folder, timings, True)
+        self._record(workload, OURS, "direct", seconds)
+        if self._plan.times_builds:
+            self._report.add(_TABLE, workload.name, "checked and tuned", seconds.in_all, "s")
+            shutil.copytree(folder, again := folder.with_name("again"), dirs_exist_ok=True)
+            cached = self._call(build_ours, workload, self._plan, again, self._timings(folder), False).building
+            self._report.add(_TABLE, workload.name, "direct, cached", cached, "s")
+            self._report.add(_TABLE, workload.name, "gain from the cache", seconds.building / cached, RATIO)
 
-        def again(workload: Workload, _: str) -> None:
-            seconds = sum(each.in_all for each in self._build(folder, stages, earlier=first))
-            self._report.add(_TABLE, workload.name, "direct, cached", seconds, "s")
+    def _ablation(self, workload: Workload, folder: Path) -> None:
+        """Only rules that change something get an engine."""
+        ours, rules = folder.with_name(OURS), folder.name.removeprefix("without ").split(",")
+        self._call(write_compiled, workload, self._plan, folder, rules)
+        stages = read_manifest(ours).stages
+        fired = {name for stage in stages if stage.tuning for name in (*stage.tuning, tuning.GROUP)}
+        _, differing, lacking = filecmp.cmpfiles(ours, folder, [stage.name for stage in stages], False)
+        if differing or lacking or fired.intersection(rules):
+            self._call(build_ours, workload, self._plan, folder, self._timings(ours), True)
+
+    def _timings(self, folder: Path) -> bytes:
+        return (folder / TIMING_CACHE).read_bytes() if (folder / TIMING_CACHE).is_file() else self._plan.timing_cache
+
+    def _describe(self, workload: Workload) -> None:
+        manifest = read_manifest(self.ready[workload, OURS])
+        if accuracy := manifest.accuracy:
+            self._report.add("in fp16", workload.name, "multiply-adds", 100 * accuracy.multiply_adds, "%")
             self._report.add(
-                _TABLE, workload.name, "gain from the cache", self._seconds[workload, OURS] / seconds, RATIO
+                "in fp16", workload.name, "layers", 100 * accuracy.fp16_layers / max(accuracy.layers, 1), "%"
             )
+        for stage in manifest.stages:
+            for change in (*(stage.repairs or ()), *(f"tuned by {rule}" for rule in stage.tuning or ())):
+                self._report.note(f"{workload.name}, {stage.engine}: {change}")
 
-        def ablate(workload: Workload, name: str) -> None:
-            other = self._scratch / workload.name / name
-            changed = self._call(write_compiled, workload, self._plan, other, [name.split()[1].split(",")])
-            if _reuse_engines(folder, stages, other, changed) < len(changed):
-                unbuilt = [None if (other / str(each.engine)).exists() else each for each in changed]
-                self._build(other, unbuilt, earlier=first)
-                self.ready[workload, name] = other
-
-        later = [(again, "second build")] * self._plan.rebuilds + [
-            (ablate, f"without {n}") for n in self._plan.ablations
-        ]
-        _side_by_side(functools.partial(self._attempt, build, workload, name) for build, name in later)
-
-    def _build(
-        self, folder: Path, stages: Sequence[Stage | None], contender: str = OURS, earlier: Sequence[_Build] = ()
-    ) -> list[_Build]:
-        """A stage that is None has the engine of the `earlier` build."""
-
-        def build(index: int, stage: Stage | None) -> _Build:
-            cache = earlier[index].timing_cache if index < len(earlier) else self._plan.timing_cache
-            return self._call(build_stage, folder, stage, self._plan, contender, cache) if stage else earlier[index]
-
-        builds = _side_by_side(functools.partial(build, *each) for each in enumerate(stages))
-        manifest = read_manifest(folder)
-        marked = [attrs.evolve(stage, cuda_graph=each.can_replay) for stage, each in zip(manifest.stages, builds)]
-        attrs.evolve(manifest, stages=marked).write(folder)
-        return builds
-
-    def _record(self, workload: Workload, contender: str, way: str, builds: Sequence[_Build]) -> None:
-        self._seconds[workload, contender] = seconds = sum(each.in_all for each in builds)
-        self._report.add(_TABLE, workload.name, f"{way}, defining", sum(each.defining for each in builds), "s")
-        self._report.add(_TABLE, workload.name, f"{way}, in all", seconds, "s")
+    def _record(self, workload: Workload, contender: str, way: str, seconds: _Seconds) -> None:
+        if self._plan.times_builds:
+            self._seconds[workload, contender] = seconds.building
+            self._report.add(_TABLE, workload.name, f"{way}, defining", seconds.defining, "s")
+            self._report.add(_TABLE, workload.name, f"{way}, in all", seconds.building, "s")
 
     def _call(self, function: Callable[..., T], *arguments: object) -> T:
         with self._slots:
@@ -162,74 +169,101 @@ def _side_by_side(tasks: Iterable[Callable[[], T]]) -> list[T]:
         return list(pool.map(lambda task: task(), listed))
 
 
-def _reuse_engines(source: Path, built: Sequence[Stage], folder: Path, stages: Sequence[Stage]) -> int:
-    """Copy the engine of each stage that is the same in both folders, and count them."""
-    alike = (each for each, other in zip(stages, built) if each == other)
-    same = [each for each in alike if filecmp.cmp(source / each.name, folder / each.name, False)]
-    for each in same:
-        shutil.copy(source / str(each.engine), folder)
-    return len(same)
+def _has_engines(folder: Path) -> bool:
+    return (folder / FILE_NAME).is_file() and read_manifest(folder).engines_in(folder) is not None
 
 
 # These run in child processes.
 
 
-def write_compiled(workload: Workload, plan: Plan, folder: Path, choices: Sequence[Sequence[str]]) -> list[Stage]:
-    """Compile with the last of these sets of rules disabled, unless an earlier one leaves a single legal stage."""
-    for disabled in choices:
+class _Stopwatch:
+    """Hears a build's progress."""
+
+    def __init__(self) -> None:
+        self._marks: list[tuple[str, float]] = []
+
+    def __call__(self, step: str, done: float | None) -> None:
+        self._marks.append((step.split()[0], time.perf_counter()))
+
+    def seconds(self) -> _Seconds:
+        marks = [*self._marks, ("checking", time.perf_counter())]
+        first = marks[: [step for step, _ in marks].index("checking") + 1]
+        defining = sum(end - start for (step, start), (_, end) in itertools.pairwise(first) if step == "defining")
+        return _Seconds(defining, first[-1][1] - marks[0][1], marks[-1][1] - marks[0][1])
+
+
+def write_compiled(workload: Workload, plan: Plan, folder: Path, disabled: Sequence[str]) -> None:
+    """As a user would: with the workload's inputs, and verified."""
+    inputs = workload.feeds(plan.batch).popitem()[1]
+    settings: dict[str, Any] = _profile(workload, plan) | {
+        "inputs": inputs,
+        "precision": plan.precision,
+        "disable": disabled,
+    }
+    shutil.rmtree(folder, ignore_errors=True)
+    trtc.compile(workload.model, plan.target, **settings).save(folder)
+
+
+def build_ours(workload: Workload, plan: Plan, folder: Path, timings: bytes, check: bool) -> _Seconds:
+    (folder / TIMING_CACHE).write_bytes(timings)
+    inputs, stopwatch = workload.feeds(plan.batch).values() if check and has_gpu() else None, _Stopwatch()
+    build_folder(folder, check=check, inputs=inputs, progress=stopwatch)
+    return stopwatch.seconds()
+
+
+def write_stock(workload: Workload, plan: Plan, folder: Path) -> None:
+    """onnxslim's result, under the profile that trtc's own engine gets."""
+    if _needs_casts(plan) or not workload.slim.is_file():
+        raise TrtcError("there is no simplified model at this precision")
+    result = trtc.compile(workload.slim, plan.target, verify=False, **_profile(workload, plan))
+    if len(result.stages) > 1:
+        raise TrtcError("it needs stages, and the stock parser can take minutes to find that out")
+    folder.mkdir(parents=True, exist_ok=True)
+    shutil.copy(workload.slim, result.manifest.stages[0].onnx_in(folder))
+    result.manifest.write(folder)
+
+
+def write_legal(workload: Workload, plan: Plan, folder: Path) -> None:
+    """trtc's result with the last set of optional rules disabled, unless an earlier one leaves a single legal stage."""
+    precision = "fp16" if _needs_casts(plan) else "fp32"
+    settings: dict[str, Any] = _profile(workload, plan) | {
+        "inputs": workload.feeds()[1],
+        "precision": precision,
+        "verify": False,
+    }
+    for disabled in _OPTIONAL:
         try:
-            result = trtc.compile(workload.model, plan.target, disable=disabled, **_settings(workload, plan))
+            result = trtc.compile(workload.model, plan.target, disable=disabled, **settings)
         except TrtcError:
-            if disabled is choices[-1]:
+            if disabled is _OPTIONAL[-1]:
                 raise
         else:
             if len(result.stages) == 1:  # more might be cuts that simplifying avoids, which would flatter trtc
                 break
     shutil.rmtree(folder, ignore_errors=True)
-    return _name_engines(folder, result.save(folder))
+    result.save(folder)
 
 
-def write_stock(workload: Workload, plan: Plan, folder: Path) -> list[Stage]:
-    """onnxslim's result, under the profile that trtc's own engine gets."""
-    if plan.precision == "fp16" or not workload.slim.is_file():
-        raise TrtcError("there is no simplified model at this precision")
-    result = trtc.compile(workload.slim, plan.target, **_settings(workload, plan))
-    if len(result.stages) > 1:
-        raise TrtcError("it needs stages, and the stock parser can take minutes to find that out")
-    folder.mkdir(parents=True)
-    shutil.copy(workload.slim, result.manifest.stages[0].onnx_in(folder))
-    return _name_engines(folder, result.manifest)
-
-
-def build_stage(folder: Path, stage: Stage, plan: Plan, contender: str, timing_cache: bytes) -> _Build:
-    began: dict[str, float] = {}
-
-    def mark(step: str, _: float | None) -> None:
-        began.setdefault(step, time.perf_counter())
-
-    job = stage.onnx_in(folder), stage.inputs, plan.target, plan.precision
-    built = build_engine(*job, contender != OURS, timing_cache, mark, preview=contender != BASELINE)
-    defining, in_all = (end - began["defining"] for end in (began["building"], time.perf_counter()))
-    (fresh := folder / f"{stage.engine}.new").write_bytes(built.engine)
-    fresh.replace(folder / str(stage.engine))  # a second build may be ended half way
-    return _Build(defining, in_all, built.timing_cache, built.can_replay)
-
-
-def _settings(workload: Workload, plan: Plan) -> dict[str, Any]:
-    """A profile that is tuned for the usual batch, and reaches the large one."""
-    sizes = plan.usual_batch, plan.batch
-    feeds = workload.feeds(*sizes)
-    usual, largest = ({name: array.shape for name, array in feeds.get(size, feeds[1]).items()} for size in sizes)
-    return {
-        "opt_shapes": usual,
-        "max_shapes": largest,
-        "inputs": feeds[1],
-        "precision": plan.precision,
-        "verify": False,
-    }
-
-
-def _name_engines(folder: Path, manifest: Manifest) -> list[Stage]:
-    stages = [attrs.evolve(each, engine=f"{each.onnx}.engine") for each in manifest.stages]
+def build_stock(folder: Path, plan: Plan) -> _Seconds:
+    """As trtexec builds it: through the parser, and in fp16 with each layer's precision left to TensorRT."""
+    options = BuildOptions(parser=True, tf32=plan.precision != "fp32", fp16_anywhere=plan.precision == "fp16")
+    manifest, timings, stopwatch, stages = read_manifest(folder), plan.timing_cache, _Stopwatch(), []
+    for stage in manifest.stages:
+        built = build_engine(stage.onnx_in(folder), stage.inputs, plan.target, options, timings, stopwatch)
+        stages.append(attrs.evolve(stage, engine=f"{stage.onnx}.engine", cuda_graph=built.can_replay))
+        (folder / f"{stage.onnx}.engine").write_bytes(built.engine)
+        (folder / TIMING_CACHE).write_bytes(timings := built.timing_cache)
     attrs.evolve(manifest, stages=stages).write(folder)
-    return stages
+    return stopwatch.seconds()
+
+
+def _needs_casts(plan: Plan) -> bool:
+    """TensorRT 11 and TensorRT-RTX have no FP16 flag."""
+    return plan.precision == "fp16" and release_for(plan.target).version >= (11, 0)
+
+
+def _profile(workload: Workload, plan: Plan) -> dict[str, Any]:
+    """From batch 1 to the large one, tuned for the usual one."""
+    feeds = workload.feeds(plan.usual_batch, plan.batch)
+    sizes = {"min_shapes": 1, "opt_shapes": plan.usual_batch, "max_shapes": plan.batch}
+    return {key: {name: x.shape for name, x in feeds.get(size, feeds[1]).items()} for key, size in sizes.items()}

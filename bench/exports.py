@@ -34,7 +34,7 @@ def export(repository: str, architecture: str, path: Path) -> None:
     wrapper = type("Wrapper", (torch.nn.Module,), {"forward": forward})().eval()
     wrapper.model = model
     example = torch.ones(shape, dtype=torch.int64) if is_text else torch.randn(shape)
-    axes = dict.fromkeys([name, *outputs], dict(enumerate(["batch", "tokens"] if is_text else ["batch"])))
+    axes = {each: dict(enumerate(["batch", "tokens"] if is_text else ["batch"])) for each in (name, *outputs)}
     with torch.no_grad():
         torch.onnx.export(
             wrapper,

@@ -1,38 +1,41 @@
-"""Engine latency, from arrays on the host to arrays on the host, one engine at a time."""
+"""Engine latency, one engine at a time, with CUDA graphs on both sides."""
 
 from __future__ import annotations
 
 import contextlib
+import functools
 import statistics
-import time
 from collections.abc import Mapping
 from pathlib import Path
 
 import attrs
 
 import trtc
-from trtc.bench.contenders import BASELINE, OURS, PREVIEW, seconds_until
+from trtc.accuracy.deviation import Deviation, deviations
+from trtc.bench.contenders import BASELINE, OURS, seconds_until
 from trtc.bench.report import RATIO, Report
 from trtc.bench.workloads import Workload
 from trtc.errors import one_line
 from trtc.feeds import Feed
 from trtc.isolate import Worker
+from trtc.profiling.measure import call_times
+from trtc.reference import Reference
 from trtc.runtime import Model
-from trtc.verify.compare import Difference, compare
+from trtc.runtime.engine import EngineRunner
 
-_SIDES = (BASELINE, PREVIEW, OURS)
-_WARM_UP, _LEAST_RUNS, _LEAST_SECONDS, _ROUNDS = 10, 20, 0.05, 5
-_LOOSEST = 0.05  # of an output's peak: an engine that is off by more is not computing the model
+_SIDES = (BASELINE, OURS)
+_RUNS, _ROUNDS = 30, 3
+_LOOSEST_DB = 10  # an engine that is noisier is not computing the model
 
 
 @attrs.frozen
 class Timing:
-    """Milliseconds by batch size."""
+    """At one batch size."""
 
-    replayed: Mapping[int, float]  # with CUDA graphs
-    launched: Mapping[int, float]  # without
-    replays: bool  # whether every stage could be recorded
-    difference: Difference  # from onnxruntime on the same ONNX, at batch 1
+    device_ms: float  # without the copies to and from the host
+    call_ms: float
+    replays: bool  # whether every stage could be recorded as a CUDA graph
+    deviation: Deviation  # of the noisiest output from the original's in onnxruntime
 
 
 def measure_latency(
@@ -42,75 +45,59 @@ def measure_latency(
     report: Report,
     backend: str = "tensorrt",
 ) -> None:
-    timings: dict[tuple[Workload, str], Timing] = {}
+    timings: dict[tuple[Workload, str, int], Timing] = {}
     # The sides of every model come before any ablation, in case time runs out.
     order = sorted(ready, key=lambda key: (key[1] not in _SIDES, key[0].name, key[1]))
     with contextlib.closing(Worker()) as worker:
         for workload, contender in order:
             job = ready[workload, contender], workload, batch, backend
             try:
-                timing = worker.call(time_folder, *job, what="the engine", timeout=seconds_until(deadline))
+                by_size = worker.call(time_folder, *job, what="the engine", timeout=seconds_until(deadline))
             except Exception as error:  # a fault in one engine must not cost the others
                 report.skip(f"timing {workload.name}, {contender}", one_line(error))
                 worker.close()  # after a fault in a kernel, CUDA refuses the whole process
                 continue
-            _report_times(report, workload.name, contender, timing)
-            if not timing.difference.agrees:
-                report.skip(f"the gains of {workload.name}, {contender}", timing.difference.detail)
-                continue
-            timings[workload, contender] = timing
-            if contender == OURS and (baseline := timings.get((workload, BASELINE))):
-                _report_gains(report, workload.name, baseline, timings.get((workload, PREVIEW)), timing)
-            elif contender not in _SIDES and (ours := timings.get((workload, OURS))):
-                for size, took in timing.replayed.items():
-                    rules = contender.removeprefix("without ")
-                    report.add(
-                        f"gain from a rule, batch {size}", workload.name, rules, took / ours.replayed[size], RATIO
-                    )
+            for size, timing in by_size.items():
+                if timing.deviation.misfit or timing.deviation.snr_db < _LOOSEST_DB:
+                    report.skip(f"{workload.name}, {contender}, batch {size}", f"an output {timing.deviation}")
+                    continue
+                timings[workload, contender, size] = timing
+                other = timings.get((workload, BASELINE if contender == OURS else OURS, size))
+                _report(report, workload.name, contender, size, timing, other)
 
 
-def time_folder(folder: Path, workload: Workload, batch: int, backend: str) -> Timing:
-    feeds = workload.feeds(batch)
-    model = trtc.load(folder, backend, cuda_graphs=False)
-    launched = {size: _best_median(model, feed) for size, feed in feeds.items()}
-    model = trtc.load(folder, backend, cuda_graphs=True)
-    replayed = {size: _best_median(model, feed) for size, feed in feeds.items()}
-    replays = all(getattr(each, "replays", False) for each in model.runners)
-    expected = trtc.load(folder, "onnxruntime").run(feeds[1])
-    return Timing(replayed, launched, replays, compare(expected, model.run(feeds[1]), _LOOSEST))
+def time_folder(folder: Path, workload: Workload, batch: int, backend: str) -> dict[int, Timing]:
+    model = trtc.load(folder, backend)
+    return {size: _time(model, feed, _expected(workload, batch)[size]) for size, feed in workload.feeds(batch).items()}
 
 
-def _best_median(model: Model, feed: Feed) -> float:
-    """The host's own speed drifts, and launching layer by layer is bound by it."""
-    for _ in range(_WARM_UP):
-        model.run(feed)
-    return min(_median(model, feed) for _ in range(_ROUNDS))
+@functools.lru_cache(1)
+def _expected(workload: Workload, batch: int) -> dict[int, Feed]:
+    original = Reference(workload.model)
+    return {size: original.run(feed) for size, feed in workload.feeds(batch).items()}
 
 
-def _median(model: Model, feed: Feed) -> float:
-    samples: list[float] = []
-    while len(samples) < _LEAST_RUNS or sum(samples) < _LEAST_SECONDS:
-        start = time.perf_counter()
-        model.run(feed)
-        samples.append(time.perf_counter() - start)
-    return 1e3 * statistics.median(samples)
+def _time(model: Model, feed: Feed, expected: Feed) -> Timing:
+    """Each is the best of a few medians."""
+    call = min(statistics.median(call_times(model, feed, _RUNS)) for _ in range(_ROUNDS))
+    runners = [each for each in model.runners if isinstance(each, EngineRunner)]
+    device = sum(min(statistics.median(each.device_times(_RUNS)) for _ in range(_ROUNDS)) for each in runners)
+    noisiest = max(deviations(expected, model.run(feed), {}).values(), key=lambda each: each.noise)
+    return Timing(device or call, call, all(each.replays for each in runners), noisiest)
 
 
-def _report_times(report: Report, name: str, contender: str, timing: Timing) -> None:
-    if contender in _SIDES:
-        for size, took in timing.launched.items():
-            report.add(f"latency, batch {size}", name, contender, took, "ms")
-            report.add(f"latency, batch {size}", name, f"{contender}, CUDA graphs", timing.replayed[size], "ms")
-    report.add("error against onnxruntime, of the peak", name, contender, timing.difference.error, "")
+def _report(report: Report, name: str, contender: str, size: int, timing: Timing, other: Timing | None) -> None:
+    """`other` is the baseline's for trtc, and trtc's for an ablation."""
     if not timing.replays:
-        report.note(f"{name}, {contender}: a stage could not be recorded as a CUDA graph")
-
-
-def _report_gains(report: Report, name: str, baseline: Timing, preview: Timing | None, ours: Timing) -> None:
-    for size, took in ours.replayed.items():
-        table = f"latency, batch {size}"
-        report.add(table, name, "graph gain", (preview or baseline).replayed[size] / took, RATIO)
-        if preview:
-            report.add(table, name, "preview gain", baseline.replayed[size] / preview.replayed[size], RATIO)
-        report.add(table, name, "runtime gain", baseline.launched[size] / baseline.replayed[size], RATIO)
-        report.add(table, name, "in all", baseline.launched[size] / took, RATIO)
+        report.note(f"{name}, {contender}, batch {size}: a stage could not be recorded as a CUDA graph")
+    if contender not in _SIDES:
+        if other:
+            gain = timing.device_ms / other.device_ms
+            report.add(f"gain from a rule, batch {size}", name, contender.removeprefix("without "), gain, RATIO)
+        return
+    report.add(f"device time, batch {size}", name, contender, timing.device_ms, "ms")
+    if contender == OURS and other:
+        report.add(f"device time, batch {size}", name, "gain", other.device_ms / timing.device_ms, RATIO)
+    report.add(f"host to host, batch {size}", name, contender, timing.call_ms, "ms")
+    report.add(f"accuracy, batch {size}", name, f"{contender}, SNR", timing.deviation.snr_db, "dB")
+    report.add(f"accuracy, batch {size}", name, f"{contender}, largest error", 100 * timing.deviation.largest, "%")

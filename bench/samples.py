@@ -28,7 +28,7 @@ def _pixels(name: str, box: tuple[float, ...], height: int, width: int) -> Array
 
     with Image.open(InWheel("scikit-image==0.25.2", f"skimage/data/{name}").fetch()) as image:
         cropped = image.convert("RGB").crop(tuple(np.multiply(box, image.size * 2)))
-        return np.asarray(cropped.resize((width, height))) / 255
+        return np.asarray(np.divide(cropped.resize((width, height)), 255))
 
 
 def _photographs(height: int, width: int) -> Feed:

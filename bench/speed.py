@@ -18,14 +18,17 @@ from typing import TYPE_CHECKING
 
 from trtc.bench.models import MODELS, Unavailable, fetch
 from trtc.bench.report import Report
+from trtc.cli.flags import positive
 from trtc.cli.output import say
 from trtc.errors import TrtcError, UsageError, suggest, trying_to
 
 if TYPE_CHECKING:
+    from trtc.bench.contenders import Plan
     from trtc.bench.workloads import Workload
 
 _SECTIONS = ("compile", "scaling", "build", "latency")
-_FOR_COMPILING, _FOR_ENGINES = ("piper", "kokoro", "minilm"), ("piper", "minilm", "ppocr-rec")
+_FOR_COMPILING = ("piper", "kokoro", "minilm")
+_FOR_ENGINES = ("resnet-50", "dinov2-small", "minilm", "detr-resnet-50", "whisper-tiny-encoder", "ppocr-rec")
 _SHARE_FOR_BUILDS = 0.85  # of the time limit, when engines are to be timed afterwards
 _PACKAGES = ("trtc", "onnx", "onnxslim", "onnxsim", "polygraphy", "tensorrt", "tensorrt-rtx")
 
@@ -36,16 +39,17 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--section", action="append", choices=_SECTIONS, help="may be repeated (default: all)")
     parser.add_argument("-t", "--target", help="default: the installed TensorRT if it can build here, and else orin")
     parser.add_argument("-o", "--output", type=Path, default=Path("trtc-bench"), metavar="FOLDER", help="for results")
-    parser.add_argument("--repeats", type=_positive, default=1, help="runs of each compile, of which the best counts")
+    parser.add_argument("--repeats", type=positive, default=1, help="runs of each compile, of which the best counts")
     engines = parser.add_argument_group("engines")
-    engines.add_argument("--precision", default="fp32", choices=("fp32", "tf32", "fp16"), help="of both sides")
-    engines.add_argument("--large-batch", type=_positive, default=8, metavar="SIZE")
-    engines.add_argument("--usual-batch", type=_positive, default=1, metavar="SIZE", help="that engines are tuned for")
+    engines.add_argument("--precision", default="fp16", choices=("fp32", "tf32", "fp16"), help="of both sides")
+    engines.add_argument("--large-batch", type=positive, default=16, metavar="SIZE")
+    engines.add_argument("--usual-batch", type=positive, metavar="SIZE", help="to tune for (default: the large one)")
+    engines.add_argument("--engines", type=Path, metavar="FOLDER", help="keep them there, and reuse those it holds")
     engines.add_argument("--timing-cache", type=Path, metavar="FILE", help="timings that every build starts from")
     engines.add_argument(
         "--without", action="append", default=[], metavar="RULE,...", help="also time an engine with these disabled"
     )
-    engines.add_argument("--jobs", type=_positive, default=min(os.cpu_count() or 1, 16), help="builds side by side")
+    engines.add_argument("--jobs", type=positive, default=min(os.cpu_count() or 1, 16), help="builds side by side")
     engines.add_argument("--time-limit", type=float, metavar="SECONDS", help="what is not done by then is skipped")
     engines.add_argument("--pack", type=Path, metavar="FILE", help="measure nothing: bundle the models for --packed")
     engines.add_argument("--packed", type=Path, metavar="FILE", help="take the models from a bundle")
@@ -58,6 +62,7 @@ def main(args: argparse.Namespace) -> int:
 
     if args.packed and (args.models or args.pack):
         raise UsageError("--packed brings its own models, so it goes with neither MODEL nor --pack")
+    args.usual_batch = args.usual_batch or args.large_batch
     if args.usual_batch > args.large_batch:
         raise UsageError("--usual-batch cannot be more than --large-batch")
     args.target = find_target(args.target or ("orin" if why_cannot_build("native") else "native")).name
@@ -103,15 +108,22 @@ def _engines(args: argparse.Namespace, models: Mapping[str, Path], scratch: Path
         return
     with trying_to(f"read {args.timing_cache}"):
         timings = args.timing_cache.read_bytes() if args.timing_cache else b""
-    plan = Plan(
-        args.target, args.precision, args.large_batch, args.without, args.builds, args.usual_batch, timings, args.times
-    )
+    plan = Plan(args.target, args.precision, args.large_batch, args.usual_batch, args.without, args.builds, timings)
     builds = Builds(
-        plan, scratch / "built", args.jobs, limit and start + limit * (_SHARE_FOR_BUILDS if args.times else 1), report
+        plan,
+        _engines_place(args.engines, plan) if args.engines else scratch / "built",
+        args.jobs,
+        limit and start + limit * (_SHARE_FOR_BUILDS if args.times else 1),
+        report,
     )
     builds.run(workloads)
     if args.times:
         measure_latency(builds.ready, args.large_batch, limit and start + limit, report)
+
+
+def _engines_place(folder: Path, plan: Plan) -> Path:
+    """Engines for other settings are kept apart."""
+    return folder / f"trtc-{plan.target}-{plan.precision}-{plan.usual_batch}-{plan.batch}"
 
 
 def _workloads(models: Mapping[str, Path], folder: Path, report: Report) -> Iterator[Workload]:
@@ -167,9 +179,3 @@ def _gpu_name() -> str:
         return subprocess.run(query, capture_output=True, text=True, check=True).stdout.strip().partition("\n")[0]
     except (OSError, subprocess.CalledProcessError):
         return "no GPU found"
-
-
-def _positive(text: str) -> int:
-    if not text.isdecimal() or int(text) < 1:
-        raise argparse.ArgumentTypeError(f'"{text}" is not a positive whole number')
-    return int(text)

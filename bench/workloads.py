@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Callable
+import functools
 from pathlib import Path
 
 import attrs
 import numpy as np
 
 from trtc.bench.compile_time import PEERS, is_installed, run_python
+from trtc.bench.samples import SAMPLES
 from trtc.errors import TrtcError
 from trtc.feeds import Feed, read_feed, write_arrays
 from trtc.ir.load import load
@@ -39,11 +40,11 @@ class Workload:
         return self.folder / "slim.onnx"
 
     def feeds(self, *batches: int) -> dict[int, Feed]:
-        """By batch size. A model with no free first axis has the one."""
+        """By batch size, with the rows repeated if they are too few. A model with no free first axis has the one."""
         feed = read_feed(self.folder / "feed.npz")
         batched = _batched_inputs(self.model)
         return {
-            size: {name: np.repeat(array, size, 0) if name in batched else array for name, array in feed.items()}
+            size: {name: x[np.arange(size) % len(x)] if name in batched else x for name, x in feed.items()}
             for size in ((1, *batches) if batched else (1,))
         }
 
@@ -54,37 +55,24 @@ def write_workload(model: Path, folder: Path) -> Workload:
     folder.mkdir(parents=True)
     (folder / "model.onnx").symlink_to(model.absolute())
     write_arrays(folder / "feed.npz", feed)
-    if is_installed("onnxslim"):
+    if model.with_name(workload.slim.name).is_file():
+        workload.slim.symlink_to(model.with_name(workload.slim.name).absolute())
+    elif is_installed("onnxslim"):
         with contextlib.suppress(TrtcError):  # the baseline is then trtc's own least rewriting, and the report says so
             run_python(PEERS["onnxslim"], model, workload.slim.absolute())
     return workload
 
 
-def _piper(random: np.random.Generator) -> Feed:
-    """100 phonemes. With the noise off, every run gives the same number of frames."""
-    ids = random.integers(14, 60, (1, 100)) * (np.arange(100) % 2)  # a blank before each, as Piper's own front end puts
-    return {"input": ids, "input_lengths": np.array([100]), "scales": np.array([0, 1, 0], np.float32)}
-
-
-def _minilm(random: np.random.Generator) -> Feed:
-    ids = random.integers(1000, 30000, (1, 128))
-    return {"input_ids": ids, "attention_mask": np.ones_like(ids), "token_type_ids": np.zeros_like(ids)}
-
-
-_SAMPLES: dict[str, Callable[[np.random.Generator], Feed]] = {
-    **dict.fromkeys(("piper", "piper-john", "piper-cori"), _piper),
-    **dict.fromkeys(("minilm", "minilm-quantized"), _minilm),
-    "ppocr-rec": lambda random: {"x": random.uniform(-1, 1, (1, 3, 48, 320)).astype(np.float32)},
-}
-
-
 def _sample(model: Path, name: str) -> Feed:
-    """The usual inputs of a model known by name; else the first row of a `feed*.npz` beside it; else generated ones."""
+    """The last `feed*.npz` beside the model; else real inputs, for a model known by name; else generated ones."""
+    if beside := sorted(model.parent.glob("feed*.npz")):
+        return read_feed(beside[-1])
+    if name in SAMPLES:
+        try:
+            return SAMPLES[name]()
+        except ImportError as error:
+            raise TrtcError(f"{error} (pip install 'trtc[bench,export]')") from None
     batched = _batched_inputs(model)
-    if name in _SAMPLES:
-        return _SAMPLES[name](np.random.default_rng(0))
-    for path in sorted(model.parent.glob("feed*.npz"))[-1:]:
-        return {key: array[:1] if key in batched else array for key, array in read_feed(path).items()}
     program = lift(model)
     give_ranges(program, parts := partition(program))
     (stage,) = describe_stages(program, parts)
@@ -98,6 +86,7 @@ def _sample(model: Path, name: str) -> Feed:
     raise TrtcError("it rejects generated inputs; put real ones in a feed.npz beside it")
 
 
+@functools.cache
 def _batched_inputs(model: Path) -> set[str | None]:
     inputs = load(model).model.graph.inputs
     return {value.name for value in inputs if value.shape and not isinstance(value.shape[0], int)}

@@ -3,18 +3,24 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import attrs
 import onnx_ir as ir
 
 from trtc.diagnosis import Diagnosis
 from trtc.errors import UsageError
+from trtc.feeds import write_arrays
 from trtc.folder import replacing_folder
 from trtc.ir.save import save_model
-from trtc.manifest import Manifest, read_manifest
+from trtc.manifest import ANSWERS, REMAINDERS, Manifest, read_manifest
 from trtc.progress import Progress
+
+if TYPE_CHECKING:
+    from trtc.accuracy.samples import Answers
+    from trtc.ir.dtypes import Array
 
 
 @attrs.frozen
@@ -24,6 +30,8 @@ class Compiled:
     stages: Sequence[ir.Model]
     manifest: Manifest
     diagnosis: Diagnosis
+    answers: Answers | None = None  # which the engines will be held to
+    remainders: Mapping[str, Array] = attrs.field(factory=dict)  # of the weights that were rounded to fp16
 
     @property
     def model(self) -> ir.Model:
@@ -37,10 +45,16 @@ class Compiled:
         """Write a folder that appears whole or not at all. It replaces only a folder that trtc made."""
         if not (onnx or engines):
             raise UsageError("there is nothing to save with neither ONNX nor engines")
-        manifest = attrs.evolve(self.manifest, checksums={})
+        answers = self.answers if self.answers and self.answers.samples else None
+        names = {"answers": answers and ANSWERS, "remainders": REMAINDERS if self.remainders else None}
+        manifest = attrs.evolve(self.manifest, checksums={}, **names)  # type: ignore[arg-type]
         with replacing_folder(Path(folder), Path(manifest.source.path) if manifest.source else None) as fresh:
             for stage, model in zip(manifest.stages, self.stages):
                 save_model(model, stage.onnx_in(fresh))
+            if answers:
+                answers.write(fresh / ANSWERS)
+            if self.remainders:
+                write_arrays(fresh / REMAINDERS, self.remainders)
             manifest.write(fresh)
             if engines:
                 from trtc.backend.tensorrt import build_folder
@@ -52,6 +66,8 @@ class Compiled:
 
 
 def _drop_onnx(folder: Path, manifest: Manifest) -> None:
-    for name in (name for stage in manifest.stages for name in stage.onnx_files):
+    stages = [attrs.evolve(stage, onnx=None) for stage in manifest.stages]
+    bare = attrs.evolve(manifest, stages=stages, remainders=None)
+    for name in manifest.own_files() - bare.own_files():
         (folder / name).unlink(missing_ok=True)
-    attrs.evolve(manifest, stages=[attrs.evolve(stage, onnx=None) for stage in manifest.stages]).write(folder)
+    bare.write(folder)

@@ -70,11 +70,13 @@ def _compile(job: Job) -> Compiled:
             return _compile(job.without(optional))
 
     if original and options.precision == "fp16":
-        from trtc.precision.half import in_half_precision
+        from trtc.precision.fp16 import in_fp16
 
-        job.progress("narrowing to fp16", None)
-        assembly, manifest = in_half_precision(assembly, manifest, options.target, original, options.verify)
-    return Compiled(assembly.models, manifest, diagnosis)
+        narrowed = in_fp16(assembly, manifest, options, original, job.progress)
+        return Compiled(narrowed.assembly.models, narrowed.manifest, diagnosis, narrowed.answers, narrowed.remainders)
+    is_verified = manifest.verification is not None and manifest.verification.verified
+    answers = original.answers(assembly.stages) if original and is_verified else None
+    return Compiled(assembly.models, manifest, diagnosis, answers)
 
 
 def _original(job: Job, program: Program) -> Original | None:
@@ -98,6 +100,7 @@ def _describe(
         stages=assembly.stages,
         fixed_inputs=describe_fixed(job.source.fixed) or None,
         plugins=sorted(job.options.target.plugins) or None,
+        disabled=list(job.options.disabled) or None,
         rules=dict(Counter(each.rule for each in program.journal)),
         preconditions=list(diagnosis.preconditions),
         verification=Verification(False, "verification was turned off"),

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import zipfile
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeAlias
 
@@ -36,6 +36,13 @@ def read_feed(feed: FeedLike) -> Feed:
             return {name: np.asarray(archive[name]) for name in archive.files}
     except (ValueError, EOFError, zipfile.BadZipFile) as error:
         raise UsageError(f"{feed} is not an .npz file of arrays, as numpy.savez writes: {one_line(error)}") from None
+
+
+def read_feeds(given: FeedLike | Iterable[FeedLike] | None) -> list[Feed]:
+    """One feed, or several."""
+    return [
+        read_feed(each) for each in ([given] if isinstance(given, (str, os.PathLike, Mapping)) else given or ()) if each
+    ]
 
 
 def check_result_file(path: Path, feed: Path | None, outputs: Collection[str]) -> None:

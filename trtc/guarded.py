@@ -41,7 +41,8 @@ def guarded(load: Callable[[], Runnable], seconds: float | None = None) -> Runna
 
 class _Forked:
     def __init__(self, load: Callable[[], Runnable], seconds: float | None) -> None:
-        import onnxruntime  # noqa: F401  (once here, and not in each child)
+        with contextlib.suppress(ImportError):  # on a device without it, ONNX's own evaluator serves
+            import onnxruntime  # noqa: F401  (once here, and not in each child)
 
         self._load, self._seconds = load, seconds
         self._start()

@@ -12,7 +12,7 @@ from trtc.diagnosis import Diagnosis, Survey, diagnose
 from trtc.errors import UsageError, suggest
 from trtc.feeds import Feed
 from trtc.fixed_inputs import describe_fixed, fixed_preconditions, read_fixed
-from trtc.ir.dtypes import FLOATS, LIMITS, dtype_name, fits_32_bits, in_dtype
+from trtc.ir.dtypes import FLOATS, LIMITS, fits_32_bits
 from trtc.ir.lift import fed_inputs
 from trtc.ir.load import ModelLike, Source, load
 from trtc.ir.nodes import walk
@@ -24,7 +24,7 @@ from trtc.progress import Progress
 from trtc.rewrite.lifting import lift_checked
 from trtc.rewrite.program import OutOfFuel, Program
 from trtc.rewrite.selection import without
-from trtc.runtime.checks import check_shape, without_fixed
+from trtc.runtime.checks import check_shape, typed_input, without_fixed
 from trtc.stages.assemble import give_ranges
 from trtc.stages.cuts import Cuts
 from trtc.stages.partition import Part, partition
@@ -102,18 +102,12 @@ class Job:
 
 
 def _typed(feed: Feed, source: Source) -> Feed:
-    """The feed in the model's own types. numpy makes float64 unless told, and other tools int32."""
     typed = dict(feed)
     for value in fed_inputs(source.model.graph):
         name, dtype = value.name or "", value.dtype
         if name not in feed or dtype is None or dtype not in {*FLOATS, *LIMITS} or feed[name].dtype == dtype.numpy():
             continue
-        if (array := in_dtype(feed[name], dtype)) is None:
-            raise UsageError(
-                f'--inputs: "{name}" is {feed[name].dtype}, and the model takes {dtype_name(dtype)}, '
-                "which cannot hold its values"
-            )
-        typed[name] = array
+        typed[name] = typed_input(name, feed[name], dtype)
     return typed
 
 

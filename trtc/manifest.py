@@ -17,6 +17,8 @@ from trtc.errors import UsageError, one_line
 FORMAT = 1
 FILE_NAME = "manifest.json"
 TIMING_CACHE = "timing.cache"
+ANSWERS = "answers.npz"
+REMAINDERS = "remainders.npz"
 
 
 @attrs.frozen
@@ -122,9 +124,14 @@ class Stage:
     inputs: list[StageInput]
     outputs: list[Tensor] = attrs.field(factory=list)
     sizes: list[Size] | None = None
-    cuda_graph: bool | None = None  # whether the engine's work can be recorded as one; set when it is built
-    ports: list[Port] | None = None  # set when it is built
-    check: str | None = None  # what comparing the engine with onnxruntime found, on a release that needs it
+    tf32: bool | None = None  # whether the float32 layers of an fp16 stage may use TF32
+    # The rest is set when it is built.
+    cuda_graph: bool | None = None  # whether the engine's work can be recorded as one
+    ports: list[Port] | None = None
+    check: str | None = None  # what comparing the engines with the original's answers found
+    repairs: list[str] | None = None  # what was changed because an engine was wrong
+    exposed: list[Tensor] | None = None  # further outputs of the engine, which keep TensorRT from fusing across them
+    tuning: dict[str, int] | None = None  # the rules that made the engine faster on this GPU, and how often each fired
 
     @property
     def name(self) -> str:
@@ -146,6 +153,23 @@ class Verification:
     verified: bool
     detail: str  # what was compared, or why nothing was
     largest_error: float | None = None  # as a share of the output's peak
+
+
+@attrs.frozen
+class Accuracy:
+    """What `--precision fp16` chose, and what that costs in the host's simulation."""
+
+    budget_db: dict[str, float]  # the least signal-to-noise ratio of each output
+    snr_db: dict[str, float]  # the lowest that was measured; empty if nothing was compared
+    judged_on: str  # which inputs
+    multiply_adds: float  # the share that is in fp16, at the optimum shapes
+    fp16_layers: int  # convolutions and MatMuls
+    layers: int
+    float32: dict[str, list[str]]  # the original's nodes that stay float32, by reason
+    largest_error: float | None = None  # that was measured, as a share of an output's peak
+    error_limit: float | None = None  # on that, where it is held to one
+    outliers: list[str] | None = None  # outputs whose worst 1% of elements do not count, as TF32 moves them too
+    by_metric: bool | None = None  # whether the user's own metric took the budget's place
 
 
 @attrs.frozen
@@ -175,12 +199,17 @@ class Manifest:
     rules: dict[str, int] = attrs.field(factory=dict)
     preconditions: list[str] = attrs.field(factory=list)
     verification: Verification | None = None
+    accuracy: Accuracy | None = None
+    answers: str | None = None  # the file of generated inputs and the original's answers, which engines are held to
+    remainders: str | None = None  # the file of what rounding to fp16 took off the weights
+    disabled: list[str] | None = None  # what `--disable` named, which holds for the build too
     source: SourceFile | None = None  # None for a model in memory
     checksums: dict[str, str] | None = attrs.field(default=None, eq=False)  # by file name; older folders have none
 
     def own_files(self) -> set[str]:
         """The files that trtc may have written beside this manifest. Any other there is the user's."""
-        return {name for stage in self.stages for name in (*stage.onnx_files, stage.engine) if name}
+        of_stages = (name for stage in self.stages for name in (*stage.onnx_files, stage.engine))
+        return {name for name in (*of_stages, self.answers, self.remainders) if name}
 
     def to_json(self) -> str:
         return json.dumps(as_data(self), indent=2, ensure_ascii=False) + "\n"
@@ -226,7 +255,7 @@ def read_manifest(folder: Path) -> Manifest:
         manifest: Manifest = _structure(Manifest, data, "the manifest")
     except (OSError, ValueError, RecursionError) as error:
         raise UsageError(f"{path} is damaged: {one_line(error)}") from None
-    for name in (name for stage in manifest.stages for name in (stage.onnx, stage.engine) if name is not None):
+    for name in sorted(manifest.own_files()):
         if not (folder / name).resolve().is_relative_to(folder.resolve()):
             raise UsageError(f'{path} names "{name}", which is outside its folder')
     if loose_end := _loose_end(manifest):

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-import os
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 
 import attrs
 
+from trtc.accuracy.budget import BudgetLike
 from trtc.errors import UsageError, suggest
 from trtc.extensions import RulesLike
-from trtc.feeds import Feed, FeedLike, read_feed
+from trtc.feeds import Feed, FeedLike, read_feeds
 from trtc.fixed_inputs import FixedLike
 from trtc.pipeline import default_pipeline
 from trtc.profiles.request import ProfileSettings, ShapeRequest
@@ -30,6 +30,9 @@ class Settings(ProfileSettings, total=False):
     plugins: str | Iterable[str]
     inputs: FeedLike | Iterable[FeedLike] | None
     precision: str
+    accuracy: BudgetLike
+    fp16_nodes: str | Iterable[str]
+    fp32_nodes: str | Iterable[str]
     verify: bool
     trace: Trace | None
 
@@ -43,6 +46,10 @@ class Options:
     precision: str
     verify: bool
     trace: Trace | None = attrs.field(default=None, kw_only=True)
+    accuracy: BudgetLike = attrs.field(default=None, kw_only=True)
+    fp16_nodes: Sequence[str] = attrs.field(default=(), kw_only=True)
+    fp32_nodes: Sequence[str] = attrs.field(default=(), kw_only=True)
+    disabled: Sequence[str] = attrs.field(default=(), kw_only=True)
 
     @classmethod
     def read(cls, target: str | Target, settings: Settings) -> Options:
@@ -52,10 +59,14 @@ class Options:
         precision = settings.get("precision", "fp32")
         if precision not in PRECISIONS:
             raise UsageError(f'unknown precision "{precision}"; choose from {", ".join(PRECISIONS)}')
-        inputs = settings.get("inputs") or ()
-        feeds = [read_feed(each) for each in ([inputs] if isinstance(inputs, (str, os.PathLike, Mapping)) else inputs)]
+        for name in ("accuracy", "fp16_nodes", "fp32_nodes"):
+            if precision != "fp16" and settings.get(name) not in (None, [], ()):
+                raise UsageError(f"--{name.replace('_', '-')} goes with --precision fp16")
+        feeds, disabled = read_feeds(settings.get("inputs")), listed(settings.get("disable"))
         shapes = ShapeRequest.read(settings, settings.get("profiles") or ())
-        pipeline = default_pipeline(rules=settings.get("rules") or (), disable=settings.get("disable") or ())
+        # TensorRT's fused fp16 attention starts from separate projections, which it merges itself.
+        left_out = [*disabled, "projections"] if precision == "fp16" else disabled
+        pipeline = default_pipeline(rules=settings.get("rules") or (), disable=left_out)
         return cls(
             found,
             attrs.evolve(shapes, samples=feeds),
@@ -64,4 +75,12 @@ class Options:
             precision,
             settings.get("verify", True),
             trace=settings.get("trace"),
+            accuracy=settings.get("accuracy"),
+            fp16_nodes=listed(settings.get("fp16_nodes")),
+            fp32_nodes=listed(settings.get("fp32_nodes")),
+            disabled=disabled,
         )
+
+
+def listed(names: str | Iterable[str] | None) -> list[str]:
+    return [names] if isinstance(names, str) else list(names or ())

@@ -13,8 +13,10 @@ from trtc.analysis import dims
 from trtc.backend.subgraphs import mark_branch_edges
 from trtc.errors import TrtcError
 from trtc.ir.dtypes import UNDEFINED
+from trtc.ir.external import Stored
 from trtc.ir.nodes import (
     READ_BACK,
+    SOURCES,
     attribute,
     constant_of,
     describe,
@@ -174,14 +176,16 @@ class _Emitter:
         if schema is None:
             outputs = [self._typed(value, new.name) for value, new in zip(node.outputs, outputs)]
         self._values.update(zip(node.outputs, outputs))
+        name, sources = self._node_name(node.name, node.graph in self._program.enclosing), self._program.sources[node]
+        metadata = dict(node.metadata_props) | ({} if sources == (name,) else {SOURCES: "\n".join(sources)})
         return ir.Node(
             node.domain,
             node.op_type,
             [None if value is None else self._value(value) for value in inputs],
             [given[name] for name in sorted(given)],
             outputs=outputs,
-            name=self._node_name(node.name, node.graph in self._program.enclosing),
-            metadata_props=dict(node.metadata_props) or None,
+            name=name,
+            metadata_props=metadata or None,
         )
 
     def _node_name(self, wanted: str | None, is_nested: bool) -> str:
@@ -266,16 +270,9 @@ def _unique(taken: dict[str, int], wanted: str | None) -> str:
 def _renamed(tensor: ir.TensorProtocol, name: str) -> ir.TensorProtocol:
     """The same storage under another name: serializing renames a tensor, and this one may be the user's."""
     if isinstance(tensor, ir.ExternalTensor):
-        shape = tensor.shape
-        return ir.ExternalTensor(
-            tensor.location,
-            tensor.offset,
-            tensor.length,
-            tensor.dtype,
-            shape=shape,
-            name=name,
-            base_dir=tensor.base_dir,
-        )
+        stored = Stored(tensor)
+        stored.name = name
+        return stored
     if tensor.dtype == ir.DataType.STRING:
         return ir.StringTensor(tensor.numpy().astype(np.bytes_), name=name)
     return ir.LazyTensor(lambda: tensor, tensor.dtype, ir.Shape(tensor.shape.numpy()), name=name)

@@ -20,6 +20,7 @@ _COMMANDS = {
     "inspect": "show the inputs, outputs and free dimensions of a model or a compiled folder",
     "build": "build engines from a compiled folder, on the device itself",
     "run": "run a compiled folder on arrays from an .npz file",
+    "profile": "measure a compiled folder's latency, throughput and memory, and each layer's time",
     "rules": "list, test or explain rewrite rules",
     "targets": "list the targets",
 }

@@ -6,7 +6,7 @@ import argparse
 import time
 from pathlib import Path
 
-from trtc.cli.flags import add_plugin_library_flag
+from trtc.cli.flags import add_accuracy_flag, add_plugin_library_flag
 from trtc.cli.output import progress, say
 from trtc.cli.serving import add_serving_flags, next_command, serve, served_name, show_repository
 
@@ -19,13 +19,20 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_plugin_library_flag(parser)
     parser.add_argument("--parser", action="store_true", help="go through NVIDIA's ONNX parser, for comparison")
     parser.add_argument("--quick", action="store_true", help="skip the search for the fastest kernels")
-    parser.add_argument("--no-check", action="store_true", help="on 8.5, do not compare the engine with onnxruntime")
+    parser.add_argument("--workspace", type=float, metavar="MIB", help="the most scratch memory that a layer may use")
+    parser.add_argument(
+        "--disable", action="append", default=[], metavar="RULE", help='do not try this tuning rule; "tuning" for all'
+    )
+    parser.add_argument("--inputs", action="append", metavar="FEED.npz", help="real inputs to check the engine on too")
+    add_accuracy_flag(parser)
+    parser.add_argument("--no-check", action="store_true", help="do not compare the engine with the original")
     parser.add_argument("--no-preview", action="store_true", help="on 8.5, do not try its preview of dynamic shapes")
     add_serving_flags(parser)
 
 
 def main(args: argparse.Namespace) -> int:
     from trtc.backend.tensorrt import build_folder
+    from trtc.cli.summary import show_engines
 
     name = served_name(args, args.folder.resolve(), args.folder)
     start = time.monotonic()
@@ -36,13 +43,18 @@ def main(args: argparse.Namespace) -> int:
             quick=args.quick,
             preview=not args.no_preview,
             check=not args.no_check,
+            inputs=args.inputs,
+            accuracy=args.accuracy,
+            disable=args.disable,
+            workspace=args.workspace,
             timing_cache=args.timing_cache,
             plugin_libraries=args.plugin_library,
             progress=report,
         )
     for stage in manifest.stages:
         engine = args.folder / str(stage.engine)
-        say(f"built {engine} ({engine.stat().st_size / 1e6:.1f} MB)" + (f"; {stage.check}" if stage.check else ""))
+        say(f"built {engine} ({engine.stat().st_size / 1e6:.1f} MB)")
+    show_engines(manifest)
     say(f"took {time.monotonic() - start:.1f} s")
     show_repository(repository := serve(args, args.folder, name))
     say(f"next: {next_command(args.folder, True, repository)}")

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from trtc.cli.as_json import add_json_flag, of_diagnosis, of_serving, print_json
-from trtc.cli.flags import add_model_flags, settings
+from trtc.cli.flags import add_accuracy_flag, add_model_flags, settings
 from trtc.cli.output import progress, section
 from trtc.cli.reporting import add_report_flag, check_report, report_on
 from trtc.cli.serving import add_serving_flags, next_command, serve, served_name, show_commands, show_repository
@@ -39,6 +39,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument("--precision", default="fp32", help="fp32 (default), tf32 or fp16")
     parser.add_argument("--inputs", action="append", metavar="FEED.npz", help="real inputs to verify with")
+    fp16 = parser.add_argument_group("fp16", "A NODE is an operator or a node's name, and may have wildcards.")
+    add_accuracy_flag(fp16)
+    fp16.add_argument("--fp32-nodes", action="append", default=[], metavar="NODE", help="keep these in float32")
+    fp16.add_argument("--fp16-nodes", action="append", default=[], metavar="NODE", help="put these in fp16")
     parser.add_argument("--no-verify", action="store_true", help="do not compare the answers with the original's")
 
 
@@ -110,6 +114,7 @@ def _compile(args: argparse.Namespace, trace: Trace | None, report: Progress) ->
 
     chosen = settings(args)
     chosen.update({"inputs": args.inputs, "precision": args.precision, "verify": not args.no_verify, "trace": trace})
+    chosen.update({"accuracy": args.accuracy, "fp16_nodes": args.fp16_nodes, "fp32_nodes": args.fp32_nodes})
     try:
         return compile(args.model, args.target, progress=report, **chosen)
     except IllegalModel as error:

@@ -55,6 +55,15 @@ def add_model_flags(parser: argparse.ArgumentParser, default_target: str | None 
     add("--profile", metavar="INDEX", help="start profile 0, 1, ...: the shape flags after it are its own")
 
 
+def add_accuracy_flag(parser: argparse._ActionsContainer) -> None:
+    parser.add_argument(
+        "--accuracy",
+        action="append",
+        metavar="[OUTPUT=]DB",
+        help="the least signal-to-noise ratio of each output, or of the one named",
+    )
+
+
 def add_plugin_library_flag(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--plugin-library", action="append", default=[], metavar="LIB.so", help="a library of TensorRT plugins to load"
@@ -103,3 +112,9 @@ def _profile(given: dict[str, list[str]]) -> ProfileSettings:
     smallest, usual, largest = (",".join(given[f"--{c}-shapes"] or given["--shapes"]) for c in ("min", "opt", "max"))
     batch = next(iter(given["--batch"]), None)
     return {"min_shapes": smallest, "opt_shapes": usual, "max_shapes": largest, "dims": given["--dim"], "batch": batch}
+
+
+def positive(text: str) -> int:
+    if not text.isdecimal() or int(text) < 1:
+        raise argparse.ArgumentTypeError(f'"{text}" is not a positive whole number')
+    return int(text)

@@ -20,7 +20,7 @@ def add_report_flag(parser: argparse.ArgumentParser) -> None:
 
 def check_report(args: argparse.Namespace, replaced: Iterable[Path] = ()) -> None:
     if args.report:
-        from trtc.report import check_destination
+        from trtc.page import check_destination
 
         check_destination(args.report, replaced)
 

@@ -35,8 +35,9 @@ def main(args: argparse.Namespace) -> int:
 def _patterns(files: list[str]) -> Sequence[Pattern]:
     from trtc.extensions import gather
     from trtc.pipeline import default_pipeline
+    from trtc.tuning.apply import local_rules
 
-    return gather(files)[0] if files else default_pipeline().patterns
+    return gather(files)[0] if files else [*default_pipeline().patterns, *local_rules()]
 
 
 def _list(args: argparse.Namespace) -> int:

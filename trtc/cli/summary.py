@@ -10,6 +10,7 @@ from trtc.blockers import BY_OPERANDS, Blocker, grouped, name_nodes
 from trtc.cli.output import columns, say, section
 from trtc.diagnosis import Diagnosis
 from trtc.manifest import Manifest, Trim
+from trtc.precision.describe import describe_accuracy
 from trtc.profiles.describe import Dimension
 
 _MAX_LINES = 6  # of fixes, and of the profile
@@ -34,7 +35,15 @@ def show_compiled(model: str, diagnosis: Diagnosis, manifest: Manifest) -> None:
         section("verified", [f"{outcome.detail}; largest error {outcome.largest_error:.1g} of the peak"])
     elif outcome:
         section("warning", [f"not verified: {outcome.detail}"])
-    section("engine", [f"{stage.engine}: {stage.check}" for stage in manifest.stages if stage.check])
+    section("fp16", describe_accuracy(manifest.accuracy) if manifest.accuracy else ())
+    show_engines(manifest)
+
+
+def show_engines(manifest: Manifest) -> None:
+    stages = manifest.stages
+    section("repaired", [f"{stage.engine}: {repair}" for stage in stages for repair in stage.repairs or ()])
+    section("tuned", [f"{stage.engine}: {', '.join(stage.tuning)}" for stage in stages if stage.tuning])
+    section("engine", dict.fromkeys(stage.check for stage in stages if stage.check))
 
 
 def _opset(diagnosis: Diagnosis) -> Iterator[str]:

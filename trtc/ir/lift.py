@@ -11,7 +11,7 @@ import onnx_ir as ir
 
 from trtc.errors import UsageError, one_line
 from trtc.ir.dtypes import F32, I64
-from trtc.ir.nodes import FULL_PRECISION, describe, op_of
+from trtc.ir.nodes import FULL_PRECISION, SOURCES, describe, op_of
 from trtc.ir.schema import Schema, schema_of
 from trtc.ir.upgrade import upgrade
 
@@ -73,13 +73,15 @@ class Lifter:
         count = len(node.outputs)
         while count > 1 and not node.outputs[count - 1].name and not node.outputs[count - 1].uses() and schema:
             count -= 1
-        b.name = self._name(node)
+        b.name, earlier = self._name(node), len(b.created)
         if schema is None:
             results = b.ops(op, count, inputs, given, declared=node.outputs)
         else:
             results = upgrade(b, op, self.opset, count, inputs, given)
         if FULL_PRECISION in node.metadata_props:
             b.full_precision(results[0])
+        for made in b.created[earlier:] if SOURCES in node.metadata_props else ():
+            b.program.sources[made] = node.metadata_props[SOURCES].split("\n")
         for old, new in zip(node.outputs, results):
             if old.name and new.producer() is not None and not self.prefix:
                 new.name = old.name

@@ -18,6 +18,8 @@ from trtc.ir.schema import RANDOM_OPS, is_default, schema_of
 
 # Node metadata for arithmetic that must never be narrowed to a smaller float.
 FULL_PRECISION = "trtc.full_precision"
+# Node metadata in an emitted model: the original's nodes that it comes from, a line each, unless that is its own name.
+SOURCES = "trtc.sources"
 # The operator at which a program is cut into stages.
 READ_BACK = "trtc.ReadBack"
 _GRAPH = ir.AttributeType.GRAPH

@@ -98,6 +98,8 @@ class Builder:
         """A node like `node`, which has no subgraphs, with other operands or attributes."""
         inputs = node.inputs if operands is None else operands
         results = self.ops(op_of(node), len(node.outputs), inputs, {**node.attributes, **changes}, node.outputs)
+        if (made := results[0].producer()) is not None:
+            made.name, self.program.sources[made] = node.name, self.program.sources[node]
         if FULL_PRECISION in node.metadata_props:
             self.full_precision(results[0])
         return results

@@ -117,6 +117,8 @@ class Driver:
             return False
         self._program.record(Rewrite(MERGE, describe(node)), [node])
         twin.metadata_props.update(node.metadata_props)
+        if self._program.fact(node.outputs[0]).content is None:  # one size can be computed thousands of times
+            self._program.sources[twin] = self._program.sources.of([twin, node])
         self._replace(node, twin.outputs)
         return True
 

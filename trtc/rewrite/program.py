@@ -20,6 +20,7 @@ from trtc.ir.nodes import describe, is_anchor, operands, subgraphs, use_count, w
 from trtc.profiles.inputs import Inputs
 from trtc.rewrite.builder import Builder, Decline
 from trtc.rewrite.constants import Constants
+from trtc.rewrite.sources import Sources
 from trtc.rewrite.trace import Trace
 from trtc.stages.cuts import Cuts
 from trtc.targets import Target
@@ -47,6 +48,7 @@ class Edit(Builder):
     def __init__(self, program: Program, node: ir.Node) -> None:
         assert node.graph is not None
         super().__init__(program, node.graph, node)
+        self.root = node
         self.replacements: list[tuple[ir.Value, ir.Value]] = []
         self.rewirings: list[tuple[ir.Node, int, ir.Value | None]] = []
         self.preconditions: list[str] = []
@@ -106,7 +108,9 @@ class Program:
         self.trace: Trace | None = None
         self.stacking: Stacking | None = None  # set if the batch was made free
         self.named: set[ir.Value] = set()  # the computed values that have the name of a tensor of the original
+        self.sources = Sources()
         self.last_created: list[ir.Node] = []
+        self._removed: list[ir.Node] | None = None  # by the edit that is being committed
         self._shared: dict[Callable[[], Any], Any] | None = None
         self._legality = Legality(target, self.analysis) if target else None
 
@@ -203,6 +207,10 @@ class Program:
     def remove(self, node: ir.Node) -> list[ir.Node]:
         """Take out a node that nothing reads. Returns those that it read."""
         sources = []
+        if self._removed is None:
+            self.sources.forget([node])
+        elif self.fact(node.outputs[0]).content is None:  # arithmetic on sizes would only clutter what replaces it
+            self._removed.append(node)
         for each in (*(inner for graph in subgraphs(node) for inner in walk(graph)), node):
             read = operands(each)
             assert each.graph is not None
@@ -222,8 +230,10 @@ class Program:
         replaced = [node for old, _ in edit.replacements if (node := old.producer())]
         self.record(rewrite, replaced + [node for node, _, _ in edit.rewirings], edit.created)
         self.preconditions.update(dict.fromkeys(edit.preconditions))
-        built = {inner for node in edit.created for graph in subgraphs(node) for inner in walk(graph)}
-        built.update(edit.created)
+        built = dict.fromkeys(inner for node in edit.created for graph in subgraphs(node) for inner in walk(graph))
+        built.update(dict.fromkeys(edit.created))
+        removed: list[ir.Node] = []
+        self._removed = removed
         released = [node.inputs[index] for node, index, _ in edit.rewirings]
         # Held so that replacing one value cannot remove, as dead, the node that is to replace the next.
         hold = ir.Node("", "Hold", [new for _, new in edit.replacements])
@@ -238,6 +248,9 @@ class Program:
         released += hold.inputs
         hold.resize_inputs(0)
         self.remove_dead(source for value in released if value is not None and (source := value.producer()))
+        self._removed = None
+        self.sources.hand_on([edit.root, *removed[::-1]], [node for node in built if node.graph is not None])
+        self.sources.forget(removed)
         self.last_created = edit.created
 
 

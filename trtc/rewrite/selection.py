@@ -8,6 +8,7 @@ from pathlib import Path
 
 import attrs
 
+from trtc import tuning
 from trtc.errors import UsageError, suggest
 from trtc.pat.rule import Rule
 from trtc.rewrite.manager import Pass, PassManager
@@ -19,7 +20,7 @@ def without(pipeline: PassManager, disabled: Collection[str]) -> PassManager:
     if not disabled:
         return pipeline
     steps: list[Pattern | Pass] = [*pipeline.patterns, *pipeline.passes]
-    known = {name for each in steps for name in names_of(each)}
+    known = {name for each in steps for name in names_of(each)} | {tuning.GROUP, *tuning.RULES}
     for name in sorted(set(disabled) - known):
         raise UsageError(f'--disable: there is no rule, pass or file of them named "{name}"' + suggest(name, known))
     return attrs.evolve(

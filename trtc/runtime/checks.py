@@ -2,16 +2,39 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
+import onnx_ir as ir
 
 from trtc.errors import UsageError, one_line, suggest
-from trtc.ir.dtypes import Array
-from trtc.manifest import Extent, FixedInput, StageInput, Tensor, by_profile
+from trtc.feeds import Feed, FeedLike, read_feeds
+from trtc.ir.dtypes import Array, dtype_name, in_dtype
+from trtc.manifest import Extent, FixedInput, Manifest, StageInput, Tensor, by_profile
 
 _MAX_DRIFT = 1e-3  # of a value's distance from a pole. A logarithm is then off by about 1e-4 of its size
+
+
+def model_feeds(manifest: Manifest, given: FeedLike | Iterable[FeedLike] | None) -> list[Feed]:
+    """What `--inputs` names, in the model's types, once it fits the first stage's profile."""
+    dtypes = {each.name: ir.DataType.from_numpy(np.dtype(each.dtype)) for each in manifest.inputs}
+    feeds = []
+    for feed in read_feeds(given):
+        typed = {name: typed_input(name, x, dtypes[name]) if name in dtypes else x for name, x in feed.items()}
+        feeds.append(checked_feed(manifest.inputs, without_fixed(manifest.fixed_inputs or (), typed)))
+        choose_profile(manifest.stages[0].inputs, feeds[-1])
+    return feeds
+
+
+def typed_input(name: str, array: Array, dtype: ir.DataType) -> Array:
+    """numpy makes float64 unless told, and other tools int32."""
+    if (typed := array if array.dtype == dtype.numpy() else in_dtype(array, dtype)) is None:
+        raise UsageError(
+            f'--inputs: "{name}" is {array.dtype}, and the model takes {dtype_name(dtype)}, '
+            "which cannot hold its values"
+        )
+    return typed
 
 
 def checked_feed(inputs: Sequence[Tensor], feed: Mapping[str, Any]) -> dict[str, Array]:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import ctypes
 import functools
 import importlib
+import itertools
 import math
 import weakref
 from collections.abc import Callable
@@ -114,6 +115,15 @@ class Stream(_Resource):
 
     def wait(self) -> None:
         _call("cudaStreamSynchronize", self.handle)
+
+    def time(self, work: Callable[[], object], runs: int) -> list[float]:
+        """The device's milliseconds for each of so many runs of `work`, which are queued back to back."""
+        marks = [_Resource(_call("cudaEventCreate"), "cudaEventDestroy") for _ in range(runs + 1)]
+        for mark in marks:
+            work()  # the first only keeps the device busy while the others are queued
+            _call("cudaEventRecord", mark.handle, self.handle)
+        self.wait()
+        return [_call("cudaEventElapsedTime", start.handle, end.handle) for start, end in itertools.pairwise(marks)]
 
     def record(self, work: Callable[[], bool]) -> Callable[[], None] | None:
         """A function that repeats what `work` puts on the stream. None if it fails, as it does if it has to wait."""

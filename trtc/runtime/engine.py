@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import json
+from collections import defaultdict
 from collections.abc import Callable, Container, Mapping
 from pathlib import Path
 from typing import Any
@@ -62,6 +64,7 @@ class EngineRunner:
             raise api.failure(
                 f"cannot load {name}; an engine runs only on the release and kind of GPU it was built for"
             )
+        api.quieten(self._context)
         self._inputs: list[_Port] = []
         self._outputs: list[_Port] = []
         for tensor in map(engine.get_tensor_name, range(engine.num_io_tensors)):
@@ -98,7 +101,7 @@ class EngineRunner:
             self._bind(inputs)
             self._bound = binding
         elif self._may_record and self._replay is None:
-            if self._api.can_capture(self._context, int(self._stream.handle)):
+            if self._can_capture():
                 self._replay = self._stream.record(lambda: self._enqueue(uploads))
             self._may_record = self._replay is not None
             self._api.errors.clear()
@@ -112,6 +115,40 @@ class EngineRunner:
             port.name: self._view(port).pinned().copy() if self._comes_back(port) else self._view(port)
             for port in self._outputs
         }
+
+    def device_times(self, runs: int) -> list[float]:
+        """Milliseconds for more runs on the latest inputs, with no copy to or from the host."""
+        replay = self._stream.record(self._execute) if self._may_record and self._can_capture() else None
+        return self._stream.time(replay or self._execute, runs)
+
+    def layer_times(self, runs: int) -> dict[str, list[float]]:
+        """Milliseconds by layer, in order, for more runs on the latest inputs. The runner is of no use afterwards."""
+        times: dict[str, list[float]] = defaultdict(list)
+        self._context.profiler = profiler = self._api.implement(
+            "IProfiler", report_layer_time=lambda name, took: times[name].append(took)
+        )
+        for _ in range(runs):
+            self._execute()
+            self._stream.wait()
+        del profiler  # TensorRT has borrowed it until now
+        return times
+
+    def layers(self) -> list[Any]:
+        """What TensorRT says of each layer, for the latest shapes."""
+        inspector = self._engine.create_engine_inspector()
+        inspector.execution_context = self._context
+        return list(json.loads(inspector.get_engine_information(self._api.trt.LayerInformationFormat.JSON))["Layers"])
+
+    def memory(self) -> tuple[int, int]:
+        """Bytes on the device: for activations and workspace, and for the latest inputs and outputs."""
+        ports = (port for port in (*self._inputs, *self._outputs) if not port.on_host)
+        return self._api.scratch_bytes(self._engine), sum(self._view(port).nbytes for port in ports)
+
+    def _can_capture(self) -> bool:
+        return self._api.can_capture(self._context, int(self._stream.handle))
+
+    def _execute(self) -> bool:
+        return bool(self._context.execute_async_v3(int(self._stream.handle))) and not self._api.errors
 
     def _stage(self, port: _Port, value: Any) -> DeviceArray:
         """Where the engine is to read `value`: where it lies, or the port's own buffer."""
@@ -165,7 +202,7 @@ class EngineRunner:
     def _enqueue(self, uploads: list[DeviceArray]) -> bool:
         for each in uploads:
             each.upload()
-        if not self._context.execute_async_v3(int(self._stream.handle)) or self._api.errors:
+        if not self._execute():
             return False
         for port in self._outputs:
             if port.name in self._results and not port.on_host:

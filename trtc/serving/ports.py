@@ -41,6 +41,6 @@ def bindings(manifest: Manifest, stage: Stage) -> tuple[list[Binding], list[Bind
         inputs.append(binding(name, each.name, each.dtype, dims, each.values is not None))
     outputs = [
         binding(each.name, each.name, each.dtype, [n if isinstance(n, int) else FREE for n in each.shape or ()])
-        for each in stage.outputs
+        for each in (*stage.outputs, *(stage.exposed or ()))
     ]
     return inputs, outputs

@@ -2,18 +2,24 @@
 
 from __future__ import annotations
 
+import functools
 import shlex
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import attrs
 import onnx_ir as ir
 
-from trtc.ir.dtypes import BF16, F16, I8
-from trtc.ir.nodes import entering_dtypes
+from trtc.ir.dtypes import BF16, F16, F32, I8
+from trtc.ir.nodes import entering_dtypes, operands
 from trtc.manifest import Manifest, Stage, by_profile
+from trtc.rewrite.lifting import lift
 from trtc.targets import Release, find_target
+
+_LAYER_PRECISIONS = (8, 4)  # the first release whose trtexec takes them
+_LONGEST_ARGUMENT = 1 << 17  # bytes, on Linux
+_WITHOUT_PRECISION = ("Cast", "DequantizeLinear", "Identity", "If", "Loop", "QuantizeLinear", "Scan", "Shape", "Size")
 
 
 @attrs.frozen
@@ -38,26 +44,30 @@ def commands(manifest: Manifest, models: Sequence[ir.Model], folder: Path, plans
         dtypes = entering_dtypes(model)
         dynamic = {each.name for each in model.graph.inputs if each.shape is None or not each.shape.is_static()}
         ranged = [each.name for each in stage.inputs if each.name in dynamic or each.values]
-        groups: dict[tuple[tuple[str, ...], str | None], list[Release]] = defaultdict(list)
+        pins = functools.cache(functools.partial(_float32_layers, model))
+        groups: dict[tuple[tuple[str, ...] | None, str | None], list[Release]] = defaultdict(list)
         for release in find_target(manifest.target).releases:
-            if obstacle := _obstacle(stage, ranged, release):
-                groups[(), f"{obstacle}; use `trtc build`"].append(release)
+            pinned = pins() if F16 in dtypes and _LAYER_PRECISIONS <= release.version < (10, 0) else {}
+            if obstacle := _obstacle(stage, ranged, release, pinned):
+                groups[None, f"{obstacle}; use `trtc build`"].append(release)
             else:
                 previews = bool(ranged) and release.pads_to_profile
-                flags = (*_shape_flags(stage, ranged), *_builder_flags(manifest, dtypes, release, previews))
-                groups[flags, _caveat(manifest, dtypes, release, previews)].append(release)
+                tf32 = manifest.precision == "tf32" or bool(stage.tf32)
+                needed = (*_shape_flags(stage, ranged), *_builder_flags(tf32, dtypes, release, previews))
+                groups[(*needed, *_constraints(pinned)), _caveat(manifest, dtypes, release, previews)].append(release)
         for (flags, note), releases in groups.items():
             program = "tensorrt_rtx" if releases[0].rtx else "trtexec"
             files = [f"--onnx={stage.onnx_in(folder)}", f"--saveEngine={plan}"]
-            can_build = not _obstacle(stage, ranged, releases[0])
-            arguments = [program, *files, *flags, *_build_only(releases)] if can_build else []
+            arguments = [] if flags is None else [program, *files, *flags, *_build_only(releases)]
             found.append(Command(stage.name, [*map(str, releases)], arguments, note))
     return found
 
 
-def _obstacle(stage: Stage, ranged: Sequence[str], release: Release) -> str | None:
-    if odd := [name for name in ranged if "," in name or "'" in name]:
+def _obstacle(stage: Stage, ranged: Sequence[str], release: Release, pinned: Mapping[str, bool]) -> str | None:
+    if odd := [name for name in (*ranged, *pinned) if "," in name or "'" in name]:
         return f'trtexec cannot spell the name "{odd[0]}"'
+    if any(len(flag.encode()) >= _LONGEST_ARGUMENT for flag in _constraints(pinned)):
+        return "its float32 layers are too many for a command line"
     if ranged and len(by_profile(stage.inputs)) > 1 and release.version < (10, 0):
         return "trtexec builds a single profile before TensorRT 10"
     return None
@@ -76,11 +86,30 @@ def _shape_flags(stage: Stage, ranged: Sequence[str]) -> list[str]:
     return flags
 
 
-def _builder_flags(manifest: Manifest, dtypes: set[ir.DataType], release: Release, previews: bool) -> list[str]:
+def _float32_layers(model: ir.Model) -> dict[str, bool]:
+    """The nodes that compute on float32, after which the parser names its layers, and whether each gives only that."""
+    program = lift(model)
+    names = {value.name: node.name or "" for node in model.graph.all_nodes() for value in node.outputs}
+    return {
+        names[node.outputs[0].name]: all(program.fact(value).dtype == F32 for value in node.outputs)
+        for node in program.nodes()
+        if node.op_type not in _WITHOUT_PRECISION and node.outputs[0].name in names
+        if any(program.fact(value).dtype == F32 and value.const_value is None for value in operands(node))
+    }
+
+
+def _constraints(pinned: Mapping[str, bool]) -> list[str]:
+    """Under `--fp16` alone, TensorRT 8 narrows whatever it likes, casts or no casts."""
+    lists = {"--layerPrecisions": list(pinned), "--layerOutputTypes": [name for name in pinned if pinned[name]]}
+    flags = [f"{flag}={','.join(f'{name}:fp32' for name in names)}" for flag, names in lists.items() if names]
+    return ["--precisionConstraints=obey", *flags] if flags else []
+
+
+def _builder_flags(tf32: bool, dtypes: set[ir.DataType], release: Release, previews: bool) -> list[str]:
     flags = {
         "--explicitBatch": release.version < (8, 0),
         "--workspace=1024": release.version < (8, 4),  # the default there is 16 MiB
-        "--noTF32": manifest.precision != "tf32",
+        "--noTF32": not tf32,
         "--fp16": release.version < (10, 0) and F16 in dtypes,
         "--int8": release.version < (10, 0) and I8 in dtypes,
         "--stronglyTyped": release.version >= (10, 0) and not release.rtx and bool(dtypes & {F16, BF16, I8}),
@@ -92,8 +121,8 @@ def _builder_flags(manifest: Manifest, dtypes: set[ir.DataType], release: Releas
 def _caveat(manifest: Manifest, dtypes: set[ir.DataType], release: Release, previews: bool) -> str | None:
     caveats = {
         "if it fails, drop --preview; only `trtc build` checks the answers": previews,
-        "this lets TensorRT narrow any layer to fp16, and `trtc build` does not": release.version < (10, 0)
-        and F16 in dtypes,
+        "this release's trtexec cannot hold layers to float32, so check its answers": F16 in dtypes
+        and release.version < _LAYER_PRECISIONS,
         "add the plugins' library with --plugins": bool(manifest.plugins),
     }
     return "; ".join(text for text, applies in caveats.items() if applies) or None

@@ -16,7 +16,7 @@ from collections.abc import Callable, Container, Iterator, Sequence
 import attrs
 import onnx_ir as ir
 
-from trtc.ir.dtypes import F32
+from trtc.ir.dtypes import F32, dtype_name
 from trtc.ir.nodes import operands, producer
 from trtc.manifest import StageInput
 from trtc.stages.assemble import Assembly
@@ -99,12 +99,12 @@ def resumed(result: Assembly, names: Sequence[str]) -> Assembly:
         for value in model.graph.inputs:
             value.name = given(value.name) if value.name and value.name in names else value.name
         for value in [value for node in model.graph for value in node.outputs if value.name in names]:
-            stand_in = ir.Value(name=given(value.name or ""), type=ir.TensorType(F32))
+            stand_in = ir.Value(name=given(value.name or ""), type=value.type or ir.TensorType(F32), shape=value.shape)
             for reader, index in value.uses():
                 reader.replace_input_with(index, stand_in)
             model.graph.inputs.append(stand_in)
             model.graph.outputs.extend([] if value.is_graph_output() else [value])
-            inputs.append(StageInput(stand_in.name or "", "float32", [], [], []))
+            inputs.append(StageInput(stand_in.name or "", dtype_name(value.dtype or F32), [], [], []))
         stages.append(attrs.evolve(stage, inputs=inputs))
     return attrs.evolve(result, models=models, stages=stages)
 

@@ -11,7 +11,7 @@ from trtc.ir.dtypes import Array
 
 # The error allowed in a float, as a share of the output's peak: room for rounding in another order, and no more.
 TOLERANCE = {"float64": 1e-4, "float32": 1e-4, "float16": 1e-2, "bfloat16": 8e-2}
-_HUGE = 1e30  # a mask's -3.4e38 is no peak to measure against, so such values are held to their own size
+HUGE = 1e30  # a mask's -3.4e38 is no peak to measure against, so such values are held to their own size
 
 
 @attrs.frozen
@@ -39,7 +39,7 @@ def compare(expected: Mapping[str, Array], actual: Mapping[str, Array], toleranc
 def peak(array: Array) -> float:
     """The magnitude that errors are measured against."""
     sizes = np.abs(np.asarray(array, np.float64))
-    return max(float(sizes[sizes < _HUGE].max(initial=0)), 1e-6)
+    return max(float(sizes[sizes < HUGE].max(initial=0)), 1e-6)
 
 
 def _compare_arrays(wanted: Array, got: Array, tolerance: float) -> Difference:
@@ -53,7 +53,7 @@ def _compare_arrays(wanted: Array, got: Array, tolerance: float) -> Difference:
         return Difference(not wrong, float(wrong > 0), f"differs in {wrong} of {wanted.size} elements")
     allowed = max(tolerance, TOLERANCE[wanted.dtype.name])
     wanted, got = wanted.astype(np.float64), got.astype(np.float64)
-    ordinary = np.abs(wanted) < _HUGE
+    ordinary = np.abs(wanted) < HUGE
     if (
         not np.allclose(got[~ordinary], wanted[~ordinary], rtol=allowed, equal_nan=True)
         or not np.isfinite(got[ordinary]).all()

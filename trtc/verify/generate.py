@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 
 import attrs
 import numpy as np
@@ -65,10 +65,11 @@ class Roles:
 
 def input_specs(program: Program, roles: Mapping[ir.Value, Roles]) -> list[list[InputSpec]]:
     """The inputs at each of a few shapes within the profile."""
-    return [
-        [_spec(program, value, roles[value], sizes) for value in program.graph.inputs]
-        for sizes in program.inputs.sample_sizes()
-    ]
+    return [specs_at(program, roles, sizes) for sizes in program.inputs.sample_sizes()]
+
+
+def specs_at(program: Program, roles: Mapping[ir.Value, Roles], sizes: Mapping[Symbol, int]) -> list[InputSpec]:
+    return [_spec(program, value, roles[value], sizes) for value in program.graph.inputs]
 
 
 def input_roles(program: Program) -> dict[ir.Value, Roles]:
@@ -90,12 +91,17 @@ def why_too_large(program: Program) -> str | None:
     return None
 
 
-def guesses(specs: list[InputSpec], seed: int) -> Iterator[Feed]:
-    """Feeds for one shape, from varied values to the tamest."""
+def guesses(specs: Sequence[InputSpec], seed: int, period: int | None = None) -> Iterator[Feed]:
+    """Feeds for one shape, from varied values to the tamest. With a `period`, the elements repeat after so many."""
     longest = max((size for spec in specs for size in spec.shape[-1:]), default=1)
     for guess in range(_GUESSES):
         random = np.random.default_rng([seed, guess])
-        yield {spec.name: _values(spec, guess, seed, max(longest, 1), random) for spec in specs}
+        feed = {spec.name: _values(spec, guess, seed, max(longest, 1), random) for spec in specs}
+        yield {name: np.resize(x.ravel()[:period], x.shape) for name, x in feed.items()} if period else feed
+
+
+def is_finite(arrays: Feed) -> bool:
+    return all(array.dtype.kind != "f" or np.isfinite(array).all() for array in map(np.asarray, arrays.values()))
 
 
 def _spec(program: Program, value: ir.Value, roles: Roles, sizes: Mapping[Symbol, int]) -> InputSpec:

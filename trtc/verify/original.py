@@ -6,19 +6,22 @@ import functools
 from collections.abc import Iterator, Mapping, Sequence
 
 import attrs
-import numpy as np
 import onnx_ir as ir
 
+from trtc.accuracy.feeds import Noise, check_specs, generated_samples
+from trtc.accuracy.samples import Answers, Sample
+from trtc.accuracy.selections import row_axes
 from trtc.errors import UsageError
 from trtc.feeds import Feed
 from trtc.guarded import Runnable, TookTooLong
 from trtc.ir.dtypes import BF16, F16, F32
 from trtc.ir.load import Source
 from trtc.ir.nodes import operands, producer
+from trtc.manifest import Stage
 from trtc.reference import RunError
 from trtc.rewrite.program import Program
 from trtc.verify.compare import TOLERANCE, peak
-from trtc.verify.generate import Roles, guesses, input_roles, input_specs, why_too_large
+from trtc.verify.generate import Roles, guesses, input_roles, input_specs, is_finite, why_too_large
 from trtc.verify.running import Trial, load_reference
 
 
@@ -30,11 +33,13 @@ class Original:
     roles: Mapping[ir.Value, Roles]
     why_too_large: str | None
     coarse_outputs: Mapping[str, str]  # those that only widen a narrower float, with the name of its type
+    noise: Noise
 
     @classmethod
     def of(cls, source: Source, feeds: Sequence[Feed], program: Program) -> Original:
         """To be called before `program` is rewritten."""
-        return cls(source, feeds, program, input_roles(program), why_too_large(program), dict(_coarse_outputs(program)))
+        coarse = dict(_coarse_outputs(program))
+        return cls(source, feeds, program, input_roles(program), why_too_large(program), coarse, Noise.of([program]))
 
     @property
     def trials(self) -> list[Trial]:
@@ -44,6 +49,16 @@ class Original:
     @property
     def runtime(self) -> str:
         return self._runs[1]
+
+    @property
+    def samples(self) -> list[Sample]:
+        """Generated inputs across the profile, for checking engines. A RunError, if there are no trials."""
+        return self._runs[2]
+
+    def answers(self, stages: Sequence[Stage]) -> Answers:
+        """The samples, as a folder keeps them."""
+        rows = row_axes([self.program], stages)
+        return Answers("the original", [each.thin(rows) for each in self.samples], rows)
 
     def __str__(self) -> str:
         name = "the original, with its integer types repaired," if self.source.is_repaired else "the original"
@@ -55,7 +70,7 @@ class Original:
         return stacking.run(session.run, whole) if stacking else session.run(whole)
 
     @functools.cached_property
-    def _runs(self) -> tuple[list[Trial], str]:
+    def _runs(self) -> tuple[list[Trial], str, list[Sample]]:
         try:
             session = load_reference(self.source.model, None if self.source.is_repaired else self.source.path)
         except RunError as error:
@@ -68,7 +83,10 @@ class Original:
         trials += self._generated_trials(session, failures)
         if not trials:
             raise RunError(f"the original rejects generated inputs ({failures[0]}); give real ones with --inputs")
-        return [attrs.evolve(each, slack=self._coarseness(each.expected)) for each in trials], session.runtime
+        trials = [attrs.evolve(each, slack=self._coarseness(each.expected)) for each in trials]
+        shapes = check_specs(self.program, self.roles)
+        samples = generated_samples(shapes, self.noise, functools.partial(self.answer, session))
+        return trials, session.runtime, list(samples)
 
     def _coarseness(self, expected: Feed) -> dict[str, float]:
         return {name: TOLERANCE[dtype] * peak(expected[name]) for name, dtype in self.coarse_outputs.items()}
@@ -86,7 +104,7 @@ class Original:
                     if isinstance(error, TookTooLong):
                         return
                     continue
-                if _is_finite(trial.expected):
+                if is_finite(trial.expected):
                     chosen = trial
                     break
                 chosen = chosen or trial
@@ -102,7 +120,3 @@ def _coarse_outputs(program: Program) -> Iterator[tuple[str, str]]:
             value = operands(node)[0]
         if program.fact(output).dtype == F32 and (dtype := program.fact(value).dtype) in (F16, BF16):
             yield output.name or "", dtype.numpy().name
-
-
-def _is_finite(arrays: Feed) -> bool:
-    return all(array.dtype.kind != "f" or np.isfinite(array).all() for array in map(np.asarray, arrays.values()))

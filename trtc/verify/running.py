@@ -14,6 +14,7 @@ import numpy as np
 import onnx
 import onnx_ir as ir
 
+from trtc.accuracy.samples import describe_feed
 from trtc.errors import UsageError, trying_to
 from trtc.feeds import Feed
 from trtc.guarded import Runnable, guarded
@@ -29,7 +30,6 @@ from trtc.verify.ties import forgiven
 
 MAX_LOOP_SECONDS = 20  # for one run of a model that has a Loop, which may never end
 _MOST_IN_MEMORY = 1 << 26  # bytes of weights: onnxruntime maps a file of them, and copies a protobuf four times
-_SHOWN = 6  # inputs in a message; a decoder has dozens
 
 Outcome: TypeAlias = Difference | SizeOutOfRange  # of one trial
 
@@ -43,8 +43,7 @@ class Trial:
     slack: Mapping[str, float] = attrs.field(factory=dict)  # the error in each output that rounding explains
 
     def __str__(self) -> str:
-        shown = [f"{name} {'x'.join(map(str, array.shape)) or 'scalar'}" for name, array in self.feed.items()]
-        return ", ".join(shown[:_SHOWN]) + f" and {len(shown) - _SHOWN} more" * (len(shown) > _SHOWN)
+        return describe_feed(self.feed)
 
 
 def load_reference(model: ir.Model, path: Path | None = None) -> Runnable:
@@ -80,13 +79,13 @@ def _repeatable(model: ir.Model) -> onnx.ModelProto:
     return with_fixed_noise(proto) if has_noise(model) else proto
 
 
-def differences(result: Assembly, trials: Sequence[Trial], tolerance: float | None = None) -> Iterator[Outcome]:
+def differences(result: Assembly, trials: Sequence[Trial]) -> Iterator[Outcome]:
     try:
         sessions = [load_reference(stage) for stage in result.models]
         for trial in trials:
             try:
                 actual = forgiven(trial.expected, answers(result, sessions, trial.feed), trial.slack)
-                yield compare(trial.expected, actual, tolerance)
+                yield compare(trial.expected, actual)
             except SizeOutOfRange as error:
                 yield error
     except RunError as error:

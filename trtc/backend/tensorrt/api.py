@@ -36,9 +36,6 @@ _TYPE_NAMES = {
 _MAX_QUOTED_ERRORS = 3
 _QUICK_KERNELS = 2
 _MULTIPROCESSOR_COUNT = 16  # among the driver's device attributes
-# Layers that compute nothing, and that refuse a precision.
-_PLUMBING = ("SHAPE", "TRIP_LIMIT", "RECURRENCE", "ITERATOR", "LOOP_OUTPUT", "CONDITION", "CONDITIONAL_INPUT",
-             "CONDITIONAL_OUTPUT", "IDENTITY", "CAST", "QUANTIZE", "DEQUANTIZE")  # fmt: skip
 
 
 def why_cannot_build(target: str | Target) -> str | None:
@@ -103,6 +100,7 @@ class Api:
         self.errors: list[str] = []
         self.logger = self.implement("ILogger", log=self._log)
         self.is_strongly_typed = hasattr(self.trt.NetworkDefinitionCreationFlag, "STRONGLY_TYPED")
+        self.has_precision_flags = hasattr(self.trt.BuilderFlag, "FP16") and not release.rtx
         self.has_cumulative = hasattr(self.trt.INetworkDefinition, "add_cumulative")
         self.has_int8_constants = self.is_strongly_typed
         if not release.rtx:
@@ -179,28 +177,17 @@ class Api:
         except (TypeError, RuntimeError):  # how the bindings report a null builder
             raise self.failure("cannot start") from None
 
-    def create_network(self) -> Any:
+    def create_network(self, weakly_typed: bool = False) -> Any:
+        """`weakly_typed` is as trtexec has it by default, on the releases that still can be."""
         flags = self.trt.NetworkDefinitionCreationFlag
+        if weakly_typed and self.is_strongly_typed and self.has_precision_flags:
+            return self.builder.create_network(0)
         return self.builder.create_network(
             1 << int(flags.STRONGLY_TYPED if self.is_strongly_typed else flags.EXPLICIT_BATCH)
         )
 
-    def obey_types(self, network: Any, config: Any, dtypes: set[ir.DataType]) -> None:
-        """Have a weakly typed release use the graph's narrow `dtypes` where the graph does, and nowhere else."""
-        if self.is_strongly_typed:
-            return
-        trt = self.trt
-        if I8 in dtypes:
-            config.set_flag(trt.BuilderFlag.INT8)
-        if F16 in dtypes:
-            config.set_flag(trt.BuilderFlag.FP16)
-            config.set_flag(trt.BuilderFlag.OBEY_PRECISION_CONSTRAINTS)
-            for layer in [
-                layer for layer in network if layer.type.name not in _PLUMBING and _reads(layer, trt.float32)
-            ]:
-                layer.precision = trt.float32
-                if layer.get_output(0).dtype == trt.float32:
-                    layer.set_output_type(0, trt.float32)
+    def limit_workspace(self, config: Any, size: int) -> None:
+        config.set_memory_pool_limit(self.trt.MemoryPoolType.WORKSPACE, size)
 
     def follow_shapes(self, config: Any) -> None:
         """Have 8.5 run its fused layers at the shapes that it is given, and not at the largest of the profile."""
@@ -265,11 +252,20 @@ class Api:
         # The bindings give a layer its own class only as it is added, so a trip limit shows its kind by its type.
         return any(
             layer.type.name in ("CONDITION", "NMS", "NON_ZERO")
-            or (layer.type.name == "TRIP_LIMIT" and _reads(layer, self.trt.bool))
+            or (layer.type.name == "TRIP_LIMIT" and reads_type(layer, self.trt.bool))
             for layer in network
         )
 
     # Running
+
+    def quieten(self, context: Any) -> None:
+        """An engine keeps its layers' details for `trtc profile`, and would mark each run with all of them."""
+        if hasattr(context, "nvtx_verbosity"):
+            context.nvtx_verbosity = self.trt.ProfilingVerbosity.LAYER_NAMES_ONLY
+
+    def scratch_bytes(self, engine: Any) -> int:
+        """The device memory that a context takes for activations and workspace."""
+        return int(getattr(engine, "device_memory_size_v2", None) or getattr(engine, "device_memory_size", 0))
 
     def can_capture(self, context: Any, stream: int) -> bool:
         """False where the release knows beforehand that a CUDA graph cannot be recorded."""
@@ -281,6 +277,6 @@ def shadowed_input(name: str) -> str:
     return f"__{name}"
 
 
-def _reads(layer: Layer, dtype: Any) -> bool:
+def reads_type(layer: Layer, dtype: Any) -> bool:
     inputs = (layer.get_input(index) for index in range(layer.num_inputs))
     return any(tensor is not None and tensor.dtype == dtype for tensor in inputs)

@@ -7,19 +7,29 @@ from pathlib import Path
 from typing import Any
 
 import attrs
-import onnx_ir as ir
 
-from trtc.backend.tensorrt.api import Api, gpu_processors, load_api, release_for, shadowed_input
+from trtc.backend.tensorrt.api import Api, load_api, release_for, shadowed_input
+from trtc.backend.tensorrt.constraints import allow_fp16_anywhere, obey_types
 from trtc.backend.tensorrt.network import Network
 from trtc.backend.tensorrt.prepare import prepare
 from trtc.errors import TrtcError
-from trtc.ir.dtypes import F16, I8
 from trtc.ir.load import load
 from trtc.ir.nodes import entering_dtypes
 from trtc.manifest import Extent, Port, StageInput, by_profile
 from trtc.plugins import Libraries, load_libraries
 from trtc.progress import Progress, silent
 from trtc.targets import Target, find_target
+
+
+@attrs.frozen
+class BuildOptions:
+    parser: bool = False  # NVIDIA's ONNX parser defines the network, and all else is the same
+    quick: bool = False  # the first kernels that fit, and not the fastest
+    preview: bool = True  # TensorRT 8.5 runs fused layers at the shapes that it is given, and not at the largest
+    tf32: bool = False
+    workspace: int | None = None  # the most scratch memory that a layer may use, in bytes
+    plugin_libraries: Libraries = ()
+    fp16_anywhere: bool = False  # TensorRT chooses each layer's precision, as under `trtexec --fp16`
 
 
 @attrs.frozen
@@ -42,43 +52,40 @@ def build_engine(
     model: Path,
     inputs: Sequence[StageInput],
     target: str | Target,
-    precision: str = "fp32",
-    parser: bool = False,
+    options: BuildOptions | None = None,
     timing_cache: bytes = b"",
     progress: Progress = silent,
-    plugin_libraries: Libraries = (),
-    quick: bool = False,
-    preview: bool = True,
 ) -> Built:
-    """With `parser`, NVIDIA's ONNX parser defines the network, and all else is the same.
-
-    With `preview`, TensorRT 8.5 runs fused layers at the shapes that it is given, and not at the profile's largest.
-    """
+    options = options or BuildOptions()
     api = load_api(release_for(target))
-    load_libraries(plugin_libraries)
+    load_libraries(options.plugin_libraries)
     api.errors.clear()
-    definition, config = api.create_network(), api.builder.create_builder_config()
+    definition, config = api.create_network(options.fp16_anywhere), api.builder.create_builder_config()
     progress("defining", None)
-    preview &= api.release.pads_to_profile
     source = load(model)
     dtypes = entering_dtypes(source.model)
-    if parser:
+    if options.parser:
         owner = _parse(api, definition, model)
     else:
-        processors = gpu_processors() if preview and is_float32(precision, dtypes) else None
-        owner = Network(api, definition, prepare(source, inputs, find_target(target), processors))
+        owner = Network(api, definition, prepare(source, inputs, find_target(target)))
         owner.define()
     del source
-    api.obey_types(definition, config, dtypes)
-    if preview:
+    if options.fp16_anywhere:
+        allow_fp16_anywhere(api, config, dtypes)
+    else:
+        obey_types(api, definition, config, dtypes)
+    if options.preview and api.release.pads_to_profile:
         api.follow_shapes(config)
-    (config.set_flag if precision == "tf32" else config.clear_flag)(api.trt.BuilderFlag.TF32)
+    if options.workspace is not None:
+        api.limit_workspace(config, options.workspace)
+    (config.set_flag if options.tf32 else config.clear_flag)(api.trt.BuilderFlag.TF32)
+    config.profiling_verbosity = api.trt.ProfilingVerbosity.DETAILED
     for extents in by_profile(inputs):
         config.add_optimization_profile(_profile(api, definition, extents))
     if api.errors:
         raise api.failure(f"refuses {model.name}")
     cache = api.attach_cache(config, timing_cache)
-    callbacks = api.watch(config, progress), quick and api.skip_tuning(config)
+    callbacks = api.watch(config, progress), options.quick and api.skip_tuning(config)
     progress("building", None)
     engine = api.builder.build_serialized_network(definition, config)
     can_replay, ports = not api.waits_on_device(definition), _ports(api, definition)
@@ -87,11 +94,6 @@ def build_engine(
     if engine is None:
         raise CannotBuild(str(api.failure(f"cannot build {model.name}")), timings)
     return Built(bytes(engine), timings, can_replay, ports)
-
-
-def is_float32(precision: str, dtypes: set[ir.DataType]) -> bool:
-    """Whether a stage with these types rounds no more coarsely than that. A stage of an fp16 model may not."""
-    return precision != "tf32" and not dtypes & {F16, I8}
 
 
 def _parse(api: Api, definition: Any, model: Path) -> Any:

@@ -10,7 +10,7 @@ import onnx_ir as ir
 
 from trtc.backend.tensorrt.api import Tensor
 from trtc.backend.tensorrt.network import Network, Result, converts
-from trtc.ir.dtypes import BOOL, F32, FLOATS
+from trtc.ir.dtypes import BOOL, F16, F32, FLOATS
 from trtc.ir.nodes import attribute, constant_of, operand, operands
 from trtc.rewrite.builder import Builder
 
@@ -164,7 +164,7 @@ def parametric_relu(net: Network, b: Builder, node: ir.Node) -> Result:
 def clip(net: Network, b: Builder, node: ir.Node) -> Result:
     x, lo, hi = (operand(node, index) for index in range(3))
     limits = [float(array.item()) for array in map(constant_of, (lo, hi)) if array is not None]
-    if b.fact(x).dtype == F32 and len(limits) == 2 and np.isfinite(limits).all() and limits[0] <= limits[1]:
+    if b.fact(x).dtype in (F16, F32) and len(limits) == 2 and np.isfinite(limits).all() and limits[0] <= limits[1]:
         return _activation(net, b, node, "CLIP", *limits)
     raised = x if lo is None else b.Max(x, lo)
     return raised if hi is None else b.Min(raised, hi)

@@ -1,15 +1,12 @@
-"""The matrix products that the direct backend builds for TensorRT 8.5, of short convolutions and in transformers."""
+"""Conv as MatMul and split-K, which a build tries in float32 on TensorRT 8.5."""
 
 import numpy as np
 import pytest
 
 import trtc
 from support import assert_same, floats, needs_gpu, ops, parse, run
-from trtc.backend.onnx import emit
 from trtc.backend.tensorrt import build_folder
-from trtc.backend.tensorrt.prepare import prepare
-from trtc.ir.load import load
-from trtc.targets import find_target
+from tuning_support import tuned
 
 SHAPES = ((1, 100), (3, 37), (2, 5), (8, 200))
 
@@ -28,9 +25,7 @@ def stack():
 
 
 def fitted(model, processors=132, length="4:100:200"):
-    result = trtc.compile(model, "orin", dims={"length": length}, verify=False)
-    (stage,), target = result.manifest.stages, find_target("orin")
-    return emit(prepare(load(result.stages[0]), stage.inputs, target, processors))
+    return tuned(model, processors, dims={"length": length}).model
 
 
 @pytest.mark.parametrize("processors", [8, 132])
@@ -118,7 +113,7 @@ def test_other_products_stay_whole(model, settings):
 @pytest.mark.parametrize("model", [stack, transformer])
 def test_the_engine_agrees_at_every_shape(model, tmp_path):
     trtc.compile(model(), "native", dims={"length": "4:100:200"}).save(tmp_path / "out")
-    assert "without the preview" not in build_folder(tmp_path / "out").stages[0].check
+    assert not build_folder(tmp_path / "out").stages[0].repairs
     engine = trtc.load(tmp_path / "out", "tensorrt")
     for batch, length in SHAPES:
         x = floats(batch, 192, length)

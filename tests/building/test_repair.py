@@ -1,0 +1,95 @@
+"""Finding where an engine is wrong, and repairing it."""
+
+import onnx_ir as ir
+import pytest
+
+import trtc
+from device_support import HostDevice, build_on, named, negate
+from support import floats, parse
+from trtc.errors import VerificationError
+from trtc.tuning import RULES
+
+DEPTH = 110  # blocks of three nodes
+
+
+def residual(depth=DEPTH):
+    blocks = (
+        f"[mix{n}] m{n} = MatMul(h{n}, w{n})  [bend{n}] t{n} = Tanh(m{n})  h{n + 1} = Add(h{n}, t{n})"
+        for n in range(depth)
+    )
+    weights = {f"w{n}": floats(8, 8, seed=n) / 30 for n in range(depth)}
+    return parse(f"g (float[n, 8] h0) => (float[n, 8] h{depth}) {{ {'  '.join(blocks)} }}", **weights)
+
+
+@pytest.fixture(scope="module")
+def folders(tmp_path_factory):
+    place = tmp_path_factory.mktemp("repair")
+    for precision in ("fp32", "fp16"):
+        trtc.compile(residual(), "orin", precision=precision).save(place / precision)
+    return place
+
+
+def wrong_in_fp16(*names):
+    def spoil(graph, options):
+        for node in (named(graph, name) for name in names):
+            if node.inputs[0].dtype == ir.DataType.FLOAT16:
+                negate(node)
+
+    return HostDevice(spoil)
+
+
+@pytest.mark.parametrize("culprits", [["mix0"], ["bend57"], ["mix20", "bend90"]])
+def test_a_node_that_is_wrong_in_fp16_goes_back_to_float32(folders, culprits):
+    (stage,) = build_on(device := wrong_in_fp16(*culprits), folders / "fp16")
+    assert stage.repairs[0].startswith("float32 at " + ", ".join(f'"{name}"' for name in culprits) + ";")
+    assert (len(device.builds), stage.exposed, stage.check[:6]) == (4, None, "agrees")
+
+
+def test_a_wrong_fusion_is_broken(tmp_path):
+    def spoil(graph, options):
+        if not (bend := named(graph, "bend9")).inputs[0].is_graph_output():
+            negate(bend)
+
+    trtc.compile(residual(12), "orin").save(tmp_path / "out")
+    (stage,) = build_on(device := HostDevice(spoil), tmp_path / "out")
+    assert stage.repairs[0].startswith("no fusion across") and '"mix9"' in stage.repairs[0].partition(";")[0]
+    assert len(device.builds) <= 6 and len(stage.exposed) <= 5
+
+
+def test_what_cannot_be_repaired_fails_and_is_named(folders):
+    device = HostDevice(lambda graph, options: negate(named(graph, "bend71")))
+    for precision in ("fp32", "fp16"):
+        device.builds.clear()
+        with pytest.raises(VerificationError, match=r'it goes wrong at "bend71"\n'):
+            build_on(device, folders / precision, processors=132)
+        assert len(device.builds) <= 6
+
+
+def test_tensorrt_85_goes_without_its_preview_if_that_is_wrong(folders):
+    device = HostDevice(lambda graph, options: options.preview and negate(named(graph, "mix3")))
+    (stage,) = build_on(device, folders / "fp32", processors=132)
+    assert stage.repairs[0].startswith('no preview of dynamic shapes, as it went wrong at "mix3"')
+
+
+def test_a_right_engine_is_built_once(folders):
+    (stage,) = build_on(device := HostDevice(), folders / "fp16", tuning=RULES)
+    assert (device.builds, stage.repairs, stage.tuning) == (["model.onnx"], None, None)
+
+
+def divides(nodes):
+    return any(node.op_type == "Div" for node in nodes)
+
+
+@pytest.mark.parametrize(
+    ("device", "kept"),
+    [
+        pytest.param(HostDevice(took=lambda nodes: 1 + divides(nodes)), {"multiply_by_reciprocal": 1}, id="faster"),
+        pytest.param(HostDevice(took=lambda nodes: 1), None, id="level"),
+        pytest.param(HostDevice(lambda graph, _: divides(graph) or negate(named(graph, "last")), lambda nodes: 1 + divides(nodes)), None, id="faster and wrong"),
+    ],
+)  # fmt: skip
+def test_a_tuned_engine_is_kept_only_if_it_is_faster_and_right(device, kept, tmp_path):
+    graph = "g (float[n, 8] x) => (y) <float by = {3}> { a = MatMul(x, w)  d = Div(a, by)  [last] y = MatMul(d, w) }"
+    trtc.compile(parse(graph, w=floats(8, 8)), "orin", precision="fp16").save(tmp_path / "out")
+    (stage,) = build_on(device, tmp_path / "out", tuning=RULES)
+    assert (stage.tuning, len(device.builds)) == (kept, 2)

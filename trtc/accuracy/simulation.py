@@ -1,0 +1,202 @@
+"""Running float32 stages on the host as a GPU might: with chosen nodes in fp16, and with near ties pushed over.
+
+onnxruntime computes fp16 nodes in float32 and drops the casts between them, so the rounding is written into a copy of
+the graph. Each node's rounding has a switch, so one session serves every experiment.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from typing import TypeAlias
+
+import attrs
+import numpy as np
+import onnx_ir as ir
+
+from trtc.accuracy.selections import RANKING, scores
+from trtc.analysis.axes import RESHAPES
+from trtc.analysis.facts import Fact
+from trtc.analysis.work import PRODUCTS, Work
+from trtc.backend.onnx import emit
+from trtc.feeds import Feed
+from trtc.ir.dtypes import BOOL, F16, F32, INT32_MAX
+from trtc.ir.flow import downstream, reads
+from trtc.ir.nodes import attribute, operands, subgraphs, walk
+from trtc.manifest import StageInput
+from trtc.rewrite.builder import Builder
+from trtc.rewrite.program import Edit, Program
+from trtc.stages.assemble import Assembly
+from trtc.stages.programs import work_at
+from trtc.verify.running import answers, load_reference
+
+Place: TypeAlias = tuple[int, str]  # a stage, and a node's name there
+_Build: TypeAlias = Callable[[Builder], ir.Value]
+
+FLOAT32_NOISE = 2e-5  # relative, in each Conv and MatMul: several times what summing in another order gives
+
+_OPERANDS, _RESULTS, _NOISE, _MARGIN = (f"trtc.{name}" for name in ("operands", "results", "noise", "margin"))
+_EXACT = frozenset({*RESHAPES, "Concat", "Expand", "Gather", "MaxPool", "Neg", "Relu", "Slice", "Split", "Transpose"})
+_TENSOR_CORE_DEPTH = 16  # terms that are added before the sum is rounded
+_GOLDEN_ANGLE = 2.399963  # whose multiples spread most evenly
+_BREAKS_TIES = 1e-25  # even between zeros
+
+
+def place_of(stage: int, node: ir.Node) -> Place:
+    return stage, node.name or ""
+
+
+class Simulation:
+    """`programs` are those of the assembly's stages, and are used up. `places` are the nodes that may be in fp16."""
+
+    def __init__(
+        self, assembly: Assembly, programs: Sequence[Program], places: Collection[Place], is_coarse: bool = False
+    ) -> None:
+        """With `is_coarse`, every Conv and MatMul may round more than float32 does."""
+        self._switches = {place: index for index, place in enumerate(places)}
+        self.scores: dict[str, str] = {}  # further outputs: what each first selection selects by, and its node
+        graphs = [program.graph for program in programs]
+        stage_of = {node: stage for stage, graph in enumerate(graphs) for node in graph}
+        inexact = downstream(graphs, lambda x: place_of(stage_of[x], x) in self._switches or (is_coarse and _sums(x)))
+        after_selection = downstream(graphs, lambda node: _selects(programs[stage_of[node]], node, inexact))
+        self.selected = {value.name for graph in graphs for value in graph.outputs if value in after_selection}
+        self.has_sizes = any(stage.sizes for stage in assembly.stages)
+        stages, idle = [], self._controls((), (), 0, 0)
+        for index, (program, stage) in enumerate(zip(programs, assembly.stages)):
+            work = work_at(program, stage.inputs, "opt")
+            controls = {name: _add_input(program, name, value) for name, value in idle.items()}
+            self._instrument(program, index, work, controls, inexact, after_selection)
+            added = [StageInput(name, like.dtype.name, [], [], []) for name, like in idle.items()]
+            stages.append(attrs.evolve(stage, inputs=[*stage.inputs, *added]))
+        self._assembly = attrs.evolve(assembly, stages=stages)
+        self._sessions = [load_reference(emit(program)) for program in programs]
+
+    def run(
+        self, feed: Feed, fp16: Iterable[Place] = (), tf32: Iterable[Place] = (), noise: float = 0, margin: float = 0
+    ) -> Feed:
+        """`noise` disturbs each Conv's and MatMul's result by that share, and `margin` each inexact score."""
+        return answers(self._assembly, self._sessions, feed | self._controls(fp16, tf32, noise, margin))
+
+    def _controls(self, fp16: Iterable[Place], tf32: Iterable[Place], noise: float, margin: float) -> Feed:
+        results, only_operands = np.zeros((2, len(self._switches) + 1), bool)
+        results[[self._switches[place] for place in fp16]] = True
+        only_operands[[self._switches[place] for place in tf32]] = True
+        amounts = {_NOISE: np.array(noise, np.float32), _MARGIN: np.array(margin, np.float32)}
+        return {_OPERANDS: results | only_operands, _RESULTS: results} | amounts
+
+    def _instrument(
+        self,
+        program: Program,
+        stage: int,
+        work: Work,
+        controls: Mapping[str, ir.Value],
+        inexact: set[ir.Value],
+        after_selection: set[ir.Value],
+    ) -> None:
+        """What to do is settled first, since each change replaces values."""
+        switches = {node: self._switches.get(place_of(stage, node)) for node in program.graph}
+        margins = {
+            inner: controls[_MARGIN if not inexact.isdisjoint(reads(node)) else _NOISE]
+            for node in program.graph
+            for inner in (node, *(each for graph in subgraphs(node) for each in walk(graph)))
+            if scores(program, inner) and (inner.op_type in RANKING or not inexact.isdisjoint(reads(node)))
+        }
+        firsts = [node for node in program.graph if node in margins and after_selection.isdisjoint(operands(node))]
+        for node in (node for node in firsts if _selects(program, node, inexact)):
+            for index in scores(program, node):
+                self.scores[name := f"trtc.scores.{len(self.scores)}"] = program.sources[node][0]
+                b = Builder(program, program.graph)
+                b.output(b.Neg(node.inputs[index]), name)  # as it is, it could not be another output too
+        for node in program.nodes():
+            switch = switches.get(node)
+            with program.edit(node, "simulate") as b:
+                if node.op_type in ("ScatterElements", "ScatterND") and attribute(node, "reduction") == "none":
+                    _write_backwards(b, node, controls[_NOISE])
+                elif node in margins:
+                    for index in scores(program, node):
+                        shaken = _disturbed(b, node.inputs[index], margins[node], node.op_type in RANKING)
+                        b.set_operand(node, index, shaken)
+                elif b.fact(node.outputs[0]).dtype == F32 and (_sums(node) or (switch is not None and _rounds(node))):
+                    b.replace_node(node, _simulated(b, node, controls, switch, work))
+
+
+def _simulated(b: Edit, node: ir.Node, controls: Mapping[str, ir.Value], switch: int | None, work: Work) -> ir.Value:
+    def plain(inner: Builder) -> ir.Value:
+        return inner.copy(node)[0]
+
+    def of_rounded_operands(inner: Builder) -> ir.Value:
+        return inner.copy(node, [each and _rounded(inner, each) for each in node.inputs])[0]
+
+    def rounded(inner: Builder) -> ir.Value:
+        # TensorRT's fastest kernels keep the running sum in fp16, which on average has half the final one's power.
+        gain = math.sqrt(work.depth(node) / _TENSOR_CORE_DEPTH / 2)
+        near = _rounded(inner, result)
+        return inner.Add(result, inner.Mul(inner.Sub(near, result), gain)) if gain > 1 else near
+
+    if _sums(node):
+        is_switched = switch is not None
+        result = (
+            _either(b, b.Gather(controls[_OPERANDS], switch), of_rounded_operands, plain) if is_switched else plain(b)
+        )
+        result = _disturbed(b, result, controls[_NOISE])
+    else:
+        result = plain(b)
+    return result if switch is None else _either(b, b.Gather(controls[_RESULTS], switch), rounded, lambda _: result)
+
+
+def _rounds(node: ir.Node) -> bool:
+    return node.op_type not in _EXACT and len(node.outputs) == 1
+
+
+def _sums(node: ir.Node) -> bool:
+    return node.op_type in PRODUCTS and not node.domain
+
+
+def _selects(program: Program, node: ir.Node, inexact: set[ir.Value]) -> bool:
+    nodes = (node, *(inner for graph in subgraphs(node) for inner in walk(graph)))
+    return any(scores(program, each) for each in nodes) and not inexact.isdisjoint(reads(node))
+
+
+def _add_input(program: Program, name: str, like: np.ndarray) -> ir.Value:
+    dtype = BOOL if like.dtype == bool else F32
+    value = ir.Value(name=name, type=ir.TensorType(dtype), shape=ir.Shape(like.shape))
+    program.graph.inputs.append(value)
+    program.analysis.set_fact(value, Fact(dtype, like.shape))
+    return value
+
+
+def _rounded(b: Builder, value: ir.Value) -> ir.Value:
+    """onnxruntime drops no casts that an Identity keeps apart."""
+    return b.Cast(b.Identity(b.Cast(value, to=F16)), to=F32)
+
+
+def _disturbed(b: Builder, value: ir.Value | None, amount: ir.Value, breaks_ties: bool = False) -> ir.Value:
+    def shaken(inner: Builder) -> ir.Value:
+        steps = inner.Range(0.0, inner.Cast(inner.Size(value), to=F32), 1.0)
+        wave = inner.Mul(inner.Reshape(inner.Sin(inner.Mul(steps, _GOLDEN_ANGLE)), inner.Shape(value)), amount)
+        result = inner.Mul(value, inner.Add(wave, 1))
+        return inner.Add(result, inner.Mul(wave, _BREAKS_TIES)) if breaks_ties else result
+
+    return _unless_zero(b, amount, value, shaken)
+
+
+def _write_backwards(b: Edit, node: ir.Node, amount: ir.Value) -> None:
+    """Of two updates to one place, onnxruntime keeps the last, and a GPU either."""
+    axes = (
+        [attribute(node, "axis")] if node.op_type == "ScatterElements" else [*range(len(b.shape(node.inputs[1])) - 1)]
+    )
+    backwards = [[-1] * len(axes), [-INT32_MAX] * len(axes), axes, [-1] * len(axes)]
+    for index in (1, 2) if axes else ():
+        value = node.inputs[index]
+        b.set_operand(node, index, _unless_zero(b, amount, value, lambda inner, x=value: inner.Slice(x, *backwards)))  # type: ignore[misc]
+
+
+def _unless_zero(b: Builder, amount: ir.Value, value: ir.Value | None, change: _Build) -> ir.Value:
+    assert value is not None
+    return _either(b, b.Equal(amount, 0), lambda _: value, change)
+
+
+def _either(b: Builder, condition: ir.Value, then: _Build, otherwise: _Build) -> ir.Value:
+    """An If, unlike a Where, spares the work that most runs do not ask for."""
+    branches = b.subgraph([], lambda inner: [then(inner)]), b.subgraph([], lambda inner: [otherwise(inner)])
+    return b.If(condition, then_branch=branches[0], else_branch=branches[1])

@@ -1,0 +1,53 @@
+"""Following values up and down a graph."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+
+import onnx_ir as ir
+
+from trtc.ir.nodes import captures, operands, subgraphs, walk
+
+
+def reads(node: ir.Node) -> list[ir.Value]:
+    """The node's operands, and what its subgraphs take from outside."""
+    return [*operands(node), *captures(node)]
+
+
+def contains(node: ir.Node, test: Callable[[ir.Node], bool]) -> bool:
+    """Whether the node, or any in its subgraphs, passes the test."""
+    return test(node) or any(test(inner) for graph in subgraphs(node) for inner in walk(graph))
+
+
+def reads_elements(node: ir.Node) -> bool:
+    return node.op_type not in ("Shape", "Size")
+
+
+def upstream(roots: Iterable[ir.Value | None], passes: Callable[[ir.Node], bool] = reads_elements) -> set[ir.Value]:
+    """The roots, and what they are computed from by nodes that `passes` accepts."""
+    found: set[ir.Value] = set()
+    pending = list(roots)
+    while pending:
+        if (value := pending.pop()) is not None and value not in found:
+            found.add(value)
+            if (node := value.producer()) and passes(node):
+                pending += reads(node)
+    return found
+
+
+def downstream(
+    graphs: Iterable[ir.Graph], starts: Callable[[ir.Node], bool], passes: Callable[[ir.Node], bool] = reads_elements
+) -> set[ir.Value]:
+    """The results of the nodes that `starts` accepts, and what is computed from them by those that `passes` does.
+
+    The graphs are stages in order: an input continues an earlier graph's output of the same name.
+    """
+    found: set[ir.Value] = set()
+    handed: set[str | None] = set()
+    for graph in graphs:
+        found.update(value for value in graph.inputs if value.name in handed)
+        for node in graph:
+            if starts(node) or (passes(node) and not found.isdisjoint(reads(node))):
+                found.update(node.outputs)
+        handed.update(value.name for value in graph.outputs if value in found)
+    return found

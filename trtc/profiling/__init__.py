@@ -1,0 +1,1 @@
+"""`trtc profile`: what an engine costs, in all and layer by layer."""

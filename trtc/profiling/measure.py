@@ -1,0 +1,96 @@
+"""Measuring a compiled folder's engines."""
+
+from __future__ import annotations
+
+import statistics
+import time
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+import numpy as np
+
+from trtc.accuracy.feeds import generated_samples
+from trtc.accuracy.samples import Answers
+from trtc.building.host import Host
+from trtc.errors import UsageError
+from trtc.feeds import Feed, FeedLike
+from trtc.manifest import Manifest, by_profile
+from trtc.plugins import Libraries
+from trtc.profiling.layers import nodes_of_layers, precision_of
+from trtc.profiling.results import Latency, LayerTime, Memory, Profile
+from trtc.rewrite.program import Program
+from trtc.runtime import Model, load
+from trtc.runtime.checks import model_feeds
+from trtc.runtime.engine import EngineRunner
+
+_WARM_UP, _PROFILED_RUNS = 10, 20
+
+
+def profile(folder: Path, inputs: FeedLike | None, runs: int, plugin_libraries: Libraries = ()) -> Profile:
+    """On `inputs`, or on generated ones at the optimum shapes. TensorRT can crash the process."""
+    model = load(folder, "tensorrt", plugin_libraries=plugin_libraries)
+    manifest, runners = model.manifest, [each for each in model.runners if isinstance(each, EngineRunner)]
+    host = Host(folder, manifest)
+    (feed,) = model_feeds(manifest, inputs) or [_usual_feed(host, model)]
+    calls = call_times(model, feed, runs)
+    on_device = np.sum([runner.device_times(runs) for runner in runners], 0)
+    scratch, buffers = map(sum, zip(*(runner.memory() for runner in runners)))
+    weights = sum(path.stat().st_size for path in manifest.engines_in(folder) or ())
+    programs: Sequence[Program | None] = host.programs if manifest.stages[0].onnx else [None] * len(runners)
+    return Profile(
+        inputs={name: list(array.shape) for name, array in feed.items()},
+        runs=runs,
+        latency_ms=Latency.of(calls),
+        device_ms=Latency.of(on_device),
+        batch=_batch(manifest, feed),
+        calls_per_second=1e3 / statistics.fmean(calls),
+        memory_bytes=Memory(weights, scratch, buffers),
+        layers=[each for at, pair in enumerate(zip(runners, programs)) for each in _layer_times(at, *pair)],
+    )
+
+
+def _usual_feed(host: Host, model: Model) -> Feed:
+    manifest = host.manifest
+    if manifest.answers:
+        samples = Answers.read(host.folder / manifest.answers).samples
+    else:
+        samples = list(generated_samples(list(host.input_specs()), host.noise, model.run))
+    usual = by_profile(manifest.stages[0].inputs)[0]
+    for feed in (each.feed for each in samples):
+        values = [(feed[name].ravel().tolist(), each.values.opt) for name, each in usual.items() if each.values]
+        if all(list(feed[name].shape) == each.opt for name, each in usual.items()) and all(a == b for a, b in values):
+            return feed
+    raise UsageError("no generated input runs at the optimum shapes; give one with --inputs")
+
+
+def call_times(model: Model, feed: Feed, runs: int) -> list[float]:
+    times = []
+    for _ in range(_WARM_UP + runs):
+        start = time.perf_counter()
+        model.run(feed)
+        times.append(1e3 * (time.perf_counter() - start))
+    return times[_WARM_UP:]
+
+
+def _batch(manifest: Manifest, feed: Feed) -> int:
+    """The length of a first axis that an input and an output share."""
+    leading = {each.shape[0] for each in manifest.outputs if each.shape}
+    return next((len(feed[each.name]) for each in manifest.inputs if each.shape and each.shape[0] in leading), 1)
+
+
+def _layer_times(stage: int, runner: EngineRunner, program: Program | None) -> Iterator[LayerTime]:
+    # An engine that was built without details has only their names.
+    described = [each if isinstance(each, dict) else {"Name": each} for each in runner.layers()]
+    by_name = {each["Name"]: each for each in described}
+    times = runner.layer_times(_PROFILED_RUNS)
+    layers = [by_name.get(name, {"Name": name}) for name in times]
+    for layer, nodes in zip(layers, nodes_of_layers(layers, program) if program else [[]] * len(layers)):
+        took = times[layer["Name"]]
+        if layer.get("LayerType") != "NoOp":
+            yield LayerTime(
+                stage,
+                layer["Name"],
+                program.sources.of(node for node in nodes if node.op_type != "Cast") if program else [],
+                precision_of(layer, nodes, program),
+                statistics.median(took) * len(took) / _PROFILED_RUNS,  # a loop's layers run many times in one run
+            )

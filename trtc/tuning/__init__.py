@@ -1,0 +1,27 @@
+"""Rewrites that make an engine faster on some GPUs and releases. `trtc build` keeps them only if it measures a gain."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterable
+
+from trtc.errors import UsageError, suggest
+
+# Here, so that `--disable` knows them without loading them.
+GROUP = "tuning"
+RULES = (
+    "conv_as_matmul",
+    "multiply_by_reciprocal",
+    "pad_tokens",
+    "patches_as_matmul",
+    "scale_scores",
+    "space_to_depth_stem",
+    "split_k",
+)
+
+
+def enabled_rules(disabled_now: str | Iterable[str], disabled_before: Collection[str]) -> list[str]:
+    """Those that neither `trtc build --disable` nor `trtc compile --disable` named."""
+    named = {disabled_now} if isinstance(disabled_now, str) else set(disabled_now)
+    if unknown := sorted(named - {GROUP, *RULES}):
+        raise UsageError(f'--disable: a build has no rule "{unknown[0]}"' + suggest(unknown[0], [GROUP, *RULES]))
+    return [name for name in RULES if {name, GROUP}.isdisjoint([*named, *disabled_before])]

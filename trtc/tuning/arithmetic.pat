@@ -1,0 +1,16 @@
+# Arithmetic in fp16, in the forms that TensorRT runs fastest.
+
+simplify multiply_by_reciprocal "A GPU multiplies several times faster than it divides."
+  match   Div(x: f16, by: const)
+  when    size(by) == 1 and rank(by) <= rank(x) and value(by) >= 2 ** -8 and value(by) <= 2 ** 8
+  rewrite Mul(x, 1 / value(by))
+  example (x: f16[n, 8]) => Div(x, 1.414)
+  reject  (x: f32[n, 8]) => Div(x, 1.414)
+  reject  (x: f16[n, 8]) => Div(x, 60000)
+
+simplify scale_scores "TensorRT's fused attention scales the scores, and not the queries."
+  match   MatMul(once Mul(q: f16[_, _, _, _], scale: const), k @ Transpose(_, **order))
+  when    size(scale) == 1 and rank(scale) <= rank(q) and value(scale) >= 2 ** -4 and value(scale) <= 1
+  rewrite Mul(MatMul(q, k), scale)
+  example (q: f16[n, 2, 3, 4], k: f16[n, 2, 3, 4]) => MatMul(Mul(q, 0.5), Transpose(k, perm=[0, 1, 3, 2]))
+  reject  (q: f16[n, 2, 3, 4], k: f16[n, 2, 3, 4]) => MatMul(Mul(q, 0.001), Transpose(k, perm=[0, 1, 3, 2]))
