@@ -65,9 +65,9 @@ def limit_float_sizes(b: Edit, node: ir.Node) -> Results:
     chain = _chain(b, x)
     if not any(each.op_type == "Div" and operands(each)[1].const_value is None for each in _producers(chain)):
         return None
-    used = sorted(dims.symbols(*(dim for value in chain for dim in b.fact(value).content or ())), key=str)
+    used = sorted(dims.sources(*(dim for value in chain for dim in b.fact(value).content or ())), key=str)
     spans = [range(symbol.lo, b.upper(symbol.dim) + 1) for symbol in used]
-    if math.prod(map(len, spans)) > _MAX_TRIED:
+    if math.prod(span.stop - span.start for span in spans) > _MAX_TRIED:
         raise Decline("there are too many sizes to try")
     extremes = np.array([_extremes(b, chain, dict(zip(used, grid))) for grid in _grids(spans)])
     if not np.all(np.abs(extremes) < dims.MAX_SIZE):

@@ -14,6 +14,7 @@ from collections.abc import Callable, Iterable, Mapping
 from typing import Any, Literal, TypeAlias
 
 import attrs
+import numpy as np
 
 from trtc.ir.dtypes import INT32_MAX
 
@@ -40,6 +41,7 @@ class Symbol:
     origin: Origin = Origin.SHAPE
     is_input: bool = False  # read off a model input, and not made up for a size that inference lost
     is_size: bool = True  # a dimension, and not an element of a tensor
+    scaled: Scaled | None = None  # how it follows from another size, where no expression can say that
 
     @property
     def dim(self) -> Expr:
@@ -47,6 +49,23 @@ class Symbol:
 
     def __str__(self) -> str:
         return self.name
+
+
+@attrs.frozen
+class Scaled:
+    """`size` times a positive `scale` in float32, rounded down. The product is rounded first, so 50 * 1.3 is 65."""
+
+    size: Dim
+    scale: float
+
+    def at(self, size: Any) -> Any:
+        """The value for a number, or for an array of them."""
+        scaled = np.floor(np.float32(size) * np.float32(self.scale), dtype=np.float64).clip(0, MAX_SIZE)
+        return scaled.astype(np.int64) if isinstance(size, np.ndarray) else int(scaled)
+
+    def interval(self, ranges: Ranges | None = None) -> Interval:
+        lo, hi = interval(self.size, ranges)
+        return self.at(lo), self.at(hi)
 
 
 @attrs.frozen(cache_hash=True)
@@ -177,6 +196,14 @@ Dim: TypeAlias = int | Expr
 
 def symbols(*dims: Dim) -> frozenset[Symbol]:
     return frozenset().union(*[dim.symbols for dim in dims if isinstance(dim, Expr)])
+
+
+def sources(*dims: Dim) -> frozenset[Symbol]:
+    """The symbols that `evaluate` needs values for: a scaled size follows from others."""
+    used = symbols(*dims)
+    if scaled := {each: each.scaled.size for each in used if each.scaled}:
+        return used.difference(scaled) | sources(*scaled.values())
+    return used
 
 
 def as_symbol(dim: Dim) -> Symbol | None:
@@ -328,7 +355,10 @@ def _evaluate(
             if isinstance(atom, Apply) and atom not in done:
                 sides = [_evaluate(side, values, operations, done) for side in (atom.left, atom.right)]
                 done[atom] = operations[atom.kind](*sides)
-            factors.append(values[atom] if isinstance(atom, Symbol) else done[atom])
+            if isinstance(atom, Symbol) and atom.scaled and atom not in values:
+                factors.append(atom.scaled.at(_evaluate(atom.scaled.size, values, operations, done)))
+            else:
+                factors.append(values[atom] if isinstance(atom, Symbol) else done[atom])
         terms.append(functools.reduce(operator.mul, factors))
     return functools.reduce(operator.add, terms)
 
@@ -396,7 +426,9 @@ def _extreme(kind: Literal["min", "max"], left: Dim, right: Dim) -> Dim:
 
 def _atom_interval(atom: Atom, ranges: Ranges | None) -> Interval:
     if isinstance(atom, Symbol):
-        return ranges[atom] if ranges and atom in ranges else (atom.lo, atom.hi)
+        if ranges and atom in ranges:
+            return ranges[atom]
+        return atom.scaled.interval(ranges) if atom.scaled else (atom.lo, atom.hi)
     given = tuple([_atom_interval(symbol, ranges) for symbol in atom.symbols])
     if given not in atom.intervals:
         atom.intervals[given] = _operation_interval(atom, ranges)

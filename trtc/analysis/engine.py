@@ -130,6 +130,7 @@ class Analysis:
         if symbol is None or (symbol.lo, symbol.hi, symbol.origin, symbol.is_size) != (lo, hi, origin, is_size):
             self._mint_count += 1
             symbol = self._minted[node, count] = Symbol(f"?{self._mint_count}", lo, hi, origin, is_size=is_size)
+        symbol.scaled = None
         self.homes.pop(symbol, None)
         return symbol.dim
 
@@ -141,7 +142,7 @@ class Analysis:
             return
         self.demands[demand] = None
         slack = demand.left - demand.right
-        if demand.relation == ">=" and len(involved := dims.symbols(slack)) == 1:
+        if demand.relation == ">=" and len(involved := dims.sources(slack)) == 1:
             _raise_lower_bound(next(iter(involved)), slack)
 
     def _complete(self, site: Site, index: int, fact: Fact) -> Fact:

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
 
 import onnx_ir as ir
 
+from trtc.analysis import dims
 from trtc.analysis.dims import MAX_SIZE, Dim, Origin, at_most, complexity, equal, maximum, minimum, origin_of
 from trtc.analysis.facts import Demand, Fact, Shape
 from trtc.ir.dtypes import Array
@@ -77,6 +78,15 @@ class Site:
 
     def unknowns(self, rank: int, *causes: Fact | Origin) -> Shape:
         return tuple(self.unknown(*causes) for _ in range(rank))
+
+    def scaled(self, size: Dim, scale: float) -> Dim:
+        """`size * scale` as float32 computes it, rounded down."""
+        formula = dims.Scaled(size, scale)
+        lo, hi = formula.interval()
+        result = self.unknown(origin_of([size]), lo=lo, hi=hi)
+        if symbol := dims.as_symbol(result):
+            symbol.scaled = formula
+        return result
 
     def same(self, left: Dim, right: Dim) -> Dim:
         """Demand that two sizes be equal, and give the plainer one."""

@@ -36,7 +36,7 @@ def choose_profiles(
     """Ranges whose smallest, usual and largest shapes the graph accepts. `volumes` count its tensors' elements."""
     usable = decidable(demands, wishes)
     groups = _groups(wishes, usable)
-    known = [each for each in volumes if dims.symbols(each) <= wishes.keys()]
+    known = [each for each in volumes if dims.sources(each) <= wishes.keys()]
     return [_Chooser(wishes, usable, groups, index, count).profile(known) for index in range(count)]
 
 

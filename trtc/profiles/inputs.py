@@ -8,7 +8,7 @@ from collections.abc import Iterable, Sequence
 import attrs
 import onnx_ir as ir
 
-from trtc.analysis.dims import MAX_SIZE, Dim, Origin, Ranges, Symbol, as_symbol, product, symbols
+from trtc.analysis.dims import MAX_SIZE, Dim, Origin, Ranges, Symbol, as_symbol, product, sources, symbols
 from trtc.analysis.engine import Analysis
 from trtc.analysis.facts import MAX_CONTENT, Demand, Fact, all_known
 from trtc.errors import UsageError, suggest
@@ -111,7 +111,7 @@ class Inputs:
     def rely_on(self, used: Iterable[Symbol]) -> list[str]:
         """Keep the chosen maxima of these from growing. Returns them as preconditions."""
         chosen = self.choose()
-        relied = sorted((symbol for symbol in used if symbol in chosen), key=str)
+        relied = sorted(sources(*(symbol.dim for symbol in used)).intersection(chosen), key=str)
         for symbol in relied:
             self.symbols[symbol] = attrs.evolve(self.symbols[symbol], ceiling=chosen[symbol].max)
         return [f"{symbol} is at most {chosen[symbol].max}" for symbol in relied]

@@ -25,7 +25,7 @@ ARRAY_OPERATIONS = {"//": np.floor_divide, "min": np.minimum, "max": np.maximum}
 
 
 def involved(demand: Demand) -> frozenset[Symbol]:
-    return dims.symbols(demand.left, demand.right)
+    return dims.sources(demand.left, demand.right)
 
 
 def decidable(demands: Iterable[Demand], known: Collection[Symbol]) -> list[Demand]:

@@ -71,7 +71,7 @@ def _give_ranges(program: Program, part: Part) -> None:
         if not value.is_graph_input():
             if (shape := program.fact(value).shape) is None:
                 raise TrtcError(f'"{name}" must pass from one stage to the next, and its rank is unknown')
-            for symbol in sorted(dims.symbols(*shape), key=str):
+            for symbol in sorted(dims.sources(*shape), key=str):
                 program.inputs.give_range(symbol)
     stage_inputs(program, part)
 

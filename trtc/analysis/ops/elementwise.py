@@ -128,6 +128,8 @@ def cast(site: Site) -> Fact:
         and (limits := clamp_limits(site.node.inputs[0]))
     ):
         content = tuple(site.unknown(lo=lo, hi=hi, is_size=lo >= 0) for lo, hi in limits)
+    elif dtype in (I32, I64) and x.dtype == F32 and x.origin == Origin.SHAPE and (scaled := _scaled_sizes(site)):
+        content = scaled
     elif dtype == BOOL:
         content = content and tuple(1 - _equal(element, 0) for element in content)
         bounds = (1, 1) if bounds and (bounds[0] > 0 or bounds[1] < 0) else None
@@ -138,6 +140,20 @@ def cast(site: Site) -> Fact:
     elif dtype not in FLOATS or x.dtype in FLOATS or max(map(abs, bounds)) > _EXACT_INTEGERS[dtype]:
         bounds = None
     return Fact(dtype, x.shape, content, bounds)
+
+
+def _scaled_sizes(site: Site) -> Shape | None:
+    """The elements of a Cast that is `int(size * scale)`, for constant scales."""
+    floor = producer(site.node.inputs[0], "Floor")
+    product = producer((floor or site.node).inputs[0], "Mul")
+    for left, right in (product.inputs, product.inputs[::-1]) if product else ():
+        widened, scales = producer(left, "Cast"), constant_of(right)
+        sizes = Site(site.analysis, widened)[0].content_array() if widened else None
+        if sizes is not None and scales is not None and np.all((scales > 0) & np.isfinite(scales)):
+            pairs = list(np.broadcast(sizes, scales))
+            if all(dims.at_most(0, size) for size, _ in pairs):
+                return tuple(site.scaled(size, float(scale)) for size, scale in pairs)
+    return None
 
 
 def clamp_limits(value: ir.Value | None) -> list[Interval] | None:

@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import math
 from fractions import Fraction
 
 import numpy as np
 import onnx_ir as ir
 
-from trtc.analysis.dims import Dim, Origin, exact_quotient
+from trtc.analysis.dims import Dim, exact_quotient
 from trtc.analysis.facts import Fact, Shape
 from trtc.analysis.site import Site, infers, known
 from trtc.analysis.windows import sliding_windows, transposed_windows
@@ -98,6 +97,9 @@ def resize(site: Site) -> Fact:
     if site.has(3) and site[3].size != 0:
         stretches = site.attr("keep_aspect_ratio_policy") == "stretch"
         sizes = site.dims(3) if stretches else site.unknowns(len(axes), site[3])
+        for axis, size in zip(axes, sizes, strict=True):
+            if size != shape[axis] and size != 0:
+                site.at_least(shape[axis], 1)
     elif scales is None or site.attr("coordinate_transformation_mode") == "tf_crop_and_resize":
         sizes = site.unknowns(len(axes), *site.facts[1:])
     else:
@@ -108,13 +110,11 @@ def resize(site: Site) -> Fact:
 
 
 def _scaled(site: Site, size: Dim, scale: float) -> Dim:
-    if isinstance(size, int):
-        return math.floor(np.float32(size) * np.float32(scale))
     ratio = Fraction(scale)
-    if ratio.denominator <= _MAX_EXACT_SCALE_TERM:
+    if ratio.denominator <= _MAX_EXACT_SCALE_TERM and not isinstance(size, int):
         return size * ratio.numerator // ratio.denominator
-    whole = whole_quotient(size, scale)
-    return site.unknown(Origin.SHAPE) if whole is None else whole
+    whole = None if isinstance(size, int) else whole_quotient(size, scale)
+    return site.scaled(size, scale) if whole is None else whole
 
 
 def whole_quotient(size: Dim, scale: float) -> Dim | None:
@@ -155,6 +155,20 @@ def recurrent(site: Site) -> list[Fact]:
     state = (batch, directions, hidden) if batch_first else (directions, batch, hidden)
     outputs = (batch, steps, directions, hidden) if batch_first else (steps, *state)
     return [Fact(shape=outputs), Fact(shape=state), Fact(shape=state)]
+
+
+@infers("DFT")
+def fourier(site: Site) -> Fact:
+    """ONNX's own inference takes a length that is not a constant for that of the signal."""
+    *shape, _ = site.shape()
+    if site.has(2) and site[2].ints is None:
+        return Fact(shape=site.unknowns(len(shape) + 1, *site.facts[1:]))
+    axis = site.axis(site.ints(2)[0] if site.has(2) else -2, len(shape) + 1)
+    is_real = site.attr("onesided") and site.attr("inverse")
+    length = site.dims(1)[0] if site.has(1) else 2 * (shape[axis] - 1) if is_real else shape[axis]
+    site.at_least(length, 1)
+    shape[axis] = length // 2 + 1 if site.attr("onesided") and not is_real else length
+    return Fact(shape=(*shape, 1 if is_real else 2))
 
 
 @infers("STFT")
