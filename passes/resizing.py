@@ -11,7 +11,7 @@ import onnx_ir as ir
 from trtc.analysis import dims
 from trtc.analysis.dims import Dim
 from trtc.idioms.blocks import along, clamped, gathered_or_filled, positions, rank_of
-from trtc.idioms.floats import divided
+from trtc.idioms.floats import divided, halves, less_product, summed
 from trtc.ir.dtypes import F32, FLOATS, I32, I64, U8
 from trtc.ir.nodes import attribute, constant_of, operand, operands, producer
 from trtc.passes.sampling import SUPPORT, interpolation_weight
@@ -20,6 +20,7 @@ from trtc.rewrite.patterns import Results, legalize
 from trtc.rewrite.program import Edit
 
 _UNIT = 1 << 22  # bytes are antialiased in fixed point, and rounded after each axis, as in Pillow
+_TIE = 1e-6  # onnxruntime takes a position this near to halfway between two pixels for a tie
 
 
 @attrs.frozen
@@ -74,7 +75,7 @@ def resized_at(b: Edit, node: ir.Node, at: Mapping[int, ir.Value]) -> ir.Value:
     in_fixed_point = b.fact(x).dtype == U8 and attribute(node, "antialias")
     if mode != "nearest" and b.fact(x).dtype not in FLOATS and not in_fixed_point:
         raise Decline("it interpolates floats only")
-    axes, misses = list(_axes(b, node)), []
+    axes, misses = _unless_copied(b, node, list(_axes(b, node))), []
     for kept in sorted(at.keys() - {axis.index for axis in axes}):
         x = gathered_or_filled(b, x, kept, at[kept])
     for axis in sorted(axes, key=lambda each: -each.index) if in_fixed_point else axes:
@@ -130,10 +131,33 @@ def _axes(b: Edit, node: ir.Node) -> Iterator[_Axis]:
         elif dims.symbols(result[axis]) <= dims.symbols(size):
             count, stays = b.constant(result[axis]), constant_of(scale) == 1
         else:
-            scaled = b.Add(b.Mul(scale, size), 0 if sizes is None else 0.5)
+            scaled = b.Mul(scale, size) if sizes is None else b.Add(b.Mul(scale, size), 0.5)
             count, stays = b.cast(b.Floor(scaled), I64), constant_of(scale) == 1
         if not stays:
             yield _Axis(axis, size, count, scale, region)
+
+
+def _unless_copied(b: Edit, node: ir.Node, axes: list[_Axis]) -> list[_Axis]:
+    """onnxruntime copies a tensor whose shape a scale leaves as it was; with antialias, it copies each such axis."""
+    if operand(node, 3) and attribute(node, "keep_aspect_ratio_policy") == "stretch":
+        return axes  # such a scale is 1
+
+    def may_stay(axis: _Axis) -> bool:
+        if operand(node, 3) or (scale := constant_of(axis.scale)) is None:
+            return True
+        least = max(dims.interval(axis.size)[0], 1)
+        return bool(dims.Scaled(least, float(scale)).at(least) == least)
+
+    def copied_together(group: list[_Axis]) -> list[_Axis]:
+        if not group or not all(map(may_stay, group)):
+            return group
+        if attribute(node, "antialias") and group[0].region:
+            raise Decline("a cropped axis may keep its size, which onnxruntime neither resamples nor leaves alone")
+        stays = functools.reduce(b.And, (b.Equal(axis.count, axis.size) for axis in group))
+        return [attrs.evolve(axis, scale=b.Where(stays, 1, axis.scale)) for axis in group]
+
+    groups = [[axis] for axis in axes] if attribute(node, "antialias") else [axes]
+    return [axis for group in groups for axis in copied_together(group)]
 
 
 def _source(b: Edit, node: ir.Node, axis: _Axis, output: ir.Value) -> ir.Value:
@@ -150,12 +174,17 @@ def _source(b: Edit, node: ir.Node, axis: _Axis, output: ir.Value) -> ir.Value:
         return divide(b.Mul(output, last), steps)
     if mode == "asymmetric":
         return divide(output, axis.scale)
-    centre = divide(b.Add(output, 0.5), axis.scale)
+    middle = b.Add(output, 0.5)
+    centre = divide(middle, axis.scale)
     if mode == "tf_half_pixel_for_nn":
         return centre
     if mode == "half_pixel_symmetric":
         lost = b.Sub(1, divide(count, b.Mul(axis.scale, axis.size)))
-        centre = b.Add(b.Mul(b.Mul(lost, axis.size), 0.5), centre)
+        offset = b.Mul(b.Mul(lost, axis.size), 0.5)
+        if attribute(node, "mode") == "nearest":  # onnxruntime takes this one sum in float64
+            rest = b.Div(less_product(b, middle, halves(b, centre), halves(b, axis.scale)), axis.scale)
+            return summed(b, [centre, b.constant(-0.5), offset, rest])
+        centre = b.Add(offset, centre)
     return b.Where(is_several, b.Sub(centre, 0.5), 0) if mode == "pytorch_half_pixel" else b.Sub(centre, 0.5)
 
 
@@ -164,13 +193,14 @@ def _pixels(b: Edit, x: ir.Value, axis: _Axis, pixels: ir.Value) -> ir.Value:
 
 
 def _nearest(b: Edit, node: ir.Node, x: ir.Value, axis: _Axis, source: ir.Value) -> ir.Value:
-    rounding, shift = {
-        "floor": ("Floor", 0),
-        "ceil": ("Ceil", 0),
-        "round_prefer_floor": ("Ceil", -0.5),
-        "round_prefer_ceil": ("Floor", 0.5),
-    }[attribute(node, "nearest_mode")]
-    return _pixels(b, x, axis, b.op(rounding, b.Add(source, shift)))
+    mode = attribute(node, "nearest_mode")
+    if mode in ("floor", "ceil"):
+        return _pixels(b, x, axis, b.op(mode.capitalize(), source))
+    below = b.Floor(source)
+    past_half, above = b.Sub(b.Sub(source, below), 0.5), b.Add(below, 1)
+    if mode == "round_prefer_floor":
+        return _pixels(b, x, axis, b.Where(b.Greater(past_half, _TIE), above, below))
+    return _pixels(b, x, axis, b.Where(b.Less(past_half, -_TIE), below, above))
 
 
 def _interpolated(b: Edit, node: ir.Node, x: ir.Value, axis: _Axis, source: ir.Value) -> ir.Value:

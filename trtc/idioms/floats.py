@@ -69,6 +69,19 @@ def less_product(b: Builder, x: ir.Value, left: Sequence[ir.Value], right: Seque
     return x
 
 
+def summed(b: Builder, terms: Sequence[ir.Value]) -> ir.Value:
+    """A sum that is rounded once: what each addition loses is found by Knuth's TwoSum, and added at the end."""
+    total, *others = terms
+    losses = []
+    with in_full_precision(b):
+        for term in others:
+            rounded = b.Add(total, term)
+            added = b.Sub(rounded, total)
+            losses.append(b.Add(b.Sub(total, b.Sub(rounded, added)), b.Sub(term, added)))
+            total = rounded
+        return b.Add(total, b.Sum(*losses))
+
+
 def divided(b: Builder, x: ir.Value, y: ir.Value) -> ir.Value:
     """The quotient as IEEE 754 rounds it, unless it is within 2**-19 units in the last place of rounding either way."""
     if x.const_value is not None and y.const_value is not None:
