@@ -177,3 +177,22 @@ def test_a_loop_that_may_not_start():
     }}""")
     feeds = [{"x": floats(4), "n": np.array(n)} for n in (0, 1, 5)]
     compiled_ops(model, feeds, "rtx", min_shapes="n:0", max_shapes="n:9")
+
+
+@pytest.mark.parametrize("target", ["orin", "rtx"])
+@pytest.mark.parametrize("joined", ["so_far, piece", "piece, so_far"])
+@pytest.mark.parametrize("piece", ["Compress <axis = 0> (row, positive)", "Slice(row, zero, count)"])
+def test_pieces_of_different_lengths_are_joined_and_not_stacked(piece, joined, target):
+    model = parse(
+        f"""g (float[3, 5] x) => (float[] y) {{
+            y = Loop(three, , nothing) <body = b (int64 i, bool c, float[] so_far) => (bool go, float[] more) {{
+                go = Identity(c)  row = Gather(x, i)  positive = Greater(row, none)  count = Add(i, one)
+                piece = {piece}  more = Concat <axis = 0> ({joined})
+            }}>
+        }}""",
+        nothing=floats(0),
+        none=np.float32(0),
+        **{"three": 3, "zero": [0], "one": [1]},
+    )
+    x = np.float32([[1, 2, 3, 4, 5], [-1, 6, -1, -1, -1], [7, -1, 8, -1, 9]])
+    assert "Loop" not in compiled_ops(model, [{"x": x}, {"x": -x}], target)

@@ -8,11 +8,12 @@ from typing import TypeAlias
 import attrs
 import onnx_ir as ir
 
-from trtc.analysis.site import known
+from trtc.analysis.ops.control import varies
+from trtc.analysis.site import Site, known
 from trtc.idioms.blocks import moved
 from trtc.ir.dtypes import BOOL, I64, UNDEFINED
 from trtc.ir.nodes import attribute, operand, operands, walk
-from trtc.rewrite.builder import Builder, Operand
+from trtc.rewrite.builder import Builder, Decline, Operand
 
 # Given a builder, the iteration number and the carried values: the condition, the next values and the scan outputs.
 Step: TypeAlias = Callable[[Builder, ir.Value, list[ir.Value]], Sequence[ir.Value]]
@@ -127,7 +128,10 @@ class Loop:
     def collect(
         self, b: Builder, index: int, part: Callable[[Builder, Callable[[ir.Value], ir.Value]], ir.Value]
     ) -> tuple[list[ir.Value | None], ir.Value]:
-        """A Loop that stacks `part(builder, copy_of)` in place of carrying `index`: its results, and that stack."""
+        """A Loop that stacks `part(builder, copy_of)` in place of carrying `index`: its results, and that stack.
+
+        Declines unless the part has the same shape on every iteration.
+        """
 
         def step(inner: Builder, iteration: ir.Value, carried: list[ir.Value]) -> list[ir.Value]:
             copier = Copier(inner)
@@ -138,6 +142,9 @@ class Loop:
 
         others = self.initial[:index] + self.initial[index + 1 :]
         *results, stacked = make_loop(b, self.trips, self.condition, others, step)
+        loop = known(stacked.producer())
+        if any(varies(Site(b.program.analysis, loop), size) for size in b.shape(Loop.of(loop).body.outputs[-1])):
+            raise Decline("what it adds may differ in shape from one iteration to the next")
         return [*results[:index], None, *results[index:]], stacked
 
     def running(self, b: Builder) -> ir.Value:

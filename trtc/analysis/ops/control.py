@@ -38,6 +38,11 @@ def is_visible_outside(site: Site, dim: Dim) -> bool:
     return True
 
 
+def varies(site: Site, size: Dim) -> bool:
+    """Whether a size in the body of a Loop or Scan may differ from one iteration to the next."""
+    return dims.origin_of([size]) == Origin.DATA and not is_visible_outside(site, size)
+
+
 def _join(site: Site, facts: Sequence[Fact], cause: Origin) -> Fact:
     """What holds outside the node of a value that may be any of `facts`, with `cause` choosing among them."""
     first = facts[0]

@@ -9,7 +9,7 @@ import onnx_ir as ir
 from trtc.analysis import dims
 from trtc.analysis.dims import Origin
 from trtc.analysis.facts import Fact
-from trtc.analysis.ops.control import is_visible_outside, runs_every_trip
+from trtc.analysis.ops.control import runs_every_trip, varies
 from trtc.analysis.site import Site, known
 from trtc.ir.dtypes import F32, INT32_MAX
 from trtc.ir.nodes import operands, producer, use_count, walk
@@ -127,8 +127,7 @@ def _carried_shape_changes(site: Site) -> bool:
 
 def _sizes_vary(site: Site) -> bool:
     shapes = (site.analysis.fact(value).shape or () for node in site.attr("body") for value in node.outputs)
-    sizes = {size for shape in shapes for size in shape}
-    return any(dims.origin_of([size]) == Origin.DATA and not is_visible_outside(site, size) for size in sizes)
+    return any(varies(site, size) for size in {size for shape in shapes for size in shape})
 
 
 def _stacks(site: Site) -> bool:
