@@ -1,15 +1,19 @@
-"""Seeded random graphs. Each node is tried in onnxruntime as it is added, so every graph is valid at three sizes."""
+"""Seeded random graphs. Each node is tried in onnxruntime as it is added, so every graph is valid at all its sizes."""
 
 import random
 
 import attrs
 import numpy as np
 import onnx
+import onnx.parser
 from onnx import helper, numpy_helper
 
 from trtc.reference import Reference, RunError
 
 SIZES = ({"n": 2, "t": 5}, {"n": 3, "t": 8}, {"n": 1, "t": 4})
+# Every other graph is also run further up its profile, where float32 rounds sizes and positions differently.
+LONG = (14, 20, 26, 50, 97, 128, 192, 250)
+MAX_ELEMENTS = 100_000
 F32, I32, I64, BOOL = map(np.dtype, ("float32", "int32", "int64", "bool"))
 FAR = 2**63 - 1
 
@@ -17,7 +21,7 @@ FAR = 2**63 - 1
 @attrs.frozen(eq=False)
 class Tensor:
     name: str
-    arrays: list  # one for each of SIZES
+    arrays: list  # one for each of the graph's sizes
     exact: bool = True  # free of rounding, so a comparison or a Floor cannot tip over
 
     @property
@@ -40,16 +44,19 @@ class Invalid(Exception):
 class Generator:
     def __init__(self, seed):
         self.rng, self.numbers = random.Random(seed), np.random.default_rng(seed)
-        self.opset = self.rng.choice([13, 14, 17, 18, 20])
+        self.opset = self.rng.choice([13, 14, 17, 18, 19, 20])
         self.nodes, self.weights, self.inputs, self.pool = [], [], [], []
+        self.sizes = [*SIZES, *({"n": n, "t": self.rng.choice(LONG)} for n in (1, 6) if seed % 4 > 1)]
+        self.may_be_refused = False  # it has a step that TensorRT has no form for
         for dtype in (F32, self.rng.choice([F32, I32, I64, BOOL])):
             shape = self.rng.choice(
                 [["n", "t"], ["n", "t", 4], ["n", 2, "t"], ["n", 2, "t", 4], ["t"], ["n", 1, 4], [3, 4]]
             )
             name = f"x{len(self.inputs)}"
             self.inputs.append(helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(dtype), shape))
-            self.pool.append(Tensor(name, [self.sample([sizes.get(d, d) for d in shape], dtype) for sizes in SIZES]))
-        self.feeds = [{each.name: each.arrays[index] for each in self.pool} for index in range(len(SIZES))]
+            arrays = [self.sample([sizes.get(d, d) for d in shape], dtype) for sizes in self.sizes]
+            self.pool.append(Tensor(name, arrays))
+        self.feeds = [{each.name: each.arrays[index] for each in self.pool} for index in range(len(self.sizes))]
 
     def generate(self):
         """The model, and the tensors that are its outputs."""
@@ -73,7 +80,7 @@ class Generator:
     def constant(self, value, dtype=I64):
         array = np.asarray(value, dtype)
         self.weights.append(numpy_helper.from_array(array, f"w{len(self.weights)}"))
-        return Tensor(self.weights[-1].name, [array] * len(SIZES))
+        return Tensor(self.weights[-1].name, [array] * len(self.sizes))
 
     def pick(self, *dtypes, ranks=range(6), exact=False):
         fitting = [t for t in self.pool if t.dtype in (dtypes or (t.dtype,)) and t.rank in ranks and t.exact >= exact]
@@ -105,22 +112,22 @@ class Generator:
     def size(self, x, axis):
         return self.op("Gather", self.op("Shape", x), self.constant([axis]))
 
-    def op(self, op, *operands, rounds=False, results=1, **attributes):
+    def op(self, op, *operands, rounds=False, results=1, captures=(), **attributes):
         operands = [self.constant(each) if isinstance(each, (int, list)) else each for each in operands]
         names = [f"v{len(self.nodes)}_{index}" for index in range(results)]
         node = helper.make_node(op, [each.name if each else "" for each in operands], names, **attributes)
-        given = {each.name: each for each in operands if each}
+        given = {each.name: each for each in (*operands, *captures) if each}
         inputs = [
             helper.make_tensor_value_info(n, helper.np_dtype_to_tensor_dtype(t.dtype), None) for n, t in given.items()
         ]
         chosen = self.rng.choice(names)
         try:
             session = Reference(self.model([node], inputs, [chosen]), threads=1)
-            arrays = [session.run({n: t.arrays[i] for n, t in given.items()})[chosen] for i in range(len(SIZES))]
+            arrays = [session.run({n: t.arrays[i] for n, t in given.items()})[chosen] for i in range(len(self.sizes))]
         except RunError:
             raise Invalid from None
         if len({a.ndim for a in arrays}) > 1 or not all(
-            0 < a.size < 4000 and np.abs(a * 1.0).max() < 2000 for a in arrays
+            0 < a.size < MAX_ELEMENTS and np.abs(a * 1.0).max() < 2000 for a in arrays
         ):
             raise Invalid
         self.nodes.append(node)
@@ -357,8 +364,105 @@ def masked_update(g):
     return g.op("ScatterND", x, rows, g.op("Mul", g.op("GatherND", x, rows), g.constant(2, F32)))
 
 
+def resize(g):
+    x = g.pick(F32, I32, ranks=range(1, 5))
+    count = min(x.rank, g.rng.randint(1, 2))
+    mode = g.rng.choice(["nearest", "nearest", "linear", "cubic"]) if x.dtype == F32 else "nearest"
+    places = ["half_pixel", "pytorch_half_pixel", "asymmetric", "align_corners", "half_pixel_symmetric"]
+    options = {"mode": mode, "coordinate_transformation_mode": g.rng.choice(places[: 4 + (g.opset >= 19)])}
+    if mode == "nearest":
+        options["nearest_mode"] = g.rng.choice(["round_prefer_floor", "round_prefer_ceil", "floor", "ceil"])
+    else:
+        options |= {"rounds": True} | ({"antialias": 1} if g.opset >= 18 and g.rng.random() < 0.2 else {})
+    if g.flip():
+        scales = [1] * (x.rank - count) + g.rng.choices([0.5, 0.7, 1, 1.1, 1.3, 1.5, 2, 2.6], k=count)
+        return g.op("Resize", x, None, g.constant(scales, F32), **options)
+    sizes = [size_arithmetic(g) if g.flip() else [g.rng.choice([1, 3, 6, 20, 65])] for _ in range(count)]
+    if g.opset >= 18 and g.flip():
+        policy = g.rng.choice(["stretch", "not_larger", "not_smaller"])
+        options |= {"axes": list(range(x.rank - count, x.rank)), "keep_aspect_ratio_policy": policy}
+    else:
+        sizes = [g.size(x, axis) for axis in range(x.rank - count)] + sizes
+    return g.op("Resize", x, None, None, g.op("Concat", *sizes, axis=0), **options)
+
+
+def pool(g):
+    x = g.pick(F32, ranks=(3, 4), exact=True)
+    op, spatial = g.rng.choice(["MaxPool", "AveragePool", "LpPool"]), x.rank - 2
+    kernel = g.rng.choices([1, 2, 3], k=spatial)
+    options = {"kernel_shape": kernel, "strides": g.rng.choices([1, 2, 3], k=spatial)}
+    if g.rng.random() < 0.3:
+        options |= {"auto_pad": g.rng.choice(["SAME_UPPER", "SAME_LOWER"]), "strides": [min(2, k) for k in kernel]}
+    else:
+        options |= {"pads": [g.rng.randrange(k) for k in kernel * 2]} | ({"ceil_mode": 1} if g.flip() else {})
+        options |= {"dilations": g.rng.choices([1, 2], k=spatial)} if g.rng.random() < 0.3 else {}
+    reach = [(k - 1) * d + 1 for k, d in zip(kernel, options.get("dilations", [1] * spatial))]
+    if any(size < least for a in x.arrays for size, least in zip(a.shape[2:], reach)):
+        raise Invalid
+    if op == "MaxPool":
+        return g.op(op, x, results=g.rng.randint(1, 2), **options)
+    extra = {"p": g.rng.choice([1, 2, 3])} if op == "LpPool" else {"count_include_pad": int(g.flip())}
+    return g.op(op, x, rounds=True, **options, **extra)
+
+
+def fourier(g):
+    x = g.pick(F32, ranks=(2, 3), exact=True)
+    axis, is_real = g.rng.randrange(1, x.rank), g.flip()
+    length = g.rng.choice([None, 6, 7, g.size(x, axis), size_arithmetic(g)])
+    if isinstance(length, Tensor):
+        length = g.op("Squeeze", length, [0])
+        if any(not 0 < a <= 256 for a in length.arrays):
+            raise Invalid
+    signal = g.op("Unsqueeze", g.op("Div", x, g.constant(64, F32)), [-1])  # onnxruntime's own error grows with it
+    signal = signal if is_real else g.op("Concat", signal, g.op("Abs", signal), axis=-1)
+    options = {"onesided" if is_real else "inverse": int(g.flip()), "rounds": True}
+    if g.opset >= 20:
+        return g.op("DFT", signal, length, axis, **options)
+    return g.op("DFT", signal, length, axis=axis, **options)
+
+
+def loop(g):
+    """Over the first rows of x: carries a sum, and appends or stacks pieces that may differ in length."""
+    x = g.pick(F32, ranks=range(1, 4), exact=True)
+    pieces = ["Slice(X, at, next, zero)", "Slice(X, zero, next, zero)", "Compress <axis = 0> (X, above)"]
+    piece, axis = g.rng.choice([0, 0, 1, 2]), g.rng.choice([0, 0, -1])
+    trips = g.op("Squeeze", g.size(x, 0), [0]) if g.flip() else g.rng.randint(1, min(len(a) for a in x.arrays))
+    stops = g.rng.random() < 0.25
+    text = f"""body (int64 i, bool going, float[] total, float[] joined)
+        => (bool goes_on, float[] sum, float[] longer, float[] stacked) {{
+        zero = Constant <value_ints = [0]> ()  one = Constant <value_ints = [1]> ()
+        at = Unsqueeze(i, zero)  next = Add(at, one)  row = Gather(X, i)  sum = Add(total, row)  stacked = Abs(sum)
+        flat = Flatten(X)  firsts = Gather <axis = 1> (flat, zero)  column = Squeeze(firsts, one)
+        own = Gather(column, i)  above = GreaterOrEqual(column, own)  piece = {pieces[piece]}
+        longer = Concat <axis = {axis if piece == 0 else 0}> ({g.rng.choice(["joined, piece", "piece, joined"])})
+        limit = Constant <value_float = 2.0> ()  goes_on = {"Less(own, limit)" if stops else "Identity(going)"}
+    }}"""
+    body = onnx.parser.parse_graph(text.replace("X", x.name))
+    starts = g.op("Gather", x, 0), g.op("Gather", x, [0])
+    result = g.op("Loop", trips, g.constant(True, BOOL), *starts, body=body, results=3, captures=[x])
+    g.may_be_refused |= piece > 0 or stops
+    return result
+
+
+def select(g):
+    x = g.pick(F32, I32, ranks=range(1, 4), exact=True)
+    kind = g.rng.choice(["Compress", "GatherND", "NonZero", "Unique"])
+    if kind == "Unique":
+        rows = {"axis": g.axis(x.rank)} if x.rank > 1 and g.flip() else {}
+        if max(a.size for a in x.arrays) > 2000:
+            raise Invalid  # its time is quadratic
+        g.may_be_refused |= bool(rows)  # if a row may be empty
+        return g.op("Unique", x, results=4, sorted=int(g.flip()), **rows)
+    mask = g.op("GreaterOrEqual", x, g.op("Gather", g.op("Reshape", x, [-1]), 0))
+    if kind == "Compress":
+        return g.op("Compress", x, g.op("Reshape", mask, [-1]))
+    found = g.op("NonZero", mask)
+    return found if kind == "NonZero" else g.op("GatherND", x, g.op("Transpose", found))
+
+
 STEPS = [
     *[arithmetic, transpose, reshape, slice_, add_or_drop_axes, cast] * 2,
     divide, smooth, stepwise, clip, comparison, logic, where, size_arithmetic, from_sizes, repeat, concat, split, pad,
     gather, reduce, order, accumulate, matmul, window, window, normalize, masked_update,
+    resize, resize, pool, fourier, loop, select,
 ]  # fmt: skip

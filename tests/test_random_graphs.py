@@ -9,6 +9,7 @@ from graphgen import Generator
 import trtc
 from control_support import compiled_ops
 from support import needs_rtx
+from trtc.blockers import IllegalModel
 
 COUNT, GROUP = int(os.environ.get("TRTC_RANDOM_GRAPHS", "300")), 50
 TARGETS = ("orin", "rtx")
@@ -17,7 +18,12 @@ TARGETS = ("orin", "rtx")
 def check_graph(seed, folder):
     generator = Generator(seed)
     model, outputs = generator.generate()
-    trtc.compile(model, TARGETS[seed % 2], inputs=generator.feeds, verify=False).save(folder)
+    try:
+        trtc.compile(model, TARGETS[seed % 2], inputs=generator.feeds, verify=False).save(folder)
+    except IllegalModel:
+        if generator.may_be_refused:
+            return
+        raise
     compiled = trtc.load(folder, backend="onnxruntime")
     for index, feed in enumerate(generator.feeds):
         results = compiled.run(feed)
