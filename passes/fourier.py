@@ -19,6 +19,7 @@ from trtc.rewrite.program import Edit
 
 _MAX_DIRECT = 1024  # the longest transform that is one matrix
 _MAX_CHIRP = math.isqrt(INT32_MAX)  # positions are squared in 32 bits
+_MAX_WIDE_CHIRP = 1 << 24  # with 64 bits, the limit is the table of roots: 256 MiB
 
 
 def _scalar(b: Edit, value: ir.Value) -> Dim:
@@ -74,7 +75,8 @@ def _transform(b: Edit, x: ir.Value, bins: Dim, inverse: bool = False) -> ir.Val
     if not isinstance(parts, int):
         raise Decline("it is unknown whether the signal is real or complex")
     sign, signals = 1 if inverse else -1, b.reshape(b.cast(x, F32), (dims.product(lead), length, parts))
-    if expected_size(b, length) <= _MAX_DIRECT:
+    has_range = dims.sources(length) <= b.program.inputs.ranges().keys()  # one from data gets its range later
+    if not has_range or expected_size(b, length) <= _MAX_DIRECT:
         y = _direct(b, signals, bins, sign)
     elif (
         isinstance(length, int) and (factor := max(n for n in range(1, math.isqrt(length) + 1) if length % n == 0)) > 1
@@ -131,8 +133,9 @@ def _factored(b: Edit, signals: ir.Value, factor: int, sign: int) -> ir.Value:
 def _by_chirps(b: Edit, signals: ir.Value, sign: int) -> ir.Value:
     """Bluestein: a transform of any length is a convolution with a chirp, which may be done at a power of two."""
     length = b.shape(signals)[1]
-    if (most := b.upper(length)) > _MAX_CHIRP and not (b.program.target and b.program.target.has_int64):
-        raise Decline(f"a length that varies or is prime must be at most {_MAX_CHIRP}, and here it can be {most}")
+    limit = _MAX_WIDE_CHIRP if b.program.target and b.program.target.has_int64 else _MAX_CHIRP
+    if (most := b.upper(length)) > limit:
+        raise Decline(f"a length that varies or is prime must be at most {limit}, and here it can be {most}")
     size = 1 << (2 * most - 1).bit_length()
     index = positions(b, size, 0, 2)
     distance = b.Min(b.Min(index, b.Sub(size, index)), most)

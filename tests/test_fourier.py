@@ -1,5 +1,6 @@
 """A DFT whose length is computed."""
 
+import numpy as np
 import pytest
 
 import trtc
@@ -19,3 +20,17 @@ def test_the_result_has_the_length_asked_for(length, options, ranges, tmp_path):
     loaded = saved_and_loaded(trtc.compile(model, "orin", **ranges), tmp_path)
     for x in (floats(1, 7, 1), floats(1, 12, 1)):
         assert_same(list(loaded.run({"x": x}).values()), run(model, x=x))
+
+
+@pytest.mark.parametrize("target", ["orin", "rtx"])
+@pytest.mark.parametrize("length", ["Identity(n)", "ArgMax <keepdims = 0> (flat)"])
+def test_a_length_from_an_input_or_from_data(length, target, tmp_path):
+    model = parse(
+        f"""g (float[1, 16, 1] x, int64 n) => (float[] y) {{
+            flat = Squeeze(x)  length = {length}  y = DFT <axis = 1, onesided = 1> (x, length)
+        }}"""
+    )
+    loaded = saved_and_loaded(trtc.compile(model, target, verify=False), tmp_path)
+    for size in (5, 12):
+        feed = {"x": np.where(np.arange(16)[:, None] == size, np.float32(9), floats(1, 16, 1)), "n": np.int64(size)}
+        assert_same(list(loaded.run(feed).values()), run(model, **feed))
