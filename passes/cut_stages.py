@@ -15,6 +15,7 @@ from trtc.rewrite.builder import Builder, Decline
 from trtc.rewrite.manager import Pass
 from trtc.rewrite.program import Edit, Program
 from trtc.stages.cuts import Cuts
+from trtc.stages.measure import admit_samples
 from trtc.targets.limits import SHAPE_OPERANDS, shape_operands
 
 
@@ -27,11 +28,13 @@ class CutStages(Pass):
             return
         for output in list(program.graph.outputs):
             _trim_at_run_time(program, program.cuts, output)
-        cutter = _Cutter(program, program.cuts)
+        cutter, known = _Cutter(program, program.cuts), set(program.inputs.symbols)
         for node in program.nodes(*SHAPE_OPERANDS):
             if values := _data_operands(program, node):
                 cutter.cut(node, values)
                 program.refresh()
+        # Now, before a rewrite comes to rely on their ranges.
+        admit_samples(program, [symbol for symbol in program.inputs.symbols if symbol not in known])
         if cutter.known:  # a later node may have shown that a size is positive, which makes earlier facts plainer
             program.analysis.stale.update(program.graph.all_nodes())
 
@@ -151,6 +154,11 @@ class _Cutter:
             return b.cast(number, I64)
         if b.graph is not b.program.graph:
             raise Decline("a branch or loop cannot be cut")
+        # What is left of a whole shrinks as the part grows, which no two ranges can say.
+        for part, read in (self.known | self._fresh).items():
+            if dims.origin_of([whole := element + part]) < Origin.DATA and _comes_before(read, b.before):
+                (counted,), (least, _) = b.fact(read).content or (), dims.interval(element)
+                return b.constant([dims.maximum(whole - counted, least) if least >= 0 else whole - counted], I64)
         size = self.known.get(element) or self._fresh.get(element)
         if size is None or not _comes_before(size, b.before):
             lo, hi = dims.interval(element)

@@ -10,6 +10,8 @@ import trtc
 from control_support import compiled_ops
 from support import needs_rtx
 from trtc.blockers import IllegalModel
+from trtc.guarded import guarded
+from trtc.reference import Reference
 
 COUNT, GROUP = int(os.environ.get("TRTC_RANDOM_GRAPHS", "300")), 50
 TARGETS = ("orin", "rtx")
@@ -34,10 +36,39 @@ def check_graph(seed, folder):
             )
 
 
+def hides_demands(node):
+    """Its sizes come from data or from a ratio of floats. With ceil_mode, onnxruntime may infer others than it computes."""
+    given = {each.name for each in node.attribute if each.i or each.s not in (b"", b"stretch")}
+    return node.op_type in ("Compress", "Loop", "NonZero", "Unique") or given & {
+        "keep_aspect_ratio_policy",
+        "ceil_mode",
+    }
+
+
+def check_profile(seed):
+    """The original must run at each corner of the default profile."""
+    generator = Generator(seed)
+    model, _ = generator.generate()
+    if any(map(hides_demands, model.graph.node)):
+        return
+    manifest = trtc.compile(model, TARGETS[seed % 2], verify=False).manifest
+    original = guarded(lambda: Reference(model, threads=1))  # some kernels crash on an empty tensor
+    extents = {each.name: each for stage in manifest.stages for each in stage.inputs}
+    for corner in ("min", "opt"):
+        shapes = {name: getattr(extents[name], corner) for name in generator.feeds[0]}
+        original.run({name: generator.sample(shapes[name], x.dtype) for name, x in generator.feeds[0].items()})
+
+
 @pytest.mark.parametrize("first", range(0, COUNT, GROUP))
 def test_random_graphs_compile_and_keep_their_answers(first, tmp_path):
     for seed in range(first, first + GROUP):
         check_graph(seed, tmp_path / "out")
+
+
+@pytest.mark.parametrize("first", range(0, COUNT, GROUP))
+def test_random_graphs_run_at_the_corners_of_their_default_profiles(first):
+    for seed in range(first, first + GROUP // 2):
+        check_profile(seed)
 
 
 @pytest.mark.parametrize("seed", range(10))

@@ -68,6 +68,11 @@ class Job:
         if parts:
             program.inputs.heed_branches()
             give_ranges(program, parts)
+            program.inputs.check_profiles()
+        elif program.inputs.has_oversized_tensor():
+            # A size that the user fixed is a plain number in the facts. Only as a symbol can it show what would fit.
+            doubted, _ = self._lift_with(attrs.evolve(self.options.shapes, is_fact=False), None)
+            doubted.inputs.check_profiles()
         program.inputs.check_dim_names()
         return diagnose(program, self.options.target, before, remaining), parts
 
@@ -79,10 +84,11 @@ class Job:
         return program
 
     def _lift(self, fuel: int | None = None) -> tuple[Program, Survey | None]:
-        target, shapes = self.options.target, self.options.shapes
+        target, shapes = self.options.target, attrs.evolve(self.options.shapes, trusts_names=False)
         program, as_exported = self._lift_with(shapes, fuel)
         if forced := program.inputs.forced_axes(program.graph.inputs):
             program, as_exported = self._lift_with(shapes.with_dims(forced), fuel)
+        program.analysis.namesakes.close()
         program.cuts = Cuts()
         supplied = [f"{op} is a plugin that you supply" for op in sorted(target.plugins)]
         program.preconditions.update(dict.fromkeys([*fixed_preconditions(self.source.fixed), *supplied]))

@@ -13,6 +13,7 @@ from trtc.analysis import dims
 from trtc.analysis.dims import Dim, Expr, Origin, Symbol
 from trtc.analysis.facts import MAX_CONTENT, Demand, Fact, Shape, all_known, constant_fact
 from trtc.analysis.fallback import declared_fact, implied_dtype, infer_with_onnx
+from trtc.analysis.namesakes import Namesakes
 from trtc.analysis.site import INFERENCE, NotInferable, Site
 from trtc.ir.dtypes import I32, I64, LIMITS, UNDEFINED
 from trtc.ir.nodes import is_random, op_of, subgraphs
@@ -40,10 +41,12 @@ class Analysis:
         self.demands: dict[Demand, None] = {}  # those of nodes that always run, in graph order
         # Those of nodes in a branch or loop body. They are not facts, but TensorRT checks them on every run.
         self.conditional_demands: dict[ir.Node, list[Demand]] = {}
+        self.namesakes = Namesakes()
         self.homes: dict[Symbol, Home] = {}
         self.owners: dict[ir.Graph, ir.Node] = {}  # the If, Loop or Scan of each subgraph
         self.stale: set[ir.Node] = set()
         self.updated: set[ir.Node] = set()  # inferred since the driver last looked
+        self._main = main
         self._facts: dict[ir.Value, Fact] = {}
         self._inherited: dict[ir.Value, Fact] = {}
         self._minted: dict[tuple[ir.Node, int], Symbol] = {}
@@ -57,9 +60,9 @@ class Analysis:
             fact = self._facts[value] = declared_fact(value) if tensor is None else constant_fact(tensor)
         return fact
 
-    def shapes(self) -> set[Shape]:
-        """Every shape that some value is known to have."""
-        return {fact.shape for fact in self._facts.values() if fact.shape is not None}
+    def shapes(self) -> dict[Shape, ir.Value]:
+        """Every shape that some value is known to have, and the first such value."""
+        return {fact.shape: value for value, fact in reversed(self._facts.items()) if fact.shape is not None}
 
     def set_fact(self, value: ir.Value, fact: Fact) -> None:
         for is_dimension, entries in ((True, fact.shape), (False, fact.content)):
@@ -105,12 +108,13 @@ class Analysis:
                     self.infer(node)
 
     def revisit_extremes(self, graph: ir.Graph) -> None:
-        """Infer again the sizes with a min or max, which the demands of later nodes may have decided."""
+        """Infer again the sizes with a min or max, which the demands of later nodes may have decided. Ends lifting."""
         for node in graph:
             facts = [self.fact(value) for value in node.outputs]
             if any(dims.has_extreme(dim) for fact in facts for dim in (*(fact.shape or ()), *(fact.content or ()))):
                 self.invalidate(node)
         self.refresh(graph)
+        self.namesakes.close()
 
     def infer(self, node: ir.Node) -> None:
         site = Site(self, node)
@@ -123,6 +127,17 @@ class Analysis:
             self.set_fact(value, _merge(fact, self._inherited[value]) if value in self._inherited else fact)
         self.stale.discard(node)
         self.updated.add(node)
+        if self.namesakes.fresh and node.graph is self._main:
+            self._drop_tied_symbols()
+
+    def _drop_tied_symbols(self) -> None:
+        """Rename them in the inputs' shapes, and infer again what follows from those."""
+        gone, self.namesakes.fresh = set(self.namesakes.fresh), []
+        self.demands = {each: None for each in self.demands if gone.isdisjoint(dims.sources(each.left, each.right))}
+        for value in self._main.inputs:
+            if shape := (fact := self.fact(value)).shape:
+                self.set_fact(value, attrs.evolve(fact, shape=tuple(map(self.namesakes.renamed, shape))))
+        self.refresh(self._main)
 
     def mint(self, node: ir.Node, count: int, lo: int, hi: int, origin: Origin, is_size: bool) -> Dim:
         """The node's `count`th unknown: the same symbol each time, unless what is known of it has changed."""
@@ -185,6 +200,9 @@ class Analysis:
 
 
 def _apply_inference(site: Site) -> Sequence[Fact]:
+    if site.analysis.namesakes and (site.node.domain or op_of(site.node) not in INFERENCE):
+        # What such an operator demands is unknown, so the names are all there is to go by.
+        site.line_up(*((*(fact.shape or ()), *(fact.content or ())) for fact in site.facts))
     try:
         results = INFERENCE.get(op_of(site.node), infer_with_onnx)(site)
     except NotInferable:

@@ -83,6 +83,7 @@ class Demand:
     left: Dim
     right: Dim
     node: str = attrs.field(eq=False)
+    expands: bool = attrs.field(default=False, eq=False)  # the node is there to repeat a `left` of 1
 
 
 def is_static(dims: Sequence[Dim]) -> TypeGuard[Sequence[int]]:

@@ -111,7 +111,9 @@ def _declared_result(site: Site, value: ir.Value) -> Fact:
     fact = declared_fact(value)
     if value.shape is None or not fact.is_tensor:
         return fact
-    # A file promises that axes with the same name are the same size.
+    # Only its declaration says anything of this result, so here a name is taken at its word.
+    for dim in value.shape:
+        site.analysis.namesakes.trust(str(dim))
     inputs = {symbol.name: symbol.dim for symbol in site.analysis.homes if symbol.is_input and symbol.is_size}
     return Fact(
         fact.dtype,

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Callable, Iterable, Sequence
 from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
 
@@ -90,10 +91,16 @@ class Site:
 
     def same(self, left: Dim, right: Dim) -> Dim:
         """Demand that two sizes be equal, and give the plainer one."""
+        left, right = self._met(left, right)
         if left == right:
             return left
         self.analysis.demand(self.node, Demand("==", left, right, describe(self.node)))
         return min(left, right, key=_plainness)
+
+    def line_up(self, *shapes: Sequence[Dim] | None) -> None:
+        """Say that axes of one name in these shapes belong together, where no demand says so."""
+        for left, right in itertools.combinations(shapes if self.analysis.namesakes else (), 2):
+            self.analysis.namesakes.line_up(left or (), right or ())
 
     def at_least(self, left: Dim, right: Dim) -> None:
         if not at_most(right, left):
@@ -113,11 +120,25 @@ class Site:
             return left
         if left == 1:
             return right
-        self.analysis.demand(self.node, Demand("broadcast", left, right, describe(self.node)))
+        left, right = self._met(left, right)
+        if left == right:
+            return left
+        self.analysis.demand(
+            self.node, Demand("broadcast", left, right, describe(self.node), self.node.op_type == "Expand")
+        )
         if never_one := [dim for dim in (left, right) if equal(dim, 1) is False]:
             return min(never_one, key=_plainness)
         # An empty axis wins over a 1; otherwise the larger does.
-        return maximum(left, right) * minimum(minimum(left, right), 1)
+        result = maximum(left, right) * minimum(minimum(left, right), 1)
+        self.analysis.namesakes.equate(left, result)
+        return result
+
+    def _met(self, left: Dim, right: Dim) -> tuple[Dim, Dim]:
+        """Two sizes that must agree, once the namesakes in them are tied."""
+        if left == right or not (namesakes := self.analysis.namesakes):
+            return left, right
+        namesakes.equate(left, right)
+        return namesakes.renamed(left), namesakes.renamed(right)
 
 
 def _plainness(dim: Dim) -> tuple[Origin, int]:

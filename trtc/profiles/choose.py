@@ -15,12 +15,14 @@ from trtc.errors import UsageError
 from trtc.profiles.explain import refusal
 from trtc.profiles.request import Range
 from trtc.profiles.roles import BATCH, MOST_THRIFT, Axis, Role
-from trtc.profiles.solve import Group, Side, decidable, holds, involved, linked_groups, solve
+from trtc.profiles.solve import Group, Side, count_at, decidable, holds, holds_alike, involved, linked_groups, solve
 from trtc.profiles.wish import Wish
+from trtc.targets.legality import MAX_ELEMENTS
 
 Profile: TypeAlias = dict[Symbol, Range]
 
-_CORNERS: tuple[tuple[str, Side], ...] = (("minimum", "above"), ("optimum", "either"), ("maximum", "below"))
+CORNER_NAMES = ("minimum", "optimum", "maximum")
+_SIDES: tuple[Side, ...] = ("above", "either", "below")
 # Default maxima keep every tensor within this many elements: a quarter of TensorRT's limit, and 2 GiB of floats.
 _LARGEST_TENSOR = 2**29
 _ROUND = 16
@@ -36,8 +38,12 @@ def choose_profiles(
     """Ranges whose smallest, usual and largest shapes the graph accepts. `volumes` count its tensors' elements."""
     usable = decidable(demands, wishes)
     groups = _groups(wishes, usable)
-    known = [each for each in volumes if dims.sources(each) <= wishes.keys()]
-    return [_Chooser(wishes, usable, groups, index, count).profile(known) for index in range(count)]
+    return [_Chooser(wishes, usable, groups, index, count).profile(volumes) for index in range(count)]
+
+
+def corners(profile: Profile) -> list[dict[Symbol, int]]:
+    """The sizes at the minimum, the optimum and the maximum."""
+    return [{symbol: attrs.astuple(span)[at] for symbol, span in profile.items()} for at in range(len(CORNER_NAMES))]
 
 
 def sample_sizes(ranges: Profile, wishes: Mapping[Symbol, Wish], demands: Iterable[Demand]) -> list[dict[Symbol, int]]:
@@ -64,7 +70,10 @@ def sample_sizes(ranges: Profile, wishes: Mapping[Symbol, Wish], demands: Iterab
 
 
 def _groups(wishes: Mapping[Symbol, Wish], demands: Sequence[Demand]) -> list[Group]:
-    """The linked dimensions. A mask that the graph ties to nothing, as it only sums it, goes with what it masks."""
+    """The linked dimensions, and those that are most likely equal although the graph does not say so.
+
+    A mask that is only summed goes with what it masks, and an axis with its namesake unless a demand sets them apart.
+    """
     tied = {symbol for demand in demands if len(involved(demand)) > 1 for symbol in involved(demand)}
     axes = {symbol: wish.place for symbol, wish in wishes.items() if isinstance(wish.place, Axis)}
     masks = {symbol: axis for symbol, axis in axes.items() if "mask" in axis.input.lower() and not axis.is_float}
@@ -77,6 +86,11 @@ def _groups(wishes: Mapping[Symbol, Wish], demands: Sequence[Demand]) -> list[Gr
         ]
         if symbol not in tied and len(alike) == 1:
             likely.append(Demand("==", symbol.dim, alike[0].dim, ""))
+    for symbol, wish in wishes.items():
+        if (first := wish.namesake) is not None and first is not symbol:
+            shared = [each for each in demands if involved(each) >= {symbol, first}]
+            if all(holds_alike(each, [symbol, first]) for each in shared):
+                likely.append(Demand("==", symbol.dim, first.dim, ""))
     return linked_groups(list(wishes), [*demands, *likely])
 
 
@@ -96,32 +110,61 @@ class _Chooser:
     index: int
     count: int
 
-    def profile(self, volumes: Sequence[Dim]) -> Profile:
+    def profile(self, volumes: Collection[Dim]) -> Profile:
         smallest = self._corner(0, [self._wanted(group, 0).min for group in self.groups])
         largest = self._largest(volumes)
         usual = self._corner(1, [self._usual(group, smallest[group[0]], largest[group[0]]) for group in self.groups])
         spans = {symbol: (smallest[symbol], max(smallest[symbol], largest[symbol])) for symbol in self.wishes}
         ranges = {symbol: Range(lo, min(max(usual[symbol], lo), hi), hi) for symbol, (lo, hi) in spans.items()}
-        return ranges | {symbol: Range(*[usual[symbol]] * 3) for symbol in self._without_room(ranges, usual)}
+        while True:
+            fixed = ranges | {symbol: Range(*[usual[symbol]] * 3) for symbol in self._without_room(ranges, usual)}
+            if fixed == ranges:
+                return ranges
+            ranges = fixed
 
     def _without_room(self, ranges: Profile, usual: Mapping[Symbol, int]) -> Iterator[Symbol]:
         """Those that no range with valid corners was found for, as for the factors of a fixed volume."""
-        corners = [{symbol: attrs.astuple(span)[at] for symbol, span in ranges.items()} for at in range(len(_CORNERS))]
+        chosen = corners(ranges)
         for demand in self.demands:
             wishes = [self.wishes[symbol] for symbol in involved(demand)]
             is_open = all(len({*wish.stated, *wish.seen}) <= 1 for wish in wishes)
-            if is_open and holds(demand, usual) and not all(holds(demand, sizes) for sizes in corners):
+            if is_open and holds(demand, usual) and not all(holds(demand, sizes) for sizes in chosen):
                 yield from (each for group in self.groups if involved(demand).intersection(group) for each in group)
 
-    def _largest(self, volumes: Sequence[Dim]) -> dict[Symbol, int]:
-        """The most generous maxima at which the tensors stay within bounds. If none do, thrift is no help."""
+    def _largest(self, volumes: Collection[Dim]) -> dict[Symbol, int]:
+        """The most generous maxima that keep the tensors small; if none do, that keep them within TensorRT's limit."""
         tried: dict[tuple[int, ...], dict[Symbol, int]] = {}
         for thrift in range(MOST_THRIFT + 1):
             if (wanted := tuple(self._wanted(group, thrift).max for group in self.groups)) not in tried:
                 sizes = tried[wanted] = self._corner(2, wanted)
-                if all(holds(Demand(">=", _LARGEST_TENSOR, volume, ""), _floats(sizes)) for volume in volumes):
+                if not _above(_LARGEST_TENSOR, volumes, sizes):
                     return sizes
-        return next(iter(tried.values()))
+        fitting = (sizes for sizes in tried.values() if not _above(MAX_ELEMENTS, volumes, sizes))
+        return next(fitting, None) or self._shrunk(wanted, volumes)
+
+    def _shrunk(self, wanted: Sequence[int], volumes: Collection[Dim]) -> dict[Symbol, int]:
+        """Maxima below those of any role, as for attention over every pixel. They still admit what the user gave."""
+        floors = [self._least_maximum(group) for group in self.groups]
+        is_small_enough = not _above(_LARGEST_TENSOR, volumes, self._corner(2, floors))
+        while True:
+            sizes = self._corner(2, wanted)
+            crowded = dims.sources(*_above(_LARGEST_TENSOR if is_small_enough else MAX_ELEMENTS, volumes, sizes))
+            spare = [
+                0 if crowded.isdisjoint(group) else size - floor
+                for group, size, floor in zip(self.groups, wanted, floors)
+            ]
+            # Long axes give way first, by an eighth at a time.
+            steps = [min(size // 8, room) for size, room in zip(wanted, spare)]
+            if not any(steps := steps if any(steps) else [min(room, 1) for room in spare]):
+                return sizes
+            wanted = [size - step for size, step in zip(wanted, steps)]
+
+    def _least_maximum(self, group: Group) -> int:
+        given = (
+            size for symbol in group for size in (*self.wishes[symbol].asked[self.index], *self.wishes[symbol].seen)
+        )
+        span = self._wanted(group, MOST_THRIFT)
+        return min(max([span.min, 1, *filter(None, given)]), span.max)
 
     def _usual(self, group: Group, lo: int, hi: int) -> int:
         wanted = self._wanted(group, 0).opt
@@ -133,8 +176,8 @@ class _Chooser:
     def _wanted(self, group: Group, thrift: int) -> Range:
         members, role = [self.wishes[symbol] for symbol in group], _role(group, self.wishes)
         seen = [size for wish in members for size in wish.seen]
-        corners = zip(*(wish.asked[self.index] for wish in members))
-        smallest, usual, largest = (next((size for size in sizes if size is not None), None) for sizes in corners)
+        asked = zip(*(wish.asked[self.index] for wish in members))
+        smallest, usual, largest = (next((size for size in sizes if size is not None), None) for sizes in asked)
         known = [size for size in (smallest, usual, largest) if size is not None]
         if smallest is None:
             smallest = min([role.min, *seen, *known])
@@ -146,11 +189,11 @@ class _Chooser:
         return Range(smallest, usual, largest)
 
     def _corner(self, corner: int, wanted: Sequence[int]) -> dict[Symbol, int]:
-        name, side = _CORNERS[corner]
+        name, side = CORNER_NAMES[corner], _SIDES[corner]
         asked = {symbol: wish.asked[self.index][corner] for symbol, wish in self.wishes.items()}
         given = {symbol: size for symbol, size in asked.items() if size is not None}
-        sizes = solve(list(zip(self.groups, wanted)), given, self.demands, side)
-        pinned = dict(given)
+        pinned = self._unexpanded() | given if side == "above" else dict(given)
+        sizes = solve(list(zip(self.groups, wanted)), pinned, self.demands, side)
         while shut_out := self._shut_out(sizes, pinned, side):
             pinned |= shut_out
             sizes = solve(list(zip(self.groups, wanted)), pinned, self.demands, side)
@@ -161,6 +204,17 @@ class _Chooser:
                 where = f"in profile {self.index} {where}" if self.count > 1 else where
                 raise RangeRefused(refusal(demand, self.demands, self.groups, sizes, given, where))
         return sizes
+
+    def _unexpanded(self) -> dict[Symbol, int]:
+        """Axes that an Expand brings to a fixed size, and nothing else constrains, may be 1: so is a first state."""
+        expanded = {dims.as_symbol(each.left) for each in self.demands if each.expands and isinstance(each.right, int)}
+        return {
+            symbol: 1
+            for symbol in self.wishes
+            if symbol in expanded and symbol.lo <= 1
+            if all(holds(each, {symbol: 1}) for each in self.demands if involved(each) == {symbol})
+            if not any(involved(each) > {symbol} for each in self.demands)
+        }
 
     def _shut_out(self, sizes: Mapping[Symbol, int], pinned: Collection[Symbol], side: Side) -> dict[Symbol, int]:
         """The sizes in the user's own inputs that this corner of a default range would refuse."""
@@ -175,6 +229,5 @@ class _Chooser:
         }
 
 
-def _floats(sizes: Mapping[Symbol, int]) -> dict[Symbol, float]:
-    """As floats, whose products cannot wrap around."""
-    return {symbol: float(size) for symbol, size in sizes.items()}
+def _above(limit: int, volumes: Iterable[Dim], sizes: Mapping[Symbol, int]) -> list[Dim]:
+    return [volume for volume in volumes if count_at(volume, sizes) > limit]

@@ -14,7 +14,7 @@ from trtc.analysis.dims import Dim, Symbol
 from trtc.errors import TrtcError
 from trtc.ir.dtypes import BOOL, dtype_name
 from trtc.ir.nodes import describe, operands
-from trtc.profiles.choose import Profile
+from trtc.profiles.choose import Profile, corners
 from trtc.profiles.explain import gaps
 from trtc.profiles.request import Range
 from trtc.profiles.roles import ELEMENT_ROLES, SIZE, SWITCH, Role
@@ -125,7 +125,6 @@ def _extent(shape: Sequence[Dim], content: Sequence[Dim] | None, profile: Profil
 
 
 def _corners(shape: Sequence[Dim], profile: Profile) -> list[list[int]]:
-    corners = ({symbol: attrs.astuple(span)[corner] for symbol, span in profile.items()} for corner in range(3))
-    smallest, usual, largest = ([dims.evaluate(dim, sizes) for dim in shape] for sizes in corners)
+    smallest, usual, largest = ([dims.evaluate(dim, sizes) for dim in shape] for sizes in corners(profile))
     # What passes between stages may shrink as the model's input grows.
     return [[*map(min, smallest, usual, largest)], usual, [*map(max, smallest, usual, largest)]]

@@ -25,8 +25,7 @@ def refusal(
     """Why `sizes` fail, and the nearest that would not. `given` are the symbols whose sizes the user chose."""
     blamed = [symbol for group in groups for symbol in group if symbol in given and _touches(broken, group)]
     stated = " and ".join(f"{symbol} = {sizes[symbol]}" for symbol in blamed)
-    relation = ">=" if broken.relation == ">=" else "=="
-    text = f"the model cannot run {where} {stated}: {broken.node} needs {broken.left} {relation} {broken.right}"
+    text = f"the model cannot run {where} {stated}: {needs(broken)}"
     for symbol in reversed(blamed):
         whole = next(group for group in groups if symbol in group)
         for moved in ([each for each in whole if each is symbol or each not in given], whole):
@@ -38,6 +37,10 @@ def refusal(
                 pattern = f" ({rhythm})" if (rhythm := gaps(working[working < 8 * _LONGEST_STEP])) else ""
                 return f"{text}; {symbol} = {' or '.join(map(str, neighbours))} would work{pattern}"
     return text
+
+
+def needs(demand: Demand) -> str:
+    return f"{demand.node} needs {demand.left} {'>=' if demand.relation == '>=' else '=='} {demand.right}"
 
 
 def gaps(working: Array) -> str | None:

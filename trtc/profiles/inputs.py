@@ -8,18 +8,20 @@ from collections.abc import Iterable, Sequence
 import attrs
 import onnx_ir as ir
 
-from trtc.analysis.dims import MAX_SIZE, Dim, Origin, Ranges, Symbol, as_symbol, product, sources, symbols
+from trtc.analysis.dims import MAX_SIZE, Dim, Origin, Ranges, Symbol, as_symbol, interval, product, sources, symbols
 from trtc.analysis.engine import Analysis
 from trtc.analysis.facts import MAX_CONTENT, Demand, Fact, all_known
 from trtc.errors import UsageError, suggest
 from trtc.ir.dtypes import INTEGERS, LIMITS
 from trtc.ir.nodes import fresh_name
+from trtc.profiles.check import check_corners, check_volumes, oversized
 from trtc.profiles.choose import Profile, RangeRefused, choose_profiles, sample_sizes
 from trtc.profiles.declared import Declared
 from trtc.profiles.request import CORNER_FLAGS, Range, ShapeRequest
 from trtc.profiles.roles import SIZE, SWITCH, Role, computed_role
-from trtc.profiles.solve import holds, involved
+from trtc.profiles.solve import decidable, holds, involved
 from trtc.profiles.wish import Wish
+from trtc.targets.legality import MAX_ELEMENTS
 
 
 class Inputs:
@@ -27,7 +29,7 @@ class Inputs:
 
     def __init__(self, analysis: Analysis) -> None:
         self.request = ShapeRequest()
-        self.symbols: dict[Symbol, Wish] = {}
+        self._symbols: dict[Symbol, Wish] = {}
         self.values: dict[Symbol, Wish] = {}  # the elements of small integer inputs
         self.roles: dict[ir.Value, Role] = {}  # what the original uses its shape tensors as, which rewriting hides
         self._analysis = analysis
@@ -37,6 +39,14 @@ class Inputs:
         self._of_defaults: dict[Demand, None] = {}
         self._chosen: list[Profile] = []
         self._demand_count: int | None = None  # when `_chosen` was chosen
+
+    @property
+    def symbols(self) -> dict[Symbol, Wish]:
+        """The free dimensions. One that the analysis has tied to a namesake is no longer among them."""
+        for symbol in self._analysis.namesakes.tied.keys() & self._symbols.keys():
+            del self._symbols[symbol]
+            self._demand_count = None
+        return self._symbols
 
     def declare(self, declared: Sequence[ir.Value], request: ShapeRequest) -> list[ir.Value]:
         """The program's inputs, for those of the source."""
@@ -56,11 +66,25 @@ class Inputs:
 
     def profiles(self) -> list[Profile]:
         """For each profile, a range for every free dimension, within what the graph demands."""
+        wishes = self.symbols
         if self._demand_count != len(demands := self.demands()):
-            volumes = {product(shape) for shape in self._analysis.shapes()} if self.symbols else set()
-            self._chosen = choose_profiles(self.symbols, demands, volumes, len(self.request.profiles))
+            self._chosen = choose_profiles(wishes, demands, self._volumes(), len(self.request.profiles))
             self._demand_count = len(demands)
         return self._chosen
+
+    def check_profiles(self) -> None:
+        """Once rewriting is over: refuse ranges that TensorRT cannot build for."""
+        volumes, demands = self._volumes(), decidable(self.demands(), self.symbols)
+        if any(oversized(profile, volumes) for profile in self.profiles()):
+            self._demand_count = None  # a rewrite may have added the tensor since the defaults were chosen
+            for profile in self.profiles():
+                check_volumes(profile, volumes, demands)
+        for profile in self.profiles():
+            check_corners(profile, self.symbols, demands)
+
+    def has_oversized_tensor(self) -> bool:
+        """Whether a tensor is too large for TensorRT at any sizes."""
+        return any(interval(product(shape))[0] > MAX_ELEMENTS for shape in self._analysis.shapes())
 
     def choose(self) -> Profile:
         """Ranges that span all the profiles, tuned as the first is."""
@@ -141,7 +165,8 @@ class Inputs:
         name = fresh_name("length", {*taken, *self._dim_names})
         self._dim_names.add(name)
         spans = [each.dims.get(name) for each in self.request.profiles]
-        wish = Wish([attrs.astuple(span) if span else (None,) * 3 for span in spans], computed_role(max(lo, 0), most))
+        asked = [attrs.astuple(span) if span else (None,) * 3 for span in spans]
+        wish = Wish(asked, computed_role(max(lo, 0), most), is_computed=True)
         lo, hi = self._narrowed(wish, max(lo, 0), hi)
         symbol = Symbol(name, lo, min(hi, MAX_SIZE), is_input=True)
         self.symbols[symbol] = wish
@@ -154,6 +179,18 @@ class Inputs:
             named = self.computed_size((), max(lost.lo, 1), lost.hi, lost.hi)
             lost.name, self.symbols[lost] = named.name, self.symbols.pop(named)
 
+    def admit(self, computed: Symbol, size: int, is_random: bool) -> None:
+        """Have the default range of a computed size hold `size`. A random one does not set the optimum exactly."""
+        wish, rounded = self.symbols[computed], 1 << (size - 1).bit_length()
+        if wish.stated or not computed.lo <= size <= computed.hi:
+            return
+        if size <= wish.role().max(0):
+            sizes = [] if is_random else [size]
+        else:  # with room to spare, since other inputs of the same shapes give other sizes
+            sizes = [min(each, computed.hi) for each in (rounded if is_random else size, 2 * rounded)]
+        self.symbols[computed] = attrs.evolve(wish, seen=(*wish.seen, *sizes))
+        self._demand_count = None
+
     def check_dim_names(self, others: Iterable[str] = ()) -> None:
         """Refuse a `--dim` that names neither a dimension of an input nor one of `others`."""
         shown = sorted({*self._by_name, *(symbol.name for symbol in self.symbols), *others})
@@ -161,6 +198,12 @@ class Inputs:
             if name not in self._dim_names and name not in shown:
                 hint = suggest(name, shown) if shown else "; it has none, but --batch frees a fixed batch"
                 raise UsageError(f'--dim: the model has no free dimension "{name}"' + hint)
+
+    def _volumes(self) -> dict[Dim, ir.Value]:
+        """The numbers of elements that follow from the free dimensions, each with a tensor that has so many."""
+        wishes = self.symbols
+        volumes = {product(shape): value for shape, value in self._analysis.shapes().items()} if wishes else {}
+        return {size: value for size, value in volumes.items() if sources(size) and sources(size) <= wishes.keys()}
 
     def _declare(self, original: ir.Value) -> ir.Value:
         value = ir.Value(name=original.name or "", type=original.type, shape=original.shape)
@@ -183,7 +226,7 @@ class Inputs:
         wish, label = declared.axis_wish(axis), declared.shared_name(axis)
         self._dim_names |= {declared.own_name(axis), str(declared.axes[axis])}
         if label is not None and label in self._by_name:
-            if (shared := self._share(self._by_name[label], wish)) is not None:
+            if (shared := self._share(label, declared.own_name(axis), wish)) is not None:
                 return shared
             label = None
         name, (lo, hi) = label or declared.own_name(axis), self._limits(wish)
@@ -194,16 +237,24 @@ class Inputs:
         self._by_name[name] = symbol.dim
         return symbol.dim
 
-    def _share(self, first: Dim, wish: Wish) -> Dim | None:
-        """The dimension that an earlier axis of the same name has, unless the user asked that they differ."""
+    def _share(self, label: str, name: str, wish: Wish) -> Dim | None:
+        """A dimension with the range of the earlier axes of its name, unless the user asked that they differ."""
+        first = self._by_name[label]
         symbol = as_symbol(first)
         if symbol is None:
             return first if {*wish.stated, *wish.seen} <= {first} else None
         if (merged := self.symbols[symbol].merged(wish)) is None:
             return None
-        self.symbols[symbol] = merged
-        symbol.lo, symbol.hi = self._limits(merged)
-        return first
+        family = [each for each, own in self._symbols.items() if symbol in (each, own.namesake)]
+        limits = self._limits(merged)
+        is_batch = any(each.batch and name in each.dims for each in self.request.profiles)  # --batch is one for all
+        is_own = not (self.request.trusts_names or is_batch)
+        if is_own:
+            family.append(Symbol(name, is_input=True))
+            self._analysis.namesakes.add(label, symbol, family[-1])
+        for each in family:
+            self._symbols[each], (each.lo, each.hi) = attrs.evolve(merged, namesake=symbol), limits
+        return family[-1].dim if is_own else first
 
     def _limits(self, wish: Wish) -> tuple[int, int]:
         smallest = min(0 if self.request.allow_empty else 1, wish.role().min, *wish.seen, *wish.stated)

@@ -53,6 +53,7 @@ class ShapeRequest:
     samples: Sequence[Mapping[str, Array]] = attrs.field(default=(), eq=False)  # inputs that the ranges must admit
     allow_empty: bool = False  # with no range given, a size is otherwise at least 1
     is_fact: bool = True  # whether the analysis may take the ranges for granted
+    trusts_names: bool = True  # whether axes of one name are one size, even if the graph does not line them up
 
     @classmethod
     def parse(

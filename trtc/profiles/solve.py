@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import contextlib
 import itertools
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+import operator
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from typing import Any, Literal, TypeAlias
 
 import numpy as np
 
 from trtc.analysis import dims
-from trtc.analysis.dims import Symbol
+from trtc.analysis.dims import Dim, Symbol
 from trtc.analysis.facts import Demand
 from trtc.ir.dtypes import Array
 
@@ -20,8 +21,10 @@ Side: TypeAlias = Literal["above", "either", "below"]  # where to look first for
 SEARCHED = 1 << 15  # every size up to this is tried; above it, only those near a wanted one
 _NEAR = 1 << 11
 _CLOSE = _NEAR // 2
+_PAIRED = 1 << 11  # every pair of sizes up to this is tried, when nothing else is left
 _PARTS = 1 << 10  # how finely a budget is shared
 ARRAY_OPERATIONS = {"//": np.floor_divide, "min": np.minimum, "max": np.maximum}  # for `dims.evaluate`
+_NUMBER_OPERATIONS: Mapping[str, Callable[[int, int], int]] = {"//": operator.floordiv, "min": min, "max": max}
 
 
 def involved(demand: Demand) -> frozenset[Symbol]:
@@ -39,6 +42,22 @@ def holds(demand: Demand, sizes: Mapping[Symbol, Any], strictly: bool = False) -
     if demand.relation == ">=":
         return left >= right
     return left == right if demand.relation == "==" or strictly else (left == right) | (left == 1) | (right == 1)
+
+
+def count_at(volume: Dim, sizes: Mapping[Symbol, int]) -> int:
+    """A number of elements, in Python's integers, which cannot wrap around. It is 0 where it is undefined."""
+    try:
+        return int(dims.evaluate(volume, sizes, _NUMBER_OPERATIONS))
+    except ZeroDivisionError:
+        return 0
+
+
+def holds_alike(demand: Demand, group: Group) -> bool:
+    """Whether a demand is met whenever the sizes in `group` are equal, whatever the others are."""
+    with contextlib.suppress(ZeroDivisionError):
+        slack = dims.substitute(demand.left - demand.right, dict.fromkeys(group, group[0].dim))
+        return bool(dims.at_most(0, slack) if demand.relation == ">=" else dims.equal(slack, 0))
+    return False
 
 
 def linked_groups(symbols: Sequence[Symbol], demands: Iterable[Demand]) -> list[Group]:
@@ -71,18 +90,22 @@ def solve(
     derived = {symbol for each in demands for symbol in _followers(each)}
     order = sorted(wanted, key=lambda each: not derived.isdisjoint(each[0]))[::-1]
 
-    def move(group: Group, size: int, rules: Sequence[Demand]) -> bool:
+    def move(group: Group, size: int, rules: Sequence[Demand], may_broadcast: bool = True) -> bool:
         free = [symbol for symbol in group if symbol not in given]
-        for strictly in (True, False) if free else ():
+        for strictly in ((True, False) if may_broadcast else (True,)) if free else ():
             if (found := _search(free, rules, sizes, size, side, strictly)) is not None:
                 sizes.update(dict.fromkeys(free, found))
                 return True
         return False
 
     def settle() -> None:
-        for group, size in order:
-            if any(involved(each).intersection(group) and involved(each).difference(group) for each in demands):
-                move(group, size, demands)
+        """A size drops to 1, to be broadcast, only after every other has had the chance to meet it."""
+        shared = [involved(each) for each in demands]
+        tied = [
+            each for each in order if any(used.intersection(each[0]) and used.difference(each[0]) for used in shared)
+        ]
+        for group, size in [each for each in tied if not move(*each, demands, may_broadcast=False)]:
+            move(group, size, demands)
 
     # First each group meets the demands on it alone; then those that it shares, with the others as they stand.
     for group, size in order:
@@ -105,7 +128,33 @@ def solve(
                 if move([symbol for group, _ in groups for symbol in group], groups[0][1], demands):
                     settle()
                     return sizes
+        # Tables for several scales of one image may leave only a few pairs of a height and a width.
+        failing = [involved(each) for each in demands if not holds(each, sizes)]
+        for pair in itertools.combinations(movable[::-1], 2):
+            can_mend = all(used.intersection(group) for used in failing for group, _ in pair)
+            if can_mend and (found := _search_pair(pair, demands, sizes)):
+                return sizes | found
     return sizes
+
+
+def _search_pair(
+    pair: Sequence[tuple[Group, int]], demands: Sequence[Demand], sizes: Mapping[Symbol, int]
+) -> dict[Symbol, int]:
+    """The accepted sizes for two groups whose ratios to the wanted ones are nearest to 1; in a tie, landscape."""
+    moved = {symbol for group, _ in pair for symbol in group}
+    rules = [each for each in demands if not involved(each).isdisjoint(moved)]
+    grid = np.ix_(
+        *(
+            _passing(np.arange(1, _PAIRED + 1), group, [d for d in rules if involved(d).issubset(group)], sizes, True)
+            for group, _ in pair
+        )
+    )
+    tried = {symbol: axis for (group, _), axis in zip(pair, grid) for symbol in group}
+    for demand in sorted(rules, key=lambda each: holds(each, sizes)):  # one that fails rules out the most
+        fits, *columns = np.broadcast_arrays(holds(demand, {**sizes, **tried}, strictly=True), *tried.values())
+        tried = {symbol: column[fits] for symbol, column in zip(tried, columns)}
+    distance = sum(np.log(tried[group[0]] / max(size, 1)) ** 2 for group, size in pair)
+    return {symbol: int(column[np.argmin(distance)]) for symbol, column in tried.items() if column.size}
 
 
 def _shares(
@@ -124,8 +173,13 @@ def _shares(
     }
     fits = holds(demand, {**sizes, **scaled}, strictly=True)
     count = int(fits.sum())
-    is_budget = count > 1 and fits[:count].all()
-    return {symbol: int(each[count - 1]) for symbol, each in scaled.items()} if is_budget else {}
+    if count < 2 or not fits[:count].all():
+        return {}
+    shares = {symbol: int(each[count - 1]) for symbol, each in scaled.items()}
+    # Any one may take less of a budget. That is not so of `half == whole // 2`, which the smallest sizes meet too.
+    less = ({symbol: max(each.lo for each in group) for symbol in group if symbol in shares} for group, _ in drawing)
+    is_budget = all(each.items() - shares.items() and holds(demand, {**sizes, **shares, **each}, True) for each in less)
+    return shares if is_budget else {}
 
 
 def _interchangeable(demand: Demand, given: Collection[Symbol]) -> set[Symbol]:

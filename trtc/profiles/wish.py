@@ -7,6 +7,7 @@ from typing import TypeAlias
 
 import attrs
 
+from trtc.analysis.dims import Symbol
 from trtc.profiles.roles import SIZE, Axis, Role
 
 Asked: TypeAlias = tuple[int | None, ...]  # a minimum, an optimum and a maximum; None leaves the choice to trtc
@@ -18,6 +19,8 @@ class Wish:
     place: Axis | Role = SIZE  # the first axis that has it; for an element of a shape tensor, what it is used as
     seen: tuple[int, ...] = ()  # its sizes in the user's sample inputs
     ceiling: int | None = None  # a default maximum that a rewrite relies on
+    is_computed: bool = False  # by the model, and not read off an input
+    namesake: Symbol | None = None  # the first of several axes with its name
 
     @property
     def stated(self) -> list[int]:

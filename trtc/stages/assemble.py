@@ -14,6 +14,7 @@ from trtc.ir.dtypes import dtype_name
 from trtc.manifest import Size, Stage, StageInput, Tensor
 from trtc.profiles.describe import stage_inputs, tensors
 from trtc.rewrite.program import Program
+from trtc.stages.measure import admit_samples
 from trtc.stages.partition import Part
 from trtc.stages.scalars import pass_as_vectors
 
@@ -36,8 +37,12 @@ def assemble(program: Program, parts: Sequence[Part], profiled: bool = True) -> 
 
 def give_ranges(program: Program, parts: Sequence[Part]) -> None:
     """Find the further sizes that the stages need ranges for: all at once, as one can bear on the choice of another."""
+    known = set(program.inputs.symbols)
     for part in parts:
         _give_ranges(program, part)
+    admit_samples(
+        program, [each for each, wish in program.inputs.symbols.items() if wish.is_computed and each not in known]
+    )
 
 
 def describe_stages(program: Program, parts: Sequence[Part], profiled: bool = True) -> list[Stage]:

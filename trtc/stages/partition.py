@@ -68,6 +68,20 @@ def partition(program: Program) -> list[Part]:
     ]
 
 
+def ancestors(program: Program, results: Iterable[ir.Value]) -> Part:
+    """All that `results` need, as one network from the model's inputs, with no cut."""
+    inputs = {value.name or "": value for value in program.graph.inputs}
+    outputs: dict[str, ir.Value] = {}
+    for value in dict.fromkeys(results):
+        outputs[fresh_name("result", {*inputs, *outputs})] = value
+    needed, nodes = set(outputs.values()), []
+    for node in reversed(program.graph):
+        if not needed.isdisjoint(node.outputs):
+            needed.update(_read_by(node))
+            nodes.append(node)
+    return Part({name: value for name, value in inputs.items() if value in needed}, nodes[::-1], outputs, [])
+
+
 def _read_by(node: ir.Node) -> list[ir.Value]:
     return [value for value in (*operands(node), *captures(node)) if value.const_value is None]
 

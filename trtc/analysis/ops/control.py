@@ -50,6 +50,8 @@ def _join(site: Site, facts: Sequence[Fact], cause: Origin) -> Fact:
     shapes = [fact.shape for fact in facts if fact.shape is not None and fact.rank == first.rank]
     if len(shapes) < len(facts):
         return Fact(dtype, is_tensor=first.is_tensor)
+    for sizes in zip(*shapes):
+        site.line_up(*([size] for size in sizes))
     shape = tuple(
         sizes[0]
         if all(dims.equal(sizes[0], size) for size in sizes) and is_visible_outside(site, sizes[0])
@@ -95,6 +97,8 @@ def _settle(site: Site, initial: Sequence[Fact], step: Callable[[list[Fact]], Se
             if given.shape is None or result.shape is None or given.rank != result.rank:
                 varying[index] = None
             else:
+                for sizes in zip(given.shape, result.shape):
+                    site.line_up(*([size] for size in sizes))
                 changed = {axis for axis, size in enumerate(given.shape) if not dims.equal(size, result.shape[axis])}
                 varying[index] = (varying[index] or set()) | changed
         if varying == before:

@@ -7,7 +7,7 @@ import onnx_ir as ir
 
 from trtc.analysis import dims
 from trtc.analysis.dims import MAX_SIZE, Dim, Origin
-from trtc.analysis.facts import Fact, all_known, join_bounds
+from trtc.analysis.facts import Fact, Shape, all_known, join_bounds
 from trtc.analysis.ops.layout import moved
 from trtc.analysis.positions import greatest_element
 from trtc.analysis.site import Site, infers, known
@@ -15,6 +15,7 @@ from trtc.ir.dtypes import I64, Array
 from trtc.ir.nodes import attribute, operands, producer
 
 FAR = 10**9  # no axis is this long; tf2onnx writes it for "to the end"
+_PASS_INDICES = ("Cast", "Gather", "Reshape", "Slice", "Split", "Squeeze", "Transpose", "Unsqueeze")
 
 
 def slice_extent(size: Dim, start: Dim, end: Dim, step: int) -> tuple[Dim, Dim] | None:
@@ -76,6 +77,7 @@ def gather(site: Site) -> Fact:
     shape, indices = site.shape(), site[1]
     axis = site.axis(site.attr("axis"), len(shape))
     result = (*shape[:axis], *site.shape(1), *shape[axis + 1 :])
+    _line_up_with_mask(site, shape[axis : axis + 1])
     if indices.origin == Origin.CONSTANT and indices.bounds and indices.content:
         site.at_least(shape[axis], int(max(indices.bounds[1] + 1, -indices.bounds[0])))
     else:
@@ -85,13 +87,31 @@ def gather(site: Site) -> Fact:
     return moved(site[0], result, lambda array: array.take(site.ints(1), axis) if site.ints(1) else array[:0])
 
 
+def _line_up_with_mask(site: Site, indexed: Shape) -> None:
+    """In `x[mask]`, the axes that are indexed are those of the mask."""
+    indices = site.node.inputs[1]
+    while site.analysis.namesakes and (node := producer(indices, *_PASS_INDICES)):
+        indices = node.inputs[0]
+    if non_zero := producer(indices, "NonZero"):
+        site.line_up(indexed, Site(site.analysis, non_zero)[0].shape)
+
+
 def _demand_room(site: Site, size: Dim, positions: ir.Value) -> None:
     if (last := greatest_element(site.analysis, positions)) is not None:
-        site.at_least(*dims.cancelled(size, last + 1))
+        site.analysis.namesakes.cover(size, last + 1)
+        site.at_least(*dims.cancelled(*map(site.analysis.namesakes.renamed, (size, last + 1))))
+
+
+def _line_up_other_axes(site: Site) -> None:
+    """Off its axis, an Elements operator pairs the positions of the data with those of the indices."""
+    for axis, (size, count) in enumerate(zip(data := site[0].shape or (), site[1].shape or ())):
+        if axis != site.axis(site.attr("axis"), len(data)):
+            site.line_up([size], [count])
 
 
 @infers("GatherElements")
 def gather_elements(site: Site) -> Fact:
+    _line_up_other_axes(site)
     if site[1].ints is None:
         return Fact(shape=site.shape(1), bounds=site[0].bounds)
     return moved(site[0], site.shape(1), lambda array: array[_addressed(site)])
@@ -102,13 +122,13 @@ def gather_nd(site: Site) -> Fact:
     *lead, depth = site.shape(1)
     (used,) = known(all_known([depth]))
     shape = (*lead, *site.shape()[site.attr("batch_dims") + used :])
-    indices = known(site.node.inputs[1])
+    indices, skipped = known(site.node.inputs[1]), site.attr("batch_dims")
+    site.line_up(site.shape()[:skipped], lead[:skipped])
+    _line_up_with_mask(site, site.shape()[skipped : skipped + used])
     joined = producer(indices, "Concat")
     is_stacked = joined is not None and attribute(joined, "axis") in (-1, len(lead))
     coordinates = operands(joined) if joined and is_stacked else [indices]
-    for size, positions in zip(
-        site.shape()[site.attr("batch_dims") :], coordinates if len(coordinates) == used else ()
-    ):
+    for size, positions in zip(site.shape()[skipped:], coordinates if len(coordinates) == used else ()):
         _demand_room(site, size, positions)
     if site[1].ints is None or site.attr("batch_dims"):
         return Fact(shape=shape, bounds=site[0].bounds)
@@ -119,11 +139,22 @@ def gather_nd(site: Site) -> Fact:
 def scatter(site: Site) -> Fact:
     accumulates = site.attr("reduction") in ("add", "mul")
     content = None
+    if site.node.op_type == "ScatterElements":
+        _line_up_other_axes(site)
+        _demand_updates(site, site[1].shape)
+    elif (data := site[0].shape) and (indices := site[1].shape) and isinstance(depth := indices[-1], int):
+        _line_up_with_mask(site, data[:depth])
+        _demand_updates(site, indices[:-1] + data[depth:])
     if site[0].content and site[1].ints and site[2].content and site.attr("reduction") == "none":
         array, updates = known(site[0].content_array()), known(site[2].content_array())
         array[_addressed(site)] = updates if updates.ndim else updates.item()
         content = tuple(array.flat)
     return Fact(shape=site[0].shape, content=content, bounds=None if accumulates else join_bounds([site[0], site[2]]))
+
+
+def _demand_updates(site: Site, shape: Shape | None) -> None:
+    for sizes in zip(shape or (), site[2].shape or ()):
+        site.same(*sizes)
 
 
 def _addressed(site: Site) -> tuple[Array, ...]:
@@ -151,9 +182,11 @@ def non_zero(site: Site) -> Fact:
 def compress(site: Site) -> Fact:
     count = site.unknown(Origin.DATA, hi=_largest(site[1].size))
     if site.attr("axis") is None:
+        site.line_up([dims.product(site[0].shape or ())], site[1].shape)
         return Fact(shape=(count,), bounds=site[0].bounds)
     shape = site.shape()
     axis = site.axis(site.attr("axis"), len(shape))
+    site.line_up([shape[axis]], site[1].shape)
     return Fact(shape=(*shape[:axis], count, *shape[axis + 1 :]), bounds=site[0].bounds)
 
 
@@ -170,6 +203,9 @@ def unique(site: Site) -> list[Fact]:
 @infers("NonMaxSuppression")
 def non_max_suppression(site: Site) -> Fact:
     most = MAX_SIZE
+    if (boxes := site[0].shape) and (scores := site[1].shape):
+        site.same(boxes[0], scores[0])
+        site.same(boxes[1], scores[2])
     if (scores := site[1].shape) and site.has(2) and (limit := site[2].content):
         most = _largest(scores[0] * scores[1] * dims.minimum(scores[2], dims.maximum(limit[0], 0)))
     return Fact(I64, (site.unknown(Origin.DATA, hi=most), 3), bounds=(0, MAX_SIZE))

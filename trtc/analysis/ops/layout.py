@@ -195,4 +195,5 @@ def space_to_depth(site: Site) -> Fact:
 
 @infers("Trilu ReverseSequence")
 def same_elements_or_zero(site: Site) -> Fact:
+    site.line_up(*(fact.shape for fact in site.facts))
     return Fact(shape=site[0].shape, bounds=join_bounds([site[0], Fact(bounds=(0, 0))]))

@@ -18,9 +18,10 @@ _MAX_EXACT_SCALE_TERM = 64  # a scale that is a ratio of numbers this small mult
 
 @infers(
     "Softmax LogSoftmax Hardmax LRN LpNormalization MeanVarianceNormalization GroupNormalization",
-    "InstanceNormalization RMSNormalization RotaryEmbedding CumProd",
+    "RMSNormalization RotaryEmbedding CumProd",
 )
 def same_shape(site: Site) -> Fact:
+    site.line_up(*(fact.shape for fact in site.facts))
     return Fact(shape=site[0].shape)
 
 
@@ -29,8 +30,20 @@ def dropout(site: Site) -> list[Fact]:
     return [Fact(shape=site[0].shape)] * 2
 
 
+def _demand_channels(site: Site) -> None:
+    for channels, count in zip((site[0].shape or ())[1:2], site[1].shape or ()):
+        site.same(channels, count)
+
+
+@infers("InstanceNormalization")
+def instance_normalization(site: Site) -> Fact:
+    _demand_channels(site)
+    return Fact(shape=site[0].shape)
+
+
 @infers("BatchNormalization")
 def batch_normalization(site: Site) -> list[Fact]:
+    _demand_channels(site)
     return [Fact(shape=site[0].shape)] + [Fact(shape=site[3].shape)] * 2
 
 
@@ -38,6 +51,7 @@ def batch_normalization(site: Site) -> list[Fact]:
 def layer_normalization(site: Site) -> list[Fact]:
     shape = site.shape()
     axis = site.axis(site.attr("axis"), len(shape))
+    site.broadcast([shape, *(fact.shape or () for fact in site.facts[1:])])
     statistic = Fact(ir.DataType(site.attr("stash_type")), shape[:axis] + (1,) * (len(shape) - axis))
     return [Fact(shape=shape), statistic, statistic]
 
@@ -70,6 +84,7 @@ def transposed_convolution(site: Site) -> Fact:
 @infers("MaxPool AveragePool LpPool")
 def pool(site: Site) -> list[Fact]:
     x = site.shape()
+    site.at_least(x[1], 1)
     shape = (*x[:2], *_slide(site, x[2:], tuple(site.attr("kernel_shape"))))
     return [Fact(shape=shape), Fact(I64, shape)]
 

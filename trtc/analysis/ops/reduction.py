@@ -105,6 +105,7 @@ def gemm(site: Site) -> Fact:
     *rows, left = (*first[:-2], *first[-2:][::-1]) if site.attr("transA") else first
     right, columns = site.shape(1)[:: -1 if site.attr("transB") else 1]
     site.same(left, right)
+    site.broadcast([(*rows, columns), *(fact.shape or () for fact in site.facts[2:])])
     return Fact(shape=(*rows, columns))
 
 
