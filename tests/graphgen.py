@@ -14,6 +14,7 @@ SIZES = ({"n": 2, "t": 5}, {"n": 3, "t": 8}, {"n": 1, "t": 4})
 # Every other graph is also run further up its profile, where float32 rounds sizes and positions differently.
 LONG = (14, 20, 26, 50, 97, 128, 192, 250)
 MAX_ELEMENTS = 100_000
+SELECTIONS = ("Compress", "Loop", "NonZero", "Unique")  # their results may have a size that depends on data
 F32, I32, I64, BOOL = map(np.dtype, ("float32", "int32", "int64", "bool"))
 FAR = 2**63 - 1
 
@@ -413,6 +414,7 @@ def fourier(g):
         length = g.op("Squeeze", length, [0])
         if any(not 0 < a <= 256 for a in length.arrays):
             raise Invalid
+    g.may_be_refused |= x.shape[axis] > SIZES[0]["t"]  # at the top of the profile it may be too long for 32 bits
     signal = g.op("Unsqueeze", g.op("Div", x, g.constant(64, F32)), [-1])  # onnxruntime's own error grows with it
     signal = signal if is_real else g.op("Concat", signal, g.op("Abs", signal), axis=-1)
     options = {"onesided" if is_real else "inverse": int(g.flip()), "rounds": True}
@@ -439,8 +441,9 @@ def loop(g):
     }}"""
     body = onnx.parser.parse_graph(text.replace("X", x.name))
     starts = g.op("Gather", x, 0), g.op("Gather", x, [0])
+    is_irregular = piece > 0 or stops or any(node.op_type in SELECTIONS for node in g.nodes)
     result = g.op("Loop", trips, g.constant(True, BOOL), *starts, body=body, results=3, captures=[x])
-    g.may_be_refused |= piece > 0 or stops
+    g.may_be_refused |= is_irregular
     return result
 
 

@@ -4,7 +4,7 @@ import os
 
 import numpy as np
 import pytest
-from graphgen import Generator
+from graphgen import SELECTIONS, Generator
 
 import trtc
 from control_support import compiled_ops
@@ -39,7 +39,7 @@ def check_graph(seed, folder):
 def hides_demands(node):
     """Its sizes come from data or from a ratio of floats. With ceil_mode, onnxruntime may infer others than it computes."""
     given = {each.name for each in node.attribute if each.i or each.s not in (b"", b"stretch")}
-    return node.op_type in ("Compress", "Loop", "NonZero", "Unique") or given & {
+    return node.op_type in SELECTIONS or given & {
         "keep_aspect_ratio_policy",
         "ceil_mode",
     }

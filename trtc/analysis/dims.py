@@ -415,13 +415,24 @@ def _divide_by_constant(top: Expr, bottom: int) -> Dim:
 
 
 def _extreme(kind: Literal["min", "max"], left: Dim, right: Dim) -> Dim:
-    lo, hi = interval(right - left)
+    lo, hi = interval(gap := right - left)
+    if lo < 0 < hi and (factors := factored(gap)):
+        lo, hi = multiply_intervals(*map(interval, factors))
     if lo >= 0 or hi <= 0:
         return left if (lo >= 0) == (kind == "min") else right
     # With the constant term taken outside, max(a + 1, b + 1) and max(a, b) + 1 are one expression.
     left, right = sorted((left, right), key=lambda dim: (isinstance(dim, int), str(dim - _terms(dim).get((), 0))))
     offset = _terms(left).get((), 0)
     return _apply(kind, left - offset, right - offset) + offset
+
+
+def factored(dim: Dim) -> tuple[Dim, Dim] | None:
+    """A sum as a product, if its terms share an atom. `n * (t - 1)` shows its sign, and `n*t - n` does not."""
+    first, *others = _terms(dim)
+    for atom in sorted(first if others else (), key=lambda each: each.name):
+        if all(atom in monomial for monomial in others) and (rest := exact_quotient(dim, shared := Expr({(atom,): 1}))):
+            return shared, rest
+    return None
 
 
 def _atom_interval(atom: Atom, ranges: Ranges | None) -> Interval:

@@ -167,6 +167,8 @@ def pad(site: Site) -> Fact:
     for axis, before, after in zip(axes, pads[: len(axes)], pads[len(axes) :], strict=True):
         if site.attr("mode") == "reflect" and (before, after) != (0, 0):
             site.at_least(shape[axis] - 1, dims.maximum(before, after))
+        elif site.attr("mode") != "constant" and (dims.at_most(1, before) or dims.at_most(1, after)):
+            site.at_least(shape[axis], 1)
         shape[axis] = shape[axis] + before + after
         site.at_least(shape[axis], 0)
     fill = [site[2] if site.has(2) else Fact(bounds=(0, 0))] if site.attr("mode") == "constant" else []

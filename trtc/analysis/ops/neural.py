@@ -115,6 +115,7 @@ def resize(site: Site) -> Fact:
         for axis, size in zip(axes, sizes, strict=True):
             if size != shape[axis] and size != 0:
                 site.at_least(shape[axis], 1)
+                site.at_least(size, 1)
     elif scales is None or site.attr("coordinate_transformation_mode") == "tf_crop_and_resize":
         sizes = site.unknowns(len(axes), *site.facts[1:])
     else:
