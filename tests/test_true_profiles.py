@@ -65,6 +65,12 @@ def test_namesakes_are_tied_through_a_third_size():
     assert labels(model)[2:] == [["past"]] * 2
 
 
+def test_a_demand_on_one_namesake_leaves_the_other_its_range():
+    model = parse("g (float[n] a, float[n] b) => (float[] p, float[] q) { p = Add(a, t)  q = Relu(b) }", t=floats(77))
+    assert ranges(model) == {"n": Range(77, 77, 77), "b.0": Range(1, 128, 512)}
+    verified(model)
+
+
 def test_a_state_at_half_the_size_is_not_held_to_its_name(tmp_path):
     model = parse(
         """g (float[1, 1, width] x, float[1, 1, width] state) => (float[] y) {

@@ -15,7 +15,7 @@ from trtc.errors import UsageError
 from trtc.profiles.explain import refusal
 from trtc.profiles.request import Range
 from trtc.profiles.roles import BATCH, MOST_THRIFT, Axis, Role
-from trtc.profiles.solve import Group, Side, count_at, decidable, holds, holds_alike, involved, linked_groups, solve
+from trtc.profiles.solve import Group, Side, count_at, decidable, holds, involved, linked_groups, solve
 from trtc.profiles.wish import Wish
 from trtc.targets.legality import MAX_ELEMENTS
 
@@ -49,9 +49,16 @@ def corners(profile: Profile) -> list[dict[Symbol, int]]:
 def sample_sizes(ranges: Profile, wishes: Mapping[Symbol, Wish], demands: Iterable[Demand]) -> list[dict[Symbol, int]]:
     """Small sizes that differ from one dimension to the next, so that mixing two up shows; then the smallest."""
     usable = decidable(demands, ranges)
-    groups = _groups({symbol: wishes[symbol] for symbol in ranges}, usable)
+    # Axes of one name and range stay equal here, in case the model needs that in a way that the analysis cannot see.
+    namesakes = ((each, wishes[each].namesake or each) for each in ranges)
+    alike = [Demand("==", each.dim, first.dim, "") for each, first in namesakes if ranges[each] == ranges[first]]
+    groups = _groups({symbol: wishes[symbol] for symbol in ranges}, [*usable, *alike])
     for symbol, span in ranges.items():
         usable += [Demand(">=", symbol.dim, span.min, ""), Demand(">=", span.max, symbol.dim, "")]
+    # What size the model will compute is unknown, so only 1 is sure to be expanded to it.
+    computed = {symbol for symbol in ranges if wishes[symbol].is_computed}
+    expanded = (each for each in usable if each.expands and computed & dims.sources(each.right))
+    ones = {axis: 1 for each in expanded if (axis := dims.as_symbol(each.left)) and ranges[axis].min == 1}
     samples: list[dict[Symbol, int]] = []
     for batch_step, step in ((1, 10), (2, 37), (0, 0)):
         wanted = []
@@ -64,16 +71,13 @@ def sample_sizes(ranges: Profile, wishes: Mapping[Symbol, Wish], demands: Iterab
             else:
                 size = span.min + step + (step > 0) * (3 * index + span.min // 2)
             wanted.append((group, size))
-        if (sizes := solve(wanted, {}, usable, "either")) not in samples:
+        if (sizes := solve(wanted, ones, usable, "either")) not in samples:
             samples.append(sizes)
     return samples
 
 
 def _groups(wishes: Mapping[Symbol, Wish], demands: Sequence[Demand]) -> list[Group]:
-    """The linked dimensions, and those that are most likely equal although the graph does not say so.
-
-    A mask that is only summed goes with what it masks, and an axis with its namesake unless a demand sets them apart.
-    """
+    """The linked dimensions. A mask that the graph ties to nothing, as it only sums it, goes with what it masks."""
     tied = {symbol for demand in demands if len(involved(demand)) > 1 for symbol in involved(demand)}
     axes = {symbol: wish.place for symbol, wish in wishes.items() if isinstance(wish.place, Axis)}
     masks = {symbol: axis for symbol, axis in axes.items() if "mask" in axis.input.lower() and not axis.is_float}
@@ -86,17 +90,13 @@ def _groups(wishes: Mapping[Symbol, Wish], demands: Sequence[Demand]) -> list[Gr
         ]
         if symbol not in tied and len(alike) == 1:
             likely.append(Demand("==", symbol.dim, alike[0].dim, ""))
-    for symbol, wish in wishes.items():
-        if (first := wish.namesake) is not None and first is not symbol:
-            shared = [each for each in demands if involved(each) >= {symbol, first}]
-            if all(holds_alike(each, [symbol, first]) for each in shared):
-                likely.append(Demand("==", symbol.dim, first.dim, ""))
     return linked_groups(list(wishes), [*demands, *likely])
 
 
 def _role(group: Group, wishes: Mapping[Symbol, Wish]) -> Role:
     """That of the input with the most axes, which says most: `length[n]` follows `audio[n, 80, frames]`."""
-    telling = max(group, key=lambda symbol: getattr(wishes[symbol].place, "rank", 0))
+    named = [wishes[symbol].namesake or symbol for symbol in group]
+    telling = max(named, key=lambda symbol: getattr(wishes[symbol].place, "rank", 0))
     return wishes[telling].role(telling.lo)
 
 

@@ -251,9 +251,11 @@ class Inputs:
         is_own = not (self.request.trusts_names or is_batch)
         if is_own:
             family.append(Symbol(name, is_input=True))
+            self._symbols[family[-1]] = wish
             self._analysis.namesakes.add(label, symbol, family[-1])
         for each in family:
-            self._symbols[each], (each.lo, each.hi) = attrs.evolve(merged, namesake=symbol), limits
+            self._symbols[each] = attrs.evolve(merged, place=self._symbols[each].place, namesake=symbol)
+            each.lo, each.hi = limits
         return family[-1].dim if is_own else first
 
     def _limits(self, wish: Wish) -> tuple[int, int]:

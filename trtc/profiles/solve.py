@@ -52,14 +52,6 @@ def count_at(volume: Dim, sizes: Mapping[Symbol, int]) -> int:
         return 0
 
 
-def holds_alike(demand: Demand, group: Group) -> bool:
-    """Whether a demand is met whenever the sizes in `group` are equal, whatever the others are."""
-    with contextlib.suppress(ZeroDivisionError):
-        slack = dims.substitute(demand.left - demand.right, dict.fromkeys(group, group[0].dim))
-        return bool(dims.at_most(0, slack) if demand.relation == ">=" else dims.equal(slack, 0))
-    return False
-
-
 def linked_groups(symbols: Sequence[Symbol], demands: Iterable[Demand]) -> list[Group]:
     """Dimensions that the graph equates or broadcasts against each other, and that therefore share a range."""
     group_of = {symbol: [symbol] for symbol in symbols}
@@ -130,9 +122,9 @@ def solve(
                     return sizes
         # Tables for several scales of one image may leave only a few pairs of a height and a width.
         failing = [involved(each) for each in demands if not holds(each, sizes)]
-        for pair in itertools.combinations(movable[::-1], 2):
-            can_mend = all(used.intersection(group) for used in failing for group, _ in pair)
-            if can_mend and (found := _search_pair(pair, demands, sizes)):
+        for groups in itertools.combinations(movable[::-1], 2):
+            can_mend = all(used.intersection(group) for used in failing for group, _ in groups)
+            if can_mend and (found := _search_pair(groups, demands, sizes)):
                 return sizes | found
     return sizes
 

@@ -20,7 +20,7 @@ class Wish:
     seen: tuple[int, ...] = ()  # its sizes in the user's sample inputs
     ceiling: int | None = None  # a default maximum that a rewrite relies on
     is_computed: bool = False  # by the model, and not read off an input
-    namesake: Symbol | None = None  # the first of several axes with its name
+    namesake: Symbol | None = None  # the first of several axes with its name, whose role they all take
 
     @property
     def stated(self) -> list[int]:
