@@ -77,3 +77,8 @@ def test_bounds_follow_a_symbol_that_is_narrowed_later():
 def test_a_size_cannot_be_divided_by_zero():
     with pytest.raises(ZeroDivisionError):
         A.dim // 0
+
+
+def test_a_sum_that_is_a_product_shows_its_sign():
+    n, t = Symbol("n", 1).dim, Symbol("t", 1).dim
+    assert dims.at_most(0, n * t - n) and dims.maximum(n * t - n, 0) == n * t - n

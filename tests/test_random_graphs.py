@@ -37,12 +37,9 @@ def check_graph(seed, folder):
 
 
 def hides_demands(node):
-    """Its sizes come from data or from a ratio of floats. With ceil_mode, onnxruntime may infer others than it computes."""
+    """Its sizes come from data or a ratio of floats, or what it accepts depends on the opset or on onnxruntime."""
     given = {each.name for each in node.attribute if each.i or each.s not in (b"", b"stretch")}
-    return node.op_type in SELECTIONS or given & {
-        "keep_aspect_ratio_policy",
-        "ceil_mode",
-    }
+    return node.op_type in (*SELECTIONS, "Split") or given & {"keep_aspect_ratio_policy", "ceil_mode"}
 
 
 def check_profile(seed):

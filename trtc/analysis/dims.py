@@ -315,6 +315,9 @@ def interval(dim: Dim, ranges: Ranges | None = None, depth: int = _CASE_SPLIT_DE
         # Terms that share a symbol move together, which adding their intervals forgets.
         finer = _interval_by_cases(dim, *linear, ranges, depth - 1)
         lo, hi = max(lo, finer[0]), min(hi, finer[1])
+    if depth == _CASE_SPLIT_DEPTH and lo < 0 < hi and (factors := factored(dim)):
+        finer = multiply_intervals(*(interval(each, ranges, depth - 1) for each in factors))
+        lo, hi = max(lo, finer[0]), min(hi, finer[1])
     return lo, hi
 
 
@@ -415,9 +418,7 @@ def _divide_by_constant(top: Expr, bottom: int) -> Dim:
 
 
 def _extreme(kind: Literal["min", "max"], left: Dim, right: Dim) -> Dim:
-    lo, hi = interval(gap := right - left)
-    if lo < 0 < hi and (factors := factored(gap)):
-        lo, hi = multiply_intervals(*map(interval, factors))
+    lo, hi = interval(right - left)
     if lo >= 0 or hi <= 0:
         return left if (lo >= 0) == (kind == "min") else right
     # With the constant term taken outside, max(a + 1, b + 1) and max(a, b) + 1 are one expression.
