@@ -42,7 +42,7 @@ def compile(
 def check(
     model: ModelLike, target: str | Target, *, progress: Progress = silent, **settings: Unpack[Settings]
 ) -> Diagnosis:
-    """Every node that `target` cannot run, and what would fix it. Nothing is run or written."""
+    """Every node that `target` cannot run, and what would fix it. Nothing is written."""
     job = Job.read(model, target, settings, progress)
     diagnosis, _ = job.legalize(*job.lift())
     return diagnosis

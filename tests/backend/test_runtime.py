@@ -30,7 +30,7 @@ def loaded(request, tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def masked(loaded):
-    return loaded(MASKED, dims={"batch": "1:2:4"})
+    return loaded(MASKED, batch="1:2:4")
 
 
 def feed(batch, seed=0):

@@ -19,7 +19,7 @@ from trtc.guarded import TookTooLong
 from trtc.ir.dtypes import FLOATS
 from trtc.ir.flow import contains, downstream
 from trtc.ir.nodes import all_values, constant_of, is_random, operands, producer, walk
-from trtc.profiles.choose import Profile, sample_sizes
+from trtc.profiles.choose import Profile, corners, sample_sizes
 from trtc.profiles.request import Range
 from trtc.reference import RunError
 from trtc.rewrite.program import Program
@@ -67,7 +67,7 @@ def check_specs(program: Program, roles: Mapping[ir.Value, Roles]) -> list[list[
     # First a few rows and an odd length, which show the most faults.
     shapes: list[Mapping[Symbol, int]] = [program.inputs.sample_sizes()[:2][-1]]
     for profile in program.inputs.profiles():
-        smallest, usual = ({symbol: getattr(span, at) for symbol, span in profile.items()} for at in ("min", "opt"))
+        smallest, usual, _ = corners(profile)
         shapes += [smallest, usual, _large(program, profile, usual)]
     return [specs_at(program, roles, each) if _cost(program, each)[2] <= MAX_ELEMENTS else None for each in shapes]
 

@@ -14,6 +14,7 @@ from collections.abc import Callable, Iterable, Mapping
 from typing import Any, Literal, TypeAlias
 
 import attrs
+import numpy as np
 
 from trtc.ir.dtypes import INT32_MAX
 
@@ -40,6 +41,7 @@ class Symbol:
     origin: Origin = Origin.SHAPE
     is_input: bool = False  # read off a model input, and not made up for a size that inference lost
     is_size: bool = True  # a dimension, and not an element of a tensor
+    scaled: Scaled | None = None  # how it follows from another size, where no expression can say that
 
     @property
     def dim(self) -> Expr:
@@ -47,6 +49,23 @@ class Symbol:
 
     def __str__(self) -> str:
         return self.name
+
+
+@attrs.frozen
+class Scaled:
+    """`size` times a positive `scale` in float32, rounded down. The product is rounded first, so 50 * 1.3 is 65."""
+
+    size: Dim
+    scale: float
+
+    def at(self, size: Any) -> Any:
+        """The value for a number, or for an array of them."""
+        scaled = np.floor(np.float32(size) * np.float32(self.scale), dtype=np.float64).clip(0, MAX_SIZE)
+        return scaled.astype(np.int64) if isinstance(size, np.ndarray) else int(scaled)
+
+    def interval(self, ranges: Ranges | None = None) -> Interval:
+        lo, hi = interval(self.size, ranges)
+        return self.at(lo), self.at(hi)
 
 
 @attrs.frozen(cache_hash=True)
@@ -179,6 +198,14 @@ def symbols(*dims: Dim) -> frozenset[Symbol]:
     return frozenset().union(*[dim.symbols for dim in dims if isinstance(dim, Expr)])
 
 
+def sources(*dims: Dim) -> frozenset[Symbol]:
+    """The symbols that `evaluate` needs values for: a scaled size follows from others."""
+    used = symbols(*dims)
+    if scaled := {each: each.scaled.size for each in used if each.scaled}:
+        return used.difference(scaled) | sources(*scaled.values())
+    return used
+
+
 def as_symbol(dim: Dim) -> Symbol | None:
     atom = dim.atom if isinstance(dim, Expr) else None
     return atom if isinstance(atom, Symbol) else None
@@ -288,6 +315,9 @@ def interval(dim: Dim, ranges: Ranges | None = None, depth: int = _CASE_SPLIT_DE
         # Terms that share a symbol move together, which adding their intervals forgets.
         finer = _interval_by_cases(dim, *linear, ranges, depth - 1)
         lo, hi = max(lo, finer[0]), min(hi, finer[1])
+    if depth == _CASE_SPLIT_DEPTH and lo < 0 < hi and (factors := factored(dim)):
+        finer = multiply_intervals(*(interval(each, ranges, depth - 1) for each in factors))
+        lo, hi = max(lo, finer[0]), min(hi, finer[1])
     return lo, hi
 
 
@@ -328,7 +358,10 @@ def _evaluate(
             if isinstance(atom, Apply) and atom not in done:
                 sides = [_evaluate(side, values, operations, done) for side in (atom.left, atom.right)]
                 done[atom] = operations[atom.kind](*sides)
-            factors.append(values[atom] if isinstance(atom, Symbol) else done[atom])
+            if isinstance(atom, Symbol) and atom.scaled and atom not in values:
+                factors.append(atom.scaled.at(_evaluate(atom.scaled.size, values, operations, done)))
+            else:
+                factors.append(values[atom] if isinstance(atom, Symbol) else done[atom])
         terms.append(functools.reduce(operator.mul, factors))
     return functools.reduce(operator.add, terms)
 
@@ -394,9 +427,20 @@ def _extreme(kind: Literal["min", "max"], left: Dim, right: Dim) -> Dim:
     return _apply(kind, left - offset, right - offset) + offset
 
 
+def factored(dim: Dim) -> tuple[Dim, Dim] | None:
+    """A sum as a product, if its terms share an atom. `n * (t - 1)` shows its sign, and `n*t - n` does not."""
+    first, *others = _terms(dim)
+    for atom in sorted(first if others else (), key=lambda each: each.name):
+        if all(atom in monomial for monomial in others) and (rest := exact_quotient(dim, shared := Expr({(atom,): 1}))):
+            return shared, rest
+    return None
+
+
 def _atom_interval(atom: Atom, ranges: Ranges | None) -> Interval:
     if isinstance(atom, Symbol):
-        return ranges[atom] if ranges and atom in ranges else (atom.lo, atom.hi)
+        if ranges and atom in ranges:
+            return ranges[atom]
+        return atom.scaled.interval(ranges) if atom.scaled else (atom.lo, atom.hi)
     given = tuple([_atom_interval(symbol, ranges) for symbol in atom.symbols])
     if given not in atom.intervals:
         atom.intervals[given] = _operation_interval(atom, ranges)

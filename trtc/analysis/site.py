@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Callable, Iterable, Sequence
 from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
 
 import onnx_ir as ir
 
+from trtc.analysis import dims
 from trtc.analysis.dims import MAX_SIZE, Dim, Origin, at_most, complexity, equal, maximum, minimum, origin_of
 from trtc.analysis.facts import Demand, Fact, Shape
 from trtc.ir.dtypes import Array
@@ -78,12 +80,27 @@ class Site:
     def unknowns(self, rank: int, *causes: Fact | Origin) -> Shape:
         return tuple(self.unknown(*causes) for _ in range(rank))
 
+    def scaled(self, size: Dim, scale: float) -> Dim:
+        """`size * scale` as float32 computes it, rounded down."""
+        formula = dims.Scaled(size, scale)
+        lo, hi = formula.interval()
+        result = self.unknown(origin_of([size]), lo=lo, hi=hi)
+        if symbol := dims.as_symbol(result):
+            symbol.scaled = formula
+        return result
+
     def same(self, left: Dim, right: Dim) -> Dim:
         """Demand that two sizes be equal, and give the plainer one."""
+        left, right = self._met(left, right)
         if left == right:
             return left
         self.analysis.demand(self.node, Demand("==", left, right, describe(self.node)))
         return min(left, right, key=_plainness)
+
+    def line_up(self, *shapes: Sequence[Dim] | None) -> None:
+        """Say that axes of one name in these shapes belong together, where no demand says so."""
+        for left, right in itertools.combinations(shapes if self.analysis.namesakes else (), 2):
+            self.analysis.namesakes.line_up(left or (), right or ())
 
     def at_least(self, left: Dim, right: Dim) -> None:
         if not at_most(right, left):
@@ -105,11 +122,25 @@ class Site:
             return left
         if left == 1:
             return right
-        self.analysis.demand(self.node, Demand("broadcast", left, right, describe(self.node)))
+        left, right = self._met(left, right)
+        if left == right:
+            return left
+        self.analysis.demand(
+            self.node, Demand("broadcast", left, right, describe(self.node), self.node.op_type == "Expand")
+        )
         if never_one := [dim for dim in (left, right) if equal(dim, 1) is False]:
             return min(never_one, key=_plainness)
         # An empty axis wins over a 1; otherwise the larger does.
-        return maximum(left, right) * minimum(minimum(left, right), 1)
+        result = maximum(left, right) * minimum(minimum(left, right), 1)
+        self.analysis.namesakes.equate(left, result)
+        return result
+
+    def _met(self, left: Dim, right: Dim) -> tuple[Dim, Dim]:
+        """Two sizes that must agree, once the namesakes in them are tied."""
+        if left == right or not (namesakes := self.analysis.namesakes):
+            return left, right
+        namesakes.equate(left, right)
+        return namesakes.renamed(left), namesakes.renamed(right)
 
 
 def _plainness(dim: Dim) -> tuple[Origin, int]:

@@ -44,7 +44,7 @@ class Work:
         return cls(analysis, sizes)
 
     def number(self, size: Dim) -> int:
-        guessed = {symbol: min(max(_GUESSED_SIZE, symbol.lo), symbol.hi) for symbol in dims.symbols(size)}
+        guessed = {symbol: min(max(_GUESSED_SIZE, symbol.lo), symbol.hi) for symbol in dims.sources(size)}
         return int(dims.evaluate(size, {**guessed, **self.sizes}))
 
     def shape(self, value: ir.Value) -> list[int]:

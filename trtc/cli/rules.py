@@ -77,6 +77,8 @@ def _test(args: argparse.Namespace) -> int:
 
 
 def _explain(args: argparse.Namespace) -> int:
+    import attrs
+
     from trtc.ir.nodes import describe, op_of
     from trtc.options import Options
     from trtc.rewrite.lifting import lift
@@ -87,7 +89,7 @@ def _explain(args: argparse.Namespace) -> int:
     by_name = {each.name: each for each in pipeline.patterns}
     if (rule := by_name.get(args.rule)) is None:
         raise UsageError(f'there is no rule "{args.rule}"' + suggest(args.rule, by_name))
-    program = lift(args.model, options.target, options.shapes)
+    program = lift(args.model, options.target, attrs.evolve(options.shapes, trusts_names=False))
     pipeline.run(program)
     fired = [each.node for each in program.journal if each.rule == rule.name]
     say(

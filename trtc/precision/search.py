@@ -134,7 +134,9 @@ class Search:
                 faults.append(f'what "{self.simulation.scores[name]}" selects by {of_scores}')
         return found, f"{faults[0]}, for inputs {sample}" if faults else None
 
-    def _judged(self, sample: Sample, actual: Feed, limits: Mapping[str, Limit]) -> tuple[dict[str, Deviation], list[str]]:
+    def _judged(
+        self, sample: Sample, actual: Feed, limits: Mapping[str, Limit]
+    ) -> tuple[dict[str, Deviation], list[str]]:
         eased = {name: attrs.evolve(each, outliers=name in self._outliers) for name, each in limits.items()}
         return sample.judge(actual, self.rows, eased)
 

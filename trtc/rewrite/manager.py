@@ -40,7 +40,8 @@ class Pass(ir.passes.FunctionalPass):
         return False
 
     def call(self, model: ir.Model) -> ir.passes.PassResult:
-        program = lift(model, find_target(self.target) if self.target else None, self.shapes)
+        shapes = attrs.evolve(self.shapes or ShapeRequest(), trusts_names=False)
+        program = lift(model, find_target(self.target) if self.target else None, shapes)
         self.run(program)
         return ir.passes.PassResult(emit(program), modified=bool(program.journal))
 

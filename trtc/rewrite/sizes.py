@@ -69,7 +69,7 @@ class Sizes:
         return self._built[dim]
 
     def _polynomial(self, b: Builder, dim: Expr) -> ir.Value:
-        if factors := _factors(dim):
+        if factors := dims.factored(dim):
             return b.Mul(*(self._element(b, factor) for factor in factors))
         total: ir.Value | None = None
         for monomial, factor in dim.sorted_terms():
@@ -128,16 +128,6 @@ def _source(b: Builder, element: Dim) -> object:
         return int
     symbol = dims.as_symbol(element)
     return home.value if symbol and (home := _home(b, symbol)).is_dimension else None
-
-
-def _factors(dim: Expr) -> tuple[Dim, Dim] | None:
-    """A sum as a product, if its terms share an atom: `n * (t - 1)` needs fewer nodes than `n*t - n`."""
-    first, *others = (monomial for monomial, _ in dim.sorted_terms())
-    for atom in first if others else ():
-        if all(atom in monomial for monomial in others):
-            shared = Expr({(atom,): 1})
-            return shared, known(dims.exact_quotient(dim, shared))
-    return None
 
 
 def _home(b: Builder, symbol: Symbol) -> Home:

@@ -22,9 +22,8 @@ def lift_stage(model: Source | ir.Model, inputs: Sequence[StageInput], target: T
     first, *further = map(_request, by_profile(inputs))
     program = lift(model, target, attrs.evolve(first, further=further))
     for node in program.nodes("Identity"):  # which emitting added, and will add again
-        if node.graph is program.graph:
-            with program.edit(node, "identity") as b:
-                b.replace_node(node, node.inputs)
+        with program.edit(node, "identity") as b:
+            b.replace_node(node, node.inputs)
     return program
 
 

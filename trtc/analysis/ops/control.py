@@ -38,6 +38,11 @@ def is_visible_outside(site: Site, dim: Dim) -> bool:
     return True
 
 
+def varies(site: Site, size: Dim) -> bool:
+    """Whether a size in the body of a Loop or Scan may differ from one iteration to the next."""
+    return dims.origin_of([size]) == Origin.DATA and not is_visible_outside(site, size)
+
+
 def _join(site: Site, facts: Sequence[Fact], cause: Origin) -> Fact:
     """What holds outside the node of a value that may be any of `facts`, with `cause` choosing among them."""
     first = facts[0]
@@ -45,6 +50,8 @@ def _join(site: Site, facts: Sequence[Fact], cause: Origin) -> Fact:
     shapes = [fact.shape for fact in facts if fact.shape is not None and fact.rank == first.rank]
     if len(shapes) < len(facts):
         return Fact(dtype, is_tensor=first.is_tensor)
+    for sizes in zip(*shapes):
+        site.line_up(*([size] for size in sizes))
     shape = tuple(
         sizes[0]
         if all(dims.equal(sizes[0], size) for size in sizes) and is_visible_outside(site, sizes[0])
@@ -90,6 +97,8 @@ def _settle(site: Site, initial: Sequence[Fact], step: Callable[[list[Fact]], Se
             if given.shape is None or result.shape is None or given.rank != result.rank:
                 varying[index] = None
             else:
+                for sizes in zip(given.shape, result.shape):
+                    site.line_up(*([size] for size in sizes))
                 changed = {axis for axis, size in enumerate(given.shape) if not dims.equal(size, result.shape[axis])}
                 varying[index] = (varying[index] or set()) | changed
         if varying == before:
