@@ -10,6 +10,7 @@ import functools
 import wave
 from collections.abc import Callable
 from pydoc_data.topics import topics
+from typing import Any
 
 import numpy as np
 
@@ -28,7 +29,7 @@ def _pixels(name: str, box: tuple[float, ...], height: int, width: int) -> Array
 
     with Image.open(InWheel("scikit-image==0.25.2", f"skimage/data/{name}").fetch()) as image:
         cropped = image.convert("RGB").crop(tuple(np.multiply(box, image.size * 2)))
-        return np.asarray(np.divide(cropped.resize((width, height)), 255))
+        return np.asarray(cropped.resize((width, height)), np.float64) / 255
 
 
 def _photographs(height: int, width: int) -> Feed:
@@ -59,7 +60,7 @@ def _spectrograms() -> Feed:
 def _tokens(repository: str, length: int) -> Array:
     from tokenizers import Tokenizer
 
-    tokenizer = Tokenizer.from_file(str(OnHub(repository, "tokenizer.json").fetch()))
+    tokenizer: Any = Tokenizer.from_file(str(OnHub(repository, "tokenizer.json").fetch()))
     tokenizer.enable_truncation(length)
     texts = [" ".join(text.split()) for _, text in sorted(topics.items()) if len(text.split()) > 2 * length]
     return np.array([tokenizer.encode(text).ids for text in texts[:_ROWS]])

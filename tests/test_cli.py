@@ -151,7 +151,7 @@ def test_engines_alone_leave_no_onnx(trtc, tmp_path):
     onnx.save(parse("g (float[batch,4] x) => (float[batch,4] y) { y = Relu(x) }"), "relu.onnx")
     status, out, _ = trtc("compile relu.onnx -t native --emit engine -o out --report page.html --triton repo")
     assert status == 0 and "dynamic batches of up to 8" in out and "--onnx" not in out
-    assert contents(tmp_path / "out").keys() - {"timing.cache"} == {"manifest.json", "model.engine"}
+    assert contents(tmp_path / "out").keys() - {"timing.cache"} == {"answers.npz", "manifest.json", "model.engine"}
     assert "model.engine" in (tmp_path / "page.html").read_text()
     assert "no ONNX, model.engine" in trtc("inspect out")[1]
     np.savez("feed.npz", x=floats(2, 4))

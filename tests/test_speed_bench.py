@@ -12,14 +12,14 @@ import pytest
 from support import floats, needs_rtx, parse, run
 from trtc.bench import compile_time, models
 from trtc.bench.bundle import pack, unpack
-from trtc.bench.contenders import BASELINE, OURS, PREVIEW, Builds, Plan, write_compiled, write_stock
+from trtc.bench.contenders import BASELINE, OURS, Builds, Plan, write_compiled, write_stock
 from trtc.bench.latency import measure_latency
 from trtc.bench.report import RATIO, Report
 from trtc.bench.workloads import write_workload
 from trtc.errors import TrtcError, UsageError
 from trtc.manifest import read_manifest
 
-PLAN = Plan("rtx", "fp32", batch=3)
+PLAN = Plan("rtx", "fp32", batch=3, usual_batch=2)
 
 
 @pytest.fixture
@@ -89,43 +89,44 @@ def test_a_bundle_is_small_and_its_models_answer_nearly_the_same(workload, model
 
 def test_the_stock_baseline_is_the_simplified_file_under_the_same_profile(workload, model, tmp_path):
     workload.slim.write_bytes(model.read_bytes())
-    (stage,) = write_stock(workload, PLAN, tmp_path / "stock")
-    assert (tmp_path / "stock" / stage.onnx).read_bytes() == model.read_bytes()
-    assert (stage.inputs[0].opt, stage.inputs[0].max) == ([1, 64, 5], [3, 64, 5])
+    write_stock(workload, PLAN, tmp_path / "stock")
+    write_compiled(workload, PLAN, tmp_path / "ours", ())
+    (stock,), (ours,) = (read_manifest(tmp_path / side).stages for side in ("stock", "ours"))
+    assert (tmp_path / "stock" / stock.onnx).read_bytes() == model.read_bytes()
+    assert stock.inputs == ours.inputs
+    assert [getattr(ours.inputs[0], corner)[0] for corner in ("min", "opt", "max")] == [1, 2, 3]
+
+
+@needs_rtx
+def test_a_release_with_no_fp16_flag_gets_no_stock_baseline_in_fp16(workload, model, tmp_path):
+    workload.slim.write_bytes(model.read_bytes())
     with pytest.raises(TrtcError, match="at this precision"):
-        write_stock(workload, Plan("rtx", "fp16", 3), tmp_path / "half")
+        write_stock(workload, Plan("rtx", "fp16", 3, 3), tmp_path / "half")
 
 
-def test_the_gains_of_the_graph_and_of_the_runtime_multiply(workload, report, tmp_path):
+def test_gains_are_of_device_time_and_accuracy_is_against_the_original(workload, report, tmp_path):
     ready = {(workload, name): tmp_path / name for name in (BASELINE, OURS, "without simplify")}
-    for folder in ready.values():
-        write_compiled(workload, PLAN, folder, [()])
+    for (_, name), folder in ready.items():
+        write_compiled(workload, Plan("rtx", "fp16" if name == OURS else "fp32", 3, 3), folder, ())
     measure_latency(ready, 3, None, report, backend="onnxruntime")
     for size in (1, 3):
-        found = cells(report, f"latency, batch {size}")
-        assert found["graph gain"] == found["baseline, CUDA graphs"] / found["trtc, CUDA graphs"]
-        assert found["in all"] == pytest.approx(found["graph gain"] * found["runtime gain"])
+        found, accuracy = cells(report, f"device time, batch {size}"), cells(report, f"accuracy, batch {size}")
+        assert found["gain"] == found["baseline"] / found["trtc"]
+        assert 50 < accuracy["trtc, SNR"] < 80 < accuracy["baseline, SNR"]
         assert list(cells(report, f"gain from a rule, batch {size}")) == ["simplify"]
 
 
-def test_the_gain_of_the_builders_preview_is_not_counted_as_the_graphs(workload, report, tmp_path):
-    ready = {(workload, name): tmp_path / name for name in (BASELINE, PREVIEW, OURS)}
-    for folder in ready.values():
-        write_compiled(workload, PLAN, folder, [()])
-    measure_latency(ready, 3, None, report, backend="onnxruntime")
-    found = cells(report, "latency, batch 1")
-    assert found["graph gain"] == found[f"{PREVIEW}, CUDA graphs"] / found["trtc, CUDA graphs"]
-    assert found["in all"] == pytest.approx(found["graph gain"] * found["preview gain"] * found["runtime gain"])
-
-
-def test_engines_can_be_tuned_for_the_large_batch(workload, tmp_path):
-    (stage,) = write_compiled(workload, Plan("rtx", "fp32", 3, usual_batch=3), tmp_path / "out", [()])
-    assert (stage.inputs[0].min[0], stage.inputs[0].opt[0]) == (1, 3)
+def test_a_workloads_rows_are_repeated_only_if_they_are_too_few(model, tmp_path):
+    np.savez(tmp_path / "feed.npz", x=(rows := floats(2, 64, 5)))
+    model.with_name("slim.onnx").write_bytes(model.read_bytes())
+    feeds = write_workload(model, tmp_path / "tiny").feeds(3)
+    np.testing.assert_array_equal(feeds[1]["x"], rows[:1])
+    np.testing.assert_array_equal(feeds[3]["x"], rows[[0, 1, 0]])
 
 
 @needs_rtx
 def test_an_engine_is_built_only_for_a_rule_that_changes_the_model(workload, report, tmp_path):
-    builds = Builds(Plan("rtx", "fp32", 3, ["weight_folding", "projections"]), tmp_path / "built", 2, None, report)
+    builds = Builds(Plan("rtx", "fp32", 3, 3, ["weight_folding", "projections"]), tmp_path / "built", 2, None, report)
     builds.run([workload])
     assert {name for _, name in builds.ready} == {BASELINE, OURS, "without weight_folding"}
     assert all(read_manifest(folder).stages[0].cuda_graph for folder in builds.ready.values())

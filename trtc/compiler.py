@@ -11,18 +11,15 @@ import attrs
 from trtc.blockers import IllegalModel
 from trtc.compiled import Compiled
 from trtc.diagnosis import Diagnosis
-from trtc.errors import VerificationError
 from trtc.fixed_inputs import describe_fixed
 from trtc.ir.load import ModelLike
 from trtc.job import Job
 from trtc.manifest import Manifest, Verification
 from trtc.options import Settings
-from trtc.pipeline import REORDER_ARITHMETIC
 from trtc.poles import input_poles
 from trtc.profiles.describe import as_declared, tensors
 from trtc.progress import Progress, silent
 from trtc.rewrite.program import Program
-from trtc.rewrite.selection import among
 from trtc.stages.assemble import Assembly, assemble, model_outputs
 from trtc.targets import Target
 
@@ -61,13 +58,12 @@ def _compile(job: Job) -> Compiled:
     manifest = _describe(job, program, assembly, diagnosis, poles)
 
     if original and options.verify:
-        optional = among(options.pipeline, REORDER_ARITHMETIC, manifest.rules)
+        from trtc.verify.outcome import Retry, verification
+
         try:
-            manifest = attrs.evolve(manifest, verification=_verify(job, original, assembly, is_last_try=not optional))
-        except VerificationError:
-            if not optional:
-                raise
-            return _compile(job.without(optional))
+            manifest = attrs.evolve(manifest, verification=verification(job, original, assembly, manifest))
+        except Retry as retry:
+            return _compile(retry.job)
 
     if original and options.precision == "fp16":
         from trtc.precision.fp16 import in_fp16
@@ -106,14 +102,3 @@ def _describe(
         verification=Verification(False, "verification was turned off"),
         source=job.source.identify(),
     )
-
-
-def _verify(job: Job, original: Original, assembly: Assembly, is_last_try: bool) -> Verification:
-    from trtc.verify.verifier import verify
-
-    job.progress("verifying", None)
-    outcome = verify(original, assembly, job.replay if is_last_try else None)
-    if not job.left_out:
-        return outcome
-    detail = f"{outcome.detail}, once {', '.join(job.left_out)} had been left out for rounding differently"
-    return attrs.evolve(outcome, detail=detail)

@@ -153,6 +153,8 @@ class Verification:
     verified: bool
     detail: str  # what was compared, or why nothing was
     largest_error: float | None = None  # as a share of the output's peak
+    level: str | None = None  # how much was shown; older folders have none
+    gaps: list[str] | None = None  # each shape that was dropped and each output that compared nothing, with its cause
 
 
 @attrs.frozen

@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import contextlib
+import itertools
 from collections.abc import Collection, Mapping
 
+import attrs
 import numpy as np
 
 from trtc.accuracy.deviation import Deviation, Limit
@@ -25,16 +28,28 @@ def allowing_for_ties(
     tf32: Collection[Place] = (),
     noise: float = FLOAT32_NOISE,
 ) -> dict[str, Limit]:
-    """The limits, widened by what happens when every score is pushed one way, and then the other."""
+    """The limits, widened by what happens when every result, and then every score, is pushed one way and the other.
+
+    It is measured from the simulation's own answers, since how those differ from the sample's is what is being judged.
+    """
     margin = min(_NEAR_TIE, 10 ** (-max(each.snr_db for each in limits.values()) / 20) / 2)
-    found: list[Mapping[str, Deviation]] = []
-    for sign in (1, -1):
+    rounded = simulation.selections.rounded
+    widened = {name: attrs.evolve(limits[name], is_quantity=name in rounded) for name in sample.expected}
+    try:
+        calm = simulation.run(sample.feed)
+    except (RunError, SizeOutOfRange):
+        return widened
+    own = Sample(sample.feed, {x: calm[x].astype(np.float64) if x in rounded else calm[x] for x in widened})
+    own = own.thin(rows) if sample.thinned else own
+    for sign, push in itertools.product((1, -1), (0.0, margin) if simulation.selections.heads else (0.0,)):
         feed = {name: _nudged(array, sign * noise) for name, array in sample.feed.items()}
-        try:
-            found.append(sample.deviations(simulation.run(feed, fp16, tf32, sign * noise, sign * margin), rows))
-        except (RunError, SizeOutOfRange):
-            continue
-    return {name: limits[name].widened(each[name] for each in found) for name in sample.expected}
+        with contextlib.suppress(RunError, SizeOutOfRange):
+            found = own.deviations(simulation.run(feed, fp16, tf32, sign * noise, sign * push), rows)
+            for name, each in found.items():
+                # A near tie excuses what was selected, and not noise in whatever is computed from that.
+                is_excused = not push or name in rows or np.array_equal(calm[name], np.round(calm[name] * 1.0))
+                widened[name] = widened[name].widened(each if is_excused else Deviation(misfit=each.misfit))
+    return widened
 
 
 def _nudged(array: Array, share: float) -> Array:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 
 import attrs
 import numpy as np
@@ -60,6 +60,7 @@ class Limit:
     moved: int = 0
     any_shape: bool = False  # a near tie decides the shape
     outliers: bool = False  # the model magnifies any rounding in a few elements, which do not count
+    is_quantity: bool = False  # its integers are rounded floats, such as pixels, and are judged as floats
 
     def admits(self, found: Deviation) -> bool:
         if found.misfit:
@@ -69,20 +70,17 @@ class Limit:
         snr_db = found.snr_db + (min(found.outliers_db, _MOST_FOR_OUTLIERS_DB) if self.outliers else 0)
         return snr_db >= self.snr_db and (self.largest is None or found.largest <= self.largest)
 
-    def widened(self, harmless: Iterable[Deviation]) -> Limit:
-        """With room for deviations like these, which near ties and rounding were seen to cause."""
-        limit = self
-        for each in harmless:
-            changed = max(limit.changed, _MARGIN * each.changed)
-            limit = Limit(
-                min(limit.snr_db, each.snr_db - _MARGIN_DB),
-                limit.largest and max(limit.largest, _MARGIN**2 * each.largest),  # an extreme varies more than a mean
-                changed,
-                max(limit.moved, _MARGIN * each.moved + changed),
-                limit.any_shape or each.misfit is not None,
-                limit.outliers,
-            )
-        return limit
+    def widened(self, harmless: Deviation) -> Limit:
+        """With room for a deviation like this, which near ties or rounding were seen to cause."""
+        changed = max(self.changed, _MARGIN * harmless.changed)
+        return attrs.evolve(
+            self,
+            snr_db=min(self.snr_db, harmless.snr_db - _MARGIN_DB),
+            largest=self.largest and max(self.largest, _MARGIN**2 * harmless.largest),  # an extreme varies more
+            changed=changed,
+            moved=max(self.moved, _MARGIN * harmless.moved + changed),
+            any_shape=self.any_shape or harmless.misfit is not None,
+        )
 
 
 def deviations(expected: Feed, actual: Feed, rows: Mapping[str, int]) -> dict[str, Deviation]:
@@ -106,6 +104,7 @@ def judge(
     def beyond(found: Mapping[str, Deviation]) -> list[str]:
         return [name for name, each in found.items() if not limits[name].admits(each)]
 
+    expected = {name: each.astype(np.float64) if limits[name].is_quantity else each for name, each in expected.items()}
     found = deviations(expected, actual, {})
     if rows.keys() & beyond(found):
         found = deviations(expected, actual, rows)

@@ -14,15 +14,14 @@ import attrs
 import numpy as np
 import onnx_ir as ir
 
-from trtc.accuracy.selections import RANKING, scores
+from trtc.accuracy.selections import RANKING, Selections, scores
 from trtc.analysis.axes import RESHAPES
 from trtc.analysis.facts import Fact
 from trtc.analysis.work import PRODUCTS, Work
 from trtc.backend.onnx import emit
 from trtc.feeds import Feed
 from trtc.ir.dtypes import BOOL, F16, F32, INT32_MAX
-from trtc.ir.flow import downstream, reads
-from trtc.ir.nodes import attribute, operands, subgraphs, walk
+from trtc.ir.nodes import attribute
 from trtc.manifest import StageInput
 from trtc.rewrite.builder import Builder
 from trtc.rewrite.program import Edit, Program
@@ -39,6 +38,7 @@ _OPERANDS, _RESULTS, _NOISE, _MARGIN = (f"trtc.{name}" for name in ("operands", 
 _EXACT = frozenset({*RESHAPES, "Concat", "Expand", "Gather", "MaxPool", "Neg", "Relu", "Slice", "Split", "Transpose"})
 _TENSOR_CORE_DEPTH = 16  # terms that are added before the sum is rounded
 _GOLDEN_ANGLE = 2.399963  # whose multiples spread most evenly
+_MASKED = 1e4  # a score this large is a mask's
 _BREAKS_TIES = 1e-25  # even between zeros
 
 
@@ -55,17 +55,17 @@ class Simulation:
         """With `is_coarse`, every Conv and MatMul may round more than float32 does."""
         self._switches = {place: index for index, place in enumerate(places)}
         self.scores: dict[str, str] = {}  # further outputs: what each first selection selects by, and its node
-        graphs = [program.graph for program in programs]
-        stage_of = {node: stage for stage, graph in enumerate(graphs) for node in graph}
-        inexact = downstream(graphs, lambda x: place_of(stage_of[x], x) in self._switches or (is_coarse and _sums(x)))
-        after_selection = downstream(graphs, lambda node: _selects(programs[stage_of[node]], node, inexact))
-        self.selected = {value.name for graph in graphs for value in graph.outputs if value in after_selection}
+        stage_of = {node: stage for stage, program in enumerate(programs) for node in program.graph}
+        switches = {node: self._switches.get(place_of(stage, node)) for node, stage in stage_of.items()}
+        self.selections = Selections.of(
+            programs, lambda node: switches[node] is not None or (is_coarse and _sums(node))
+        )
         self.has_sizes = any(stage.sizes for stage in assembly.stages)
         stages, idle = [], self._controls((), (), 0, 0)
-        for index, (program, stage) in enumerate(zip(programs, assembly.stages)):
+        for program, stage in zip(programs, assembly.stages):
             work = work_at(program, stage.inputs, "opt")
             controls = {name: _add_input(program, name, value) for name, value in idle.items()}
-            self._instrument(program, index, work, controls, inexact, after_selection)
+            self._instrument(program, work, controls, switches)
             added = [StageInput(name, like.dtype.name, [], [], []) for name, like in idle.items()]
             stages.append(attrs.evolve(stage, inputs=[*stage.inputs, *added]))
         self._assembly = attrs.evolve(assembly, stages=stages)
@@ -74,7 +74,7 @@ class Simulation:
     def run(
         self, feed: Feed, fp16: Iterable[Place] = (), tf32: Iterable[Place] = (), noise: float = 0, margin: float = 0
     ) -> Feed:
-        """`noise` disturbs each Conv's and MatMul's result by that share, and `margin` each inexact score."""
+        """`noise` disturbs each Conv's and MatMul's result by that share, and `margin` those that give scores."""
         return answers(self._assembly, self._sessions, feed | self._controls(fp16, tf32, noise, margin))
 
     def _controls(self, fp16: Iterable[Place], tf32: Iterable[Place], noise: float, margin: float) -> Feed:
@@ -85,39 +85,28 @@ class Simulation:
         return {_OPERANDS: results | only_operands, _RESULTS: results} | amounts
 
     def _instrument(
-        self,
-        program: Program,
-        stage: int,
-        work: Work,
-        controls: Mapping[str, ir.Value],
-        inexact: set[ir.Value],
-        after_selection: set[ir.Value],
+        self, program: Program, work: Work, controls: Mapping[str, ir.Value], switches: Mapping[ir.Node, int | None]
     ) -> None:
-        """What to do is settled first, since each change replaces values."""
-        switches = {node: self._switches.get(place_of(stage, node)) for node in program.graph}
-        margins = {
-            inner: controls[_MARGIN if not inexact.isdisjoint(reads(node)) else _NOISE]
-            for node in program.graph
-            for inner in (node, *(each for graph in subgraphs(node) for each in walk(graph)))
-            if scores(program, inner) and (inner.op_type in RANKING or not inexact.isdisjoint(reads(node)))
-        }
-        firsts = [node for node in program.graph if node in margins and after_selection.isdisjoint(operands(node))]
-        for node in (node for node in firsts if _selects(program, node, inexact)):
+        """Near ties are pushed at the layers that give the scores. Further on, floats can stand for exact indices."""
+        b = Builder(program, program.graph)
+        for node in (node for node in self.selections.firsts if node.graph is program.graph):
             for index in scores(program, node):
                 self.scores[name := f"trtc.scores.{len(self.scores)}"] = program.sources[node][0]
-                b = Builder(program, program.graph)
                 b.output(b.Neg(node.inputs[index]), name)  # as it is, it could not be another output too
         for node in program.nodes():
             switch = switches.get(node)
-            with program.edit(node, "simulate") as b:
+            with program.edit(node, "simulate") as edit:
                 if node.op_type in ("ScatterElements", "ScatterND") and attribute(node, "reduction") == "none":
-                    _write_backwards(b, node, controls[_NOISE])
-                elif node in margins:
+                    _write_backwards(edit, node, controls[_NOISE])
+                elif (
+                    node.op_type in RANKING and node in self.selections.firsts
+                ):  # a GPU may order equal scores otherwise
                     for index in scores(program, node):
-                        shaken = _disturbed(b, node.inputs[index], margins[node], node.op_type in RANKING)
-                        b.set_operand(node, index, shaken)
+                        edit.set_operand(node, index, _disturbed(edit, node.inputs[index], controls[_NOISE], True))
                 elif b.fact(node.outputs[0]).dtype == F32 and (_sums(node) or (switch is not None and _rounds(node))):
-                    b.replace_node(node, _simulated(b, node, controls, switch, work))
+                    result = _simulated(edit, node, controls, switch, work)
+                    is_head = node in self.selections.heads
+                    edit.replace_node(node, _disturbed(edit, result, controls[_MARGIN], True) if is_head else result)
 
 
 def _simulated(b: Edit, node: ir.Node, controls: Mapping[str, ir.Value], switch: int | None, work: Work) -> ir.Value:
@@ -152,11 +141,6 @@ def _sums(node: ir.Node) -> bool:
     return node.op_type in PRODUCTS and not node.domain
 
 
-def _selects(program: Program, node: ir.Node, inexact: set[ir.Value]) -> bool:
-    nodes = (node, *(inner for graph in subgraphs(node) for inner in walk(graph)))
-    return any(scores(program, each) for each in nodes) and not inexact.isdisjoint(reads(node))
-
-
 def _add_input(program: Program, name: str, like: np.ndarray) -> ir.Value:
     dtype = BOOL if like.dtype == bool else F32
     value = ir.Value(name=name, type=ir.TensorType(dtype), shape=ir.Shape(like.shape))
@@ -170,12 +154,17 @@ def _rounded(b: Builder, value: ir.Value) -> ir.Value:
     return b.Cast(b.Identity(b.Cast(value, to=F16)), to=F32)
 
 
-def _disturbed(b: Builder, value: ir.Value | None, amount: ir.Value, breaks_ties: bool = False) -> ir.Value:
+def _disturbed(b: Builder, value: ir.Value | None, amount: ir.Value, is_score: bool = False) -> ir.Value:
+    """A score near 0 is as far off as the others are."""
+
     def shaken(inner: Builder) -> ir.Value:
         steps = inner.Range(0.0, inner.Cast(inner.Size(value), to=F32), 1.0)
         wave = inner.Mul(inner.Reshape(inner.Sin(inner.Mul(steps, _GOLDEN_ANGLE)), inner.Shape(value)), amount)
         result = inner.Mul(value, inner.Add(wave, 1))
-        return inner.Add(result, inner.Mul(wave, _BREAKS_TIES)) if breaks_ties else result
+        if not is_score:
+            return result
+        usual = inner.ReduceMean(inner.Where(inner.Less(size := inner.Abs(value), _MASKED), size, 0), keepdims=0)
+        return inner.Add(result, inner.Mul(wave, inner.Add(usual, _BREAKS_TIES)))
 
     return _unless_zero(b, amount, value, shaken)
 

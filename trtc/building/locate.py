@@ -75,9 +75,10 @@ class Segments:
         reference = self.host.variant(self.stage, recipe)
         owners = {each.name: node for node, own in reference.exposed.items() for each in own if each.name in seen}
         typed = {each.name: np.asarray(feed[each.name], each.dtype) for each in probe.stage.inputs}
-        (fed_forward,) = resumed(Assembly([reference.model], [probe.stage], {}), list(owners)).models
+        forced = [value.name or "" for value in reference.model.graph.outputs if value.name in seen]
+        (fed_forward,) = resumed(Assembly([reference.model], [probe.stage], {}), forced).models
         try:
-            wanted = load_reference(fed_forward).run(typed | {given(name): seen[name] for name in owners})
+            wanted = load_reference(fed_forward).run(typed | {given(name): seen[name] for name in forced})
             is_own = True
         except RunError:  # the engine's values may be indices that are out of range
             wanted, is_own = load_reference(reference.model).run(typed), False

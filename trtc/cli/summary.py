@@ -10,7 +10,6 @@ from trtc.blockers import BY_OPERANDS, Blocker, grouped, name_nodes
 from trtc.cli.output import columns, say, section
 from trtc.diagnosis import Diagnosis
 from trtc.manifest import Manifest, Trim
-from trtc.precision.describe import describe_accuracy
 from trtc.profiles.describe import Dimension
 
 _MAX_LINES = 6  # of fixes, and of the profile
@@ -35,7 +34,10 @@ def show_compiled(model: str, diagnosis: Diagnosis, manifest: Manifest) -> None:
         section("verified", [f"{outcome.detail}; largest error {outcome.largest_error:.1g} of the peak"])
     elif outcome:
         section("warning", [f"not verified: {outcome.detail}"])
-    section("fp16", describe_accuracy(manifest.accuracy) if manifest.accuracy else ())
+    if manifest.accuracy:
+        from trtc.precision.describe import describe_accuracy
+
+        section("fp16", describe_accuracy(manifest.accuracy))
     show_engines(manifest)
 
 

@@ -11,7 +11,7 @@ from trtc.accuracy.selections import COMPARISONS, RANKING, rounds_to_integer
 from trtc.analysis.axes import RESHAPES
 from trtc.analysis.work import PRODUCTS, Work
 from trtc.ir.dtypes import F32
-from trtc.ir.flow import downstream, reads, reads_elements, upstream
+from trtc.ir.flow import reads_elements, upstream
 from trtc.ir.nodes import FULL_PRECISION, attribute, captures, op_of, operand, operands, producer, subgraphs
 from trtc.ir.schema import REDUCTIONS
 from trtc.precision.ranges import LARGEST, constant_peak
@@ -57,7 +57,7 @@ _POOLING = ("ReduceMax", "ReduceMean", "ReduceMin")
 _SELECTING = RANKING | COMPARISONS | {"NonZero"}
 # The operand that is a position, a count or a phase: a small relative error in it is a large one in the result.
 _POSITIONS = {"Mod": 0, "Sin": 0, "Cos": 0, "Tan": 0, "GridSample": 1, "RoiAlign": 1}
-_SQUASHING = ("Softmax", "Sigmoid", "Tanh", "Exp")
+_SQUASHING = ("Softmax", "Sigmoid", "Tanh", "Exp", "Sin", "Cos")
 _SHORT_SUM = 16  # terms; tensor cores gain nothing below
 
 
@@ -159,16 +159,15 @@ def _squares(value: ir.Value) -> list[ir.Value]:
 
 def carrying_huge_constants(program: Program) -> set[ir.Value]:
     """An attention mask holds -3.4e38 only where there is padding, which the inputs tried may lack."""
-
-    def starts(node: ir.Node) -> bool:
-        is_huge = any(constant_peak(each) > LARGEST for each in data_operands(program, node))
-        return is_huge and node.op_type not in (*PRODUCTS, *COMPARISONS, "Clip", "Equal")
-
-    def passes(node: ir.Node) -> bool:
-        is_float = program.fact(node.outputs[0]).dtype == F32
-        return is_float and not any(producer(value, *_SQUASHING) for value in reads(node)) and not _clips(node)
-
-    return downstream([program.graph], starts, passes)
+    carriers: set[ir.Value] = set()
+    squashed: set[ir.Value] = set()
+    for node in (node for node in program.graph if program.fact(node.outputs[0]).dtype == F32):
+        given = data_operands(program, node)
+        if node.op_type not in (*PRODUCTS, "Clip") and any(constant_peak(each) > LARGEST for each in given):
+            carriers.update(node.outputs)
+        elif not carriers.isdisjoint(given):
+            (squashed if node.op_type in _SQUASHING or _clips(node) else carriers).update(node.outputs)
+    return carriers | squashed
 
 
 def _clips(node: ir.Node) -> bool:

@@ -104,5 +104,9 @@ def _retype(
             scales = node.inputs[1:] if node.op_type == "Resize" else ()
             inputs = [value and given.get(value, value) for value in node.inputs[: len(node.inputs) - len(scales)]]
             results = b.copy(node, [*inputs, *scales])
-            b.replace_node(node, [b.cast(made, b.fact(was).dtype) for was, made in zip(node.outputs, results)])
+            for was, made in zip(node.outputs, results):
+                for cast in [each for each in was.consumers() if each.op_type == "Cast"]:
+                    if b.fact(cast.outputs[0]).dtype == b.fact(made).dtype:  # there and back would round
+                        b.replace(cast.outputs[0], made)
+                b.replace(was, b.cast(made, b.fact(was).dtype))
             converted.update(given.items())

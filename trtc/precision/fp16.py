@@ -60,7 +60,7 @@ def in_fp16(wide: Assembly, manifest: Manifest, options: Options, original: Orig
     if not (samples or stored or target.plugins):
         raise TrtcError("--precision fp16 has to see which values fit, and no generated input runs; give --inputs")
     programs = lift_stages(wide, target)
-    plan = make_plan(programs, wide.stages, peaks, options.fp16_nodes, options.fp32_nodes)
+    plan = make_plan(programs, wide.stages, peaks, options.fp16_nodes, options.fp32_nodes, options.verify)
     outcome, checks = Outcome(plan, True, [], None), None
     judged = [each for each in samples if each.is_given] or [*samples, *stored]
     if options.verify and judged:

@@ -73,7 +73,9 @@ def make_plan(
     peaks: Peaks,
     fp16_nodes: Sequence[str],
     fp32_nodes: Sequence[str],
+    is_measured: bool,
 ) -> Plan:
+    """Where accuracy `is_measured`, that shows whether the digits that tiny values lose matter."""
     to_fp16, to_fp32 = _named(programs, fp16_nodes, "--fp16-nodes"), _named(programs, fp32_nodes, "--fp32-nodes")
     entries: dict[Place, Entry] = {}
     layers: list[Layer] = []
@@ -90,7 +92,7 @@ def make_plan(
                 reason = None
             elif reason is None:
                 gains = earlier or node.op_type in PRODUCTS or _reads_large_table(node)
-                reason = _misfit(index, node, given, peaks) or (None if gains else Reason.NO_GAIN)
+                reason = _misfit(index, node, given, peaks, is_measured) or (None if gains else Reason.NO_GAIN)
             entries[place] = Entry(node.op_type, program.sources[node], work.multiply_adds(node), reason, is_forced)
             if reason is None:
                 if node.op_type in PRODUCTS or not earlier:
@@ -120,7 +122,7 @@ def _reads_large_table(node: ir.Node) -> bool:
     return table is not None and table.size >= _LARGE_TABLE
 
 
-def _misfit(stage: int, node: ir.Node, given: Sequence[ir.Value], peaks: Peaks) -> Reason | None:
+def _misfit(stage: int, node: ir.Node, given: Sequence[ir.Value], peaks: Peaks, is_measured: bool) -> Reason | None:
     computed = [peaks.get((stage, each.name or "")) for each in (*given, *node.outputs) if each.const_value is None]
     if None in computed:
         return Reason.PLUGIN
@@ -129,7 +131,7 @@ def _misfit(stage: int, node: ir.Node, given: Sequence[ir.Value], peaks: Peaks) 
         return Reason.TOO_LARGE
     # A bias that is next to nothing loses nothing that matters.
     seen = [*(each.seen for each in computed if each), *weights[: 2 if node.op_type in PRODUCTS else None]]
-    return Reason.TOO_SMALL if any(0 < peak < SMALLEST for peak in seen) else None
+    return Reason.TOO_SMALL if not is_measured and any(0 < peak < SMALLEST for peak in seen) else None
 
 
 def _nested_layers(program: Program) -> Iterator[ir.Node]:

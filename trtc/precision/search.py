@@ -164,7 +164,7 @@ class Search:
         worst = max(zip(self.samples, first.deviations), key=lambda each: _noise(each[1]))[0]
         feed = self._worst_rows(worst)
         exact = self.simulation.run(feed)
-        jumps = self.simulation.selected if self.simulation.scores else ()
+        jumps = self.simulation.selections.selected if self.simulation.scores else ()
         probe = Sample(
             feed, {name: exact[name] for name in (*worst.expected, *self.simulation.scores) if name not in jumps}
         )
