@@ -167,7 +167,8 @@ def test_sensitive_layers_are_found_wherever_they_are():
     result = trtc.compile(chain(), "orin", precision="fp16")
     assert {"layer5", "layer17"} <= sensitive_layers(result) <= {"layer4", "layer5", "layer16", "layer17"}
     assert result.manifest.accuracy.snr_db["h24"] > 50
-    assert not result.manifest.stages[0].tf32  # which would round their operands as fp16 does
+    # TF32 alone would round their operands as fp16 does.
+    assert result.manifest.stages[0].tf32 and ops(result.model).count("Floor") >= 2
 
 
 def test_a_stricter_budget_keeps_more_in_float32():

@@ -1,5 +1,6 @@
 """Finding where an engine is wrong, and repairing it."""
 
+import numpy as np
 import onnx_ir as ir
 import pytest
 
@@ -93,3 +94,25 @@ def test_a_tuned_engine_is_kept_only_if_it_is_faster_and_right(device, kept, tmp
     trtc.compile(parse(graph, w=floats(8, 8)), "orin", precision="fp16").save(tmp_path / "out")
     (stage,) = build_on(device, tmp_path / "out", tuning=RULES)
     assert (stage.tuning, len(device.builds)) == (kept, 2)
+
+
+def noisy_in_fp16(share):
+    """A device on which every fp16 MatMul gives too much by this share."""
+
+    def spoil(graph, options):
+        for node in graph:
+            if node.op_type == "MatMul" and (weights := node.inputs[1]).dtype == ir.DataType.FLOAT16:
+                larger = weights.const_value.numpy().astype(np.float32) * (1 + share)
+                weights.const_value = ir.tensor(larger.astype(np.float16), name=weights.name)
+
+    return HostDevice(spoil)
+
+
+@pytest.mark.parametrize(("share", "widened", "builds"), [(0.0035, 2, 2), (0.005, 5, 3), (0.008, 10, 4)])
+def test_an_engine_that_rounds_a_little_more_than_foreseen_gets_more_float32(share, widened, builds, tmp_path):
+    layers = "  ".join(f"h{n + 1} = MatMul(h{n}, w{n})" for n in range(10))
+    turns = {f"w{n}": np.linalg.qr(floats(8, 8, seed=n))[0] for n in range(10)}
+    model = parse(f"g (float[n, 8] h0) => (float[n, 8] h10) {{ {layers} }}", **turns)
+    trtc.compile(model, "orin", precision="fp16").save(tmp_path / "out")
+    (stage,) = build_on(device := noisy_in_fp16(share), tmp_path / "out")
+    assert stage.repairs[0].startswith(f"float32 for {widened} more of its layers") and len(device.builds) == builds

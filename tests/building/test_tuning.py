@@ -34,9 +34,7 @@ def test_other_attentions_are_left(tokens, precision):
     ("kernel", "stride", "pads", "rule"),
     [
         (8, 8, [0, 0, 0, 0], "patches_as_matmul"),
-        (7, 2, [3, 3, 3, 3], "space_to_depth_stem"),
-        (6, 2, [2, 2, 2, 2], "space_to_depth_stem"),
-        (5, 2, [1, 2, 2, 1], "space_to_depth_stem"),
+        (7, 2, [3, 3, 3, 3], None),
         (7, 7, [0, 0, 0, 0], None),
         (8, 8, [1, 1, 0, 0], None),
         (3, 2, [1, 1, 1, 1], None),
@@ -48,8 +46,8 @@ def test_the_first_convolution_gives_the_same(kernel, stride, pads, rule):
     assert_same(run(found.model, x=floats(2, 3, 32, 32)), run(model, x=floats(2, 3, 32, 32)), 2e-3)
 
 
-def test_a_side_that_may_be_odd_keeps_its_stem():
-    assert not tuned(stem(7, 2, [3, 3, 3, 3], "side"), precision="fp16").fired
+def test_patches_that_may_leave_a_border_stay_a_convolution():
+    assert not tuned(stem(8, 8, [0, 0, 0, 0], "side"), precision="fp16").fired
 
 
 def test_rules_are_disabled_by_name_at_either_step():

@@ -27,6 +27,7 @@ RunStage = Callable[[int, Feed], Feed]
 
 _FLOAT32_DB = 60.0
 _TF32_NOISE, _BF16_NOISE = 2.0**-10, 2.0**-7
+_SLIGHT_DB = 10.0
 _TELLING_DB = 6.0  # an output that rounding alone takes below this shows nothing
 
 
@@ -34,6 +35,7 @@ _TELLING_DB = 6.0  # an output that rounding alone takes below this shows nothin
 class Fault:
     sample: Sample
     detail: str
+    is_slight: bool = False  # a little more rounding than the host foresaw would explain it
 
     def __str__(self) -> str:
         return f"{self.detail}, for {'given' if self.sample.is_given else 'generated'} inputs {self.sample}"
@@ -84,9 +86,9 @@ class Check:
             except TrtcError as error:
                 return Fault(sample, one_line(error))
             found, detail = self._judge(index, sample, actual)
-            if detail:
-                return Fault(sample, detail)
             limits = self._limits.get(index) or self._strict(sample)
+            if detail:
+                return Fault(sample, detail, all(_is_near(each, limits[name]) for name, each in found.items()))
             passed.append((sample, {name: each for name, each in found.items() if _tells(each, limits[name])}))
         self._passed = [each for each in passed if each[1]]
         return None
@@ -178,6 +180,10 @@ class Check:
         is_coarse = self._noise > FLOAT32_NOISE or any(F16 in each for each in self.host.dtypes)
         names = [each.name for each in manifest.outputs]
         return Budget.read(self.accuracy, names, FP16_DB if is_coarse else _FLOAT32_DB)
+
+
+def _is_near(found: Deviation, limit: Limit) -> bool:
+    return limit.any_shape if found.misfit else found.snr_db >= limit.snr_db - _SLIGHT_DB
 
 
 def _tells(found: Deviation, limit: Limit) -> bool:

@@ -2,20 +2,25 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 
 import attrs
 
+from trtc.analysis.work import PRODUCTS, RECURRENT
 from trtc.building.check import Fault
 from trtc.building.engines import Engine, Engines
 from trtc.building.locate import Segments
 from trtc.building.recipe import Recipe
 from trtc.errors import TrtcError, VerificationError
 from trtc.feeds import Feed
+from trtc.ir.dtypes import F32
+from trtc.precision.apply import layers_by_sensitivity
 
 MOST_BUILDS = 6  # of one stage, with the first
 
 _MOST_NAMED = 8
+_WIDENED_SHARES = (0.2, 0.5, 1)  # of the fp16 layers
 
 
 @attrs.define
@@ -32,10 +37,30 @@ class Repair:
     _suspects: list[list[str]] = attrs.field(factory=list)  # node names: after each probe, a closer set
 
     def run(self) -> Engine:
+        return self._with_less_rounding() or self._by_locating()
+
+    def _with_less_rounding(self) -> Engine | None:
+        """Kernels that sum in fp16 add noise everywhere, so no place is at fault. The most sensitive layers go back."""
+        program, fault = self.engines.host.programs[self.index], self.fault
+        layers = layers_by_sensitivity(self.engines.host.sources[self.index].model)
+        # TF32 is for the whole engine, so it stays off if a layer was kept in float32 without it.
+        products = (node for node in program.nodes() if node.op_type in PRODUCTS | RECURRENT)
+        tf32 = self.wrong.recipe.tf32 or all(program.fact(node.outputs[0]).dtype != F32 for node in products)
+        for count in sorted({math.ceil(share * len(layers)) for share in _WIDENED_SHARES} - {0}):
+            names = [name for layer in layers[:count] for name in layer]
+            recipe = attrs.evolve(self.wrong.recipe, widened=frozenset(names), tf32=tf32)
+            if not fault.is_slight or (engine := self._build(recipe, "with more layers in float32")) is None:
+                break
+            if (remaining := self.fault_of(engine)) is None:
+                return self._repaired(engine, f"float32 for {count} more of its layers: {self._named(names)}")
+            fault = remaining
+        return None
+
+    def _by_locating(self) -> Engine:
         segments, exposed = Segments.of(self.engines.host, self.index, self.feed), tuple[str, ...]()
         for _ in range(2):
             cuts = segments.cuts(self._suspects[-1] if self._suspects else None)
-            if not (more := tuple(name for name in cuts if name not in exposed)):
+            if self._builds_left < 2 or not (more := tuple(name for name in cuts if name not in exposed)):
                 break
             probe = self._build(attrs.evolve(self.wrong.recipe, exposed=(*exposed, *more)), "to find the fault")
             if probe is None:

@@ -14,7 +14,7 @@ from trtc.accuracy.deviation import Limit
 from trtc.accuracy.feeds import check_specs, generated_samples
 from trtc.accuracy.samples import Answers, Sample
 from trtc.accuracy.selections import row_axes
-from trtc.accuracy.simulation import Simulation, place_of
+from trtc.accuracy.simulation import Simulation
 from trtc.backend.onnx import emit
 from trtc.errors import TrtcError, UsageError
 from trtc.feeds import Feed
@@ -22,6 +22,7 @@ from trtc.guarded import Runnable
 from trtc.manifest import Accuracy, Manifest
 from trtc.options import Options
 from trtc.precision import casts, masks
+from trtc.precision.apply import apply_plan
 from trtc.precision.plan import Plan, make_plan
 from trtc.precision.ranges import measure_peaks
 from trtc.precision.search import Outcome, Search
@@ -70,12 +71,10 @@ def in_fp16(wide: Assembly, manifest: Manifest, options: Options, original: Orig
             progress("allowing for near ties", None)
             checks = Answers(standard, _with_limits(stored, rows, simulation, outcome, budget, judged), rows)
 
-    remainders, chosen = casts.Remainders(), set(outcome.plan.fp16)
-    for stage, program in enumerate(programs):
-        casts.narrow(program, [node for node in program.graph if place_of(stage, node) in chosen], remainders)
+    remainders = apply_plan(programs, outcome.plan)
     tf32 = outcome.plan.tf32_stages() if outcome.allows_tf32 else set()
     stages = [attrs.evolve(stage, tf32=index in tf32 or None) for index, stage in enumerate(wide.stages)]
-    fired = {masks.RULE: fitted_masks, casts.RULE: len(chosen)}
+    fired = {masks.RULE: fitted_masks, casts.RULE: len(outcome.plan.fp16)}
     manifest = attrs.evolve(
         manifest,
         stages=stages,

@@ -17,6 +17,7 @@ from trtc.manifest import Stage
 from trtc.precision.candidates import ALLOWS_TF32, Reason, data_operands, feeding_sizes, is_narrowable, reasons
 from trtc.precision.ranges import LARGEST, SMALLEST, Peaks, constant_peak
 from trtc.precision.sensitivity import Layer
+from trtc.precision.splitting import can_split
 from trtc.rewrite.program import Program
 from trtc.stages.programs import work_at
 
@@ -42,16 +43,20 @@ class Entry:
 @attrs.frozen
 class Plan:
     entries: Mapping[Place, Entry]
-    layers: Sequence[Layer]  # those in fp16 that accuracy may send back to float32
+    layers: Sequence[Layer]  # that accuracy may send back to float32; once measured, the most sensitive first
+    splittable: Mapping[Place, float]  # the layers that can have split precision, with the peak of their input
+    split: Collection[Place] = ()
 
     @property
     def fp16(self) -> list[Place]:
         return [place for place, each in self.entries.items() if each.reason is None]
 
-    def keeping(self, layers: Sequence[Layer]) -> Plan:
-        """With these in float32."""
-        kept = {at: attrs.evolve(self.entries[at], reason=Reason.SENSITIVE) for each in layers for at in each.places}
-        return attrs.evolve(self, entries={**self.entries, **kept})
+    def keeping(self, count: int, split: int = 0) -> Plan:
+        """With the first `count` layers in float32, and split precision for the first `split` of those that can."""
+        places = [place for layer in self.layers[:count] for place in layer.places]
+        kept = {place: attrs.evolve(self.entries[place], reason=Reason.SENSITIVE) for place in places}
+        exact = [place for place in places if place in self.splittable][:split]
+        return attrs.evolve(self, entries={**self.entries, **kept}, split=exact)
 
     def tf32_stages(self) -> set[int]:
         """Those that have float32 layers, none of which needs more. TF32 is switched on for a whole engine."""
@@ -64,7 +69,8 @@ class Plan:
     def tf32(self) -> list[Place]:
         """The layers that TF32 rounds, less those whose values fp16 could not stand in for."""
         stages = self.tf32_stages()
-        return [at for at, each in self.entries.items() if at[0] in stages and each.reason == Reason.SENSITIVE]
+        kept = (at for at, each in self.entries.items() if each.reason == Reason.SENSITIVE)
+        return [at for at in kept if at[0] in stages and at not in self.split]
 
 
 def make_plan(
@@ -79,6 +85,7 @@ def make_plan(
     to_fp16, to_fp32 = _named(programs, fp16_nodes, "--fp16-nodes"), _named(programs, fp32_nodes, "--fp32-nodes")
     entries: dict[Place, Entry] = {}
     layers: list[Layer] = []
+    splittable: dict[Place, float] = {}
     for index, (program, for_sizes) in enumerate(zip(programs, _feeding_sizes(programs, stages))):
         work = work_at(program, stages[index].inputs, "opt")
         layer_of: dict[ir.Value, int] = {}  # for each narrowed value
@@ -95,6 +102,8 @@ def make_plan(
                 reason = _misfit(index, node, given, peaks, is_measured) or (None if gains else Reason.NO_GAIN)
             entries[place] = Entry(node.op_type, program.sources[node], work.multiply_adds(node), reason, is_forced)
             if reason is None:
+                if can_split(node) and (peak := peaks.get((index, given[0].name or ""))):
+                    splittable[place] = peak.seen
                 if node.op_type in PRODUCTS or not earlier:
                     traffic = sum(map(work.elements, (*given, *node.outputs)))
                     layers.append(Layer([], work.multiply_adds(node) + _ELEMENT_COST * traffic))
@@ -104,7 +113,7 @@ def make_plan(
         for node in _nested_layers(program):
             entries[place_of(index, node)] = _nested_entry(program, work, node)
     _check_forced(programs, to_fp16 - to_fp32, entries)
-    return Plan(entries, [each for each in layers if each.places])
+    return Plan(entries, [each for each in layers if each.places], splittable)
 
 
 def _feeding_sizes(programs: Sequence[Program], stages: Sequence[Stage]) -> list[set[ir.Value]]:

@@ -29,6 +29,8 @@ from trtc.runtime.stages import SizeOutOfRange
 # only bargains are: layers whose share of the noise is _BARGAIN times their share of the work.
 _GROSS, _AIM, _AIM_COST, _BARGAIN = 0.02, 0.01, 1 / 3, 6
 _HEADROOM = 0.7  # a GPU rounds in another order, and its largest error is another draw
+# How the layers that are kept compute, from the fastest: whether in TF32, and how many have split precision.
+_FLOAT32_MODES = ((True, 0), (True, 1), (True, 4), (False, 0))
 _PROBED_ROWS, _PROBED_MULTIPLY_ADDS = 4, 3e10
 
 
@@ -67,36 +69,43 @@ class Search:
     _outliers: Collection[str] = ()
 
     def run(self) -> Outcome:
-        first = self._try(())
+        self.progress("simulating fp16", None)
+        first = self._try(self.plan, True)
         if first.fault is None and not self.budget.is_default:
             return first
         if first.is_within(_GROSS):
             return attrs.evolve(first, error_limit=2 * _GROSS)
         ranked = self._ranked(first)
         layers = [layer for layer, _ in ranked]
-        keeping = functools.cache(lambda count, allows_tf32: self._try(layers[:count], allows_tf32))
+        in_order = attrs.evolve(self.plan, layers=layers)
+        first = attrs.evolve(first, plan=in_order)
 
-        def fewest(most: int, tf32: bool, suffices: Callable[[Outcome], bool]) -> Outcome:
-            return keeping(_least(most, lambda count: suffices(keeping(count, tf32))), tf32)
+        @functools.cache
+        def keeping(count: int, mode: tuple[bool, int] = _FLOAT32_MODES[0]) -> Outcome:
+            self.progress(f"simulating fp16, with {count} layers kept in float32", None)
+            return self._try(in_order.keeping(count, mode[1]), mode[0])
+
+        def fewest(most: int, mode: tuple[bool, int], suffices: Callable[[Outcome], bool]) -> Outcome:
+            return keeping(_least(most, lambda count: suffices(keeping(count, mode))), mode)
 
         if self.budget.is_default:
-            for tf32 in (True, False):  # without TF32, float32 layers are several times slower
-                if keeping(most := self._affordable(layers), tf32).is_within(_AIM):
-                    found = fewest(most, tf32, lambda each: each.is_within(_AIM * _HEADROOM))
+            for mode in _FLOAT32_MODES:
+                if keeping(most := self._affordable(layers), mode).is_within(_AIM):
+                    found = fewest(most, mode, lambda each: each.is_within(_AIM * _HEADROOM))
                     return attrs.evolve(found, error_limit=_AIM)
             self._outliers = self._ill_conditioned()
             keeping.cache_clear()
-            first = keeping(0, True) if first.fault else attrs.evolve(first, outliers=self._outliers)
-            bargain = keeping(cheap, True) if (cheap := _bargains(ranked)) else first
+            first = keeping(0) if first.fault else attrs.evolve(first, outliers=self._outliers)
+            bargain = keeping(cheap) if (cheap := _bargains(ranked)) else first
             if bargain.fault is None and 2 * bargain.noise < first.noise:
                 return bargain
         if first.fault is None:
             return first
-        for tf32 in (True, False):
-            if keeping(len(layers), tf32).fault is None:
-                return fewest(len(layers), tf32, lambda each: each.fault is None)
-        cause = "the nodes of --fp16-nodes in fp16" if keeping(len(layers), False).plan.fp16 else "all in float32"
-        raise VerificationError(f"the accuracy budget is missed even with {cause}: {keeping(len(layers), False).fault}")
+        for mode in _FLOAT32_MODES:
+            if (widest := keeping(len(layers), mode)).fault is None:
+                return fewest(len(layers), mode, lambda each: each.fault is None)
+        cause = "the nodes of --fp16-nodes in fp16" if widest.plan.fp16 else "all in float32"
+        raise VerificationError(f"the accuracy budget is missed even with {cause}: {widest.fault}")
 
     def _ill_conditioned(self) -> set[str]:
         """The outputs that have gross errors even in TF32, which is what TensorRT does with float32 by default."""
@@ -108,9 +117,7 @@ class Search:
         costs = list(itertools.accumulate(each.cost for each in layers))
         return bisect.bisect(costs, _AIM_COST * costs[-1]) if costs else 0
 
-    def _try(self, kept: Sequence[Layer], allows_tf32: bool = True) -> Outcome:
-        self.progress(f"simulating fp16, with {len(kept)} layers kept in float32", None)
-        plan = self.plan.keeping(kept)
+    def _try(self, plan: Plan, allows_tf32: bool) -> Outcome:
         judged = [self._judge(at, plan.fp16, plan.tf32() if allows_tf32 else ()) for at in range(len(self.samples))]
         fault = next((fault for _, fault in judged if fault), None)
         return Outcome(plan, allows_tf32, [each for each, _ in judged], fault, outliers=self._outliers)

@@ -137,7 +137,8 @@ class EngineRunner:
         """What TensorRT says of each layer, for the latest shapes."""
         inspector = self._engine.create_engine_inspector()
         inspector.execution_context = self._context
-        return list(json.loads(inspector.get_engine_information(self._api.trt.LayerInformationFormat.JSON))["Layers"])
+        text = inspector.get_engine_information(self._api.trt.LayerInformationFormat.JSON)
+        return list(json.loads(text, strict=False)["Layers"])  # 8.6 joins metadata with bare control characters
 
     def memory(self) -> tuple[int, int]:
         """Bytes on the device: for activations and workspace, and for the latest inputs and outputs."""

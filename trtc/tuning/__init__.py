@@ -14,7 +14,6 @@ RULES = (
     "pad_tokens",
     "patches_as_matmul",
     "scale_scores",
-    "space_to_depth_stem",
     "split_k",
 )
 

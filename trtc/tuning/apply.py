@@ -15,7 +15,7 @@ from trtc.rewrite.patterns import Pattern
 from trtc.rewrite.program import Program
 from trtc.tuning import RULES
 from trtc.tuning.conv_as_matmul import conv_as_matmul
-from trtc.tuning.first_conv import patches_as_matmul, space_to_depth_stem
+from trtc.tuning.patches import patches_as_matmul
 from trtc.tuning.split_k import split_k
 from trtc.tuning.token_padding import pad_tokens
 
@@ -31,7 +31,7 @@ def tune(program: Program, work: Work, rules: Collection[str], processors: int |
     if processors:
         passes["split_k"] = functools.partial(split_k, work=work, processors=processors)
         passes["conv_as_matmul"] = functools.partial(conv_as_matmul, work=work, processors=processors)
-    patterns: list[Pattern] = [*local_rules(), patches_as_matmul, space_to_depth_stem]
+    patterns: list[Pattern] = [*local_rules(), patches_as_matmul]
     Driver(program, [each for each in patterns if each.name in rules]).run()
     for name in (name for name in passes if name in rules):
         passes[name](program)
