@@ -20,7 +20,7 @@ from trtc.idioms.integers import (
     span,
 )
 from trtc.ir.dtypes import BOOL, F32, I32, I64, INTEGERS, UNSIGNED, Array
-from trtc.ir.nodes import attribute, operands
+from trtc.ir.nodes import KEEPS_WIDTH, attribute, operands
 from trtc.rewrite.builder import Decline
 from trtc.rewrite.patterns import Results, legalize
 from trtc.rewrite.program import Edit
@@ -42,6 +42,8 @@ def bitwise_and(b: Edit, node: ir.Node) -> Results:
         result = _masked(b, x, mask[0])
     else:
         result = _looked_up(b, x, y)
+    if (last := result.producer()) and last in b.created:
+        last.metadata_props[KEEPS_WIDTH] = "1"
     ceilings = [hi for lo, hi in (span(b, x), span(b, y)) if lo >= 0]
     return b.within(result, 0, min(ceilings)) if ceilings else result
 

@@ -78,7 +78,8 @@ class _Images:
 
     def _locate(self, b: Builder, axis: int, tap: Tap) -> tuple[ir.Value, ir.Value, ir.Value]:
         inside = b.And(b.Greater(tap.pixel, -1), b.Less(tap.pixel, self.sizes[axis]))
-        offset = b.Mul(b.cast(b.Where(inside, tap.pixel, 0), I64), dims.product(self.sizes[axis + 1 :]))
+        pixel = b.within(b.cast(b.Where(inside, tap.pixel, 0), I64), 0, dims.MAX_SIZE)
+        offset = b.Mul(pixel, dims.product(self.sizes[axis + 1 :]))
         return offset, inside, tap.weight
 
 

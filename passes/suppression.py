@@ -102,7 +102,7 @@ def padded_suppression(padded: PaddedRows, node: ir.Node) -> list[Rows]:
         picks = b.Slice(picks, [0], [slots], [2])
     picks = b.reshape(picks, [batch * classes * slots])
 
-    is_used, picks = b.Greater(picks, -1.0), b.Cast(b.Max(picks, 0.0), to=I64)
+    is_used, picks = b.Greater(picks, -1.0), b.within(b.Cast(b.Max(picks, 0.0), to=I64), 0, _MAX_BOXES)
     if batch * classes == 1:
         zeros = b.Mul(picks, 0)
         columns, count = [zeros, zeros, picks], count_true(b, is_used)

@@ -6,10 +6,11 @@ import numpy as np
 import onnx_ir as ir
 
 from trtc.analysis.site import Site
-from trtc.idioms.carriers import MOVES
+from trtc.bounds.integers import STRICTLY_WITHIN
 from trtc.idioms.integers import has_int64
 from trtc.ir.dtypes import I32, I64, LIMITS, Array
 from trtc.ir.nodes import attribute
+from trtc.ir.traits import MOVES
 from trtc.rewrite.builder import Decline
 from trtc.rewrite.patterns import Results, legalize
 from trtc.rewrite.program import Edit
@@ -45,7 +46,7 @@ def _shrunk(b: Edit, node: ir.Node, index: int, array: Array) -> Array:
         is_infinity = bool((np.abs(wide.astype(float)) >= _NEAR_THE_LIMIT).all())
         if not (_absorbs(node, index, sign) or (is_infinity and _is_absorbed_later(node, sign))):
             raise Decline(f"{wide.flat[0]} is used as a number, and not just as a limit; choose a target with int64")
-    b.assume("int64 values stay strictly within 32 bits, where larger constants stand for no limit")
+    b.assume(STRICTLY_WITHIN)
     return shrunk
 
 

@@ -12,7 +12,6 @@ import onnx_ir as ir
 
 from trtc.idioms.carriers import (
     LOSSLESS,
-    MOVES,
     as_integer_type,
     carrier_of,
     is_missing,
@@ -32,6 +31,7 @@ from trtc.idioms.integers import (
 from trtc.ir.dtypes import BF16, BOOL, F16, F32, F64, I32, LIMITS, U8, U64, UNDEFINED, dtype_name
 from trtc.ir.nodes import attribute, op_of, operands, producer, subgraphs
 from trtc.ir.schema import schema_of
+from trtc.ir.traits import MOVES
 from trtc.rewrite.builder import Decline
 from trtc.rewrite.patterns import Results, legalize
 from trtc.rewrite.program import Edit

@@ -149,8 +149,10 @@ def test_the_last_bits_of_a_division_change_nothing(name):
     for feed in feeds:
         expected = run(model, **feed)
         for units, fuses in [(0, False), (-3, False), (3, False), (-1, True), (2, True)]:
-            for got, wanted in zip(run_roughly(result, units, fuses, feed), expected, strict=True):
+            results = run_roughly(result, units, fuses, feed)
+            for got, wanted in zip(results[: len(expected)], expected, strict=True):
                 np.testing.assert_array_equal(got, wanted)
+            assert not any(flag.any() for flag in results[len(expected) :])
 
 
 def test_a_quotient_that_is_not_finite_is_left_alone():

@@ -6,7 +6,7 @@ import pytest
 import trtc
 from support import corpus_cases, corpus_feeds, ops, parse
 from trtc.blockers import IllegalModel
-from trtc.errors import VerificationError
+from trtc.errors import UsageError
 from typed_support import TARGETS, check, integers
 
 ALL = ["int8", "uint8", "int16", "uint16", "int32", "uint32", "int64", "uint64"]
@@ -51,7 +51,7 @@ def test_arg_extreme_tells_neighbours_above_24_bits_apart(op, last):
 @pytest.mark.parametrize("dtype", ["int32", "int64", "uint8", "uint32"])
 @pytest.mark.parametrize("largest", [0, 1])
 def test_top_k_is_exact_and_stable(dtype, largest):
-    x = integers(dtype, 40, 3)
+    x = integers(dtype, 40, 3, target="orin")
     x[5:30] = x[4] + np.random.default_rng(0).integers(0, 9, (25, 3)).astype(dtype)
     order = np.argsort(~x if largest else x, axis=0, kind="stable")[:24]
     graph = (
@@ -72,7 +72,7 @@ def test_power():
 @pytest.mark.parametrize("dtype", ALL)
 @pytest.mark.parametrize("target", TARGETS)
 def test_bitwise(dtype, target):
-    a, b = integers(dtype, 3, 9), integers(dtype, 9, seed=3)
+    a, b = integers(dtype, 3, 9, target=target), integers(dtype, 9, seed=3, target=target)
     mask = np.array(-0b1011001).astype(dtype) if dtype[0] == "i" else np.array(0b1101100, dtype)
     model = parse(
         f"""g ({dtype}[3,9] a, {dtype}[9] b) => ({dtype}[3,9] x, {dtype}[3,9] y, {dtype}[3,9] z) {{
@@ -89,6 +89,8 @@ def test_bitwise(dtype, target):
 @pytest.mark.parametrize("target", TARGETS)
 def test_shifts(dtype, target):
     x, n = integers(dtype, 4, 1), np.arange(66).astype(dtype)
+    if (dtype, target) == ("uint64", "orin"):  # which refuses a result beyond 31 bits
+        x, n = x >> np.uint64(50), n % np.uint64(18)
     model = parse(
         f"""g ({dtype}[4,1] x, {dtype}[66] n) => ({dtype}[4,66] left, {dtype}[4,66] right, {dtype}[4,1] fixed) {{
         left = BitShift<direction="LEFT">(x, n)
@@ -157,8 +159,8 @@ def test_wide_matmul_is_exact_or_refused(case):
         trtc.compile(case / "model.onnx", "orin")
 
 
-def test_verification_sees_an_overflow_that_only_32_bits_have():
+def test_given_inputs_show_an_overflow_that_only_32_bits_have():
     model = parse("g (int64[3] x) => (int64[3] y) { h = Mul(x, prime) y = Mod(h, size) }", prime=1_000_003, size=977)
     assert trtc.compile(model, "orin", inputs=[{"x": np.array([1, 5, 2000])}]).manifest.verification.verified
-    with pytest.raises(VerificationError, match="overflows the 32 bits"):
+    with pytest.raises(UsageError, match="overflows the 32 bits"):
         trtc.compile(model, "orin", inputs=[{"x": np.array([1, 5, 30000])}])

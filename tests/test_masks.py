@@ -221,7 +221,7 @@ def test_corpus(case, target):
 def test_largest_selected_integer(target):
     model = parse("g (int64[n] x, bool[n] keep) => (int64[1] y) { kept = Compress(x, keep) y = ReduceMax(kept) }")
     (stage,) = trtc.compile(model, target, verify=False).stages
-    assert run(stage, x=[-7, 9, -3], keep=[True, False, True]) == [-3]
+    assert run(stage, x=[-7, 9, -3], keep=[True, False, True])[0] == [-3]
 
 
 @pytest.mark.download

@@ -18,6 +18,8 @@ NARROW = ["int8", "uint8", "int16", "uint16", "uint32", "uint64"]
 def test_arithmetic_wraps_around(dtype, target):
     skip_on_old_onnxruntime("gets Max wrong for int64 beyond 31 bits", (dtype, target) == ("uint32", "rtx"))
     a, b = integers(dtype, 40), integers(dtype, 40, seed=5) >> np.arange(40, dtype=dtype) % 7
+    if target == "orin" and dtype in ("uint32", "uint64"):  # `wide` has 32 bits there, and so has a uint64
+        a, b = a >> np.array(a.itemsize * 8 - 15, dtype), b >> np.array(b.itemsize * 8 - 15, dtype)
     b[(b == 0) | (b == -1)] = 3
     t = f"{dtype}[40]"
     model = parse(f"""g ({t} a, {t} b) => ({t} rest, {t} most, bool[40] less, float[40] real, int64[40] wide) {{

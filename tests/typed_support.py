@@ -7,6 +7,7 @@ import numpy as np
 
 import trtc
 from support import assert_same, run, saved_and_loaded
+from trtc.targets import find_target
 
 TARGETS = ["orin", "rtx"]
 
@@ -24,8 +25,11 @@ def check(model, target, expected=None, tolerance=1e-5, **feed):
     return compiled
 
 
-def integers(dtype, *shape, seed=0):
-    """Over the type's whole range, with both ends of it."""
+def integers(dtype, *shape, seed=0, target=None):
+    """Over the type's whole range, with both ends of it; or over 30 bits of it, if the target has no int64."""
+    if target and not find_target(target).has_int64 and np.dtype(dtype).itemsize == 8:
+        narrow = integers("int32", *shape, seed=seed) >> 2
+        return (abs(narrow) if dtype == "uint64" else narrow).astype(dtype)
     limits = np.iinfo(dtype)
     array = np.random.default_rng(seed).integers(limits.min, limits.max, shape, dtype, endpoint=True)
     array.flat[seed % array.size], array.flat[(seed + 1) % array.size] = limits.min, limits.max

@@ -3,20 +3,20 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
 import attrs
 
+from trtc.analysis.site import known
 from trtc.blockers import IllegalModel
+from trtc.bounds.given import check_given
 from trtc.compiled import Compiled
 from trtc.diagnosis import Diagnosis
 from trtc.fixed_inputs import describe_fixed
 from trtc.ir.load import ModelLike
 from trtc.job import Job
-from trtc.manifest import Manifest, Verification
+from trtc.manifest import FORMAT, FORMAT_WITH_FLAGS, Manifest, Verification
 from trtc.options import Settings
-from trtc.poles import input_poles
 from trtc.profiles.describe import as_declared, tensors
 from trtc.progress import Progress, silent
 from trtc.rewrite.program import Program
@@ -48,14 +48,15 @@ def check(
 def _compile(job: Job) -> Compiled:
     options = job.options
     program, before = job.lift()
-    original, poles = _original(job, program), input_poles(program)
+    original = _original(job, program)
 
     diagnosis, parts = job.legalize(program, before)
     if diagnosis.remaining:
         raise IllegalModel(options.target.name, diagnosis)
 
     assembly = assemble(program, parts)
-    manifest = _describe(job, program, assembly, diagnosis, poles)
+    manifest = _describe(job, program, assembly, diagnosis)
+    check_given(job.options.feeds, assembly, manifest)
 
     if original and options.verify:
         from trtc.verify.outcome import Retry, verification
@@ -69,6 +70,7 @@ def _compile(job: Job) -> Compiled:
         from trtc.precision.fp16 import in_fp16
 
         narrowed = in_fp16(assembly, manifest, options, original, job.progress)
+        diagnosis = attrs.evolve(diagnosis, preconditions=narrowed.manifest.preconditions)
         return Compiled(narrowed.assembly.models, narrowed.manifest, diagnosis, narrowed.answers, narrowed.remainders)
     is_verified = manifest.verification is not None and manifest.verification.verified
     answers = original.answers(assembly.stages) if original and is_verified else None
@@ -84,14 +86,13 @@ def _original(job: Job, program: Program) -> Original | None:
     return Original.of(job.source, job.options.feeds, program)
 
 
-def _describe(
-    job: Job, program: Program, assembly: Assembly, diagnosis: Diagnosis, poles: Mapping[str, list[float]]
-) -> Manifest:
-    inputs = as_declared(program, tensors(program, program.graph.inputs))
+def _describe(job: Job, program: Program, assembly: Assembly, diagnosis: Diagnosis) -> Manifest:
+    inputs, ranges = as_declared(program, tensors(program, program.graph.inputs)), known(program.cuts).guards.ranges
     return Manifest(
+        format=FORMAT_WITH_FLAGS if any(stage.flags for stage in assembly.stages) else FORMAT,
         target=job.options.target.name,
         precision=job.options.precision,
-        inputs=[attrs.evolve(each, poles=poles.get(each.name)) for each in inputs],
+        inputs=[attrs.evolve(each, range=ranges.get(each.name)) for each in inputs],
         outputs=as_declared(program, model_outputs(program)),
         stages=assembly.stages,
         fixed_inputs=describe_fixed(job.source.fixed) or None,

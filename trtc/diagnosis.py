@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
-from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping, Sequence
 
 import attrs
 
 from trtc.analysis.dims import Origin
 from trtc.blockers import Blocker, find_blockers, with_fixes
-from trtc.ir.dtypes import I32, I64, fits
+from trtc.bounds.guards import Guards
+from trtc.bounds.integers import int64_limits
+from trtc.ir.dtypes import F32, I32, I64, fits
 from trtc.ir.nodes import READ_BACK, all_values, is_anchor, op_of, walk
+from trtc.manifest import ValueRange
 from trtc.profiles.describe import Dimension, dimensions
 from trtc.rewrite.program import Program
 from trtc.targets import Target
@@ -50,16 +53,39 @@ class Survey:
 
 
 def diagnose(program: Program, target: Target, before: Survey, remaining: Sequence[Blocker]) -> Diagnosis:
-    is_narrowed = not target.has_int64 and _has_wide_data(program)
     return Diagnosis(
         fixed=with_fixes(before.blockers, program, remaining),
         remaining=remaining,
         dimensions=dimensions(program),
-        preconditions=[*program.preconditions, *[_FITS_32_BITS] * is_narrowed],
+        preconditions=[*program.preconditions, *_checked(program, target)],
         opsets=(program.source.opset_imports.get("", 0), target.opset),
         operators_before=before.operators,
         operators_after=_count_operators(program),
     )
+
+
+def _checked(program: Program, target: Target) -> Iterator[str]:
+    """What the runtime enforces of values."""
+    if not target.has_int64 and _has_wide_data(program):
+        yield _FITS_32_BITS
+    guards = program.cuts.guards if program.cuts else Guards()
+    of_types = (*int64_limits(program), F32.max)  # which have been mentioned
+    yield from describe_ranges({name: each for name, each in guards.ranges.items() if each.max not in of_types})
+    names: dict[str, list[str]] = defaultdict(list)
+    for flag in guards.flags:
+        names[flag.reason].append(f'"{flag.name}"')
+    for reason, flags in names.items():
+        yield f"the network's output {' or '.join(flags)} tells when {reason}; trtc's runtime then refuses the input"
+
+
+def describe_ranges(ranges: Mapping[str, ValueRange]) -> Iterator[str]:
+    """One line for each reason, which gives the narrowest range if there are many."""
+    by_reason: dict[str, list[str]] = defaultdict(list)
+    for name in sorted(ranges, key=lambda name: ranges[name].max):
+        by_reason[ranges[name].reason].append(name)
+    for reason, (first, *others) in by_reason.items():
+        more = f", and the manifest has ranges for {len(others)} more" if others else ""
+        yield f'input "{first}" is {ranges[first]}{more}: {reason}, and trtc\'s runtime refuses it'
 
 
 def _count_operators(program: Program) -> dict[str, int]:

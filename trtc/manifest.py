@@ -15,6 +15,7 @@ from trtc.checksums import file_checksum, json_checksum
 from trtc.errors import UsageError, one_line
 
 FORMAT = 1
+FORMAT_WITH_FLAGS = 2  # a reader that ignored them would return answers that the network says are wrong
 FILE_NAME = "manifest.json"
 TIMING_CACHE = "timing.cache"
 ANSWERS = "answers.npz"
@@ -30,6 +31,32 @@ class Trim:
 
 
 @attrs.frozen
+class ValueRange:
+    """The elements that an input may hold besides NaN, or an output if the inputs are finite. Others mean a fault."""
+
+    min: float
+    max: float
+    reason: str
+    help: str
+    infinite: bool | None = None  # whether it may hold infinities too
+    smallest: float | None = None  # the least magnitude of an element that is not 0
+
+    def intersected(self, other: ValueRange) -> ValueRange:
+        """With the reason of the narrower."""
+        return attrs.evolve(
+            min(self, other, key=lambda each: each.max - each.min),
+            min=max(self.min, other.min),
+            max=min(self.max, other.max),
+            infinite=self.infinite and other.infinite,
+            smallest=max(self.smallest or 0, other.smallest or 0) or None,
+        )
+
+    def __str__(self) -> str:
+        lo, hi = (f"{end:.10g}" if abs(end) < 1e10 else f"{end:.3g}" for end in (self.min, self.max))
+        return f"from {lo} to {hi}" + (f", and 0 or at least {self.smallest:.1g} in size" if self.smallest else "")
+
+
+@attrs.frozen
 class Tensor:
     """An input or output. A free axis has a name, and axes with one name are the same size."""
 
@@ -37,7 +64,11 @@ class Tensor:
     dtype: str
     shape: list[int | str] | None
     trim: Trim | None = None  # on a stage's output only
-    poles: list[float] | None = None  # of a float64 input: the values at which the model's answer is infinite
+    poles: list[float] | None = None  # in older folders: where the answer to a float64 input is infinite
+    range: ValueRange | None = None  # on the model's own inputs and outputs only
+
+    def restricted(self, added: ValueRange | None) -> Tensor:
+        return attrs.evolve(self, range=self.range.intersected(added) if self.range and added else added or self.range)
 
 
 @attrs.frozen
@@ -107,6 +138,16 @@ class Size:
 
 
 @attrs.frozen
+class Flag:
+    """An output of float32 that is all 0 unless the answers are wrong for this input."""
+
+    name: str
+    reason: str
+    help: str
+    unless_exact: list[str] | None = None  # float64 inputs: it does not count if float32 holds all of them exactly
+
+
+@attrs.frozen
 class Port:
     """An input or output as the engine has it."""
 
@@ -124,6 +165,7 @@ class Stage:
     inputs: list[StageInput]
     outputs: list[Tensor] = attrs.field(factory=list)
     sizes: list[Size] | None = None
+    flags: list[Flag] | None = attrs.field(default=None, kw_only=True)
     tf32: bool | None = None  # whether the float32 layers of an fp16 stage may use TF32
     # The rest is set when it is built.
     cuda_graph: bool | None = None  # whether the engine's work can be recorded as one
@@ -132,6 +174,12 @@ class Stage:
     repairs: list[str] | None = None  # what was changed because an engine was wrong
     exposed: list[Tensor] | None = None  # further outputs of the engine, which keep TensorRT from fusing across them
     tuning: dict[str, int] | None = None  # the rules that made the engine faster on this GPU, and how often each fired
+
+    @property
+    def read_by_host(self) -> list[str]:
+        """The outputs that a runtime must act on."""
+        counts = [each.trim.count for each in self.outputs if each.trim]
+        return [*counts, *(each.name for each in self.sizes or ()), *(each.name for each in self.flags or ())]
 
     @property
     def name(self) -> str:
@@ -252,8 +300,10 @@ def read_manifest(folder: Path) -> Manifest:
         raise UsageError(f"{folder} is not a folder that `trtc compile` made: {problem}")
     try:
         data = json.loads(path.read_bytes())
-        if isinstance(data, dict) and isinstance(data.get("format"), int) and data["format"] > FORMAT:
-            raise UsageError(f"{path} has format {data['format']}, and this trtc reads up to {FORMAT}; upgrade trtc")
+        if isinstance(data, dict) and isinstance(data.get("format"), int) and data["format"] > FORMAT_WITH_FLAGS:
+            raise UsageError(
+                f"{path} has format {data['format']}, and this trtc reads up to {FORMAT_WITH_FLAGS}; upgrade trtc"
+            )
         manifest: Manifest = _structure(Manifest, data, "the manifest")
     except (OSError, ValueError, RecursionError) as error:
         raise UsageError(f"{path} is damaged: {one_line(error)}") from None
@@ -266,12 +316,14 @@ def read_manifest(folder: Path) -> Manifest:
 
 
 def _loose_end(manifest: Manifest) -> str | None:
-    """A size or count that no stage gives."""
+    """A size, count or flag that no stage gives, or an input that the model lacks."""
     given = {each.name for stage in manifest.stages for each in stage.outputs}
-    counts = (each.trim.count for stage in manifest.stages for each in stage.outputs if each.trim)
-    for name in (*counts, *(size.name for stage in manifest.stages for size in stage.sizes or ())):
+    for name in (name for stage in manifest.stages for name in stage.read_by_host):
         if name not in given:
             return f'no stage gives "{name}"'
+    for name in (name for stage in manifest.stages for flag in stage.flags or () for name in flag.unless_exact or ()):
+        if all(name != each.name for each in manifest.inputs):
+            return f'the model has no input "{name}"'
     return None
 
 

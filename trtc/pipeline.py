@@ -16,6 +16,7 @@ from trtc.passes.boundary_types import WidenBoundaries
 from trtc.passes.bounded import BoundSelections
 from trtc.passes.cut_stages import CutStages
 from trtc.passes.dense_masks import DenseMasks
+from trtc.passes.preconditions import CheckFloat64, CheckInt64, CheckOperands
 from trtc.passes.projections import MergeProjections
 from trtc.passes.shape_arithmetic import FoldShapeArithmetic
 from trtc.passes.slices import SlicesIntoSplit
@@ -28,6 +29,8 @@ from trtc.targets import Target
 
 # Each runs only when no pattern fires and no pass above it has work to do.
 PASSES: tuple[Pass, ...] = (
+    CheckFloat64(),
+    CheckOperands(),
     WidenBoundaries(),
     DenseMasks(),
     FoldShapeArithmetic(),
@@ -36,6 +39,7 @@ PASSES: tuple[Pass, ...] = (
     CutStages(),
     BoundSelections(),
     SlicesIntoSplit(),
+    CheckInt64(),
 )  # fmt: skip
 
 # The files of rules that only make an engine faster, and round in another order. A model can magnify that, say by

@@ -17,13 +17,6 @@ from trtc.rewrite.fold import FREE_BYTES
 # Metadata of a Cast to a missing type that need not wrap or round its operand.
 LOSSLESS = "trtc.lossless"
 
-# Every element of the result is an element of an operand, or 0.
-MOVES = frozenset({
-    "CenterCropPad", "Compress", "Concat", "DepthToSpace", "Expand", "Flatten", "Gather", "GatherElements", "GatherND",
-    "Identity", "Pad", "Reshape", "ReverseSequence", "Slice", "SpaceToDepth", "Split", "Squeeze", "Tile", "Transpose",
-    "Trilu", "Unsqueeze", "Where",
-})  # fmt: skip
-
 _HALF_EXACT = 2**11
 
 

@@ -19,6 +19,8 @@ from trtc.ir.nodes import constant_of
 from trtc.rewrite.builder import Builder
 
 HALF_BITS = EXACT_BITS // 2  # the product of two numbers this short is exact
+QUOTIENT_DIGITS = 3  # of `HALF_BITS` each, in the long division that gives a remainder
+LARGEST_QUOTIENT = 2.0 ** (HALF_BITS * QUOTIENT_DIGITS)
 _MAX_ERROR = 8  # a rough quotient is further off only where it is too large to have a fraction
 
 

@@ -33,7 +33,8 @@ def padded_unique(padded: PaddedRows, node: ir.Node) -> list[Rows | ir.Value]:
     smaller, earlier, equal = _tallies(b, b.cast(rows, I32) if b.fact(rows).dtype == BOOL else rows)
 
     positions, is_first = b.Range(0, length, 1), b.Equal(earlier, 0)
-    by_rank = b.ScatterElements(b.Expand(0, [length]), b.Min(b.Add(smaller, earlier), length - 1), positions)
+    ranks = b.within(b.Add(smaller, earlier), 0, dims.MAX_SIZE)  # they count different rows
+    by_rank = b.ScatterElements(b.Expand(0, [length]), b.Min(ranks, length - 1), positions)
     if attribute(node, "sorted"):
         is_first = b.Gather(is_first, by_rank)
         order, count = true_first(b, is_first)
@@ -53,21 +54,22 @@ def _tallies(b: Edit, rows: ir.Value) -> list[ir.Value]:
     length, width = b.shape(rows)
     positions = b.Range(0, length, 1)
     if b.upper(length) ** 2 * b.upper(width) <= _AT_ONCE:
-        return _against(b, rows, positions, positions)
-    chunk, zeros = b.Range(0, _CHUNK, 1), b.Mul(positions, 0)
+        return [b.Cast(each, to=I64) for each in _against(b, rows, positions, positions)]
+    chunk, zeros = b.Range(0, _CHUNK, 1), b.Cast(b.Mul(positions, 0), to=I32)
     end = b.constant(length)
 
     def add_chunk(b: Builder, iteration: ir.Value, totals: list[ir.Value]) -> list[ir.Value]:
         found = _against(b, rows, positions, b.Add(b.Mul(iteration, _CHUNK), chunk), end)
-        return [b.constant(True), *(b.Add(*pair) for pair in zip(totals, found))]
+        return [b.constant(True), *(b.Add(total, each) for total, each in zip(totals, found))]
 
-    return make_loop(b, b.constant(dims.ceil_div(length, _CHUNK)), None, [zeros] * 3, add_chunk)
+    totals = make_loop(b, b.constant(dims.ceil_div(length, _CHUNK)), None, [zeros] * 3, add_chunk)
+    return [b.within(b.Cast(each, to=I64), 0, dims.MAX_SIZE) for each in totals]
 
 
 def _against(
     b: Builder, rows: ir.Value, positions: ir.Value, others: ir.Value, end: ir.Value | None = None
 ) -> list[ir.Value]:
-    """The tallies among the rows at `others`. Any from `end` on do not exist."""
+    """The tallies among the rows at `others`, as int32. Any from `end` on do not exist."""
     other_rows = rows if end is None else b.Gather(rows, b.Min(others, b.Sub(end, 1)))
     own, other, width = b.Unsqueeze(rows, [1]), b.Unsqueeze(other_rows, [0]), b.shape(rows)[1]
     # The first column in which two rows differ decides.
@@ -79,4 +81,4 @@ def _against(
     flags = [b.Less(below, above), b.And(is_equal, b.Less(others, b.Unsqueeze(positions, [1]))), is_equal]
     if end is not None:
         flags = [b.And(each, b.Less(others, end)) for each in flags]
-    return [b.ReduceSum(b.Cast(each, to=I64), [1], keepdims=0) for each in flags]
+    return [b.ReduceSum(b.Cast(each, to=I32), [1], keepdims=0) for each in flags]

@@ -20,6 +20,8 @@ from trtc.ir.schema import RANDOM_OPS, is_default, schema_of
 FULL_PRECISION = "trtc.full_precision"
 # Node metadata in an emitted model: the original's nodes that it comes from, a line each, unless that is its own name.
 SOURCES = "trtc.sources"
+# Node metadata for an int64 result that fits in 32 bits whenever the operands of the rule that built it do.
+KEEPS_WIDTH = "trtc.keeps_width"
 # The operator at which a program is cut into stages.
 READ_BACK = "trtc.ReadBack"
 _GRAPH = ir.AttributeType.GRAPH

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
@@ -16,14 +17,16 @@ from trtc.accuracy.samples import Answers, Sample
 from trtc.accuracy.selections import row_axes
 from trtc.accuracy.simulation import Simulation, place_of
 from trtc.backend.onnx import emit
+from trtc.diagnosis import describe_ranges
 from trtc.errors import TrtcError, UsageError
 from trtc.feeds import Feed
 from trtc.guarded import Runnable
 from trtc.manifest import Accuracy, Manifest
 from trtc.options import Options
 from trtc.precision import casts, masks
+from trtc.precision.headroom import Headroom
 from trtc.precision.plan import Plan, make_plan
-from trtc.precision.ranges import measure_peaks
+from trtc.precision.ranges import Gauge, highest, measure_peaks
 from trtc.precision.search import Outcome, Search
 from trtc.progress import Progress
 from trtc.reference import RunError
@@ -56,11 +59,15 @@ def in_fp16(wide: Assembly, manifest: Manifest, options: Options, original: Orig
     wide = attrs.evolve(wide, models=list(map(emit, programs)))
     host = up_to_plugins(wide, target)
     standard, samples, stored = _samples(original, host, manifest)
-    peaks = measure_peaks(host, lift_stages(host, target), [*samples, *stored])
+    samples, stored = _unflagged(host, samples), _unflagged(host, stored)
+    gauge = Gauge(host, lift_stages(host, target))
+    peaks = measure_peaks(gauge, [*samples, *stored])
     if not (samples or stored or target.plugins):
         raise TrtcError("--precision fp16 has to see which values fit, and no generated input runs; give --inputs")
     programs = lift_stages(wide, target)
-    plan = make_plan(programs, wide.stages, peaks, options.fp16_nodes, options.fp32_nodes, options.verify)
+    choices = options.fp16_nodes, options.fp32_nodes, options.verify
+    headroom = Headroom(gauge, [*samples, *stored], make_plan(programs, wide.stages, peaks, *choices).fp16)
+    plan = make_plan(programs, wide.stages, highest([peaks, headroom.loudest()]), *choices)
     outcome, checks = Outcome(plan, True, [], None), None
     judged = [each for each in samples if each.is_given] or [*samples, *stored]
     if options.verify and judged:
@@ -70,7 +77,9 @@ def in_fp16(wide: Assembly, manifest: Manifest, options: Options, original: Orig
             progress("allowing for near ties", None)
             checks = Answers(standard, _with_limits(stored, rows, simulation, outcome, budget, judged), rows)
 
+    progress("finding the inputs' ranges", None)
     remainders, chosen = casts.Remainders(), set(outcome.plan.fp16)
+    inputs, outputs = headroom.ranges(chosen), headroom.output_ranges(chosen)
     for stage, program in enumerate(programs):
         casts.narrow(program, [node for node in program.graph if place_of(stage, node) in chosen], remainders)
     tf32 = outcome.plan.tf32_stages() if outcome.allows_tf32 else set()
@@ -78,6 +87,9 @@ def in_fp16(wide: Assembly, manifest: Manifest, options: Options, original: Orig
     fired = {masks.RULE: fitted_masks, casts.RULE: len(chosen)}
     manifest = attrs.evolve(
         manifest,
+        inputs=[each.restricted(inputs.get(each.name)) for each in manifest.inputs],
+        outputs=[each.restricted(outputs.get(each.name)) for each in manifest.outputs],
+        preconditions=[*manifest.preconditions, *describe_ranges(inputs)],
         stages=stages,
         rules=manifest.rules | {name: count for name, count in fired.items() if count},
         accuracy=_describe(outcome, budget, judged, [each.name for each in manifest.outputs]),
@@ -103,6 +115,18 @@ def _samples(original: Original, host: Assembly, manifest: Manifest) -> tuple[st
             f"--precision fp16 has to see which values fit, and {error}"
         ) from None
     return _FLOAT32, given, list(generated_samples(check_specs(original.program, original.roles), original.noise, run))
+
+
+def _unflagged(host: Assembly, samples: list[Sample]) -> list[Sample]:
+    """Less the generated inputs that the runtime would refuse."""
+    if not any(stage.flags for stage in host.stages):
+        return samples
+    sessions, kept = list(map(load_reference, host.models)), []
+    for sample in samples:
+        with contextlib.suppress(SizeOutOfRange, RunError):
+            answers(host, sessions, sample.feed)
+            kept.append(sample)
+    return kept
 
 
 def _outputs(host: Assembly, sessions: Sequence[Runnable], manifest: Manifest, feed: Feed) -> Feed:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import math
 from collections.abc import Iterable, Mapping, Sequence
 from typing import TypeAlias
@@ -13,6 +12,7 @@ import onnx_ir as ir
 from trtc.accuracy.samples import Sample
 from trtc.analysis.work import PRODUCTS, Work
 from trtc.backend.onnx import emit
+from trtc.feeds import Feed
 from trtc.ir.dtypes import BOOL, F32
 from trtc.ir.flow import reads, reads_elements
 from trtc.ir.nodes import constant_of, operands, producer
@@ -28,7 +28,7 @@ from trtc.verify.running import answers, load_reference
 LARGEST, SMALLEST = 2.0**14, 2.0**-12
 
 _SUMS = ("ReduceL1", "ReduceL2", "ReduceSum", "ReduceSumSquare")
-_BOUNDED = frozenset(
+BOUNDED = frozenset(
     """Cos Erf GroupNormalization HardSigmoid InstanceNormalization LayerNormalization LpNormalization Sigmoid Sign Sin
     Softmax Tanh GRU LSTM""".split()  # noqa: SIM905
 )
@@ -51,29 +51,48 @@ def constant_peak(value: ir.Value) -> float:
     return math.inf if math.isnan(peak) else peak
 
 
-def measure_peaks(assembly: Assembly, programs: Sequence[Program], samples: Sequence[Sample]) -> Peaks:
-    """Of every float32 tensor. Empty if no sample runs. `programs` are used up."""
-    probes: dict[str, tuple[int, ir.Value]] = {}
-    for stage, program in enumerate(programs):
-        b = Builder(program, program.graph)
-        for value in [*program.graph.inputs, *(each for node in program.nodes() for each in node.outputs)]:
-            if b.fact(value).dtype == F32 and value.graph is program.graph:
-                probes[name := f"trtc.peak.{len(probes)}"] = stage, value
-                b.output(b.ReduceMax(b.Abs(value), keepdims=0), name)
-    sessions = [load_reference(emit(program)) for program in programs]
+class Gauge:
+    """Runs the stages, and reads the peak of every float32 tensor. `programs` are used up."""
+
+    def __init__(self, assembly: Assembly, programs: Sequence[Program]) -> None:
+        self.assembly, self.programs = assembly, programs
+        self._probes: dict[str, tuple[int, ir.Value]] = {}
+        for stage, program in enumerate(programs):
+            b = Builder(program, program.graph)
+            for value in [*program.graph.inputs, *(each for node in program.nodes() for each in node.outputs)]:
+                if b.fact(value).dtype == F32 and value.graph is program.graph:
+                    self._probes[name := f"trtc.peak.{len(self._probes)}"] = stage, value
+                    b.output(b.ReduceMax(b.Abs(value), keepdims=0), name)
+        self._sessions = [load_reference(emit(program)) for program in programs]
+
+    def read(self, feed: Feed, extends: bool = True) -> Peaks:
+        """Empty if the inputs do not run. Only if it `extends` them are peaks expected to grow with the shapes."""
+        try:
+            seen = answers(self.assembly, self._sessions, feed)
+        except (SizeOutOfRange, RunError):
+            return {}
+        growth: dict[ir.Value, float] = {}
+        for program, described in zip(self.programs, self.assembly.stages) if extends else ():
+            growth |= _growth(program, described, seen, {value.name: each for value, each in growth.items()})
+        peaks: Peaks = {}
+        for name, (stage, value) in self._probes.items():
+            peak = math.inf if math.isnan(found := float(seen[name])) else max(found, 0.0)
+            peaks[stage, value.name or ""] = Peak(peak, peak * growth.get(value, 1.0))
+        return peaks
+
+
+def measure_peaks(gauge: Gauge, samples: Sequence[Sample]) -> Peaks:
+    """Empty if no sample runs."""
     # A tiny input says little about long sums, unless it is all that the user gave.
     largest = max(samples, key=lambda each: (not each.is_given, sum(x.size for x in each.feed.values())), default=None)
+    return highest(gauge.read(each.feed, extends=each.is_given or each is largest) for each in samples)
+
+
+def highest(readings: Iterable[Peaks]) -> Peaks:
     peaks: Peaks = {}
-    for sample in samples:
-        with contextlib.suppress(SizeOutOfRange, RunError):
-            seen = answers(assembly, sessions, sample.feed)
-            growth: dict[ir.Value, float] = {}
-            for program, described in zip(programs, assembly.stages) if sample.is_given or sample is largest else ():
-                growth |= _growth(program, described, seen, {value.name: each for value, each in growth.items()})
-            for name, (stage, value) in probes.items():
-                peak = math.inf if math.isnan(found := float(seen[name])) else max(found, 0.0)
-                before = peaks.get(place := (stage, value.name or ""), Peak())
-                peaks[place] = Peak(max(before.seen, peak), max(before.expected, peak * growth.get(value, 1.0)))
+    for place, peak in (item for each in readings for item in each.items()):
+        before = peaks.get(place, Peak())
+        peaks[place] = Peak(max(before.seen, peak.seen), max(before.expected, peak.expected))
     return peaks
 
 
@@ -128,7 +147,7 @@ def _are_weights(value: ir.Value | None) -> bool:
 
 
 def _inherited(node: ir.Node, given: Sequence[float]) -> float:
-    if node.op_type in _BOUNDED or not reads_elements(node):
+    if node.op_type in BOUNDED or not reads_elements(node):
         return 1.0
     if node.op_type in (*PRODUCTS, "Mul"):
         return math.prod(given[:2])

@@ -12,8 +12,7 @@ from trtc.errors import UsageError, one_line, suggest
 from trtc.feeds import Feed, FeedLike, read_feeds
 from trtc.ir.dtypes import Array, dtype_name, in_dtype
 from trtc.manifest import Extent, FixedInput, Manifest, StageInput, Tensor, by_profile
-
-_MAX_DRIFT = 1e-3  # of a value's distance from a pole. A logarithm is then off by about 1e-4 of its size
+from trtc.runtime.ranges import check_values
 
 
 def model_feeds(manifest: Manifest, given: FeedLike | Iterable[FeedLike] | None) -> list[Feed]:
@@ -51,7 +50,7 @@ def checked_feed(inputs: Sequence[Tensor], feed: Mapping[str, Any]) -> dict[str,
         if each.name not in feed:
             raise UsageError(f'input "{each.name}" is missing; it is {each.dtype} of shape {_spelled(each.shape)}')
         array = arrays[each.name] = _as_array(each, feed[each.name])
-        _check_poles(each, array)
+        check_values(each, array)
         check_shape(each, array)
         for axis, (label, size) in enumerate(zip(each.shape or (), array.shape)):
             if isinstance(label, str) and (first := named.setdefault(label, (size, axis, each.name)))[0] != size:
@@ -68,19 +67,6 @@ def check_shape(declared: Tensor, array: Array) -> None:
         return
     if array.ndim != len(shape) or any(isinstance(a, int) and a != b for a, b in zip(shape, array.shape)):
         raise UsageError(f'input "{declared.name}" has shape {_spelled(array.shape)}, and must be {_spelled(shape)}')
-
-
-def _check_poles(declared: Tensor, array: Array) -> None:
-    for pole in declared.poles or ():
-        with np.errstate(all="ignore"):
-            gap = array - pole
-            is_lost = np.abs(array.astype(np.float32) - np.float32(pole) - gap) > _MAX_DRIFT * np.abs(gap)
-        if is_lost.any():
-            raise UsageError(
-                f'input "{declared.name}" holds {float(array[is_lost][0])}, and the model is infinite at {pole}: '
-                "float32, which it runs in, has too few digits for the distance between them\n"
-                "  help: clip the input, or change the model to take that distance as its input"
-            )
 
 
 def without_fixed(fixed: Sequence[FixedInput], feed: Mapping[str, Any]) -> Mapping[str, Any]:

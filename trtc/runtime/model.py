@@ -16,6 +16,7 @@ from trtc.manifest import Manifest, Stage, read_manifest
 from trtc.plugins import Libraries, load_libraries
 from trtc.reference import Reference
 from trtc.runtime.checks import checked_feed, choose_profile, converted, without_fixed
+from trtc.runtime.ranges import check_result
 from trtc.runtime.stages import run_stages
 
 BACKENDS = ("onnxruntime", "tensorrt")
@@ -39,12 +40,13 @@ class Model:
 
     def run(self, feed: Mapping[str, Any]) -> dict[str, Array]:
         """Takes and returns the names, dtypes and shapes of the original model."""
-        values: dict[str, Any] = checked_feed(
-            self.manifest.inputs, without_fixed(self.manifest.fixed_inputs or (), feed)
-        )
+        inputs = checked_feed(self.manifest.inputs, without_fixed(self.manifest.fixed_inputs or (), feed))
         with self._turn:
-            values = run_stages(self.manifest.stages, self._run_stage, values)
-            return {each.name: np.asarray(values[each.name], each.dtype) for each in self.manifest.outputs}
+            values = run_stages(self.manifest.stages, self._run_stage, inputs)
+            outputs = {each.name: np.asarray(values[each.name], each.dtype) for each in self.manifest.outputs}
+        for each in self.manifest.outputs:
+            check_result(each, outputs[each.name], inputs.values())
+        return outputs
 
     def _run_stage(self, index: int, feed: Mapping[str, Any]) -> Mapping[str, Any]:
         return self.runners[index].run(feed, choose_profile(self.manifest.stages[index].inputs, feed))

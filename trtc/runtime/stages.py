@@ -7,21 +7,28 @@ from typing import Any
 
 import numpy as np
 
-from trtc.errors import TrtcError
+from trtc.errors import TrtcError, UsageError
 from trtc.manifest import Size, Stage
+from trtc.runtime.ranges import is_raised
 
 
 class SizeOutOfRange(TrtcError):
     """A size that the model computed is outside the range that its next stage was compiled for."""
 
 
+class FlagRaised(SizeOutOfRange, UsageError):
+    """The network says that it cannot answer this input. Whoever skips an input for its sizes skips this one too."""
+
+
 def run_stages(
     stages: Sequence[Stage], run: Callable[[int, dict[str, Any]], Mapping[str, Any]], feed: Mapping[str, Any]
 ) -> dict[str, Any]:
-    """Every stage's outputs. `run(index, inputs)` runs one. Only sizes, counts and what they trim are read here."""
+    """Every stage's outputs. `run(index, inputs)` runs one. Only flags, sizes and trimmed outputs are read here."""
     values = dict(feed)
     for index, stage in enumerate(stages):
         values.update(run(index, {each.name: values[each.name] for each in stage.inputs}))
+        if flag := next((each for each in stage.flags or () if is_raised(each, values)), None):
+            raise FlagRaised(f"for this input {flag.reason}\n  help: {flag.help}")
         for size in stage.sizes or ():
             values[size.name] = np.asarray(values[size.name])
             _check(size, values[size.name].item())

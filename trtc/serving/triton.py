@@ -37,18 +37,17 @@ def configs(manifest: Manifest, name: str, max_batch_size: int) -> dict[str, Mes
 
 
 def served(manifest: Manifest) -> tuple[list[Binding], list[Binding]]:
-    """What a client sends and gets. It also gets the sizes and counts that trtc's own runtime would act on."""
+    """What a client sends and gets. It also gets the sizes, counts and flags that trtc's own runtime would act on."""
     sides = [bindings(manifest, stage) for stage in manifest.stages]
     taken = {each.tensor: each for inputs, _ in sides for each in inputs}
     given = {each.tensor: each for _, outputs in sides for each in outputs}
-    counts = [each.trim.count for stage in manifest.stages for each in stage.outputs if each.trim]
-    sizes = [each.name for stage in manifest.stages for each in stage.sizes or ()]
+    checked = [name for stage in manifest.stages for name in stage.read_by_host]
     inputs = [
         attrs.evolve(taken[each.name], name=shadowed_input(each.name) if each.name in given else each.name)
         for each in manifest.inputs
         if each.name in taken
     ]
-    return inputs, [given[name] for name in dict.fromkeys([*(each.name for each in manifest.outputs), *counts, *sizes])]
+    return inputs, [given[name] for name in dict.fromkeys([*(each.name for each in manifest.outputs), *checked])]
 
 
 def _engine(manifest: Manifest, stage: Stage, name: str, max_batch_size: int) -> Message:

@@ -48,6 +48,7 @@ def give_ranges(program: Program, parts: Sequence[Part]) -> None:
 def describe_stages(program: Program, parts: Sequence[Part], profiled: bool = True) -> list[Stage]:
     """If `profiled`, `give_ranges` must have been called."""
     ranges = {symbol.name: span for symbol, span in program.inputs.choose().items()}
+    flags = program.cuts.guards.flags if program.cuts else []
     return [
         Stage(
             f"stage{index}.onnx" if len(parts) > 1 else "model.onnx",
@@ -55,6 +56,7 @@ def describe_stages(program: Program, parts: Sequence[Part], profiled: bool = Tr
             stage_inputs(program, part) if profiled else _bare_inputs(program, part),
             _outputs(program, part),
             [Size(name, *attrs.astuple(ranges[name])) for name in part.sizes] or None,
+            flags=[each for each in flags if each.name in part.outputs] or None,
         )
         for index, part in enumerate(parts)
     ]

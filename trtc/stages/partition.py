@@ -32,21 +32,21 @@ def partition(program: Program) -> list[Part]:
     Any other node waits for the first stage that needs it, so that few tensors pass between them.
     """
     program.refresh()
-    graph, levels = program.graph, _levels(program.graph)
+    graph, level_of = program.graph, levels(program.graph)
     names = {value: value.name or "" for value in (*graph.inputs, *graph.outputs)}
     taken = set(names.values())
-    outputs: list[dict[str, ir.Value]] = [{} for _ in range(max(levels.values(), default=0) + 1)]
+    outputs: list[dict[str, ir.Value]] = [{} for _ in range(max(level_of.values(), default=0) + 1)]
     sizes: list[list[str]] = [[] for _ in outputs]
     read_backs = {size: producer(size, READ_BACK) for size in program.cuts.sizes} if program.cuts else {}
     size_names = {node.meta[READ_BACK].name for node in read_backs.values() if node}
     for value in graph.outputs:
         if names[value] not in size_names:
-            outputs[levels[value]][names[value]] = value
+            outputs[level_of[value]][names[value]] = value
     for size, node in read_backs.items():
         assert node is not None
         names[size] = node.meta[READ_BACK].name
-        outputs[levels[size] - 1][names[size]] = operands(node)[0]
-        sizes[levels[size] - 1].append(names[size])
+        outputs[level_of[size] - 1][names[size]] = operands(node)[0]
+        sizes[level_of[size] - 1].append(names[size])
 
     parts: list[Part] = []
     computed_in: dict[ir.Node, Part] = {}
@@ -86,13 +86,13 @@ def _read_by(node: ir.Node) -> list[ir.Value]:
     return [value for value in (*operands(node), *captures(node)) if value.const_value is None]
 
 
-def _levels(graph: ir.Graph) -> dict[ir.Value, int]:
+def levels(graph: ir.Graph) -> dict[ir.Value, int]:
     """For each value, how many sizes must be read one after another before it can be computed."""
-    levels = dict.fromkeys(graph.inputs, 0)
+    found = dict.fromkeys(graph.inputs, 0)
     for node in graph:
-        level = max((levels[value] for value in _read_by(node)), default=0) + (op_of(node) == READ_BACK)
-        levels.update(dict.fromkeys(node.outputs, level))
-    return levels
+        level = max((found[value] for value in _read_by(node)), default=0) + (op_of(node) == READ_BACK)
+        found.update(dict.fromkeys(node.outputs, level))
+    return found
 
 
 def _needed(

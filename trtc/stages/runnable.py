@@ -31,7 +31,7 @@ def up_to_plugins(assembly: Assembly, target: Target) -> Assembly:
         for node in reversed(beyond):
             program.remove(node)
         kept = index + bool(graph.outputs)
-        last = attrs.evolve(assembly.stages[index], outputs=tensors(program, graph.outputs), sizes=None)
+        last = attrs.evolve(assembly.stages[index], outputs=tensors(program, graph.outputs), sizes=None, flags=None)
         models, stages = [*assembly.models[:index], emit(program)][:kept], [*assembly.stages[:index], last][:kept]
         names = {each.name for stage in stages for each in stage.outputs}
         return Assembly(
