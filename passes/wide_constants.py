@@ -10,13 +10,12 @@ from trtc.bounds.integers import STRICTLY_WITHIN
 from trtc.idioms.integers import has_int64
 from trtc.ir.dtypes import I32, I64, LIMITS, Array
 from trtc.ir.nodes import attribute
-from trtc.ir.traits import MOVES
+from trtc.ir.traits import COMPARISONS, MOVES
 from trtc.rewrite.builder import Decline
 from trtc.rewrite.patterns import Results, legalize
 from trtc.rewrite.program import Edit
 from trtc.targets.limits.types import wide_constants
 
-_COMPARISONS = frozenset({"Less", "Greater", "LessOrEqual", "GreaterOrEqual", "Equal", "ArgMin", "ArgMax"})
 _NEAR_THE_LIMIT = 2**62  # such a constant means infinity, and no quantity
 
 
@@ -53,7 +52,8 @@ def _shrunk(b: Edit, node: ir.Node, index: int, array: Array) -> Array:
 def _absorbs(node: ir.Node, index: int, sign: int) -> bool:
     """Whether the size of a huge operand of this sign makes no difference to the result."""
     extreme = "Min" if sign > 0 else "Max"
-    return node.op_type in (*_COMPARISONS, extreme, f"Reduce{extreme}") or (node.op_type == "Slice" and index > 0)
+    orders = node.op_type in (*COMPARISONS, "ArgMin", "ArgMax", extreme, f"Reduce{extreme}")
+    return orders or (node.op_type == "Slice" and index > 0)
 
 
 def _is_absorbed_later(start: ir.Node, sign: int) -> bool:

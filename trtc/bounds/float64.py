@@ -19,7 +19,7 @@ import onnx_ir as ir
 from trtc.analysis.dims import Origin
 from trtc.analysis.facts import Shape
 from trtc.analysis.intervals import Intervals, data_operands, is_within
-from trtc.analysis.ops.elementwise import BROADCASTING, UNARY
+from trtc.analysis.ops.elementwise import ELEMENTWISE
 from trtc.analysis.site import known
 from trtc.bounds.guards import Guards, Requirement
 from trtc.bounds.operands import is_finite
@@ -28,7 +28,7 @@ from trtc.idioms.floats import in_full_precision
 from trtc.idioms.integers import EXACT_BITS
 from trtc.ir.dtypes import BOOL, F32, F64, FLOATS, LIMITS, Array
 from trtc.ir.nodes import attribute, constant_of, is_anchor, is_random, operands, subgraphs, walk
-from trtc.ir.traits import MOVES, PICKS
+from trtc.ir.traits import COMPARISONS, MOVES, PICKS
 from trtc.manifest import ValueRange
 from trtc.rewrite.builder import Builder
 from trtc.rewrite.program import Program
@@ -43,7 +43,6 @@ _SMALLEST, _LARGEST, _WHOLE = float(F32.tiny), float(F32.max), 2.0**EXACT_BITS
 _SMALLEST_INPUT = 2.0**-100  # which leaves room for a constant factor
 _USUAL_FACTORS = (2.0**-24, 2.0**24)
 
-_ELEMENTWISE = frozenset({*UNARY, *BROADCASTING, "Clip"})
 _EXACT = MOVES | PICKS | {"Abs", "Neg", "ScatterElements", "ScatterND"}
 _KEEPS_WHOLE = frozenset({"Add", "Div", "Mul", "Sub", "Sum"})
 _UNDERFLOWS = frozenset({"Div", "Exp", "MatMul", "Mul", "Pow", "ReduceProd", "ReduceSumSquare"})
@@ -51,7 +50,6 @@ _OVERFLOWS = _UNDERFLOWS | {
     "Add", "Conv", "Cosh", "CumSum", "Einsum", "Expm1", "Gemm", "Reciprocal", "ReduceSum", "Sinh", "Sub", "Sum",
 }  # fmt: skip
 _STEPS = {"Cast": 0.0, "Ceil": 0.0, "Floor": 0.0, "Round": 0.5}  # how far from a whole number each jumps
-_COMPARISONS = frozenset({"Equal", "Greater", "GreaterOrEqual", "Less", "LessOrEqual"})
 _RANKS = frozenset({"ArgMax", "ArgMin", "Hardmax", "TopK"})
 _IGNORES_DIGITS = frozenset({"EyeLike", "IsInf", "IsNaN", "Shape", "Size"})
 _TOO_FEW_DIGITS = "float32, which float64 runs in, has too few digits for {}"
@@ -104,7 +102,7 @@ def _finite(program: Program, node: ir.Node) -> Requirement:
                 return b.And(finite, b.Greater(b.Abs(narrow), 0))
             return finite
 
-        is_usual = [usual(each) if node.op_type in _ELEMENTWISE else _all(b, usual(each)) for each in given]
+        is_usual = [usual(each) if node.op_type in ELEMENTWISE else _all(b, usual(each)) for each in given]
         return functools.reduce(b.And, is_usual, b.Not(is_finite(b, b.Cast(result, to=F32))))
 
     problem = "the float64 result of {} overflows the float32 that it runs in"
@@ -146,8 +144,8 @@ class _Shadow:
             return
         if op == "Cast" and not given:
             self._convert(b, node)
-        elif op in _COMPARISONS or op in ("NonZero", "Sign") or b.fact(result).dtype == BOOL:
-            if op in _COMPARISONS or not self._is_tame(given[0]):
+        elif op in COMPARISONS or op in ("NonZero", "Sign") or b.fact(result).dtype == BOOL:
+            if op in COMPARISONS or not self._is_tame(given[0]):
                 self._require(node, given, functools.partial(self._flips, given))
         elif op in _STEPS and (op != "Cast" or b.fact(result).dtype in LIMITS):
             self._require(node, given, functools.partial(self._jumps, given[0], _STEPS[op]))
@@ -190,7 +188,7 @@ class _Shadow:
             self._follow_remainder(b, node)
             return
         inputs = [self._shadow(b, each) if each in given else each for each in node.inputs]
-        if not is_exact and op not in _ELEMENTWISE:  # each term of a sum is rounded as it is added
+        if not is_exact and op not in ELEMENTWISE:  # each term of a sum is rounded as it is added
             first = node.inputs.index(given[0])
             inputs[first] = self._nudged(b, known(inputs[first]))
         for value, shadow in zip(node.outputs, b.copy(node, inputs)):
@@ -238,7 +236,7 @@ class _Shadow:
         self._values[result] = b.Add(b.Cast(result, to=F32), b.Add(self._drift(b, x), _or_zero(b, turns)))
 
     def _stays_tame(self, node: ir.Node, given: list[ir.Value], is_exact: bool) -> bool:
-        if node.op_type in _ELEMENTWISE - _UNDERFLOWS - {"Mean", "Sum"} and not any(map(self._is_rounded, given)):
+        if node.op_type in ELEMENTWISE - _UNDERFLOWS - {"Mean", "Sum"} and not any(map(self._is_rounded, given)):
             return True
         return (is_exact or node.op_type == "Sqrt" or _scales(node)) and all(map(self._is_tame, given))
 

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Iterator
+from typing import TypeAlias
 
 import attrs
 import numpy as np
@@ -17,15 +18,19 @@ from trtc.analysis import dims
 from trtc.analysis.dims import Origin
 from trtc.analysis.facts import Bounds
 from trtc.analysis.intervals import Intervals, data_operands, is_within
+from trtc.analysis.ops.elementwise import ELEMENTWISE
 from trtc.analysis.site import known
 from trtc.bounds.guards import Guards, Requirement
 from trtc.ir.dtypes import F32, FLOATS, I32, I64, LIMITS, U64
+from trtc.ir.flow import upstream
 from trtc.ir.nodes import READ_BACK, attribute, describe, is_anchor, op_of, operands, subgraphs, walk
-from trtc.ir.traits import MOVES, PICKS, WRAPS
+from trtc.ir.traits import COMPARISONS, MOVES, PICKS, WRAPS
 from trtc.manifest import ValueRange
 from trtc.rewrite.builder import Builder
 from trtc.rewrite.program import Program, Rewrite
 from trtc.targets.limits import shape_operands
+
+_Choice: TypeAlias = tuple[ir.Value, int]  # the condition of a Where, and the position of the operand that it chooses
 
 HELP = "choose a target whose TensorRT is 10 or later"
 # Noted by a rule that has put a limit of int32 in the place of a larger constant. No real value may then equal it.
@@ -36,7 +41,6 @@ _SCATTERS = frozenset({"ScatterElements", "ScatterND"})
 _GROWS = WRAPS | _SCATTERS | {"Abs", "Cast", "Div", "ReduceL1", "ReduceMax", "ReduceMin"}
 _EXTREMES = frozenset({"Max", "Min"})
 _INDEXED = _SCATTERS | {"Gather", "GatherElements", "GatherND"}
-_COMPARISONS = frozenset({"Equal", "Greater", "GreaterOrEqual", "Less", "LessOrEqual"})
 _LARGEST_FLOAT = float(np.nextafter(np.float32(2**31), np.float32(0)))  # that fits
 _WRAPPED = 2.0**30  # a wrapped result is off by a multiple of 2**32, which no rounding explains
 
@@ -139,7 +143,7 @@ class Overflows:
                 return False
             for reader in value.consumers():
                 op, result = op_of(reader), reader.outputs[0]
-                if op in _COMPARISONS:
+                if op in COMPARISONS:
                     if not any(self._fits(each, margin) for each in operands(reader)):
                         return False
                 elif op in MOVES | (PICKS - {"MaxPool", "TopK"}) and value in data_operands(reader):
@@ -156,7 +160,7 @@ class Overflows:
     def _requirement(self, node: ir.Node) -> Requirement:
         result, target = node.outputs[0], known(self.program.target).name
         problem = f"int64 arithmetic at {{}} overflows the 32 bits that integers have on {target}"
-        violations = functools.partial(self._violations, node)
+        violations = functools.partial(self._violations, node, _choice_of(result))
         return Requirement(node, problem, HELP, violations, result, self.limits, is_count=self._is_length(result))
 
     def _is_length(self, start: ir.Value) -> bool:
@@ -168,17 +172,23 @@ class Overflows:
                     return False
                 if self._takes_position(reader, index):
                     is_positional = True
-                elif reader.op_type not in (*_COMPARISONS, "Shape", "Size"):
+                elif reader.op_type not in (*COMPARISONS, "Shape", "Size"):
                     pending += set(reader.outputs) - seen
                     seen.update(reader.outputs)
         return is_positional
 
     def _takes_position(self, node: ir.Node, index: int) -> bool:
-        if node.op_type in _COMPARISONS:
+        if node.op_type in COMPARISONS:
             return self.program.fact(known(node.inputs[1 - index])).origin == Origin.SHAPE
         return node.op_type in _INDEXED and index == 1
 
-    def _violations(self, node: ir.Node, b: Builder) -> ir.Value:
+    def _violations(self, node: ir.Node, choice: _Choice | None, b: Builder) -> ir.Value:
+        if choice is None:
+            return self._overflows(node, b)
+        condition, position = choice
+        return b.And(self._overflows(node, b), condition if position == 1 else b.Not(condition))
+
+    def _overflows(self, node: ir.Node, b: Builder) -> ir.Value:
         """The same whether the node was computed in 32 bits or in 64: its low bits, beside the result in floats."""
         lo, hi = self.limits
         if self._is_from_float(node):
@@ -189,3 +199,18 @@ class Overflows:
         if (lo, hi) != LIMITS[I32]:
             found = b.Or(found, b.Or(b.Less(low_bits, lo), b.Greater(low_bits, hi)))
         return found
+
+
+def _choice_of(start: ir.Value) -> _Choice | None:
+    """The Where that all of its effect goes through, element by element: a mask's, or one that has replaced an If."""
+    choices, pending, seen = set(), [start], {start}
+    while pending:
+        for reader, index in pending.pop().uses():
+            if reader.graph is not start.graph or op_of(reader) not in ELEMENTWISE:
+                return None
+            if reader.op_type == "Where" and index > 0 and start not in upstream(reader.inputs[:1]):
+                choices.add((known(reader.inputs[0]), index))
+            else:
+                pending += set(reader.outputs) - seen
+                seen.update(reader.outputs)
+    return choices.pop() if len(choices) == 1 else None

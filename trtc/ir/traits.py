@@ -16,3 +16,5 @@ PICKS = frozenset({"Clip", "Max", "MaxPool", "Min", "ReduceMax", "ReduceMin", "R
 WRAPS = frozenset({
     "Add", "CumSum", "Gemm", "MatMul", "Mul", "Neg", "ReduceProd", "ReduceSum", "ReduceSumSquare", "Sub", "Sum",
 })  # fmt: skip
+
+COMPARISONS = frozenset({"Equal", "Greater", "GreaterOrEqual", "Less", "LessOrEqual"})

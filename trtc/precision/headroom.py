@@ -34,7 +34,7 @@ _Tensors: TypeAlias = Collection[tuple[int, str]]  # by stage and name
 _FP16_MAX = float(F16.max)
 _CEILING = _FP16_MAX / 2  # another input within the range may suit the weights better than those tried
 # Octaves above the peak of the samples: what is always admitted, what is as good as any size, and the search's step.
-_LEAST, _UNLIMITED, _STEP = 0.5, 32.0, 0.25
+_LEAST, _UNLIMITED, _STEP = 0.25, 32.0, 0.25
 _MOST_GROUPS = 4  # of inputs that get a search of their own
 _ENDS = (-0.97, 1.0)  # unequal, or a sum that the model divides by could be exactly 0
 _BLOCKS = 12  # so that channels and regions differ
@@ -56,13 +56,13 @@ class Headroom:
     fp16: Collection[Place]
 
     def loudest(self) -> Peaks:
-        """Within the narrowest ranges. Planning with these leaves nothing to overflow there."""
+        """Within the narrowest ranges. They are scaled so that a plan gives up only the nodes that would overflow."""
         finite = ({at: each for at, each in found.items() if math.isfinite(each.expected)} for found in self._at_least)
-        return {at: Peak(0, each.expected * LARGEST / _CEILING) for at, each in highest(finite).items()}
+        return {at: Peak(0, each.expected * LARGEST / _FP16_MAX) for at, each in highest(finite).items()}
 
     def ranges(self, fp16: Collection[Place]) -> dict[str, ValueRange]:
         """For the nodes that were narrowed in the end. An input that can be of any size gets none."""
-        tensors = {(stage, value.name or "") for stage, value in self._narrowed(fp16)}
+        tensors = self._tensors(fp16)
         octaves = dict.fromkeys(self._reaching(fp16), _LEAST)
         groups = self._groups(list(octaves))
         for group in [list(octaves), *groups] if len(groups) > 1 else groups:
@@ -89,13 +89,18 @@ class Headroom:
 
     @functools.cached_property
     def _base(self) -> Feed:
-        """The sample that is nearest to the optimum in size."""
+        """The sample that is nearest to the optimum in size; the largest, if extending that one overstates the peaks."""
         optimum = {each.name: math.prod(each.opt) for stage in self.gauge.assembly.stages for each in stage.inputs}
 
         def distance(feed: Feed) -> float:
             return sum(abs(math.log((x.size + 1) / (optimum[name] + 1))) for name, x in feed.items() if name in optimum)
 
-        return min((each.feed for each in self.samples), key=distance, default={})
+        feeds = [each.feed for each in self.samples]
+        usual = min(feeds, key=distance, default={})
+        peaks = self.gauge.read(usual) if feeds else {}
+        if any(peaks[at].expected > LARGEST / 2 >= peaks[at].seen for at in self._tensors(self.fp16) & peaks.keys()):
+            return max(feeds, key=lambda feed: sum(x.size for x in feed.values()))
+        return usual
 
     @functools.cached_property
     def _elements(self) -> Mapping[str, list[int] | slice]:
@@ -105,6 +110,9 @@ class Headroom:
     def _at_least(self) -> list[Peaks]:
         octaves = dict.fromkeys(self._elements, _LEAST)
         return [self.gauge.read(self._feed(signs, octaves)) for signs in _PATTERNS] if octaves else []
+
+    def _tensors(self, fp16: Collection[Place]) -> set[tuple[int, str]]:
+        return {(stage, value.name or "") for stage, value in self._narrowed(fp16)}
 
     def _narrowed(self, fp16: Collection[Place]) -> Iterator[tuple[int, ir.Value]]:
         places = set(fp16)
@@ -141,8 +149,8 @@ class Headroom:
         start, widest = octaves[group[0]], _UNLIMITED
         trials = []
         for signs, least in zip(_PATTERNS, self._at_least):
-            # What is beyond the ceiling from the start was forced to fp16, or is infinite in the original too.
-            watched = {at: least[at].expected for at in tensors if at in least and least[at].expected <= _CEILING}
+            # What overflows from the start was forced to fp16, or is infinite in the original too.
+            watched = {at: least[at].expected for at in tensors if at in least and least[at].expected <= _FP16_MAX}
             trials.append((signs, watched))
         for signs, watched in sorted(trials, key=lambda each: -max(each[1].values(), default=0)):
             good, bad, tried = start, widest + _STEP, widest

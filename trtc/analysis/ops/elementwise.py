@@ -84,6 +84,7 @@ HardSwish IsInf IsNaN LeakyRelu Log Log1p Mish Neg Not Reciprocal Relu Round Sel
 Softsign Sqrt Swish Tan Tanh ThresholdedRelu""".split()  # noqa: SIM905
 BROADCASTING = """Add And BitShift BitwiseAnd BitwiseOr BitwiseXor Div Equal Greater GreaterOrEqual Less LessOrEqual Max
 Mean Min Mod Mul Or Pow PRelu Sub Sum Where Xor""".split()  # noqa: SIM905
+ELEMENTWISE = frozenset({*UNARY, *BROADCASTING, "Cast", "Clip"})
 
 
 @infers(*UNARY, *BROADCASTING)
