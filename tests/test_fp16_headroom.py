@@ -39,7 +39,7 @@ def pixels(*shape):
     ],
 )
 def test_every_input_is_answered_rightly_or_refused(graph, dtype, tmp_path):
-    model, result = narrowed(graph, {"verify": False})
+    _, result = narrowed(graph, {"verify": False})
     loaded, (described,) = saved_and_loaded(result, tmp_path), result.manifest.inputs
     assert result.manifest.accuracy.fp16_layers and any(
         "fp16 may overflow" in x for x in result.diagnosis.preconditions

@@ -241,16 +241,24 @@ def test_given_inputs_that_break_a_precondition_are_an_error(name, verify):
         trtc.compile(model, "orin", inputs=[good, bad], verify=verify)
 
 
+def test_integers_that_may_be_anything_are_refused_only_if_they_overflow(tmp_path):
+    model = parse(f"g {PAIR} {{ y = Sub(x, z) }}")
+    assert_runs_alike(model, saved_and_loaded(trtc.compile(model, "orin"), tmp_path), x=TIMES, z=TIMES[::-1])
+
+
 def test_a_range_gives_way_to_a_flag_for_given_inputs_that_are_fine(tmp_path):
-    model, feed = parse(f"g {PAIR} {{ y = Sub(x, z) }}"), {"x": TIMES, "z": TIMES[::-1]}
-    plain = trtc.compile(model, "orin")
-    assert not flags(plain) and ops(plain.model) == ["Sub"]
+    model = parse(
+        "g (int64[2] x, int64[2] z) => (float[2] y) { d = Sub(x, z)  f = Cast<to=1>(d)  y = MatMul(f, w) }",
+        w=floats(2, 2),
+    )
+    plain, feed = trtc.compile(model, "orin"), {"x": TIMES, "z": TIMES[::-1]}
+    assert not flags(plain) and ops(plain.model) == ops(model)
     assert any('"x" is from -1073741823 to 1073741823' in each for each in plain.manifest.preconditions)
     with pytest.raises(UsageError, match=r'(?s)"x" holds 1700000100.*compile with one as --inputs'):
         saved_and_loaded(plain, tmp_path).run(feed)
     loaded = saved_and_loaded(trtc.compile(model, "orin", inputs=[feed]), tmp_path)
     assert_runs_alike(model, loaded, **feed)
-    with pytest.raises(UsageError, match='at "y" overflows'):
+    with pytest.raises(UsageError, match='at "d" overflows'):
         loaded.run({"x": TIMES, "z": -TIMES})
 
 
@@ -271,7 +279,9 @@ IDS = {"x": np.array([[50_256, 0, 262_143]]), "mask": np.array([[1, 1, 0]])}
 )
 def test_ordinary_integers_need_no_flag(body, tmp_path):
     weights = {"one": 1, "seven": 7, "byte": np.float32(255), "table": floats(2**18 + 1)}
-    model = parse(f"g (int64[batch, tokens] x, int64[batch, tokens] mask) => (float[] y) {{ {body} }}", **weights)
+    layer = "u = Unsqueeze(y, last)  out = MatMul(u, w)"
+    graph = f"g (int64[batch, tokens] x, int64[batch, tokens] mask) => (float[] out) {{ {body}  {layer} }}"
+    model = parse(graph, **weights, last=[-1], w=floats(1, 4))
     result = trtc.compile(model, "orin", verify=False)
     assert len(result.model.graph.outputs) == 1 and result.manifest.format == 1
     for loaded in on_host_and_device(result, tmp_path):

@@ -20,10 +20,6 @@ from trtc.manifest import ValueRange
 from trtc.rewrite.program import Program
 from trtc.runtime.ranges import outside
 
-# A range refuses some inputs that would have been fine, so it must be far wider than ordinary ones: 16-bit samples,
-# and the token ids of the largest vocabularies.
-_NARROWEST = 2**18
-_NARROWEST_OF_MASK = 2**8
 _WIDEST = int(F32.max)
 _PRECISION_BITS = 32  # to which the widest range is found
 _BY_FLAG = "; if such inputs do not cause that, compile with one as --inputs, and the network checks its own values"
@@ -71,8 +67,8 @@ class Enforcer:
 
     def _restrict(self, inputs: frozenset[ir.Value], group: Sequence[Requirement]) -> Sequence[Requirement]:
         """Give the inputs a range under which as many as can be hold, and return those."""
-        narrowest = {False: self.intervals(inputs, _NARROWEST), True: self.intervals(inputs, _NARROWEST_OF_MASK)}
-        if not (held := [each for each in group if inputs and _is_proved(narrowest[each.is_count], each)]):
+        narrowest = {usual: self.intervals(inputs, usual) for usual in {each.usual for each in group}}
+        if not (held := [each for each in group if inputs and _is_proved(narrowest[each.usual], each)]):
             return []
         most = self._widest(inputs, held)
         beyond = self.intervals(inputs, 2 * most)
@@ -91,7 +87,7 @@ class Enforcer:
         return held
 
     def _widest(self, inputs: frozenset[ir.Value], held: Sequence[Requirement]) -> int:
-        good, bad = _NARROWEST_OF_MASK, _WIDEST
+        good, bad = min(each.usual for each in held), _WIDEST
         while bad - good > max(1, good >> _PRECISION_BITS):
             middle = max(math.isqrt(good * bad), good + 1)
             intervals = self.intervals(inputs, middle)

@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from trtc.rewrite.builder import Builder
     from trtc.rewrite.program import Program
 
+USUAL = 2**18  # 16-bit samples are smaller, and so are the token ids of the largest vocabularies
 _MOST_PLACES = 3  # in one message
 
 
@@ -30,7 +31,7 @@ class Requirement:
     value: ir.Value | None = None
     limits: Bounds = (0, 0)
     allows_infinity: bool = False  # the node is right wherever an input was infinite
-    is_count: bool = False  # the value counts positions, so the inputs that it sums are masks
+    usual: int = USUAL  # ordinary inputs are no larger. A range that would refuse one gives way to a flag
     unless_exact: tuple[str, ...] = ()  # float64 inputs: it holds if float32 keeps all their digits
 
 

@@ -20,10 +20,11 @@ from trtc.analysis.facts import Bounds
 from trtc.analysis.intervals import Intervals, data_operands, is_within
 from trtc.analysis.ops.elementwise import ELEMENTWISE
 from trtc.analysis.site import known
-from trtc.bounds.guards import Guards, Requirement
+from trtc.analysis.work import PRODUCTS, RECURRENT
+from trtc.bounds.guards import USUAL, Guards, Requirement
 from trtc.ir.dtypes import F32, FLOATS, I32, I64, LIMITS, U64
 from trtc.ir.flow import upstream
-from trtc.ir.nodes import READ_BACK, attribute, describe, is_anchor, op_of, operands, subgraphs, walk
+from trtc.ir.nodes import FULL_PRECISION, READ_BACK, attribute, describe, is_anchor, op_of, operands, subgraphs, walk
 from trtc.ir.traits import COMPARISONS, MOVES, PICKS, WRAPS
 from trtc.manifest import ValueRange
 from trtc.rewrite.builder import Builder
@@ -42,6 +43,7 @@ _GROWS = WRAPS | _SCATTERS | {"Abs", "Cast", "Div", "ReduceL1", "ReduceMax", "Re
 _EXTREMES = frozenset({"Max", "Min"})
 _INDEXED = _SCATTERS | {"Gather", "GatherElements", "GatherND"}
 _LARGEST_FLOAT = float(np.nextafter(np.float32(2**31), np.float32(0)))  # that fits
+_USUAL_MASK, _NEARLY_ANY = 2**8, 2**31 - 2**20
 _WRAPPED = 2.0**30  # a wrapped result is off by a multiple of 2**32, which no rounding explains
 
 
@@ -58,7 +60,7 @@ def restrict_inputs(program: Program, guards: Guards, limits: Bounds) -> None:
             guards.restrict(value.name or "", ValueRange(lo, limits[1], reason, HELP))
 
 
-@attrs.define
+@attrs.define(slots=False)
 class Overflows:
     """Finds the requirements from the outputs backwards."""
 
@@ -160,8 +162,15 @@ class Overflows:
     def _requirement(self, node: ir.Node) -> Requirement:
         result, target = node.outputs[0], known(self.program.target).name
         problem = f"int64 arithmetic at {{}} overflows the 32 bits that integers have on {target}"
+        usual = _USUAL_MASK if self._is_length(result) else USUAL if self._has_layers else _NEARLY_ANY
         violations = functools.partial(self._violations, node, _choice_of(result))
-        return Requirement(node, problem, HELP, violations, result, self.limits, is_count=self._is_length(result))
+        return Requirement(node, problem, HELP, violations, result, self.limits, usual=usual)
+
+    @functools.cached_property
+    def _has_layers(self) -> bool:
+        """A neural network's integers are ids, masks and positions. Another model's may be times, keys or hashes."""
+        nodes = (node for node in walk(self.program.graph) if FULL_PRECISION not in node.metadata_props)
+        return any(node.op_type in PRODUCTS | RECURRENT for node in nodes)
 
     def _is_length(self, start: ir.Value) -> bool:
         """Whether it ends up only as a position, or is only compared, as the sum of a mask is."""

@@ -89,7 +89,7 @@ class Headroom:
 
     @functools.cached_property
     def _base(self) -> Feed:
-        """The sample that is nearest to the optimum in size; the largest, if extending that one overstates the peaks."""
+        """The sample nearest to the optimum in size; the largest, if extending that one overstates the peaks."""
         optimum = {each.name: math.prod(each.opt) for stage in self.gauge.assembly.stages for each in stage.inputs}
 
         def distance(feed: Feed) -> float:
