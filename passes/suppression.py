@@ -87,8 +87,9 @@ def padded_suppression(padded: PaddedRows, node: ir.Node) -> list[Rows]:
     limit = b.constant([0]) if given is None else padded.current(given)
     most = min(max(int((b.fact(limit).value_range or (0, 0))[1]), 1), INT32_MAX)
     slots = boxes if most >= b.upper(boxes) else dims.minimum(boxes, most)
-    if b.upper(boxes) > _MAX_BOXES:
+    if b.upper(boxes) > _MAX_BOXES:  # a Reshape that fails if there are more, and that the profile has to suit
         b.assume(f'NonMaxSuppression "{node.name}" is given at most {_MAX_BOXES} boxes')
+        scores = b.Reshape(scores, [batch, classes, dims.minimum(boxes, _MAX_BOXES)])
     wanted = (
         b.constant(float(min(fixed[0], most)))
         if (fixed := b.fact(limit).ints)

@@ -53,6 +53,7 @@ NOW = 1.7e9
 TIMES = NOW + np.array([0.5, 30, 45.25])
 USUAL = [0.1, -1.3, 2.7]
 WEIGHTS = {"one": 1.0, "four": 4.0, "now": NOW, "day": 86400.0, "first": [0], "second": [1], "last": [-1], "end": [99]}
+WEIGHTS["table"] = np.concatenate([[0.0], NOW + np.arange(1, 5000)])
 STEPS = "a = Slice(x, second, end)  b = Slice(x, first, last)"
 # Each has inputs that it must answer, and one that it must refuse.
 ILL_CONDITIONED = {
@@ -81,6 +82,13 @@ ILL_CONDITIONED = {
     "square": ("a = Mul(x, x)  y = Sqrt(a)", [USUAL, [1e18, 0]], [1e25]),
     "underflow": ("p = ReduceProd(x)  y = Log(p)", [[0.1, 0.3], [0.5, 0]], [2.0**-60] * 3),
     "tiny_input": ("y = Log(x)", [[1e-30, 0.3]], [1e-50, 0.3]),
+    "table": ("i = ArgMax(x)  a = Gather(table, i)  y = Sub(a, now)", [[9, 1]], [1, 9]),
+    "scan": (
+        """start = ReduceMin <keepdims=0> (x)  s, y = Scan(start, x) <num_scan_inputs=1,
+            body = b (double before, double e) => (double after, double d) { after = Identity(e)  d = Sub(e, before) }>""",
+        [[1, 2, 5]],
+        TIMES,
+    ),
     "branch": (
         """m = ReduceMax <keepdims=0> (x)  c = Greater(m, four)  y = If(c) <
             then_branch = t () => (double[n] a) { a = Sub(x, now) }, else_branch = e () => (double[n] b) { b = Neg(x) }>""",

@@ -365,3 +365,22 @@ def test_a_folder_with_flags_has_a_format_that_older_readers_refuse(tmp_path):
     path.write_text(json.dumps(data))
     with pytest.raises(UsageError, match='damaged: no stage gives "gone"'):
         trtc.load(tmp_path / "out")
+
+
+def test_a_range_that_the_user_gave_for_an_integer_is_enforced(tmp_path):
+    model = parse(
+        "g (int32[1] k, float[3] x) => (float[3] y) { c = Less(k, ten) y = Where(c, x, z) }",
+        ten=np.int32(10),
+        z=floats(3),
+    )
+    shapes = {"min_shapes": {"k": [1]}, "opt_shapes": {"k": [2]}, "max_shapes": {"k": [5]}}
+    loaded = saved_and_loaded(trtc.compile(model, "rtx", **shapes), tmp_path)
+    assert_runs_alike(model, loaded, k=np.int32([5]), x=floats(3))
+    with pytest.raises(UsageError, match=r'"k" holds \[12\], outside the compiled range'):
+        loaded.run({"k": [12], "x": floats(3)})
+
+
+def test_more_boxes_than_float32_can_number_are_refused():
+    model = parse("g (float[1, n, 4] b, float[1, 1, n] s) => (int64[m, 3] y) { y = NonMaxSuppression(b, s, k) }", k=[9])
+    with pytest.raises(UsageError, match="16777216"):
+        trtc.compile(model, "rtx", verify=False, dims={"n": f"1:100:{2**25}"})

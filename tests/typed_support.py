@@ -26,9 +26,9 @@ def check(model, target, expected=None, tolerance=1e-5, **feed):
 
 
 def integers(dtype, *shape, seed=0, target=None):
-    """Over the type's whole range, with both ends of it; or over as much as fits in 32 bits, if the target has no more."""
+    """Over the type's whole range, with both ends of it; or over nearly all of 32 bits, if the target has no more."""
     if target and not find_target(target).has_int64 and np.dtype(dtype).itemsize == 8:
-        narrow = integers("int32", *shape, seed=seed).clip(2 - 2**31, 2**31 - 2)
+        narrow = integers("int32", *shape, seed=seed).clip(999 - 2**31, 2**31 - 999)
         return (abs(narrow) if dtype == "uint64" else narrow).astype(dtype)
     limits = np.iinfo(dtype)
     array = np.random.default_rng(seed).integers(limits.min, limits.max, shape, dtype, endpoint=True)

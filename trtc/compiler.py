@@ -15,9 +15,9 @@ from trtc.diagnosis import Diagnosis
 from trtc.fixed_inputs import describe_fixed
 from trtc.ir.load import ModelLike
 from trtc.job import Job
-from trtc.manifest import FORMAT, FORMAT_WITH_FLAGS, Manifest, Verification
+from trtc.manifest import FORMAT, FORMAT_WITH_FLAGS, Manifest, Tensor, Verification
 from trtc.options import Settings
-from trtc.profiles.describe import as_declared, tensors
+from trtc.profiles.describe import as_declared, element_ranges, tensors
 from trtc.progress import Progress, silent
 from trtc.rewrite.program import Program
 from trtc.stages.assemble import Assembly, assemble, model_outputs
@@ -87,12 +87,11 @@ def _original(job: Job, program: Program) -> Original | None:
 
 
 def _describe(job: Job, program: Program, assembly: Assembly, diagnosis: Diagnosis) -> Manifest:
-    inputs, ranges = as_declared(program, tensors(program, program.graph.inputs)), known(program.cuts).guards.ranges
     return Manifest(
         format=FORMAT_WITH_FLAGS if any(stage.flags for stage in assembly.stages) else FORMAT,
         target=job.options.target.name,
         precision=job.options.precision,
-        inputs=[attrs.evolve(each, range=ranges.get(each.name)) for each in inputs],
+        inputs=_inputs(program, assembly),
         outputs=as_declared(program, model_outputs(program)),
         stages=assembly.stages,
         fixed_inputs=describe_fixed(job.source.fixed) or None,
@@ -103,3 +102,12 @@ def _describe(job: Job, program: Program, assembly: Assembly, diagnosis: Diagnos
         verification=Verification(False, "verification was turned off"),
         source=job.source.identify(),
     )
+
+
+def _inputs(program: Program, assembly: Assembly) -> list[Tensor]:
+    """With what the runtime must check of their elements, besides what the stages' profiles say."""
+    values, ranges = program.graph.inputs, known(program.cuts).guards.ranges
+    shape_tensors = {each.name for stage in assembly.stages for each in stage.inputs if each.values}
+    elements = {each.name: element_ranges(program, each) for each in values if each.name not in shape_tensors}
+    described = as_declared(program, tensors(program, values))
+    return [attrs.evolve(each, range=ranges.get(each.name), values=elements.get(each.name)) for each in described]

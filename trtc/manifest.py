@@ -31,6 +31,15 @@ class Trim:
 
 
 @attrs.frozen
+class Values:
+    """The range of each element of a small integer input, such as one that TensorRT reads as a shape tensor."""
+
+    min: list[int]
+    opt: list[int]
+    max: list[int]
+
+
+@attrs.frozen
 class ValueRange:
     """The elements that an input may hold besides NaN, or an output if the inputs are finite. Others mean a fault."""
 
@@ -66,6 +75,7 @@ class Tensor:
     trim: Trim | None = None  # on a stage's output only
     poles: list[float] | None = None  # in older folders: where the answer to a float64 input is infinite
     range: ValueRange | None = None  # on the model's own inputs and outputs only
+    values: Values | None = None  # on the model's input, if its elements have ranges and it is no shape tensor
 
     def restricted(self, added: ValueRange | None) -> Tensor:
         return attrs.evolve(self, range=self.range.intersected(added) if self.range and added else added or self.range)
@@ -79,15 +89,6 @@ class FixedInput:
     dtype: str
     shape: list[int]
     values: list[float | int | bool]
-
-
-@attrs.frozen
-class Values:
-    """The range of each element of an input that TensorRT reads as a shape tensor."""
-
-    min: list[int]
-    opt: list[int]
-    max: list[int]
 
 
 @attrs.frozen

@@ -10,7 +10,7 @@ from __future__ import annotations
 import functools
 import itertools
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 
 import attrs
 import numpy as np
@@ -38,7 +38,6 @@ _NUDGE = _GAIN * 2.0**-EXACT_BITS
 _TOLERANCE = 1e-4  # of a tensor's peak, as in verification
 _TIE = 1e-3  # of a step: nearer than this, any float32 model may round either way
 _GOLDEN = 0.6180339887  # the fractions of whose multiples spread most evenly
-_LARGEST_NUDGED = 4096  # elements of a constant. The roundings of the other operand stand for those of a larger one
 _SMALLEST, _LARGEST, _WHOLE = float(F32.tiny), float(F32.max), 2.0**EXACT_BITS
 _SMALLEST_INPUT = 2.0**-100  # which leaves room for a constant factor
 _USUAL_FACTORS = (2.0**-24, 2.0**24)
@@ -126,12 +125,15 @@ class _Shadow:
     _found: list[Requirement] = attrs.field(factory=list)
 
     def requirements(self, nodes: list[ir.Node]) -> list[Requirement]:
-        first = Builder(self.program, self.program.graph, next(iter(self.program.graph)))
-        with in_full_precision(first):
-            self._values = {value: self._nudged(first, first.Cast(value, to=F32)) for value in self.rounded}
-        self._tame.update(self.rounded)
+        main = self.program.graph
+        graphs = [main, *(graph for node in walk(main) for graph in subgraphs(node))]
+        following = {node: after for graph in graphs for node, after in itertools.pairwise(graph)}
+        for graph in graphs:
+            b = Builder(self.program, graph, next(iter(graph)))
+            with in_full_precision(b):
+                self._enter(b, self.rounded if graph is main else graph.inputs)
         for node in nodes:
-            b = Builder(self.program, known(node.graph), _following(node))
+            b = Builder(self.program, known(node.graph), following.get(node))
             b.name = f"{node.name}/shadow"
             with in_full_precision(b):
                 self._visit(b, node)
@@ -140,32 +142,31 @@ class _Shadow:
     def _visit(self, b: Builder, node: ir.Node) -> None:
         op, result = node.op_type, node.outputs[0]
         given = [each for each in operands(node) if b.fact(each).dtype == F64 and b.fact(each).is_tensor]
-        if op in _IGNORES_DIGITS:
+        if op in _RANKS:
+            self._require(node, given, functools.partial(self._reorders, node))
+        if op in _IGNORES_DIGITS or _counts(node) or (op in _RANKS and op != "TopK"):
             return
         if op == "Cast" and not given:
             self._convert(b, node)
-        elif op in COMPARISONS or op in ("NonZero", "Sign") or b.fact(result).dtype == BOOL:
+        elif op in COMPARISONS or op in ("NonZero", "Sign") or (op == "Cast" and b.fact(result).dtype == BOOL):
             if op in COMPARISONS or not self._is_tame(given[0]):
                 self._require(node, given, functools.partial(self._flips, given))
         elif op in _STEPS and (op != "Cast" or b.fact(result).dtype in LIMITS):
             self._require(node, given, functools.partial(self._jumps, given[0], _STEPS[op]))
-        elif is_anchor(node) or subgraphs(node) or is_random(node) or not _is_data(self.program, result):
-            if op in _RANKS:
-                self._require(node, given, functools.partial(self._reorders, node))
-            for value in (each for each in given if not self._is_tame(each) and op not in _RANKS):
-                self._require(node, [value], functools.partial(self._strays, value))
-            self._enter(b, node)
-        elif given:
-            if op in _RANKS:
-                self._require(node, given, functools.partial(self._reorders, node))
+        elif given and _can_be_copied(node) and _is_data(self.program, result):
             self._follow(b, node, given)
+        else:  # the shadow ends here, and starts anew
+            for value in (each for each in given if not self._is_tame(each)):
+                self._require(node, [value], functools.partial(self._strays, value))
+            if not is_anchor(node) and (subgraphs(node) or any(b.fact(each).dtype == F64 for each in operands(node))):
+                self._enter(b, node.outputs)
 
-    def _enter(self, b: Builder, node: ir.Node) -> None:
-        """What comes out of a branch or a loop has been checked inside it, and is taken to be rounded once."""
-        for value in node.outputs if subgraphs(node) else ():
-            if _is_data(self.program, value):
-                self._values[value] = self._nudged(b, b.Cast(value, to=F32))
-                self._tame.add(value)
+    def _enter(self, b: Builder, values: Iterable[ir.Value]) -> None:
+        """Take these to have been rounded once. Unless inputs were, a short whole number is taken to be exact."""
+        for value in (each for each in values if _is_data(self.program, each)):
+            nudged = self._nudged(b, narrow := b.Cast(value, to=F32))
+            self._values[value] = nudged if self.rounded else b.Where(_is_whole(b, narrow), narrow, nudged)
+            self._tame.add(value)
 
     def _convert(self, b: Builder, node: ir.Node) -> None:
         (x,), (result,) = operands(node), node.outputs
@@ -178,7 +179,6 @@ class _Shadow:
     def _follow(self, b: Builder, node: ir.Node, given: list[ir.Value]) -> None:
         op, result = node.op_type, node.outputs[0]
         is_exact = op == "Mod" or _shifts(node) or (op in _EXACT and attribute(node, "reduction") not in ("add", "mul"))
-        is_exact |= op == "Range" and all(_is_whole(node.inputs[index]) for index in (0, 2))
         if is_exact and not any(map(self._is_rounded, given)):
             return
         if angle := reduced_angle(b, node):
@@ -187,9 +187,12 @@ class _Shadow:
         if op == "Mod":
             self._follow_remainder(b, node)
             return
-        inputs = [self._shadow(b, each) if each in given else each for each in node.inputs]
-        if not is_exact and op not in ELEMENTWISE:  # each term of a sum is rounded as it is added
-            first = node.inputs.index(given[0])
+        sums = not is_exact and op not in ELEMENTWISE
+        # Each term of a sum is rounded as it is added. That stands for the weights' rounding too, and spares a copy.
+        shadow_of = self._of_data if sums else self._shadow
+        inputs = [shadow_of(b, each) if each in given else each for each in node.inputs]
+        if sums:
+            first = next((at for at, each in enumerate(node.inputs) if each in given and constant_of(each) is None), 0)
             inputs[first] = self._nudged(b, known(inputs[first]))
         for value, shadow in zip(node.outputs, b.copy(node, inputs)):
             if _is_data(self.program, value):
@@ -211,8 +214,7 @@ class _Shadow:
             rounded = b.Add(rounded, b.Mul(is_nonzero, _GAIN * _SMALLEST))
         if node.op_type not in _KEEPS_WHOLE:
             return rounded
-        narrow = [b.Cast(each, to=F32) for each in (*operands(node), value)]
-        are_whole = (b.Equal(b.Round(b.Clip(each, 1 - _WHOLE, _WHOLE - 1)), each) for each in narrow)
+        are_whole = (_is_whole(b, b.Cast(each, to=F32)) for each in (*operands(node), value))
         return b.Where(functools.reduce(b.And, are_whole), shadow, rounded)
 
     def _follow_angle(self, node: ir.Node, x: ir.Value, turns: Array) -> None:
@@ -243,14 +245,17 @@ class _Shadow:
     def _is_rounded(self, value: ir.Value) -> bool:
         if (array := constant_of(value)) is None:
             return value in self._values
-        return array.size <= _LARGEST_NUDGED and not np.array_equal(_in_float32(array), array, equal_nan=True)
+        return not np.array_equal(_in_float32(array), array, equal_nan=True)
 
     def _is_tame(self, value: ir.Value) -> bool:
         return value in self._tame or value not in self._values
 
+    def _of_data(self, b: Builder, value: ir.Value) -> ir.Value:
+        return self._values.get(value) or b.Cast(value, to=F32)
+
     def _shadow(self, b: Builder, value: ir.Value) -> ir.Value:
         if (array := constant_of(value)) is None or not self._is_rounded(value):
-            return self._values.get(value) or b.Cast(value, to=F32)
+            return self._of_data(b, value)
         narrow, shares = _in_float32(array), (np.arange(array.size) + next(self._turns)) * _GOLDEN % 1
         nudged = narrow * (1 - _NUDGE * (0.25 + shares.reshape(array.shape)))
         return b.constant(np.where(narrow == array, narrow, nudged).astype(np.float32))
@@ -299,8 +304,15 @@ class _Shadow:
         return b.And(has_rival, _exceeds(b, drift, gaps, _TIE))
 
 
-def _following(node: ir.Node) -> ir.Node | None:
-    return next((after for each, after in itertools.pairwise(known(node.graph)) if each is node), None)
+def _can_be_copied(node: ir.Node) -> bool:
+    """Whether a copy on other numbers gives a result of the same shape, and does nothing else."""
+    return not (is_anchor(node) or subgraphs(node) or is_random(node) or node.op_type in ("Range", "Unique"))
+
+
+def _counts(node: ir.Node) -> bool:
+    """Whether it is a Range of positions, which float32 holds exactly."""
+    arrays = [constant_of(node.inputs[index]) for index in (0, 2)] if node.op_type == "Range" else [None]
+    return all(each is not None and each.item() in (0, 1) for each in arrays)
 
 
 def _factor(node: ir.Node) -> Array | None:
@@ -319,8 +331,8 @@ def _shifts(node: ir.Node) -> bool:
     return (factor := _factor(node)) is not None and bool((np.frexp(factor)[0] == 0.5).all())
 
 
-def _is_whole(value: ir.Value | None) -> bool:
-    return (array := constant_of(value)) is not None and bool((array % 1 == 0).all())
+def _is_whole(b: Builder, x: ir.Value) -> ir.Value:
+    return b.Equal(b.Round(b.Clip(x, 1 - _WHOLE, _WHOLE - 1)), x)
 
 
 def _in_float32(array: Array) -> Array:

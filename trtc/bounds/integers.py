@@ -7,14 +7,14 @@ even when it wraps around, so it has to fit only if something goes on to read al
 from __future__ import annotations
 
 import functools
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
 from typing import TypeAlias
 
 import attrs
 import numpy as np
 import onnx_ir as ir
 
-from trtc.analysis import dims
 from trtc.analysis.dims import Origin
 from trtc.analysis.facts import Bounds
 from trtc.analysis.intervals import Intervals, data_operands, is_within
@@ -29,7 +29,6 @@ from trtc.ir.traits import COMPARISONS, MOVES, PICKS, WRAPS
 from trtc.manifest import ValueRange
 from trtc.rewrite.builder import Builder
 from trtc.rewrite.program import Program, Rewrite
-from trtc.targets.limits import shape_operands
 
 _Choice: TypeAlias = tuple[ir.Value, int]  # the condition of a Where, and the position of the operand that it chooses
 
@@ -104,7 +103,7 @@ class Overflows:
         for index, value in enumerate(node.inputs):
             if value is None or self.program.fact(value).dtype != I64 or op in ("Shape", "Size"):
                 continue
-            if (op in _INDEXED and index == 1) or (value in shape_operands(node) and self._is_size(value)):
+            if op in _INDEXED and index == 1:
                 continue  # beyond 32 bits it is out of range, and there is no right answer
             if op in MOVES and value in data and not result.is_graph_output():
                 if not self._used.isdisjoint(node.outputs):
@@ -118,10 +117,6 @@ class Overflows:
 
     def _keeps_low_bits(self, result: ir.Value) -> bool:
         return self.program.fact(result).dtype == I32
-
-    def _is_size(self, value: ir.Value) -> bool:
-        content = self.program.fact(value).content
-        return content is not None and all(each.is_size for each in dims.symbols(*content))
 
     def _saturates(self, node: ir.Node) -> bool:
         """Clip a float that is cast to int64, if any number that large has the same effect. That spares a flag."""
@@ -163,7 +158,7 @@ class Overflows:
         result, target = node.outputs[0], known(self.program.target).name
         problem = f"int64 arithmetic at {{}} overflows the 32 bits that integers have on {target}"
         usual = _USUAL_MASK if self._is_length(result) else USUAL if self._has_layers else _NEARLY_ANY
-        violations = functools.partial(self._violations, node, _choice_of(result))
+        violations = functools.partial(self._violations, node, _choices(result))
         return Requirement(node, problem, HELP, violations, result, self.limits, usual=usual)
 
     @functools.cached_property
@@ -191,11 +186,9 @@ class Overflows:
             return self.program.fact(known(node.inputs[1 - index])).origin == Origin.SHAPE
         return node.op_type in _INDEXED and index == 1
 
-    def _violations(self, node: ir.Node, choice: _Choice | None, b: Builder) -> ir.Value:
-        if choice is None:
-            return self._overflows(node, b)
-        condition, position = choice
-        return b.And(self._overflows(node, b), condition if position == 1 else b.Not(condition))
+    def _violations(self, node: ir.Node, choices: Sequence[_Choice], b: Builder) -> ir.Value:
+        is_chosen = (condition if position == 1 else b.Not(condition) for condition, position in choices)
+        return functools.reduce(b.And, is_chosen, self._overflows(node, b))
 
     def _overflows(self, node: ir.Node, b: Builder) -> ir.Value:
         """The same whether the node was computed in 32 bits or in 64: its low bits, beside the result in floats."""
@@ -210,16 +203,20 @@ class Overflows:
         return found
 
 
-def _choice_of(start: ir.Value) -> _Choice | None:
-    """The Where that all of its effect goes through, element by element: a mask's, or one that has replaced an If."""
-    choices, pending, seen = set(), [start], {start}
+def _choices(start: ir.Value) -> list[_Choice]:
+    """Each Where that all of its effect goes through, element by element: a mask's, or one that has replaced an If."""
+    found: dict[_Choice, list[ir.Value]] = defaultdict(list)
+    pending, seen = [start], {start}
     while pending:
         for reader, index in pending.pop().uses():
             if reader.graph is not start.graph or op_of(reader) not in ELEMENTWISE:
-                return None
+                return []
             if reader.op_type == "Where" and index > 0 and start not in upstream(reader.inputs[:1]):
-                choices.add((known(reader.inputs[0]), index))
+                found[known(reader.inputs[0]), index] += reader.outputs
             else:
                 pending += set(reader.outputs) - seen
                 seen.update(reader.outputs)
-    return choices.pop() if len(choices) == 1 else None
+    if len(found) != 1:
+        return []
+    ((choice, results),) = found.items()
+    return [choice, *(_choices(results[0]) if len(results) == 1 else ())]

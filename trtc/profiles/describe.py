@@ -80,6 +80,14 @@ def stage_inputs(program: Program, part: Part) -> list[manifest.StageInput]:
     return described
 
 
+def element_ranges(program: Program, value: ir.Value) -> manifest.Values | None:
+    """Of an input whose elements have ranges. Facts and rules rest on those, even if no shape does."""
+    content, profile = program.fact(value).content or (), program.inputs.choose()
+    if not (used := dims.sources(*content)) or not used <= profile.keys():
+        return None
+    return manifest.Values(*_corners(content, profile))
+
+
 def tensors(program: Program, values: Sequence[ir.Value]) -> list[manifest.Tensor]:
     facts = map(program.fact, values)
     return [

@@ -12,7 +12,7 @@ from trtc.errors import UsageError, one_line, suggest
 from trtc.feeds import Feed, FeedLike, read_feeds
 from trtc.ir.dtypes import Array, dtype_name, in_dtype
 from trtc.manifest import Extent, FixedInput, Manifest, StageInput, Tensor, by_profile
-from trtc.runtime.ranges import check_values
+from trtc.runtime.ranges import check_values, element_misfit
 
 
 def model_feeds(manifest: Manifest, given: FeedLike | Iterable[FeedLike] | None) -> list[Feed]:
@@ -108,11 +108,7 @@ def _misfit(name: str, given: Extent, value: Any) -> str | None:
     if len(shape) != len(given.min) or not all(lo <= n <= hi for lo, n, hi in zip(given.min, shape, given.max)):
         span = f"{_spelled(given.min)} to {_spelled(given.max)}"
         return f'input "{name}" has shape {_spelled(shape)}, outside the compiled range {span}'
-    if limits := given.values:
-        elements = np.asarray(value).ravel().tolist()
-        if not all(lo <= n <= hi for lo, n, hi in zip(limits.min, elements, limits.max)):
-            return f'input "{name}" holds {elements}, outside the compiled range {limits.min} to {limits.max}'
-    return None
+    return element_misfit(name, given.values, value)
 
 
 def converted(name: str, array: Array, dtype: np.dtype[Any]) -> Array:

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from trtc.errors import UsageError
-from trtc.manifest import Flag, Tensor, ValueRange
+from trtc.manifest import Flag, Tensor, ValueRange, Values
 
 _MAX_DRIFT = 1e-3  # of a value's distance from a pole. A logarithm is then off by about 1e-4 of its size
 
@@ -32,11 +32,22 @@ def outside(allowed: ValueRange, given: Any) -> float | None:
     return None
 
 
+def element_misfit(name: str, limits: Values | None, value: Any) -> str | None:
+    if limits is None:
+        return None
+    elements = np.asarray(value).ravel().tolist()
+    if all(lo <= n <= hi for lo, n, hi in zip(limits.min, elements, limits.max)):
+        return None
+    return f'input "{name}" holds {elements}, outside the compiled range {limits.min} to {limits.max}'
+
+
 def check_values(declared: Tensor, array: Any) -> None:
     if (allowed := declared.range) and (found := outside(allowed, array)) is not None:
         raise UsageError(
             f'input "{declared.name}" holds {found}, and must be {allowed}: {allowed.reason}\n  help: {allowed.help}'
         )
+    if misfit := element_misfit(declared.name, declared.values, array):
+        raise UsageError(f"{misfit}; compile with --min-shapes or --max-shapes to widen it")
     for pole in declared.poles or ():
         with np.errstate(all="ignore"):
             gap = array - pole
