@@ -7,7 +7,7 @@ import pytest
 
 import trtc
 from support import assert_runs_alike, parse, saved_and_loaded, skip_on_old_onnxruntime, verified
-from trtc.errors import UsageError
+from trtc.errors import UsageError, VerificationError
 from typed_support import TARGETS, check
 
 RATES = 10000.0 ** -np.linspace(0, 1, 4)[None]
@@ -38,6 +38,16 @@ def test_a_large_angle_keeps_its_phase(product, target):
 def test_an_angle_that_is_also_read_as_a_number_keeps_its_turns():
     model = parse("g (double[n, 1] p) => (double[n, 4] s, double[n, 4] a) { a = Mul(p, r)  s = Sin(a) }", r=RATES)
     check(model, "orin", p=np.float64([[3], [20]]))
+
+
+def test_an_angle_keeps_its_phase_where_what_follows_is_checked():
+    skip_on_old_onnxruntime("has no Cos of float64")
+    model = parse(
+        """g (int64[n, 1] i) => (double[n, 4] y) {
+            p = Cast <to=11> (i)  a = Mul(p, r)  s = Sin(a)  c = Cos(a)  y = Sub(s, c) }""",
+        r=RATES + 0.1,
+    )
+    assert check(model, "orin", i=POSITIONS).manifest.stages[0].flags
 
 
 def test_an_angle_is_refused_where_its_position_is_rounded(tmp_path):
@@ -71,6 +81,9 @@ ILL_CONDITIONED = {
     "softmax": ("y = Softmax(x)", [USUAL], TIMES),
     "time_of_day": ("y = Mod <fmod=1> (x, day)", [USUAL, [NOW]], TIMES),
     "fraction": ("f = Floor(x)  y = Sub(x, f)", [[3.0, 0.1], [5, 2**23]], TIMES),
+    "count": ("f = Floor(x)  s = ReduceSum(f)  y = Floor(s)", [USUAL], TIMES),
+    "next_to_a_step": ("y = Floor(x)", [[3.0, 0.1], [1, 2]], [1 - 1e-9]),
+    "one_side_flat": ("a = Sub(x, one)  y = Relu(a)", [USUAL, [0.1]], [1 + 1e-9]),
     "to_integer": ("a = Add(x, x)  i = Cast <to=6> (a)  y = Cast <to=11> (i)", [USUAL, [3e6, 7]], TIMES / 4),
     "comparison": (f"{STEPS}  c = Less(b, a)  y = Cast <to=11> (c)", [[0.1, 0.1, 0.7], [2, 2]], TIMES),
     "ranking": ("i = ArgMax(x)  y = Cast <to=11> (i)", [USUAL, [0.1]], TIMES),
@@ -139,7 +152,7 @@ def test_what_only_rounds_needs_no_flag(body):
 
 def test_given_inputs_whose_digits_cancel_are_an_error():
     model = parse("g (double[2] t, double[2] start) => (double[2] y) { y = Sub(t, start) }")
-    with pytest.raises(UsageError, match=r"--inputs: .* too few digits"):
+    with pytest.raises(VerificationError, match=r"--inputs: .* too few digits"):
         trtc.compile(model, "orin", inputs=[{"t": np.full(2, NOW + 3), "start": np.full(2, NOW)}])
 
 

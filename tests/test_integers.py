@@ -6,7 +6,7 @@ import pytest
 import trtc
 from support import corpus_cases, corpus_feeds, ops, parse
 from trtc.blockers import IllegalModel
-from trtc.errors import UsageError
+from trtc.errors import VerificationError
 from typed_support import TARGETS, check, integers
 
 ALL = ["int8", "uint8", "int16", "uint16", "int32", "uint32", "int64", "uint64"]
@@ -159,8 +159,8 @@ def test_wide_matmul_is_exact_or_refused(case):
         trtc.compile(case / "model.onnx", "orin")
 
 
-def test_given_inputs_show_an_overflow_that_only_32_bits_have():
+def test_verification_sees_an_overflow_that_only_32_bits_have():
     model = parse("g (int64[3] x) => (int64[3] y) { h = Mul(x, prime) y = Mod(h, size) }", prime=1_000_003, size=977)
     assert trtc.compile(model, "orin", inputs=[{"x": np.array([1, 5, 2000])}]).manifest.verification.verified
-    with pytest.raises(UsageError, match="overflows the 32 bits"):
+    with pytest.raises(VerificationError, match="overflows the 32 bits"):
         trtc.compile(model, "orin", inputs=[{"x": np.array([1, 5, 30000])}])

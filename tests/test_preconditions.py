@@ -11,7 +11,7 @@ import trtc
 from support import assert_runs_alike, assert_same, floats, needs_rtx, ops, parse, run, saved_and_loaded
 from trtc.backend.tensorrt import build_folder
 from trtc.cli import main
-from trtc.errors import UsageError
+from trtc.errors import UsageError, VerificationError
 from trtc.ir.save import to_proto
 from trtc.reference import Reference
 from trtc.runtime.model import Model, OnnxRunner
@@ -237,7 +237,7 @@ def test_a_uint64_is_ranked_only_within_31_bits(tmp_path):
 def test_given_inputs_that_break_a_precondition_are_an_error(name, verify):
     model, good, bad = (OVERFLOWS | OTHERS)[name]
     assert trtc.compile(model, "orin", inputs=[good], verify=verify).manifest.verification.verified == verify
-    with pytest.raises(UsageError, match=r"^--inputs: "):
+    with pytest.raises((UsageError, VerificationError), match=r"^--inputs: "):
         trtc.compile(model, "orin", inputs=[good, bad], verify=verify)
 
 

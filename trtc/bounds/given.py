@@ -5,12 +5,12 @@ from __future__ import annotations
 import contextlib
 from collections.abc import Sequence
 
-from trtc.errors import UsageError
+from trtc.errors import UsageError, VerificationError
 from trtc.feeds import Feed
 from trtc.manifest import Manifest
 from trtc.reference import RunError
 from trtc.runtime.ranges import check_values
-from trtc.runtime.stages import SizeOutOfRange
+from trtc.runtime.stages import FlagRaised, SizeOutOfRange
 from trtc.stages.assemble import Assembly
 
 
@@ -22,6 +22,8 @@ def check_given(feeds: Sequence[Feed], assembly: Assembly, manifest: Manifest) -
                 check_values(each, feed[each.name])
         if feeds and any(stage.flags for stage in manifest.stages):
             _run(feeds, assembly)
+    except FlagRaised as error:
+        raise VerificationError(f"--inputs: {error}") from None
     except (SizeOutOfRange, UsageError) as error:
         raise UsageError(f"--inputs: {error}") from None
 

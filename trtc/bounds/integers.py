@@ -196,7 +196,8 @@ class Overflows:
         if self._is_from_float(node):
             return b.Greater(b.Abs(b.cast(operands(node)[0], F32)), _LARGEST_FLOAT)
         low_bits, data = b.Cast(node.outputs[0], to=I32), data_operands(node)
-        in_floats = b.copy(node, [b.Cast(each, to=F32) if each in data else each for each in node.inputs])[0]
+        given = [b.Cast(each, to=F32) if each in data else each for each in node.inputs]
+        in_floats = given[0] if node.op_type == "Cast" else b.copy(node, given)[0]
         found = b.Not(b.Less(b.Abs(b.Sub(in_floats, b.Cast(low_bits, to=F32))), _WRAPPED))
         if (lo, hi) != LIMITS[I32]:
             found = b.Or(found, b.Or(b.Less(low_bits, lo), b.Greater(low_bits, hi)))
