@@ -58,6 +58,8 @@ class CheckInt64(Pass):
     def run(self, program: Program) -> None:
         if program.target is None or program.target.has_int64 or not (guards := _first_turn(self, program)):
             return
+        if not all(map(program.is_legal, program.nodes())):
+            return  # the model is refused, and checks would only clutter the report
         program.refresh()
         enforcer, limits = Enforcer(program, guards, LIMITS[I32]), int64_limits(program)
         restrict_inputs(program, guards, limits)

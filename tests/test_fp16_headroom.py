@@ -90,6 +90,13 @@ def test_a_sum_that_an_offset_would_overflow_stays_in_float32(tmp_path):
     assert_right_in_true_fp16(model, result, saved_and_loaded(result, tmp_path), x=np.full((4, 4096), 3, "f4"))
 
 
+def test_an_output_may_hold_a_mask_beside_what_fp16_computed(tmp_path):
+    graph = f"{ROWS} {{ h = MatMul(x, m)  keep = Greater(x, lo)  y = Where(keep, h, masked) }}"
+    model, result = narrowed(graph, lo=np.float32(0), masked=np.float32(-np.inf))
+    assert result.manifest.accuracy.fp16_layers == 1
+    assert_right_in_true_fp16(model, result, saved_and_loaded(result, tmp_path), x=floats(4, 64))
+
+
 def test_an_overflow_within_the_range_is_caught_at_the_output(tmp_path):
     k = floats(4096, 8)
     _, result = narrowed("g (float[1, 4096] x) => (float[] y) { y = MatMul(x, k) }", k=k)

@@ -15,7 +15,7 @@ from trtc.analysis.facts import Bounds
 from trtc.analysis.intervals import Intervals, is_within
 from trtc.bounds.flags import add_flags
 from trtc.bounds.guards import Guards, Requirement, describe_problem
-from trtc.ir.dtypes import F32, I64, LIMITS
+from trtc.ir.dtypes import F32, I32, I64, LIMITS, fits
 from trtc.manifest import ValueRange
 from trtc.rewrite.program import Program
 from trtc.runtime.ranges import outside
@@ -86,7 +86,7 @@ class Enforcer:
             self.guards.restrict(name, each)
         return held
 
-    def _widest(self, inputs: frozenset[ir.Value], held: Sequence[Requirement]) -> int:
+    def _widest(self, inputs: frozenset[ir.Value], held: Sequence[Requirement]) -> float:
         good, bad = min(each.usual for each in held), _WIDEST
         while bad - good > max(1, good >> _PRECISION_BITS):
             middle = max(math.isqrt(good * bad), good + 1)
@@ -95,7 +95,7 @@ class Enforcer:
                 good = middle
             else:
                 bad = middle
-        return good
+        return good if fits((0, good), I32) else float(good)
 
     @staticmethod
     def _admits(ranges: Mapping[str, ValueRange], sample: Mapping[str, object]) -> bool:

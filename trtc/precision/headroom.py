@@ -81,7 +81,7 @@ class Headroom:
         for stage, program in enumerate(self.gauge.programs):
             for output in program.graph.outputs:
                 node = output.producer()
-                while node and place_of(stage, node) not in narrowed and node.op_type in MOVES:
+                while node and place_of(stage, node) not in narrowed and _only_moves(node):
                     node = data_operands(node)[0].producer()
                 if node and place_of(stage, node) in narrowed:
                     found[output.name or ""] = ValueRange(-_FP16_MAX, _FP16_MAX, "fp16 has overflowed", _HELP)
@@ -176,6 +176,10 @@ class Headroom:
             array.flat[chosen] = np.maximum(loud[chosen], 0) if array.dtype.kind == "u" else loud[chosen]
             feed[name] = array
         return feed
+
+
+def _only_moves(node: ir.Node) -> bool:
+    return node.op_type in MOVES and len(data_operands(node)) == 1
 
 
 def _picked(readers: Sequence[ir.Node], array: Array) -> list[int] | slice:
