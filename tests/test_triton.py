@@ -69,7 +69,7 @@ def test_tensors_that_are_only_a_batch_are_reshaped(serve):
 def test_integers_are_as_wide_as_the_engines(serve, target, dtype):
     written = serve(TOKENS, target)
     config = read_config(written.path / "m")
-    assert {type_of(each) for each in (*config.input, *config.output)} == {dtype}
+    assert {type_of(each) for each in (*config.input, *config.output) if each.name != "trtc_flag"} == {dtype}
     assert any("writes them again" in note for note in written.notes) == (target == "orin")
 
 

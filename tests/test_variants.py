@@ -66,7 +66,8 @@ def test_a_float_remainder_is_exact_for_large_quotients(target):
     model = parse("g (float[n] x, float[n] d) => (float[n] y) { y = Mod <fmod=1> (x, d) }")
     x = floats(500) * np.logspace(-2, 8, 500, dtype=np.float32)
     d = np.concatenate([floats(496, seed=1) + 4, np.float32([np.inf, -np.inf, 0, -0.37])])
-    (y,) = run(trtc.compile(model, target).model, x=x, d=d)
+    y, flag = run(trtc.compile(model, target).model, x=x, d=d)
+    assert not flag.any()
     with np.errstate(invalid="ignore"):
         np.testing.assert_array_equal(y, np.fmod(x, d))
 

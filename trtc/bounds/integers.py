@@ -131,7 +131,7 @@ class Overflows:
         return True
 
     def _only_order_matters(self, start: ir.Value) -> bool:
-        """Whether it is only clipped, compared with smaller numbers, or read back as a size, which is checked."""
+        """Whether it is only clipped, compared with smaller numbers, a trip count, or a size, which is checked."""
         margin = LIMITS[I32][1] - int(_LARGEST_FLOAT) + 1
         pending, seen = [start], {start}
         while pending:
@@ -150,7 +150,7 @@ class Overflows:
                 elif op == "Cast" and self._keeps_low_bits(result):
                     if any(op_of(each) != READ_BACK for each in result.consumers()):
                         return False
-                elif op not in ("Shape", "Size"):
+                elif op not in ("Shape", "Size") and not (op == "Loop" and value not in reader.inputs[1:]):
                     return False
         return True
 
