@@ -6,16 +6,16 @@ import numpy as np
 import onnx_ir as ir
 
 from trtc.analysis.site import Site
-from trtc.idioms.carriers import MOVES
+from trtc.bounds.integers import STRICTLY_WITHIN
 from trtc.idioms.integers import has_int64
 from trtc.ir.dtypes import I32, I64, LIMITS, Array
 from trtc.ir.nodes import attribute
+from trtc.ir.traits import COMPARISONS, MOVES
 from trtc.rewrite.builder import Decline
 from trtc.rewrite.patterns import Results, legalize
 from trtc.rewrite.program import Edit
 from trtc.targets.limits.types import wide_constants
 
-_COMPARISONS = frozenset({"Less", "Greater", "LessOrEqual", "GreaterOrEqual", "Equal", "ArgMin", "ArgMax"})
 _NEAR_THE_LIMIT = 2**62  # such a constant means infinity, and no quantity
 
 
@@ -45,14 +45,15 @@ def _shrunk(b: Edit, node: ir.Node, index: int, array: Array) -> Array:
         is_infinity = bool((np.abs(wide.astype(float)) >= _NEAR_THE_LIMIT).all())
         if not (_absorbs(node, index, sign) or (is_infinity and _is_absorbed_later(node, sign))):
             raise Decline(f"{wide.flat[0]} is used as a number, and not just as a limit; choose a target with int64")
-    b.assume("int64 values stay strictly within 32 bits, where larger constants stand for no limit")
+    b.assume(STRICTLY_WITHIN)
     return shrunk
 
 
 def _absorbs(node: ir.Node, index: int, sign: int) -> bool:
     """Whether the size of a huge operand of this sign makes no difference to the result."""
     extreme = "Min" if sign > 0 else "Max"
-    return node.op_type in (*_COMPARISONS, extreme, f"Reduce{extreme}") or (node.op_type == "Slice" and index > 0)
+    orders = node.op_type in (*COMPARISONS, "ArgMin", "ArgMax", extreme, f"Reduce{extreme}")
+    return orders or (node.op_type == "Slice" and index > 0)
 
 
 def _is_absorbed_later(start: ir.Node, sign: int) -> bool:
