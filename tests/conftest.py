@@ -11,6 +11,12 @@ def pytest_runtest_setup(item):
         pytest.skip("it fetches a trained model; set TRTC_DOWNLOAD=1")
 
 
+@pytest.fixture
+def as_if_shipped(monkeypatch):
+    """A test's own rules are not checked where they fire, so that only the whole model can show them wrong."""
+    monkeypatch.setattr("trtc.verify.recorder.Recorder.watching", lambda self, pipeline: pipeline)
+
+
 @pytest.fixture(scope="module")
 def worker():
     """A child process, for native code that may crash."""

@@ -1,9 +1,13 @@
+"""A model that magnifies rounding is compared at the tensors that it shares with the result."""
+
 import numpy as np
 import pytest
 
 import trtc
 from support import floats, ops, parse
 from trtc.rewrite.patterns import simplify
+
+pytestmark = pytest.mark.usefixtures("as_if_shipped")
 
 # A vocoder's harmonic source: LayerNormalization is spelled out for orin, and the phase magnifies how that rounds.
 SOURCE = """g (float[1, 64] x) => (float[1, 64] y) <int64 one = {1}, float turns = {100000.0}> {
@@ -17,7 +21,8 @@ def source():
 
 def test_a_model_that_magnifies_rounding_is_verified_in_pieces():
     verification = trtc.compile(source(), "orin").manifest.verification
-    assert verification.verified and 'in pieces, as it magnifies rounding: at "phase"' in verification.detail
+    assert verification.level == "piecewise" and "cut at 1 inner tensor," in verification.detail
+    assert verification.largest_error > 0.01  # that of the outputs, from end to end
 
 
 def test_a_later_stage_carries_on_from_the_originals_tensor_too():
@@ -27,7 +32,7 @@ def test_a_later_stage_carries_on_from_the_originals_tensor_too():
         scaled = Mul(top, most)  frames = Cast<to=7>(scaled)  r = Range(zero, frames, one)  i = Mod(r, bins)
         long = Gather<axis=1>(steps, i)  sum = CumSum(long, one)  phase = Mul(sum, turns)  y = Sin(phase) }"""
     result = trtc.compile(parse(graph, w=np.full(64, 1.1, np.float32), bins=np.int64(64)), "orin")
-    assert len(result.stages) == 2 and 'at "phase" and 1 more' in result.manifest.verification.detail
+    assert len(result.stages) == 2 and result.manifest.verification.level == "piecewise"
 
 
 @pytest.mark.parametrize("op", ["Abs", "Softsign"])
@@ -47,7 +52,7 @@ def recurrent():
 
 
 def test_a_recurrent_layer_starts_from_the_originals_tensor():
-    assert 'it magnifies rounding: at "steps"' in trtc.compile(recurrent(), "orin").manifest.verification.detail
+    assert trtc.compile(recurrent(), "orin").manifest.verification.level == "piecewise"
 
 
 @pytest.mark.parametrize("op", ["Softsign", "RNN"])
@@ -74,7 +79,7 @@ def deep(blocks=24):
 
 def test_a_deep_network_is_verified_block_by_block():
     verification = trtc.compile(deep(), "orin").manifest.verification
-    assert verification.verified and 'at "m0" and 23 more' in verification.detail
+    assert verification.level == "piecewise" and "24 inner tensors" in verification.detail
 
 
 def test_a_freed_batch_is_verified_block_by_block_too():
@@ -82,7 +87,7 @@ def test_a_freed_batch_is_verified_block_by_block_too():
     for value in (*model.graph.input, *model.graph.output):
         value.type.tensor_type.shape.dim[0].dim_value = 1
     detail = trtc.compile(model, "orin", batch="1:2:4").manifest.verification.detail
-    assert "stacked" in detail and 'at "m0" and 23 more' in detail
+    assert "stacked" in detail and "in pieces" in detail
 
 
 def test_a_slightly_wrong_rule_in_one_block_is_still_found():
@@ -91,7 +96,7 @@ def test_a_slightly_wrong_rule_in_one_block_is_still_found():
         (x,) = node.inputs
         return b.Div(x, b.Add(b.Abs(x), 1.001)) if node.outputs[0].name == "a9" else None
 
-    with pytest.raises(trtc.VerificationError):
+    with pytest.raises(trtc.VerificationError, match=r'(?s)first, tensor "a9" is off.*rule wrong, at Softsign "a9"'):
         trtc.compile(deep(), "orin", rules=[wrong])
 
 

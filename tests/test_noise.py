@@ -38,7 +38,7 @@ def test_two_draws_are_not_merged():
     assert ops(trtc.compile(model, "orin").model).count("RandomNormalLike") == 2
 
 
-def test_a_rule_that_changes_the_distribution_is_blamed():
+def test_a_rule_that_changes_the_distribution_is_blamed(as_if_shipped):
     @simplify("RandomNormalLike")
     def forget_scale(b, node):
         return b.RandomNormalLike(node.inputs[0]) if node.attributes else None

@@ -107,8 +107,7 @@ def with_changed_scale(tmp_path, factor, x):
 
 def test_verification_forgives_a_tipped_tie(tmp_path):
     verification = with_changed_scale(tmp_path, 1 + 2**-22, [2.5, 1, 7, 3]).manifest.verification
-    assert verification.verified
-    assert "ties" in verification.detail
+    assert verification.level == "piecewise"
     assert verification.largest_error == pytest.approx(1 / 7)
 
 

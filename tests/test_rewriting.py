@@ -93,7 +93,7 @@ def test_simplify_may_not_add_an_illegal_node():
     assert "to_mish" in trtc.compile(model, "rtx", rules=rules).manifest.rules
 
 
-def test_an_unsound_rule_is_caught_and_named():
+def test_an_unsound_rule_is_caught_and_named(as_if_shipped):
     rules = parse_rules('simplify wishful "" match Relu(x) rewrite x')
     graph = "g (float[n,9] x) => (float[n,9] y) { i = Identity(x)  r = Relu(i)  j = Identity(r)  y = Gelu(j) }"
     with pytest.raises(trtc.VerificationError, match='rule wishful, at Relu "r"'):

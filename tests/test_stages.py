@@ -117,7 +117,7 @@ def test_an_output_cut_short_needs_no_second_stage(tmp_path):
         assert_runs_alike(model, compiled, x=floats(5, 2), a=np.float32([a]))
 
 
-def test_a_wrong_rule_after_the_cut_is_blamed():
+def test_a_wrong_rule_after_the_cut_is_blamed(as_if_shipped):
     @simplify("Less")
     def off_by_one(b, node):
         return b.LessOrEqual(*node.inputs) if b.program.cuts.sizes else None

@@ -8,6 +8,8 @@ from support import floats, parse, verified
 from trtc.reference import Reference
 from trtc.rewrite.patterns import simplify
 
+pytestmark = pytest.mark.usefixtures("as_if_shipped")
+
 
 def test_a_row_that_is_all_padding_attends_evenly():
     graph = """g (float[1, 1, 2, 2] q, float[1, 1, 3, 2] k, float[1, 1, 2, 3] mask) => (float[1, 1, 2, 2] y) {
@@ -65,8 +67,8 @@ ROTARY = parse(
 )
 
 
-def test_float16_that_onnxruntime_rounds_elsewhere_is_compared_unrounded():
-    assert "float16 run as float32" in verified(ROTARY).manifest.verification.detail
+def test_float16_that_onnxruntime_rounds_elsewhere_is_compared_in_pieces():
+    assert verified(ROTARY).manifest.verification.level == "piecewise"
     with pytest.raises(trtc.VerificationError):
         trtc.compile(ROTARY, "orin", rules=[off_by_a_little("Cos")])
 
@@ -79,7 +81,7 @@ def test_ties_tipped_by_a_spelled_out_layer_need_no_allowance():
         step=np.float32(0.01),
     )
     verification = verified(model).manifest.verification
-    assert "ties, which vanish" in verification.detail and verification.largest_error > 1e-3
+    assert verification.level == "piecewise" and verification.largest_error > 1e-3
 
 
 def test_a_float16_attention_with_every_key_masked_attends_evenly():

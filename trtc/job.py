@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
 import attrs
 
@@ -22,6 +23,7 @@ from trtc.profiles.describe import shape_tensors, tensors
 from trtc.profiles.request import ShapeRequest
 from trtc.progress import Progress
 from trtc.rewrite.lifting import lift_checked
+from trtc.rewrite.manager import PassManager
 from trtc.rewrite.program import OutOfFuel, Program
 from trtc.rewrite.selection import without
 from trtc.runtime.checks import check_shape, typed_input, without_fixed
@@ -30,6 +32,9 @@ from trtc.stages.cuts import Cuts
 from trtc.stages.partition import Part, partition
 from trtc.targets import Target
 
+if TYPE_CHECKING:
+    from trtc.verify.recorder import Recorder
+
 
 @attrs.frozen
 class Job:
@@ -37,6 +42,7 @@ class Job:
     source: Source
     progress: Progress
     left_out: Sequence[str] = ()  # rules that an earlier attempt showed to round too differently
+    recorder: Recorder | None = None  # of the rewrites that verification checks one by one
 
     @classmethod
     def read(cls, model: ModelLike, target: str | Target, settings: Settings, progress: Progress) -> Job:
@@ -50,14 +56,14 @@ class Job:
             shapes=attrs.evolve(options.shapes, samples=feeds),
             feeds=feeds,
         )
-        return cls(options, attrs.evolve(source, fixed=fixed), progress)
+        return cls(options, attrs.evolve(source, fixed=fixed), progress, recorder=_recorder(options))
 
     def without(self, rules: Sequence[str]) -> Job:
         options = attrs.evolve(self.options, pipeline=without(self.options.pipeline, rules))
-        return attrs.evolve(self, options=options, left_out=[*self.left_out, *rules])
+        return attrs.evolve(self, options=options, left_out=[*self.left_out, *rules], recorder=_recorder(options))
 
     def lift(self) -> tuple[Program, Survey]:
-        program, as_exported = self._lift()
+        program, as_exported = self._lift(self._pipeline())
         _check_feeds(program, self.options)
         _check_feeds_fit(self.options)
         return program, as_exported.continued_in(program) if as_exported else Survey.of(program)
@@ -66,7 +72,7 @@ class Job:
         """What rewriting did, and the stages of the result. There are none if anything illegal remains."""
         self.progress("rewriting", None)
         program.trace = self.options.trace
-        self.options.pipeline.run(program)
+        self._pipeline().run(program)
         remaining = explain_remaining(program, self.options.pipeline.patterns)
         parts = [] if remaining else partition(program)
         if parts:
@@ -75,23 +81,26 @@ class Job:
             program.inputs.check_profiles()
         elif program.inputs.has_oversized_tensor():
             # A size that the user fixed is a plain number in the facts. Only as a symbol can it show what would fit.
-            doubted, _ = self._lift_with(attrs.evolve(self.options.shapes, is_fact=False), None)
+            doubted, _ = self._lift_with(self.options.pipeline, attrs.evolve(self.options.shapes, is_fact=False), None)
             doubted.inputs.check_profiles()
         program.inputs.check_dim_names()
         return diagnose(program, self.options.target, before, remaining), parts
 
     def replay(self, rewrites: int) -> Program:
         """The program as it was after that many rewrites."""
-        program, _ = self._lift(fuel=rewrites)
+        program, _ = self._lift(self.options.pipeline, fuel=rewrites)
         with contextlib.suppress(OutOfFuel):
             self.options.pipeline.run(program)
         return program
 
-    def _lift(self, fuel: int | None = None) -> tuple[Program, Survey | None]:
+    def _pipeline(self) -> PassManager:
+        return self.recorder.watching(self.options.pipeline) if self.recorder else self.options.pipeline
+
+    def _lift(self, pipeline: PassManager, fuel: int | None = None) -> tuple[Program, Survey | None]:
         target, shapes = self.options.target, attrs.evolve(self.options.shapes, trusts_names=False)
-        program, as_exported = self._lift_with(shapes, fuel)
+        program, as_exported = self._lift_with(pipeline, shapes, fuel)
         if forced := program.inputs.forced_axes(program.graph.inputs):
-            program, as_exported = self._lift_with(shapes.with_dims(forced), fuel)
+            program, as_exported = self._lift_with(pipeline, shapes.with_dims(forced), fuel)
         program.analysis.namesakes.close()
         program.cuts = Cuts()
         supplied = [f"{op} is a plugin that you supply" for op in sorted(target.plugins)]
@@ -99,12 +108,22 @@ class Job:
         program.inputs.roles = shape_tensors(program, walk(program.graph), program.graph.inputs)
         return program, as_exported
 
-    def _lift_with(self, shapes: ShapeRequest, fuel: int | None) -> tuple[Program, Survey | None]:
+    def _lift_with(
+        self, pipeline: PassManager, shapes: ShapeRequest, fuel: int | None
+    ) -> tuple[Program, Survey | None]:
         if any(each.batch for each in shapes.profiles):
             from trtc.batch.lifting import lift_with_batch
 
-            return lift_with_batch(self.source, self.options.target, shapes, self.options.pipeline, fuel)
+            return lift_with_batch(self.source, self.options.target, shapes, pipeline, fuel)
         return lift_checked(self.source, self.options.target, shapes, fuel), None
+
+
+def _recorder(options: Options) -> Recorder | None:
+    if not options.verify:
+        return None
+    from trtc.verify.recorder import Recorder
+
+    return Recorder()
 
 
 def _typed(feed: Feed, source: Source) -> Feed:

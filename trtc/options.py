@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING
 
 import attrs
 
@@ -16,6 +17,9 @@ from trtc.profiles.request import ProfileSettings, ShapeRequest
 from trtc.rewrite.manager import PassManager
 from trtc.rewrite.trace import Trace
 from trtc.targets import Target, find_target
+
+if TYPE_CHECKING:
+    from trtc.verify.levels import Level
 
 PRECISIONS = ("fp32", "tf32", "fp16")
 
@@ -34,6 +38,7 @@ class Settings(ProfileSettings, total=False):
     fp16_nodes: str | Iterable[str]
     fp32_nodes: str | Iterable[str]
     verify: bool
+    require: str | None
     trace: Trace | None
 
 
@@ -50,6 +55,7 @@ class Options:
     fp16_nodes: Sequence[str] = attrs.field(default=(), kw_only=True)
     fp32_nodes: Sequence[str] = attrs.field(default=(), kw_only=True)
     disabled: Sequence[str] = attrs.field(default=(), kw_only=True)
+    required: Level | None = attrs.field(default=None, kw_only=True)
 
     @classmethod
     def read(cls, target: str | Target, settings: Settings) -> Options:
@@ -79,7 +85,18 @@ class Options:
             fp16_nodes=listed(settings.get("fp16_nodes")),
             fp32_nodes=listed(settings.get("fp32_nodes")),
             disabled=disabled,
+            required=_required(settings),
         )
+
+
+def _required(settings: Settings) -> Level | None:
+    if (name := settings.get("require")) is None:
+        return None
+    if not settings.get("verify", True):
+        raise UsageError("--require does not go with --no-verify")
+    from trtc.verify.levels import Level
+
+    return Level.named(name)
 
 
 def listed(names: str | Iterable[str] | None) -> list[str]:

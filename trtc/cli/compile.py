@@ -44,6 +44,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     fp16.add_argument("--fp32-nodes", action="append", default=[], metavar="NODE", help="keep these in float32")
     fp16.add_argument("--fp16-nodes", action="append", default=[], metavar="NODE", help="put these in fp16")
     parser.add_argument("--no-verify", action="store_true", help="do not compare the answers with the original's")
+    parser.add_argument(
+        "--require",
+        metavar="LEVEL",
+        help="fail unless verification reaches this level: partial, with_allowance, piecewise or end_to_end",
+    )
 
 
 def main(args: argparse.Namespace) -> int:
@@ -115,6 +120,7 @@ def _compile(args: argparse.Namespace, trace: Trace | None, report: Progress) ->
     chosen = settings(args)
     chosen.update({"inputs": args.inputs, "precision": args.precision, "verify": not args.no_verify, "trace": trace})
     chosen.update({"accuracy": args.accuracy, "fp16_nodes": args.fp16_nodes, "fp32_nodes": args.fp32_nodes})
+    chosen["require"] = args.require
     try:
         return compile(args.model, args.target, progress=report, **chosen)
     except IllegalModel as error:

@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from trtc.blockers import BY_OPERANDS, Blocker, grouped, name_nodes
 from trtc.cli.output import columns, say, section
 from trtc.diagnosis import Diagnosis
-from trtc.manifest import Manifest, Trim
+from trtc.manifest import Manifest, Trim, Verification
 from trtc.profiles.describe import Dimension
 
 _MAX_LINES = 6  # of fixes, and of the profile
@@ -30,15 +30,22 @@ def show_compiled(model: str, diagnosis: Diagnosis, manifest: Manifest) -> None:
     section("profile", _shortened(_profile(diagnosis.dimensions)))
     section("assumes", diagnosis.preconditions)
     section("stages", _stages(manifest))
-    if (outcome := manifest.verification) and outcome.verified:
-        section("verified", [f"{outcome.detail}; largest error {outcome.largest_error:.1g} of the peak"])
-    elif outcome:
-        section("warning", [f"not verified: {outcome.detail}"])
+    if manifest.verification:
+        _show_verification(manifest.verification)
     if manifest.accuracy:
         from trtc.precision.describe import describe_accuracy
 
         section("fp16", describe_accuracy(manifest.accuracy))
     show_engines(manifest)
+
+
+def _show_verification(outcome: Verification) -> None:
+    if outcome.verified:
+        section("verified", [f"{outcome.detail}; largest error {outcome.largest_error:.1g} of the peak"])
+        section("level", [outcome.level or ""])
+    else:
+        section("warning", [f"not verified: {outcome.detail}"])
+    section("gaps", _shortened(outcome.gaps or (), "the manifest"))
 
 
 def show_engines(manifest: Manifest) -> None:
@@ -84,10 +91,10 @@ def _few(names: Iterable[str]) -> str:
     return ", ".join(listed[:_MAX_NAMES]) + ", ..." * (len(listed) > _MAX_NAMES)
 
 
-def _shortened(lines: Sequence[str]) -> Sequence[str]:
+def _shortened(lines: Sequence[str], where: str = "`trtc check`") -> Sequence[str]:
     if len(lines) <= _MAX_LINES:
         return lines
-    return [*lines[: _MAX_LINES - 1], f"and {len(lines) - _MAX_LINES + 1} more: `trtc check` lists them all"]
+    return [*lines[: _MAX_LINES - 1], f"and {len(lines) - _MAX_LINES + 1} more: {where} lists them all"]
 
 
 def _profile(dimensions: Sequence[Dimension]) -> list[str]:

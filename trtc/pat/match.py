@@ -19,6 +19,8 @@ from trtc.rewrite.program import Program
 
 Matches = Iterator[Bindings]
 
+MATCHED = "matched nodes"  # among the bindings, under a name that no variable can have
+
 # Exporters write constants such as sqrt(2/pi) to seven digits or so, and narrow types round them further.
 _ROUNDING = {F16: 2**-10, BF16: 2**-7}
 _USUAL_ROUNDING = 1e-6
@@ -73,7 +75,7 @@ class Matcher:
             return self._fail(
                 pattern, lambda: f"the operand comes from {op_of(node) if node else 'an input or a constant'}"
             )
-        return self._node(pattern, node, names)
+        return self._node(pattern, node, {**names, MATCHED: (*names.get(MATCHED, ()), node)})
 
     def _node(self, pattern: s.Node, node: ir.Node, names: Bindings) -> Matches:
         for index, result in enumerate(pattern.result_names):

@@ -17,11 +17,11 @@ from trtc.pat import syntax as s
 from trtc.pat.build import Bindings, Evaluator
 from trtc.pat.check import is_operator
 from trtc.pat.helpers import Helper
-from trtc.pat.match import Matcher
+from trtc.pat.match import MATCHED, Matcher
 from trtc.pat.outline import Outline
 from trtc.pat.types import UNKNOWN
 from trtc.rewrite.builder import Builder, Decline
-from trtc.rewrite.patterns import Kind, Miss, attempt
+from trtc.rewrite.patterns import REACH, Kind, Miss, attempt
 from trtc.rewrite.program import Edit, Program
 
 
@@ -96,6 +96,8 @@ class _Rewrite:
     progress: int = 0
 
     def __call__(self, edit: Edit, node: ir.Node) -> Sequence[ir.Value | None]:
+        if self.rule.outline.reach < REACH:  # else a helper may look at further nodes
+            edit.matched = self.names[MATCHED]
         evaluator = Evaluator(edit, self.rule.helpers, self.names)
         for step in self.rule.syntax.steps:
             self.progress += 1

@@ -31,6 +31,11 @@ class Pass(ir.passes.FunctionalPass):
     target: str | Target | None = attrs.field(default=None, kw_only=True)
     shapes: ShapeRequest | None = attrs.field(default=None, kw_only=True)
 
+    @property
+    def title(self) -> str:
+        """What a trace calls it."""
+        return type(self).__name__
+
     @abc.abstractmethod
     def run(self, program: Program) -> None:
         """Change `program`, through `program.edit`."""
@@ -72,10 +77,10 @@ class PassManager(Pass):
             trace.finished(program, "rules")
             before = len(program.journal)
             for each in self.passes:
-                with trace.timing(type(each).__name__):
+                with trace.timing(each.title):
                     each.run(program)
                 if len(program.journal) > before:
-                    trace.finished(program, type(each).__name__)
+                    trace.finished(program, each.title)
                     break
             else:
                 return

@@ -15,8 +15,8 @@ from trtc.analysis.engine import Analysis
 from trtc.analysis.facts import Fact
 from trtc.batch.stacked import Stacking
 from trtc.errors import TrtcError
-from trtc.ir.dtypes import UNDEFINED
-from trtc.ir.nodes import describe, is_anchor, operands, subgraphs, use_count, walk
+from trtc.ir.dtypes import I8, U8, UNDEFINED
+from trtc.ir.nodes import describe, is_anchor, operands, producer, subgraphs, use_count, walk
 from trtc.profiles.inputs import Inputs
 from trtc.rewrite.builder import Builder, Decline
 from trtc.rewrite.constants import Constants
@@ -54,6 +54,8 @@ class Edit(Builder):
         self.preconditions: list[str] = []
         self.declined: str | None = None
         self.only_moves = False  # what is built copies nodes that go, so it adds no illegal one
+        self.matched: Sequence[ir.Node] | None = None  # all the nodes that the change rests on, if that is known
+        self.is_conditional = False  # it has a precondition that only its words describe
 
     def replace(self, old: ir.Value, new: ir.Value) -> None:
         """Have every reader of `old`, other than the nodes built here, read `new`."""
@@ -75,6 +77,7 @@ class Edit(Builder):
     def assume(self, precondition: str) -> None:
         """Record what must hold for this change to be exact. It is shown to the user."""
         self.preconditions.append(precondition)
+        self.is_conditional = True
 
     def upper(self, size: Dim) -> int:
         """The most that `size` can be, using the profile's ranges if they say more than the facts."""
@@ -82,6 +85,11 @@ class Edit(Builder):
         if profiled < proved:
             self.preconditions += self.program.inputs.rely_on(dims.symbols(size))
         return profiled
+
+    def built(self) -> dict[ir.Node, None]:
+        """The nodes made here, with those in their subgraphs."""
+        nested = (inner for node in self.created for graph in subgraphs(node) for inner in walk(graph))
+        return dict.fromkeys((*nested, *self.created))
 
     def require_legal(self) -> None:
         for node in () if self.only_moves else self.created:
@@ -106,6 +114,7 @@ class Program:
         self.original_dtypes: dict[str, ir.DataType] = {}  # of the inputs and outputs that now have another
         self.fuel = fuel  # how many rewrites may be made; verification bisects on it
         self.trace: Trace | None = None
+        self.observer: Callable[[Edit, Rewrite], None] | None = None  # sees each edit just before it takes effect
         self.stacking: Stacking | None = None  # set if the batch was made free
         self.named: set[ir.Value] = set()  # the computed values that have the name of a tensor of the original
         self.sources = Sources()
@@ -229,9 +238,10 @@ class Program:
             _check_same_type(rewrite, self.fact(old), self.fact(new))
         replaced = [node for old, _ in edit.replacements if (node := old.producer())]
         self.record(rewrite, replaced + [node for node, _, _ in edit.rewirings], edit.created)
+        if self.observer:
+            self.observer(edit, rewrite)
         self.preconditions.update(dict.fromkeys(edit.preconditions))
-        built = dict.fromkeys(inner for node in edit.created for graph in subgraphs(node) for inner in walk(graph))
-        built.update(dict.fromkeys(edit.created))
+        built = edit.built()
         removed: list[ir.Node] = []
         self._removed = removed
         released = [node.inputs[index] for node, index, _ in edit.rewirings]
@@ -242,8 +252,7 @@ class Program:
             self.analysis.invalidate(node)
         for old, new in edit.replacements:
             if old in self.named and new not in self.named and new.producer() is not None:
-                new.name = old.name  # so that verification, and a reader, can find the original's tensor
-                self.named.add(new)
+                self._name(new, old.name or "", built)
             self.replace(old, new, built.__contains__)
         released += hold.inputs
         hold.resize_inputs(0)
@@ -252,6 +261,21 @@ class Program:
         self.sources.hand_on([edit.root, *removed[::-1]], [node for node in built if node.graph is not None])
         self.sources.forget(removed)
         self.last_created = edit.created
+
+    def _name(self, value: ir.Value, name: str, built: Container[ir.Node]) -> None:
+        """So that verification, and a reader, can find the original's tensor."""
+        value.name = name
+        self.named.add(value)
+        # A target that lacks a quantized type loses this Cast later, and keeps what it reads.
+        if self.fact(value).dtype in (I8, U8) and (cast := producer(value, "Cast")):
+            (wide,) = operands(cast)
+            if wide.producer() in built and wide not in self.named and use_count(wide) == 1:
+                self._name(wide, widened_name(name), built)
+
+
+def widened_name(name: str) -> str:
+    """Of the tensor that holds a quantized tensor's elements in a wider type."""
+    return f"{name}.trtc.widened"
 
 
 def _outermost_first(graph: ir.Graph, owners: Container[ir.Node]) -> Iterator[ir.Node]:

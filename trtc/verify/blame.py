@@ -15,6 +15,7 @@ from trtc.stages.assemble import Assembly, assemble
 from trtc.stages.partition import partition
 from trtc.verify.compare import Difference
 from trtc.verify.original import Original
+from trtc.verify.pieces import Pieces
 from trtc.verify.running import Trial, differences, load_reference
 from trtc.verify.ties import infinite_quantizer
 
@@ -25,7 +26,7 @@ _EVALUATOR_SECONDS = 5  # it is slow, and only adds to a message
 
 
 def blame(original: Original, result: Assembly, trial: Trial, replay: Replay) -> str:
-    """Bisect on the number of rewrites made."""
+    """Bisect on the number of rewrites made. Rounding that the model magnifies is nobody's fault."""
     if node := infinite_quantizer(original.source.model):
         return (
             f'"{node.outputs[0].name}" is quantized with a scale that is not finite, so the original is undefined\n'
@@ -37,7 +38,11 @@ def blame(original: Original, result: Assembly, trial: Trial, replay: Replay) ->
 
     def agrees(count: int) -> bool:
         try:
-            return _agrees(_assembled(replay(count)), trial)
+            assembly = _assembled(program := replay(count))
+            found = next(differences(assembly, [trial]))
+            if isinstance(found, Difference) and not found.agrees and found.may_be_rounding:
+                found = Pieces(original, program, assembly).compare(trial).difference
+            return isinstance(found, Difference) and found.agrees
         except TrtcError:
             return False
 

@@ -39,6 +39,7 @@ _OTHER_SIDE = {"Equal": 1, "Less": -1, "LessOrEqual": 1, "Greater": 1, "GreaterO
 MAX_ELEMENTS = 1 << 29
 _GUESSES = 5
 _WIDE = 1000
+_BRIGHTEST = 255  # as of a pixel
 _SHIFTS = 8  # what every width of integer can be shifted by
 
 
@@ -92,9 +93,12 @@ def why_too_large(program: Program) -> str | None:
 
 
 def guesses(specs: Sequence[InputSpec], seed: int, period: int | None = None) -> Iterator[Feed]:
-    """Feeds for one shape, from varied values to the tamest. With a `period`, the elements repeat after so many."""
+    """Feeds for one shape, from varied values to the tamest, and last with floats above 1.
+
+    With a `period`, the elements repeat after so many.
+    """
     longest = max((size for spec in specs for size in spec.shape[-1:]), default=1)
-    for guess in range(_GUESSES):
+    for guess in range(_GUESSES + 1):
         random = np.random.default_rng([seed, guess])
         feed = {spec.name: _values(spec, guess, seed, max(longest, 1), random) for spec in specs}
         yield {name: np.resize(x.ravel()[:period], x.shape) for name, x in feed.items()} if period else feed
@@ -169,9 +173,11 @@ def _values(spec: InputSpec, guess: int, seed: int, longest: int, random: np.ran
     if spec.dtype not in LIMITS:
         # A few floats on their own are settings, such as a scale or a speed, and those are positive.
         is_setting = len(spec.shape) <= 1 and sum(spec.shape) <= 4
+        if guess == _GUESSES:  # a setting stays small, as it may scale a size
+            return np.asarray(random.uniform(1, 2 if is_setting else _BRIGHTEST, spec.shape), dtype)
         tame = guess % 2 or is_setting
         return np.asarray(random.uniform(0.5, 1, spec.shape) if tame else random.standard_normal(spec.shape), dtype)
-    lo, hi = _integer_range(spec, guess, seed, longest)
+    lo, hi = _integer_range(spec, guess % _GUESSES, seed, longest)
     least, most = LIMITS[spec.dtype]
     drawn = random.integers(max(lo, least), min(hi, most), spec.shape, endpoint=True)
     return np.asarray(np.where(drawn == 0, 1, drawn) if spec.divides else drawn, dtype)

@@ -3,26 +3,59 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Iterator, Mapping, Sequence
+import zlib
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 
 import attrs
+import numpy as np
 import onnx_ir as ir
 
 from trtc.accuracy.feeds import Noise, check_specs, generated_samples
-from trtc.accuracy.samples import Answers, Sample
+from trtc.accuracy.samples import PERIOD, Answers, Sample, describe_feed
 from trtc.accuracy.selections import row_axes
+from trtc.analysis.dims import interval
+from trtc.analysis.facts import Fact
+from trtc.analysis.work import Work
 from trtc.errors import UsageError
 from trtc.feeds import Feed
 from trtc.guarded import Runnable, TookTooLong
 from trtc.ir.dtypes import BF16, F16, F32
 from trtc.ir.load import Source
-from trtc.ir.nodes import operands, producer
+from trtc.ir.nodes import all_values, operands, producer, walk
 from trtc.manifest import Stage
+from trtc.profiles.choose import corners
 from trtc.reference import RunError
 from trtc.rewrite.program import Program
-from trtc.verify.compare import TOLERANCE, peak
-from trtc.verify.generate import Roles, guesses, input_roles, input_specs, is_finite, why_too_large
+from trtc.verify.compare import TOLERANCE, is_telling
+from trtc.verify.generate import (
+    MAX_ELEMENTS,
+    InputSpec,
+    Roles,
+    guesses,
+    input_roles,
+    input_specs,
+    is_finite,
+    specs_at,
+    why_too_large,
+)
 from trtc.verify.running import Trial, load_reference
+
+# The most that a run beyond the optimum may cost. It is counted and not timed, so every host tries the same shapes.
+_CHEAP_MULTIPLY_ADDS, _CHEAP_ELEMENTS = 12 * 10**9, 1 << 27
+
+
+@attrs.define
+class Runs:
+    """What running the original gave."""
+
+    runtime: str
+    is_dynamic: bool  # whether the profile has more than one shape
+    shape_tensors: Collection[str]  # the inputs whose elements are part of the shape
+    trials: list[Trial] = attrs.field(factory=list)  # the user's inputs, and generated ones at small shapes
+    large_trials: list[Trial] = attrs.field(factory=list)  # at each optimum, and at or near each maximum
+    samples: list[Sample] = attrs.field(factory=list)
+    dropped: list[str] = attrs.field(factory=list)  # the shapes at which it did not run, each with the cause
+    unaffordable: list[str] = attrs.field(factory=list)  # the maxima that were not tried
 
 
 @attrs.frozen(slots=False)
@@ -32,28 +65,31 @@ class Original:
     program: Program  # what it is being compiled to, whose profile the generated inputs keep to
     roles: Mapping[ir.Value, Roles]
     why_too_large: str | None
-    coarse_outputs: Mapping[str, str]  # those that only widen a narrower float, with the name of its type
+    coarseness: Mapping[str, float]  # the tolerance of each tensor that only widens a narrower float
+    empty_outputs: frozenset[str]  # those that never have an element
     noise: Noise
 
     @classmethod
     def of(cls, source: Source, feeds: Sequence[Feed], program: Program) -> Original:
         """To be called before `program` is rewritten."""
-        coarse = dict(_coarse_outputs(program))
-        return cls(source, feeds, program, input_roles(program), why_too_large(program), coarse, Noise.of([program]))
+        coarseness = dict(_coarseness(program))
+        empty = frozenset(value.name or "" for value in program.graph.outputs if _is_empty(program.fact(value)))
+        roles, noise = input_roles(program), Noise.of([program])
+        return cls(source, feeds, program, roles, why_too_large(program), coarseness, empty, noise)
 
     @property
     def trials(self) -> list[Trial]:
         """At least one, or a RunError. They are made on first use, by when the profile must be final."""
-        return self._runs[0]
+        return self.runs.trials
 
     @property
     def runtime(self) -> str:
-        return self._runs[1]
+        return self.runs.runtime
 
     @property
     def samples(self) -> list[Sample]:
         """Generated inputs across the profile, for checking engines. A RunError, if there are no trials."""
-        return self._runs[2]
+        return self.runs.samples
 
     def answers(self, stages: Sequence[Stage]) -> Answers:
         """The samples, as a folder keeps them."""
@@ -64,59 +100,139 @@ class Original:
         name = "the original, with its integer types repaired," if self.source.is_repaired else "the original"
         return f"stacked batch-{stacking.exported} runs of {name}" if (stacking := self.program.stacking) else name
 
-    def answer(self, session: Runnable, feed: Feed) -> Feed:
-        """`session` holds the original or a variant of it, and `feed` is for the compiled model."""
+    def answer(self, session: Runnable, feed: Feed, inner: Mapping[str, str] | None = None) -> Feed:
+        """`session` holds the original or a variant of it, and `feed` is for the compiled model.
+
+        `inner` has the variant's further inputs, each with the tensor that it stands for.
+        """
         whole, stacking = {**feed, **self.source.fixed}, self.program.stacking
-        return stacking.run(session.run, whole) if stacking else session.run(whole)
+        if stacking is None:
+            return session.run(whole)
+        further = {name: stacking.outputs[tensor] for name, tensor in (inner or {}).items()}
+        return attrs.evolve(stacking, inputs={**stacking.inputs, **further}).run(session.run, whole)
+
+    def work(self, shapes: Mapping[str, Sequence[int]], elements: Mapping[str, Sequence[int]]) -> tuple[int, int]:
+        """The multiply-adds of a run, and the elements of all its tensors. A computed size counts at its optimum."""
+        program = self.program
+        work = Work.at(program.analysis, program.graph.inputs, shapes, elements)
+        work = attrs.evolve(work, sizes={**corners(program.inputs.choose())[1], **work.sizes})
+        return sum(map(work.multiply_adds, walk(program.graph))), sum(map(work.elements, all_values(program.graph)))
+
+    def says_nothing(self, name: str, output: object) -> bool:
+        """Whether any result of the right shape would agree with this output."""
+        return not is_telling(output) and name not in self.empty_outputs
 
     @functools.cached_property
-    def _runs(self) -> tuple[list[Trial], str, list[Sample]]:
+    def runs(self) -> Runs:
         try:
             session = load_reference(self.source.model, None if self.source.is_repaired else self.source.path)
         except RunError as error:
             raise RunError(f"the original cannot be run: {error}") from None
+        run, small = _remembering(functools.partial(self.answer, session)), input_specs(self.program, self.roles)
+        is_dynamic = len({tuple((each.shape, each.elements) for each in specs) for specs in small}) > 1
+        runs = Runs(session.runtime, is_dynamic, {each.name for each in small[0] if each.elements is not None})
         try:
-            trials = [Trial(feed, self.answer(session, feed)) for feed in self.feeds]
+            runs.trials += [Trial(feed, self.answer(session, feed), self.coarseness) for feed in self.feeds]
         except RunError as error:
             raise UsageError(f"the original model fails on the inputs given: {error}") from None
-        failures: list[str] = []
-        trials += self._generated_trials(session, failures)
-        if not trials:
-            raise RunError(f"the original rejects generated inputs ({failures[0]}); give real ones with --inputs")
-        trials = [attrs.evolve(each, slack=self._coarseness(each.expected)) for each in trials]
+        attempts = (guesses(specs, seed) for seed, specs in enumerate(small if len(small) > 1 else [*small, *small]))
+        failures: dict[str, RunError] = {}
+        runs.trials += self._trials(attempts, run, failures, self._is_informative)
+        if not runs.trials:
+            cause = next(iter(failures.values()))
+            raise RunError(f"the original rejects generated inputs ({cause}); give real ones with --inputs")
+
+        # The samples for engines are at these shapes and on these values, so the original runs once for both.
         shapes = check_specs(self.program, self.roles)
-        samples = generated_samples(shapes, self.noise, functools.partial(self.answer, session))
-        return trials, session.runtime, list(samples)
+        distinct = list(dict.fromkeys(tuple(each) for each in shapes if each is not None))
+        large = [(seed, specs) for seed, specs in enumerate(distinct) if list(specs) not in small]
+        usual = [specs_at(self.program, self.roles, corners(each)[1]) for each in self.program.inputs.profiles()]
+        large = [(seed, specs) for seed, specs in large if list(specs) in usual or self._is_cheap(specs)]
+        attempts = (map(self.noise.silenced, guesses(specs, seed, PERIOD)) for seed, specs in large)
+        runs.large_trials += self._trials(attempts, run, failures, is_finite)
+        runs.samples += generated_samples(shapes, self.noise, run)
+        ran = {str(each) for each in (*runs.trials, *runs.large_trials)}
+        runs.dropped += [f"inputs {at}: on the original, {why}" for at, why in failures.items() if at not in ran]
+        self._note_missed_corners(runs, [*small, *(specs for _, specs in large)])
+        return runs
 
-    def _coarseness(self, expected: Feed) -> dict[str, float]:
-        return {name: TOLERANCE[dtype] * peak(expected[name]) for name, dtype in self.coarse_outputs.items()}
-
-    def _generated_trials(self, session: Runnable, failures: list[str]) -> Iterator[Trial]:
-        """For each shape, the first guess that gives finite answers; failing that, the first that runs."""
-        specs = input_specs(self.program, self.roles)
-        for seed, shape in enumerate(specs if len(specs) > 1 else [*specs, *specs]):
-            chosen = None
-            for feed in guesses(shape, seed):
+    def _trials(
+        self,
+        attempts: Iterable[Iterable[Feed]],
+        run: Callable[[Feed], Feed],
+        failures: dict[str, RunError],
+        is_good: Callable[[Feed], bool],
+    ) -> Iterator[Trial]:
+        """For each shape, the first guess whose answers are good; failing that, the one with the fewest NaN."""
+        for feeds in attempts:
+            tried = []
+            for feed in feeds:
                 try:
-                    trial = Trial(feed, self.answer(session, feed))
+                    tried.append(Trial(feed, run(feed), self.coarseness))
                 except RunError as error:
-                    failures.append(str(error))
+                    failures.setdefault(describe_feed(feed), error)
                     if isinstance(error, TookTooLong):
                         return
                     continue
-                if is_finite(trial.expected):
-                    chosen = trial
+                if is_good(tried[-1].expected):
+                    tried = tried[-1:]
                     break
-                chosen = chosen or trial
-            if chosen:
-                yield chosen
+            if tried:
+                yield min(tried, key=self._weakness)
+
+    def _is_cheap(self, specs: Sequence[InputSpec]) -> bool:
+        elements = {each.name: each.elements for each in specs if each.elements}
+        multiply_adds, computed = self.work({each.name: each.shape for each in specs}, elements)
+        return multiply_adds <= _CHEAP_MULTIPLY_ADDS and computed <= _CHEAP_ELEMENTS
+
+    def _is_informative(self, outputs: Feed) -> bool:
+        return is_finite(outputs) and not any(self.says_nothing(*each) for each in outputs.items())
+
+    def _weakness(self, trial: Trial) -> tuple[bool, int]:
+        return not is_finite(trial.expected), sum(self.says_nothing(*each) for each in trial.expected.items())
+
+    def _note_missed_corners(self, runs: Runs, tried: Sequence[Sequence[InputSpec]]) -> None:
+        for profile in self.program.inputs.profiles():
+            _, usual, largest = (specs_at(self.program, self.roles, sizes) for sizes in corners(profile))
+            if not any(list(each) == usual for each in tried):
+                cause = f"a tensor there may have more than {MAX_ELEMENTS:,} elements"
+                runs.dropped.append(f"the optimum, {_describe(usual)}: {cause}")
+            if not any(list(each) == largest for each in tried):
+                runs.unaffordable.append(f"the maximum, {_describe(largest)}: it is too much work for the host")
 
 
-def _coarse_outputs(program: Program) -> Iterator[tuple[str, str]]:
+def _is_empty(fact: Fact) -> bool:
+    return fact.size is not None and interval(fact.size)[1] == 0
+
+
+def _describe(specs: Sequence[InputSpec]) -> str:
+    return describe_feed({each.name: np.broadcast_to(0, each.shape) for each in specs})
+
+
+def _remembering(run: Callable[[Feed], Feed]) -> Callable[[Feed], Feed]:
+    """`run`, which answers or fails only once for equal inputs."""
+    known: dict[object, tuple[Feed, Feed | RunError]] = {}
+
+    def remembered(feed: Feed) -> Feed:
+        key = tuple((array.shape, zlib.crc32(array.ravel()[:PERIOD].tobytes())) for array in feed.values())
+        if key not in known or not all(np.array_equal(known[key][0][name], feed[name]) for name in feed):
+            try:
+                known[key] = feed, run(feed)
+            except RunError as error:
+                known[key] = feed, error
+        if isinstance(answer := known[key][1], RunError):
+            raise answer
+        return answer
+
+    return remembered
+
+
+def _coarseness(program: Program) -> Iterator[tuple[str, float]]:
     """A float16 model with float32 inputs and outputs is no more precise than one without."""
-    for output in program.graph.outputs:
-        value = output
-        while node := producer(value, "Identity", "Cast"):
-            value = operands(node)[0]
-        if program.fact(output).dtype == F32 and (dtype := program.fact(value).dtype) in (F16, BF16):
-            yield output.name or "", dtype.numpy().name
+    for node in program.graph:
+        if node.op_type in ("Identity", "Cast") and program.fact(wide := node.outputs[0]).dtype == F32:
+            value = wide
+            while source := producer(value, "Identity", "Cast"):
+                value = operands(source)[0]
+            if (dtype := program.fact(value).dtype) in (F16, BF16):
+                yield wide.name or "", TOLERANCE[dtype.numpy().name]

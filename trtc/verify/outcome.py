@@ -1,17 +1,25 @@
-"""Verification as a step of compiling."""
+"""Verification as a step of compiling: each of the user's rewrites, then the whole model, then the level reached."""
 
 from __future__ import annotations
 
+from collections import defaultdict
+from collections.abc import Sequence
+
 import attrs
 
-from trtc.errors import VerificationError
+from trtc.errors import TrtcError, VerificationError
 from trtc.job import Job
 from trtc.manifest import Manifest, Verification
 from trtc.pipeline import REORDER_ARITHMETIC
+from trtc.reference import RunError
 from trtc.rewrite.selection import among
-from trtc.stages.assemble import Assembly
+from trtc.stages.assemble import Assembly, assemble
+from trtc.verify.blame import blame
+from trtc.verify.levels import Level
 from trtc.verify.original import Original
-from trtc.verify.verifier import verify
+from trtc.verify.recorder import Firing
+from trtc.verify.running import Trial, differences, is_fault
+from trtc.verify.verifier import check_in_32_bits, compare_models
 
 
 @attrs.define(auto_exc=True)
@@ -22,15 +30,70 @@ class Retry(Exception):
 
 
 def verification(job: Job, original: Original, assembly: Assembly, manifest: Manifest) -> Verification:
-    optional = among(job.options.pipeline, REORDER_ARITHMETIC, manifest.rules)
+    """Raises a VerificationError if the answers differ, or less was shown than the job requires."""
     job.progress("verifying", None)
+    unchecked = _unchecked_rules(_firings(job))
+    level, found = _of_whole_model(job, original, assembly, manifest)
+    level, gaps = min(level, Level.PARTIAL) if unchecked else level, [*unchecked, *(found.gaps or ())]
+    if (required := job.options.required) is not None and level < required:
+        causes = "".join(f"\n  {each}" for each in (found.detail, *gaps))
+        raise VerificationError(f"--require {required}: verification reached only the level {level}{causes}")
+    return attrs.evolve(found, level=str(level), gaps=gaps or None)
+
+
+def _firings(job: Job) -> Sequence[Firing]:
+    return job.recorder.firings if job.recorder else ()
+
+
+def _unchecked_rules(firings: Sequence[Firing], is_strict: bool = False) -> list[str]:
+    """Check the user's rewrites where they fired. Returns a line for each rule that could not be checked."""
+    if not firings:
+        return []
+    from trtc.verify.rewrites import check_rewrites
+
+    unchecked = defaultdict(list)
+    for verdict in check_rewrites(firings, is_strict):
+        if verdict.fault:
+            why = "is off by more than rounding, and the model magnifies that" if is_strict else "is wrong"
+            raise VerificationError(f"the answers changed: {verdict.firing}, {why}\n  {verdict.fault}")
+        if verdict.obstacle:
+            unchecked[verdict.firing.rewrite.rule].append(verdict)
+    return [f"{first.firing}, was not checked on its own: {first.obstacle}" for first, *_ in unchecked.values()]
+
+
+def _of_whole_model(job: Job, original: Original, assembly: Assembly, manifest: Manifest) -> tuple[Level, Verification]:
+    if original.why_too_large:
+        return Level.UNVERIFIED, Verification(False, original.why_too_large)
     try:
-        outcome = verify(original, assembly, None if optional else job.replay)
-    except VerificationError:
-        if not optional:
-            raise
-        raise Retry(job.without(optional)) from None
-    if not job.left_out:
-        return outcome
-    detail = f"{outcome.detail}, once {', '.join(job.left_out)} had been left out for rounding differently"
-    return attrs.evolve(outcome, detail=detail)
+        found = compare_models(original, assembly)
+    except RunError as error:
+        return Level.UNVERIFIED, Verification(False, str(error))
+
+    users = {each.rewrite.rule for each in _firings(job)}
+    optional = among(job.options.pipeline, REORDER_ARITHMETIC, [name for name in manifest.rules if name not in users])
+    if found.fault:
+        if optional:
+            raise Retry(job.without(optional))
+        culprit = blame(original, assembly, found.fault.trial, job.replay)
+        raise VerificationError(
+            f"the answers changed: {found.fault.detail}\n  for inputs {found.fault.trial}\n  {culprit}"
+        )
+    if found.magnified:
+        _unchecked_rules(_firings(job), is_strict=True)
+        if optional and _agrees(job.without(optional), [trial for trial, _ in found.magnified]):
+            raise Retry(job.without(optional))
+    if found.why_unverified:
+        return Level.UNVERIFIED, Verification(False, found.why_unverified, gaps=found.gaps)
+    check_in_32_bits(found, assembly)
+    left_out = f", once {', '.join(job.left_out)} had been left out, since the answers differed" if job.left_out else ""
+    return found.level, Verification(True, f"{found}{left_out}", found.largest_error, gaps=found.gaps)
+
+
+def _agrees(job: Job, trials: Sequence[Trial]) -> bool:
+    """Whether the job's result gives the original's answers from end to end."""
+    try:
+        program, before = job.lift()
+        _, parts = job.legalize(program, before)
+        return bool(parts) and not any(map(is_fault, differences(assemble(program, parts), trials)))
+    except TrtcError:
+        return False

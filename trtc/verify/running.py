@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import functools
 import tempfile
 import weakref
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from pathlib import Path
 from typing import TypeAlias
@@ -23,15 +24,15 @@ from trtc.reference import Reference, RunError
 from trtc.runtime.stages import SizeOutOfRange, run_stages
 from trtc.stages.assemble import Assembly
 from trtc.verify.attention import has_added_masks, with_finite_masks
-from trtc.verify.compare import Difference, compare
+from trtc.verify.compare import Difference, compare, worst
 from trtc.verify.fourier import has_fourier, with_exact_fourier
 from trtc.verify.noise import has_noise, with_fixed_noise
-from trtc.verify.ties import forgiven
 
 MAX_LOOP_SECONDS = 20  # for one run of a model that has a Loop, which may never end
 _MOST_IN_MEMORY = 1 << 26  # bytes of weights: onnxruntime maps a file of them, and copies a protobuf four times
 
 Outcome: TypeAlias = Difference | SizeOutOfRange  # of one trial
+Variant: TypeAlias = Callable[[onnx.ModelProto], onnx.ModelProto]  # it may change its argument
 
 
 @attrs.frozen
@@ -40,19 +41,26 @@ class Trial:
 
     feed: Feed
     expected: Feed
-    slack: Mapping[str, float] = attrs.field(factory=dict)  # the error in each output that rounding explains
+    tolerances: Mapping[str, float] = attrs.field(factory=dict)  # of the outputs that are coarser than their type
 
     def __str__(self) -> str:
         return describe_feed(self.feed)
 
+    def judge(self, actual: Feed) -> Difference:
+        return worst(compare({name: each}, actual, self.tolerances.get(name)) for name, each in self.expected.items())
 
-def load_reference(model: ir.Model, path: Path | None = None) -> Runnable:
-    """`path` is a file that holds the same model."""
+
+def load_reference(
+    model: ir.Model, path: Path | None = None, variant: Variant | None = None, loop_seconds: float | None = None
+) -> Runnable:
+    """`path` is a file that holds the same model. A `variant` of it is made in the guarded process."""
     ops = {node.op_type for node in model.graph.all_nodes()}
-    seconds = MAX_LOOP_SECONDS if "Loop" in ops else None
+    seconds = (loop_seconds or MAX_LOOP_SECONDS) if "Loop" in ops else None
     threads = 1 if "DynamicQuantizeLSTM" in ops else 0  # each thread would quantize its share of a batch on its own
     if has_added_masks(model):
         model, path = with_finite_masks(model), None
+    if variant:
+        return guarded(lambda: Reference(variant(_repeatable(model)), threads), seconds)
     if has_noise(model) or has_fourier(model):
         return guarded(lambda: Reference(_repeatable(model), threads), seconds)
     if not path and (is_large(model) or weight_bytes(model) > _MOST_IN_MEMORY):
@@ -79,17 +87,27 @@ def _repeatable(model: ir.Model) -> onnx.ModelProto:
     return with_fixed_noise(proto) if has_noise(model) else proto
 
 
+@attrs.frozen(slots=False)
+class Loaded:
+    """The result, which is loaded at its first trial."""
+
+    result: Assembly
+
+    def outcome(self, trial: Trial) -> Outcome:
+        try:
+            return trial.judge(answers(self.result, self._sessions, trial.feed))
+        except SizeOutOfRange as error:
+            return error
+        except RunError as error:
+            return Difference(False, 1, f"the result fails where the original runs: {error}", may_be_rounding=False)
+
+    @functools.cached_property
+    def _sessions(self) -> list[Runnable]:
+        return [load_reference(stage) for stage in self.result.models]
+
+
 def differences(result: Assembly, trials: Sequence[Trial]) -> Iterator[Outcome]:
-    try:
-        sessions = [load_reference(stage) for stage in result.models]
-        for trial in trials:
-            try:
-                actual = forgiven(trial.expected, answers(result, sessions, trial.feed), trial.slack)
-                yield compare(trial.expected, actual)
-            except SizeOutOfRange as error:
-                yield error
-    except RunError as error:
-        yield Difference(False, 1, f"the result fails where the original runs: {error}")
+    return map(Loaded(result).outcome, trials)
 
 
 def is_fault(outcome: Outcome) -> bool:

@@ -1,162 +1,150 @@
-"""Holding the result against the original, and telling a fault from rounding."""
+"""Holding the whole result against the original, and telling a fault from rounding."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Iterator
 
 import attrs
+import numpy as np
 import onnx_ir as ir
 
-from trtc.errors import UsageError, VerificationError
-from trtc.ir.dtypes import fits_32_bits
+from trtc.errors import UsageError, VerificationError, one_line
+from trtc.ir.dtypes import Array, fits_32_bits
 from trtc.ir.save import to_proto
-from trtc.manifest import Verification
-from trtc.reference import RunError
-from trtc.runtime.stages import SizeOutOfRange
 from trtc.stages.assemble import Assembly
-from trtc.verify import checkpoints as pieces
-from trtc.verify.blame import Replay, blame
 from trtc.verify.compare import Difference
-from trtc.verify.halves import has_halves, in_single_precision
+from trtc.verify.levels import Level
 from trtc.verify.narrowing import in_32_bits, may_overflow
 from trtc.verify.original import Original
-from trtc.verify.running import Outcome, Trial, differences, is_fault, load_reference
-from trtc.verify.ties import has_quantizers, nudged, slack
+from trtc.verify.pieces import Pieces, Piecewise
+from trtc.verify.running import Loaded, Trial, differences, is_fault
+
+_MOST_ELEMENTS_IN_PIECES = 1 << 28  # in all tensors of a large trial, many of which are then held at once
 
 
 @attrs.frozen
-class _Comparison:
-    """The outcome of each trial, and what allowance for rounding was made."""
+class Fault:
+    trial: Trial
+    detail: str
 
-    trials: Sequence[Trial]
-    outcomes: Sequence[Outcome]
-    checkpoints: Sequence[str] = ()  # where the result was given the original's own tensors
-    tipped_error: float | None = None  # the largest error before rounding ties were forgiven
-    is_unrounded: bool = False  # float16 was run as float32
 
-    @classmethod
-    def of(cls, result: Assembly, trials: Sequence[Trial]) -> _Comparison:
-        return cls(trials, list(differences(result, trials)))
+@attrs.define
+class Comparison:
+    """What the trials showed, up to the first fault."""
 
-    @property
-    def has_fault(self) -> bool:
-        return any(map(is_fault, self.outcomes))
-
-    @property
-    def largest_error(self) -> float:
-        return max([self.tipped_error or 0.0, *(each.error for each in self.outcomes if isinstance(each, Difference))])
+    original: Original
+    agreed: list[Trial] = attrs.field(factory=list)
+    magnified: list[tuple[Trial, Piecewise]] = attrs.field(factory=list)  # those that agree only in pieces
+    largest_error: float = 0.0  # at the outputs, from end to end, with nothing forgiven
+    dropped: list[str] = attrs.field(factory=list)
+    fault: Fault | None = None
 
     @property
-    def allowance(self) -> str:
-        if self.is_unrounded:
-            return ", with float16 run as float32 in both, as it rounds in other places"
-        if self.checkpoints and self.tipped_error is not None:
-            return ", but for rounding ties, which vanish when its float layers give the original's last digits"
-        if self.checkpoints:
-            more = f" and {len(self.checkpoints) - 1} more tensors" * (len(self.checkpoints) > 1)
-            return f', in pieces, as it magnifies rounding: at "{self.checkpoints[0]}"{more}'
-        return "" if self.tipped_error is None else ", but for rounding ties that the original tips too"
+    def level(self) -> Level:
+        if self.why_unverified:
+            return Level.UNVERIFIED
+        if self.dropped or any(self._silent_outputs()):
+            return Level.PARTIAL
+        if any(pieces.ties for _, pieces in self.magnified):
+            return Level.WITH_ALLOWANCE
+        return Level.PIECEWISE if self.magnified else Level.END_TO_END
+
+    @property
+    def gaps(self) -> list[str]:
+        silent = [
+            f'output "{name}" was {how} on every input, so nothing in it was compared'
+            for name, how in self._silent_outputs()
+        ]
+        return [*silent, *(f"not run on {each}" for each in (*self.dropped, *self.original.runs.unaffordable))]
+
+    @property
+    def why_unverified(self) -> str | None:
+        if not self.agreed:
+            return f"generated inputs do not fit: {self.dropped[-1]}"
+        if len(list(self._silent_outputs())) == len(self.agreed[0].expected):
+            return "every output was NaN or empty on every input; give real inputs with --inputs"
+        if self._shapes() == 1 and self.original.runs.is_dynamic:
+            return f"it is dynamic, and ran at only one shape ({self.agreed[0]}); give inputs of others with --inputs"
+        return None
+
+    def __str__(self) -> str:
+        given = len(self.original.feeds)
+        counts = {"given": given, "generated": len(self.agreed) - given}
+        kinds = " and ".join(f"{count} {kind}" for kind, count in counts.items() if count)
+        shapes = "1 shape" if self._shapes() == 1 else f"{self._shapes()} shapes"
+        text = f"matches {self.original} in {self.original.runtime} on {kinds} inputs, at {shapes}"
+        if self.magnified:
+            tensors = max(pieces.tensors for _, pieces in self.magnified)
+            error = max(pieces.difference.error for _, pieces in self.magnified)
+            inner = "1 inner tensor" if tensors == 1 else f"{tensors} inner tensors"
+            text += f", in pieces, as it magnifies rounding: cut at {inner}, each piece is within {error:.1g}"
+        if ties := sum(pieces.ties for _, pieces in self.magnified):
+            text += f", but for rounding ties in {ties:,} of the elements"
+        return text
+
+    def _shapes(self) -> int:
+        def shape(name: str, array: Array) -> object:
+            return array.tobytes() if name in self.original.runs.shape_tensors else array.shape
+
+        return len({tuple(shape(name, trial.feed[name]) for name in sorted(trial.feed)) for trial in self.agreed})
+
+    def _silent_outputs(self) -> Iterator[tuple[str, str]]:
+        for name in self.agreed[0].expected if self.agreed else ():
+            outputs = [trial.expected[name] for trial in self.agreed]
+            if all(self.original.says_nothing(name, each) for each in outputs):
+                yield name, "NaN" if any(np.size(each) for each in outputs) else "empty"
 
 
-def verify(original: Original, result: Assembly, replay: Replay | None) -> Verification:
-    """Raise a VerificationError if the answers differ.
-
-    Without `replay` the caller has a more faithful result to try, so no rule is blamed, and neither depth nor a tipped
-    tie is allowed for.
-    """
-    if original.why_too_large:
-        return Verification(False, original.why_too_large)
-    try:
-        trials = original.trials
-    except RunError as error:
-        return Verification(False, str(error))
-    found = _Comparison.of(result, trials)
-    if found.has_fault:
-        found = _in_pieces(original, result, pieces.find_checkpoints) or found
-    if found.has_fault and replay and has_halves(original.source.model):
-        found = _unrounded(original, result) or found
-    if found.has_fault and replay and has_quantizers(original.source.model):
-        untipped = _in_pieces(original, result, pieces.find_respelled) or _Comparison.of(result, _with_slack(original))
-        found = attrs.evolve(untipped, tipped_error=found.largest_error)
-    if found.has_fault and replay:
-        found = _in_pieces(original, result, pieces.find_residuals) or found
-
-    given, fitting = len(original.feeds), []
-    for index, (trial, outcome) in enumerate(zip(found.trials, found.outcomes)):
-        if isinstance(outcome, SizeOutOfRange):
-            if index < given:
+def compare_models(original: Original, result: Assembly) -> Comparison:
+    """Raises a RunError if the original cannot be run."""
+    runs = original.runs
+    found, pieces = Comparison(original, dropped=list(runs.dropped)), Pieces(original, original.program, result)
+    loaded = Loaded(result)
+    for index, trial in enumerate([*runs.trials, *runs.large_trials]):
+        if found.magnified and index >= len(runs.trials) and _elements(original, trial) > _MOST_ELEMENTS_IN_PIECES:
+            found.dropped.append(f"inputs {trial}: comparing in pieces there needs too much memory")
+            continue
+        outcome = loaded.outcome(trial)
+        if not isinstance(outcome, Difference):
+            if index < len(original.feeds):
                 raise UsageError(f"--inputs: {outcome}")
-        elif outcome.agrees:
-            fitting.append(trial)
-        else:
-            culprit = blame(original, result, trial, replay) if replay else ""
-            raise VerificationError(f"the answers changed: {outcome.detail}\n  for inputs {trial}\n  {culprit}")
-    if not fitting:
-        return Verification(False, f"generated inputs do not fit: {found.outcomes[-1]}")
-    if not found.checkpoints and may_overflow(original.program):
-        _check_in_32_bits(result, fitting[:given] or fitting, is_given=given > 0)
-    detail = f"matches {original} in {original.runtime} on {_describe(fitting, given)}{found.allowance}"
-    return Verification(True, detail, found.largest_error)
+            found.dropped.append(f"inputs {trial}: {one_line(outcome)}")
+            continue
+        if not outcome.agrees:
+            piecewise = pieces.compare(trial) if outcome.may_be_rounding else None
+            if piecewise is None or not piecewise.difference.agrees:
+                found.fault = Fault(trial, _fault_detail(outcome, piecewise))
+                return found
+            found.magnified.append((trial, piecewise))
+        found.agreed.append(trial)
+        found.largest_error = max(found.largest_error, outcome.error)
+    return found
 
 
-def _describe(trials: Sequence[Trial], given: int) -> str:
-    counts = {"given": given, "generated": len(trials) - given}
-    kinds = " and ".join(f"{count} {kind}" for kind, count in counts.items() if count)
-    shapes = len({tuple(array.shape for array in trial.feed.values()) for trial in trials})
-    return f"{kinds} inputs, at {shapes} shape{'s' * (shapes > 1)}"
-
-
-def _in_pieces(
-    original: Original, result: Assembly, find: Callable[[ir.Model, Assembly], list[str]]
-) -> _Comparison | None:
-    """The comparison at the checkpoints and at the outputs, if all agree."""
-    model, stacking = original.source.model, original.program.stacking
-    if not (checkpoints := [name for name in find(model, result) if not stacking or name in stacking.outputs]):
-        return None
-    try:
-        session = load_reference(pieces.showing(model, checkpoints))
-        seen = [original.answer(session, trial.feed) for trial in original.trials]
-    except RunError:
-        return None
-    del session  # before the result is loaded
-    guided = [
-        Trial(trial.feed | {pieces.given(name): own[name] for name in checkpoints}, own)
-        for trial, own in zip(original.trials, seen)
-    ]
-    found = _Comparison.of(pieces.resumed(result, checkpoints), guided)
-    return None if found.has_fault else _Comparison(original.trials, found.outcomes, checkpoints)
-
-
-def _unrounded(original: Original, result: Assembly) -> _Comparison | None:
-    """The comparison with no float16 inside either model, if all agree."""
-    try:
-        session = load_reference(in_single_precision(original.source.model))
-        trials = [attrs.evolve(each, expected=original.answer(session, each.feed)) for each in original.trials]
-    except RunError:
-        return None
-    del session  # before the result is loaded
-    found = _Comparison.of(attrs.evolve(result, models=list(map(in_single_precision, result.models))), trials)
-    return None if found.has_fault else _Comparison(original.trials, found.outcomes, is_unrounded=True)
-
-
-def _with_slack(original: Original) -> list[Trial]:
-    trials = original.trials
-    try:
-        sessions = (load_reference(ir.from_proto(model)) for model in nudged(to_proto(original.source.model)))
-        runs = [[original.answer(session, trial.feed) for trial in trials] for session in sessions]
-    except RunError:
-        return trials
-    return [attrs.evolve(trial, slack=slack(trial.expected, others)) for trial, *others in zip(trials, *runs)]
-
-
-def _check_in_32_bits(result: Assembly, trials: Sequence[Trial], is_given: bool) -> None:
+def check_in_32_bits(found: Comparison, result: Assembly) -> None:
     """Inputs that do not fit 32 bits themselves are left out, as the runtime refuses those."""
+    original = found.original
+    if found.magnified or not may_overflow(original.program):
+        return
+    trials = original.trials[: len(original.feeds)] or original.trials
     narrow = attrs.evolve(result, models=[ir.from_proto(in_32_bits(to_proto(model))) for model in result.models])
     fitting = [trial for trial in trials if all(map(fits_32_bits, trial.feed.values()))]
     for trial, outcome in zip(fitting, differences(narrow, fitting)):
         if is_fault(outcome):
-            way_out = "" if is_given else "; if real inputs are smaller than generated ones, give some with --inputs"
+            way_out = (
+                "" if original.feeds else "; if real inputs are smaller than generated ones, give some with --inputs"
+            )
             raise VerificationError(
                 f"int64 arithmetic overflows the 32 bits that TensorRT 8 has, for inputs {trial}\n"
                 f"  help: choose a target whose TensorRT is 10 or later{way_out}"
             )
+
+
+def _fault_detail(outcome: Difference, piecewise: Piecewise | None) -> str:
+    if piecewise and piecewise.difference.detail.startswith("tensor"):
+        return f"{outcome.detail}\n  first, {piecewise.difference.detail}"
+    return outcome.detail
+
+
+def _elements(original: Original, trial: Trial) -> int:
+    return original.work({name: array.shape for name, array in trial.feed.items()}, {})[1]
