@@ -120,7 +120,9 @@ def suppression(operands, centred=0, shape="b, c"):
 @pytest.mark.parametrize("operands", ["", ", five", ", five, iou, least", ", all, iou"])
 def test_suppression_by_a_loop_is_exact(operands, centred, tmp_path):
     model = suppression(operands, centred)
-    compiled = loaded(model, tmp_path, dims={"c": "1:2:4", "n": "0:8:64"})[1]
+    result = trtc.compile(model, "rtx", dims={"c": "1:2:4", "n": "0:8:64"})
+    assert result.manifest.verification.verified == bool(operands)  # with no limit it selects nothing
+    compiled = saved_and_loaded(result, tmp_path)
     for images, classes, count in ((2, 3, 40), (1, 1, 1), (1, 2, 0)):
         # Rounded, so that scores tie and some boxes are the same or have no area.
         boxes, scores = np.round(2 * floats(images, count, 4)), np.round(floats(images, classes, count, seed=1))

@@ -11,6 +11,7 @@ import onnx
 import pytest
 
 from support import ROOT, floats, parse
+from trtc.bench.models import MODELS
 from trtc.cli import main
 from trtc.pat.examples import run_examples
 from trtc.pat.load import parse_rules
@@ -54,7 +55,7 @@ def shortened(benchmark):
         return f"{benchmark} --only ^abs$ --jobs 1"
     if "bench corpus" in benchmark:
         return re.sub(r"bench corpus \S+", "bench corpus cases", benchmark) + " --only image --jobs 1"
-    rest = re.sub(r"\b(piper|kokoro|minilm|ppocr-rec|mine.onnx)\b|\S*CORPUS\S*|--section \w+", "", benchmark)
+    rest = re.sub(rf"(?<= )({'|'.join(MODELS)}|mine.onnx)(?!\S)|\S*CORPUS\S*|--section \w+", "", benchmark)
     return rest.replace("trtc.bench", "trtc.bench mine.onnx") + " --section build"
 
 

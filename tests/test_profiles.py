@@ -236,7 +236,7 @@ def test_a_mask_that_is_only_indexed_covers_the_past_and_the_new_tokens(lookup):
     found = ranges(model)
     assert (found["past_length"].max, found["sequence"].max, found["total"]) == (2048, 512, Range(1, 256, 2560))
     assert ranges(model, dims="sequence=1")["total"].max == 2049
-    assert "at 3 shapes" in trtc.compile(model, "orin").manifest.verification.detail
+    assert "at 5 shapes" in trtc.compile(model, "orin", require="end_to_end").manifest.verification.detail
 
 
 @pytest.mark.parametrize("settings", [{}, {"batch": "1:2:4"}, {"opt_shapes": "x:1x3x8x8"}, {"dims": "channels=3"}])

@@ -93,7 +93,8 @@ def test_a_slice_at_computed_positions_reads_back_only_its_length(step, tmp_path
     model = parse(f"""g (float[n, 2] x, float[1] a, float[1] b) => (float[?, 2] y)
         <int64[1] axis = {{0}}, int64[1] step = {{{step}}}> {{
         i = Cast<to=7>(a)  j = Cast<to=7>(b)  y = Slice(x, i, j, axis, step) }}""")
-    compiled = loaded(model, tmp_path)
+    start, end = np.float32([[1], [6]] if step > 0 else [[6], [1]])  # generated positions select nothing
+    compiled = loaded(model, tmp_path, inputs={"x": floats(7, 2), "a": start, "b": end})
     for a in (-20, -3, 0, 2, 20):
         for b in (-20, -1, 0, 5, 20):
             assert_runs_alike(model, compiled, x=floats(7, 2), a=np.float32([a]), b=np.float32([b]))
