@@ -179,6 +179,15 @@ def test_a_stricter_budget_keeps_more_in_float32():
     assert all(each.snr_db["h24"] >= each.budget_db["h24"] for each in found)
 
 
+def test_probabilities_at_a_near_tie_keep_no_layer_in_float32():
+    x = floats(2000, 8) * 30
+    x[0] = [200.06, 199.94, 0, 0, 0, 0, 0, 0]  # equal in fp16
+    graph = "g (float[n, 8] x) => (y) { a = MatMul(x, w)  p = Softmax(a)  y = Transpose(p) }"
+    found = narrowed(graph, settings={"inputs": {"x": x}}, w=2 * np.eye(8, dtype=np.float32)).manifest.accuracy
+    assert (found.multiply_adds, found.probabilities) == (1, ["y"])
+    assert found.largest_error > 0.02 and found.snr_db["y"] > 30
+
+
 def test_each_output_can_have_its_own_budget():
     graph = "g (float[n, 8] x) => (y, z) { [first] y = MatMul(x, w)  t = Tanh(x)  [second] z = MatMul(t, w) }"
     result = narrowed(graph, settings={"accuracy": ["40", "z=100dB"]})

@@ -219,6 +219,7 @@ class Accuracy:
     float32: dict[str, list[str]]  # the original's nodes that stay float32, by reason
     largest_error: float | None = None  # that was measured, as a share of an output's peak
     error_limit: float | None = None  # on that, where it is held to one
+    probabilities: list[str] | None = None  # the outputs that are not, as near ties decide their largest error
     outliers: list[str] | None = None  # outputs whose worst 1% of elements do not count, as TF32 moves them too
     by_metric: bool | None = None  # whether the user's own metric took the budget's place
 

@@ -84,8 +84,9 @@ def test_the_trtexec_lines_constraints_keep_the_statistics_from_overflowing(tmp_
 
 def test_an_overflow_on_the_users_inputs_is_found_and_repaired(tmp_path):
     graph = "g (float[n, 512] x) => (y) { [wide] a = MatMul(x, w)  [bend] r = Relu(a)  [fine] y = MatMul(r, v) }"
-    model, feed = parse(graph, w=floats(512, 512), v=floats(512, 512) / 999), {"x": floats(256, 512) * 2000}
-    trtc.compile(model, "native", precision="fp16", batch="1:256:256").save(tmp_path / "out")
+    model = parse(graph, w=floats(512, 512), v=floats(512, 512) / 999)
+    (x,) = trtc.compile(model, "native", precision="fp16", batch="1:256:256").save(tmp_path / "out").inputs
+    feed = {"x": np.sign(floats(512, 512).T[:256]) * np.float32(x.range.max)}  # in its range, and like the weights
     (stage,) = build_folder(tmp_path / "out", inputs=feed, in_process=True).stages
     assert stage.repairs[0].startswith("float32") and "for given inputs" in stage.repairs[0]
     assert_same([trtc.load(tmp_path / "out", "tensorrt").run(feed)["y"]], run(model, **feed), 1e-2)

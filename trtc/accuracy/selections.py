@@ -9,11 +9,12 @@ import attrs
 import onnx_ir as ir
 
 from trtc.analysis import dims
+from trtc.analysis.axes import RESHAPES
 from trtc.analysis.dims import Dim, Origin
 from trtc.analysis.work import PRODUCTS
 from trtc.ir.dtypes import F32, FLOATS
 from trtc.ir.flow import contains, downstream, reads, reads_elements, upstream
-from trtc.ir.nodes import attribute, producer, walk
+from trtc.ir.nodes import attribute, operands, producer, walk
 from trtc.manifest import Stage
 from trtc.rewrite.program import Program
 
@@ -45,6 +46,7 @@ class Selections:
     heads: Collection[ir.Node]  # the last Conv or MatMul before each score
     selected: Collection[str | None]  # the outputs that come after one
     rounded: Collection[str | None]  # the others that come after a rounding to integers
+    probabilities: Collection[str]  # the outputs that a Softmax gives, which magnifies an error at a near tie
 
     @classmethod
     def of(cls, programs: Sequence[Program], rounds: Callable[[ir.Node], bool]) -> Selections:
@@ -67,7 +69,14 @@ class Selections:
             {node for value in sources & inexact if (node := producer(value, *PRODUCTS))},
             {value.name for value in outputs if value in after},
             {value.name for value in outputs if value in rounded and value not in after},
+            {value.name or "" for value in outputs if _is_probability(value)},
         )
+
+
+def _is_probability(value: ir.Value) -> bool:
+    while node := producer(value, *RESHAPES, "Cast", "Identity", "Transpose"):
+        value = operands(node)[0]
+    return producer(value, "Softmax") is not None
 
 
 def _has_scores(program: Program, node: ir.Node) -> bool:

@@ -153,7 +153,8 @@ class Check:
         if compiled is None or self.accuracy is not None:
             return {name: Limit(budget[name]) for name in sample.expected}
         largest, outliers = compiled.error_limit if sample.is_given else None, compiled.outliers or ()
-        return {name: Limit(budget[name], largest, outliers=name in outliers) for name in sample.expected}
+        most = {name: None if name in (compiled.probabilities or ()) else largest for name in sample.expected}
+        return {name: Limit(budget[name], most[name], outliers=name in outliers) for name in sample.expected}
 
     def _allowing_for_ties(self, sample: Sample) -> Mapping[str, Limit]:
         """fp16's own rounding is no excuse where a budget was met with it: on the user's inputs."""

@@ -183,6 +183,7 @@ def _describe(outcome: Outcome, budget: Budget, judged: Sequence[Sample], output
         largest_error=outcome.largest_error if outcome.deviations else None,
         error_limit=outcome.error_limit,
         outliers=sorted(outcome.outliers) or None,
+        probabilities=sorted(outcome.probabilities) or None,
         by_metric=budget.metric is not None or None,
     )
 

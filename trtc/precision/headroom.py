@@ -35,6 +35,7 @@ _FP16_MAX = float(F16.max)
 _CEILING = _FP16_MAX / 2  # another input within the range may suit the weights better than those tried
 # Octaves above the peak of the samples: what is always admitted, what is as good as any size, and the search's step.
 _LEAST, _UNLIMITED, _STEP = 0.25, 32.0, 0.25
+_ENOUGH_ELEMENTS = 1 << 17  # in an input: more samples in a batch take longer, and are no louder
 _MOST_GROUPS = 4  # of inputs that get a search of their own
 _ENDS = (-0.97, 1.0)  # unequal, or a sum that the model divides by could be exactly 0
 _BLOCKS = 12  # so that channels and regions differ
@@ -89,8 +90,9 @@ class Headroom:
 
     @functools.cached_property
     def _base(self) -> Feed:
-        """The sample nearest to the optimum in size; the largest, if extending that one overstates the peaks."""
-        optimum = {each.name: math.prod(each.opt) for stage in self.gauge.assembly.stages for each in stage.inputs}
+        """A sample of the optimum's size, or just large enough; the largest, if extending that overstates the peaks."""
+        inputs = (each for stage in self.gauge.assembly.stages for each in stage.inputs)
+        optimum = {each.name: min(math.prod(each.opt), _ENOUGH_ELEMENTS) for each in inputs}
 
         def distance(feed: Feed) -> float:
             return sum(abs(math.log((x.size + 1) / (optimum[name] + 1))) for name, x in feed.items() if name in optimum)

@@ -44,6 +44,7 @@ class Outcome:
     fault: str | None  # how it misses the budget
     error_limit: float | None = None  # on an engine's largest error, as a share of the peak
     outliers: Collection[str] = ()  # the outputs whose worst elements do not count
+    probabilities: Collection[str] = ()  # those that have no limit on their largest error
 
     @property
     def largest_error(self) -> float:
@@ -54,7 +55,8 @@ class Outcome:
         return max(map(_noise, self.deviations), default=0.0)
 
     def is_within(self, largest_error: float) -> bool:
-        return self.fault is None and self.largest_error <= largest_error
+        limited = (each for found in self.deviations for name, each in found.items() if name not in self.probabilities)
+        return self.fault is None and all(each.largest <= largest_error for each in limited)
 
 
 @attrs.define(slots=False)
@@ -120,7 +122,8 @@ class Search:
     def _try(self, plan: Plan, allows_tf32: bool) -> Outcome:
         judged = [self._judge(at, plan.fp16, plan.tf32() if allows_tf32 else ()) for at in range(len(self.samples))]
         fault = next((fault for _, fault in judged if fault), None)
-        return Outcome(plan, allows_tf32, [each for each, _ in judged], fault, outliers=self._outliers)
+        probabilities = self.simulation.selections.probabilities
+        return Outcome(plan, allows_tf32, [each for each, _ in judged], fault, None, self._outliers, probabilities)
 
     def _judge(self, at: int, fp16: Sequence[Place], tf32: Sequence[Place]) -> tuple[dict[str, Deviation], str | None]:
         sample = self.samples[at]

@@ -5,7 +5,6 @@ from __future__ import annotations
 import ctypes
 import functools
 import importlib
-import os
 import sys
 from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
@@ -174,12 +173,9 @@ class Api:
     @functools.cached_property
     def builder(self) -> Any:
         try:
-            builder = self.trt.Builder(self.logger)
+            return self.trt.Builder(self.logger)
         except (TypeError, RuntimeError):  # how the bindings report a null builder
             raise self.failure("cannot start") from None
-        if times_kernels(self.release):
-            builder.max_threads = os.cpu_count() or 1  # for compiling the kernels that it tries
-        return builder
 
     def create_network(self, weakly_typed: bool = False) -> Any:
         """`weakly_typed` is as trtexec has it by default, on the releases that still can be."""
