@@ -82,6 +82,12 @@ def test_a_deep_network_is_verified_block_by_block():
     assert verification.level == "piecewise" and "24 inner tensors" in verification.detail
 
 
+def test_a_large_trial_is_cut_at_as_many_tensors_as_fit_in_memory(monkeypatch):
+    monkeypatch.setattr("trtc.verify.pieces.MOST_ELEMENTS", 23 * 8 * 16)
+    verification = trtc.compile(deep(), "orin").manifest.verification
+    assert verification.level == "piecewise" and "23 inner tensors" in verification.detail
+
+
 def test_a_freed_batch_is_verified_block_by_block_too():
     model = deep()
     for value in (*model.graph.input, *model.graph.output):

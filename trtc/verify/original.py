@@ -111,13 +111,6 @@ class Original:
         further = {name: stacking.outputs[tensor] for name, tensor in (inner or {}).items()}
         return attrs.evolve(stacking, inputs={**stacking.inputs, **further}).run(session.run, whole)
 
-    def work(self, shapes: Mapping[str, Sequence[int]], elements: Mapping[str, Sequence[int]]) -> tuple[int, int]:
-        """The multiply-adds of a run, and the elements of all its tensors. A computed size counts at its optimum."""
-        program = self.program
-        work = Work.at(program.analysis, program.graph.inputs, shapes, elements)
-        work = attrs.evolve(work, sizes={**corners(program.inputs.choose())[1], **work.sizes})
-        return sum(map(work.multiply_adds, walk(program.graph))), sum(map(work.elements, all_values(program.graph)))
-
     def says_nothing(self, name: str, output: object) -> bool:
         """Whether any result of the right shape would agree with this output."""
         return not is_telling(output) and name not in self.empty_outputs
@@ -182,7 +175,8 @@ class Original:
 
     def _is_cheap(self, specs: Sequence[InputSpec]) -> bool:
         elements = {each.name: each.elements for each in specs if each.elements}
-        multiply_adds, computed = self.work({each.name: each.shape for each in specs}, elements)
+        work, graph = work_on(self.program, {each.name: each.shape for each in specs}, elements), self.program.graph
+        multiply_adds, computed = sum(map(work.multiply_adds, walk(graph))), sum(map(work.elements, all_values(graph)))
         return multiply_adds <= _CHEAP_MULTIPLY_ADDS and computed <= _CHEAP_ELEMENTS
 
     def _is_informative(self, outputs: Feed) -> bool:
@@ -199,6 +193,12 @@ class Original:
                 runs.dropped.append(f"the optimum, {_describe(usual)}: {cause}")
             if not any(list(each) == largest for each in tried):
                 runs.unaffordable.append(f"the maximum, {_describe(largest)}: it is too much work for the host")
+
+
+def work_on(program: Program, shapes: Mapping[str, Sequence[int]], elements: Mapping[str, Sequence[int]]) -> Work:
+    """A computed size counts at its optimum."""
+    work = Work.at(program.analysis, program.graph.inputs, shapes, elements)
+    return attrs.evolve(work, sizes={**corners(program.inputs.choose())[1], **work.sizes})
 
 
 def _is_empty(fact: Fact) -> bool:

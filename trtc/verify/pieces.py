@@ -6,7 +6,9 @@ runtimes agree at the outputs of those. Piece by piece nothing is magnified, so 
 
 from __future__ import annotations
 
+import bisect
 import functools
+import itertools
 from collections.abc import Iterator
 
 import attrs
@@ -25,9 +27,11 @@ from trtc.runtime.stages import SizeOutOfRange
 from trtc.stages.assemble import Assembly
 from trtc.verify.checkpoints import cut, given, resumed, showing
 from trtc.verify.compare import Difference, compare_arrays, worst
-from trtc.verify.original import Original
+from trtc.verify.original import Original, work_on
 from trtc.verify.running import Trial, answers, load_reference
 from trtc.verify.ties import has_quantizers, nudged, untipped
+
+MOST_ELEMENTS = 1 << 28  # in all the tensors that are cut at
 
 
 @attrs.frozen
@@ -36,6 +40,7 @@ class _Twin:
 
     name: str
     dtype: ir.DataType
+    value: ir.Value  # in the program
 
     def stands_for(self, name: str, seen: object) -> bool:
         return isinstance(seen, np.ndarray) and (self.name != name or seen.dtype == self.dtype.numpy())
@@ -64,8 +69,11 @@ class Pieces:
             return Piecewise(Difference(False, 1, f"the two cannot be compared in pieces: {error}"))
 
     def _compare(self, trial: Trial) -> Piecewise:
-        seen = self.original.answer(self._showing, trial.feed)
-        cuts = {name: twin for name, twin in self._shared.items() if twin.stands_for(name, seen[name])}
+        names = self._affordable(trial.feed)
+        if (key := ("showing", *names)) not in self._sessions:
+            self._sessions[key] = load_reference(showing(self.original.source.model, set(names)))
+        seen = self.original.answer(self._sessions[key], trial.feed)
+        cuts = [name for name in names if self._shared[name].stands_for(name, seen[name])]
         values = {name: seen[name] for name in cuts}
         if self._has_halves:  # onnxruntime hands on more digits than the tensors that it shows have
             seen = self._run_original(trial.feed, values)
@@ -76,6 +84,14 @@ class Pieces:
         nudged_runs = [self._run_original(trial.feed, values, sign) for sign in (1, -1)]
         settled, ties = untipped(expected, actual, nudged_runs)
         return Piecewise(worst(self._differences(trial, expected, settled)), len(cuts), ties)
+
+    def _affordable(self, feed: Feed) -> list[str]:
+        """All are held at once, so of a large trial's tensors the largest are left inside longer pieces."""
+        work = work_on(self.program, {name: array.shape for name, array in feed.items()}, {})
+        sizes = {name: work.elements(twin.value) for name, twin in self._shared.items()}
+        rising = sorted(sizes, key=sizes.__getitem__)
+        kept = set(rising[: bisect.bisect(list(itertools.accumulate(map(sizes.__getitem__, rising))), MOST_ELEMENTS)])
+        return [name for name in self._shared if name in kept]
 
     def _run_original(self, feed: Feed, values: Feed, nudge: int = 0) -> Feed:
         """With `values` to carry on from."""
@@ -106,17 +122,14 @@ class Pieces:
         yield attrs.evolve(trial, expected={name: expected[name] for name in trial.expected}).judge(actual)
 
     @functools.cached_property
-    def _showing(self) -> Runnable:
-        return load_reference(showing(self.original.source.model, self._shared))
-
-    @functools.cached_property
     def _has_halves(self) -> bool:
         return F16 in entering_dtypes(self.original.source.model)
 
     @functools.cached_property
     def _shared(self) -> dict[str, _Twin]:
         """The original's tensors to cut at, in order. A tensor keeps its name only while it keeps its value."""
-        facts = {value.name: self.program.fact(value) for value in self.program.named if value.graph is not None}
+        named = {value.name: value for value in self.program.named if value.graph is not None}
+        facts = {name: self.program.fact(value) for name, value in named.items()}
         theirs = {value.name: node for model in self.result.models for node in model.graph for value in node.outputs}
         handed = {each.name for stage in self.result.stages for each in stage.outputs}
         facts = {name: fact for name, fact in facts.items() if fact.rank or name not in handed}  # these become vectors
@@ -125,7 +138,7 @@ class Pieces:
             for name in (value.name for value in node.outputs if value.name and not value.is_graph_output()):
                 twin = next((each for each in (name, widened_name(name)) if each in facts and each in theirs), None)
                 if twin and _is_data(facts[twin]) and self._may_differ(name, node, theirs[twin]):
-                    shared[name] = _Twin(twin, facts[twin].dtype)
+                    shared[name] = _Twin(twin, facts[twin].dtype, named[twin])
         return shared
 
     def _may_differ(self, name: str, ours: ir.Node, theirs: ir.Node) -> bool:

@@ -19,8 +19,6 @@ from trtc.verify.original import Original
 from trtc.verify.pieces import Pieces, Piecewise
 from trtc.verify.running import Loaded, Trial, differences, is_fault
 
-_MOST_ELEMENTS_IN_PIECES = 1 << 28  # in all tensors of a large trial, many of which are then held at once
-
 
 @attrs.frozen
 class Fault:
@@ -101,9 +99,6 @@ def compare_models(original: Original, result: Assembly) -> Comparison:
     found, pieces = Comparison(original, dropped=list(runs.dropped)), Pieces(original, original.program, result)
     loaded = Loaded(result)
     for index, trial in enumerate([*runs.trials, *runs.large_trials]):
-        if found.magnified and index >= len(runs.trials) and _elements(original, trial) > _MOST_ELEMENTS_IN_PIECES:
-            found.dropped.append(f"inputs {trial}: comparing in pieces there needs too much memory")
-            continue
         outcome = loaded.outcome(trial)
         if not isinstance(outcome, Difference):
             if index < len(original.feeds):
@@ -144,7 +139,3 @@ def _fault_detail(outcome: Difference, piecewise: Piecewise | None) -> str:
     if piecewise and piecewise.difference.detail.startswith("tensor"):
         return f"{outcome.detail}\n  first, {piecewise.difference.detail}"
     return outcome.detail
-
-
-def _elements(original: Original, trial: Trial) -> int:
-    return original.work({name: array.shape for name, array in trial.feed.items()}, {})[1]
