@@ -80,12 +80,8 @@ def _of_whole_model(job: Job, original: Original, assembly: Assembly, manifest: 
         )
     if found.magnified:
         _unchecked_rules(_firings(job), is_strict=True)
-        is_finer_than_needed = job.options.precision != "fp32"  # the engine rounds far more than those rewrites do
-        if (
-            optional
-            and not is_finer_than_needed
-            and _agrees(job.without(optional), [trial for trial, _ in found.magnified])
-        ):
+        is_exact = job.options.precision == "fp32"  # else the engine rounds far more than those rewrites do
+        if optional and is_exact and _agrees(job.without(optional), [trial for trial, _ in found.magnified]):
             raise Retry(job.without(optional))
     if found.why_unverified:
         return Level.UNVERIFIED, Verification(False, found.why_unverified, gaps=found.gaps)
