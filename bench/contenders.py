@@ -18,16 +18,17 @@ import attrs
 
 import trtc
 from trtc import tuning
-from trtc.backend.tensorrt.api import has_gpu, release_for, times_kernels
-from trtc.backend.tensorrt.engine import BuildOptions, build_engine
+from trtc.backend.tensorrt.api import times_kernels
+from trtc.backend.tensorrt.builder import BuildOptions, build_engine
+from trtc.backend.tensorrt.building.build_folder import build_folder
 from trtc.bench.pieces import combined, time_piece, write_pieces
 from trtc.bench.report import RATIO, Report
 from trtc.bench.workloads import Workload
-from trtc.building.folder import build_folder
 from trtc.errors import TrtcError, one_line
-from trtc.isolate import isolated
-from trtc.manifest import FILE_NAME, TIMING_CACHE, read_manifest
-from trtc.pipeline import REORDER_ARITHMETIC
+from trtc.pipeline.default import GROUPS
+from trtc.runtime.manifest import FILE_NAME, TIMING_CACHE, read_manifest
+from trtc.runtime.tensorrt import has_gpu, release_for
+from trtc.support.worker import isolated
 
 T = TypeVar("T")
 
@@ -37,7 +38,7 @@ _TABLE = "time to an engine"
 # What may be left out of a compilation that has only to be legal, from the most to the least.
 _OPTIONAL = (
     ("simplify", "bidirectional", "projections"),
-    (*REORDER_ARITHMETIC, "bidirectional", "glue"),
+    (*(each.name for each in GROUPS if each.reassociates), "projections", "bidirectional", "glue"),
 )
 
 

@@ -21,21 +21,22 @@ import attrs
 
 import trtc
 from trtc.backend.tensorrt import build_folder
-from trtc.backend.tensorrt.api import has_gpu
 from trtc.errors import TrtcError, UsageError, one_line
-from trtc.feeds import Feed, read_feed
-from trtc.ir.load import load
-from trtc.ir.save import save_model
+from trtc.files.npz import read_feed
 from trtc.ir.schema import RANDOM_OPS
-from trtc.isolate import CrashError, TimedOutError, Worker
-from trtc.manifest import Manifest, Stage
-from trtc.profiles.describe import stage_inputs, tensors
+from trtc.onnx_io.lift import lift
+from trtc.onnx_io.load import load
+from trtc.onnx_io.save import save_model
 from trtc.profiles.request import ShapeRequest
-from trtc.progress import Progress, silent
-from trtc.reference import Reference, RunError
-from trtc.rewrite.lifting import lift
+from trtc.runtime.host import Reference, RunError
+from trtc.runtime.manifest import Manifest, Stage
+from trtc.runtime.tensorrt import has_gpu
+from trtc.stages.manifest_entries import stage_inputs, tensors
 from trtc.stages.partition import partition
-from trtc.verify.compare import Difference, compare
+from trtc.support.arrays import Feed
+from trtc.support.compare import Difference, compare
+from trtc.support.progress import Progress, silent
+from trtc.support.worker import CrashError, TimedOutError, Worker
 
 PASSED = ("ok", "built")
 _RUNS_PER_FEED = 3  # a plain run, the one that records a CUDA graph, and a replay

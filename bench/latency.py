@@ -16,12 +16,12 @@ from trtc.bench.contenders import BASELINE, OURS, seconds_until
 from trtc.bench.report import RATIO, Report
 from trtc.bench.workloads import Workload
 from trtc.errors import one_line
-from trtc.feeds import Feed
-from trtc.isolate import Worker
 from trtc.profiling.measure import call_times
-from trtc.reference import Reference
 from trtc.runtime import Model
-from trtc.runtime.engine import EngineRunner
+from trtc.runtime.engine_runner import EngineRunner
+from trtc.runtime.host import Reference
+from trtc.support.arrays import Feed
+from trtc.support.worker import Worker
 
 _SIDES = (BASELINE, OURS)
 _RUNS, _ROUNDS = 30, 3

@@ -12,7 +12,7 @@ from pathlib import Path
 import attrs
 
 from trtc.errors import TrtcError, UsageError, one_line, suggest
-from trtc.folder import replacing_file
+from trtc.files.atomic import replacing_file
 
 
 class Unavailable(TrtcError):

@@ -13,7 +13,7 @@ import numpy as np
 import onnx
 
 from trtc.bench.models import cache_folder
-from trtc.ir.dtypes import Array
+from trtc.support.arrays import Array
 
 if TYPE_CHECKING:
     from onnx.backend.test.case.test_case import TestCase

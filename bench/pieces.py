@@ -12,13 +12,14 @@ from pathlib import Path
 import onnx_ir as ir
 
 from trtc.analysis.ops.elementwise import BROADCASTING, UNARY
-from trtc.backend.tensorrt.api import load_api, release_for
-from trtc.backend.tensorrt.engine import BuildOptions, build_engine
+from trtc.backend.tensorrt.api import load_api
+from trtc.backend.tensorrt.builder import BuildOptions, build_engine
 from trtc.errors import TrtcError
-from trtc.ir.load import load
 from trtc.ir.nodes import operands
-from trtc.ir.save import save_model
-from trtc.manifest import StageInput, read_manifest
+from trtc.onnx_io.load import load
+from trtc.onnx_io.save import save_model
+from trtc.runtime.manifest import StageInput, read_manifest
+from trtc.runtime.tensorrt import release_for
 from trtc.stages.programs import lift_stage, work_at
 from trtc.targets import find_target
 

@@ -15,8 +15,7 @@ from typing import Any
 import numpy as np
 
 from trtc.bench.models import InWheel, OnHub
-from trtc.feeds import Feed
-from trtc.ir.dtypes import Array
+from trtc.support.arrays import Array, Feed
 
 _ROWS = 16
 _PHOTOGRAPHS = "astronaut.png chelsea.png coffee.png motorcycle_left.png rocket.jpg camera.png coins.png ihc.png"

@@ -80,7 +80,8 @@ def _chosen(cases: Sequence[Path], pattern: str) -> list[Path]:
 
 
 def _setting(target_name: str, ways: Sequence[str]) -> str:
-    from trtc.backend.tensorrt.api import has_gpu, release_for, why_cannot_build
+    from trtc.backend.tensorrt.api import why_cannot_build
+    from trtc.runtime.tensorrt import has_gpu, release_for
     from trtc.targets import find_target
 
     target = find_target(target_name)

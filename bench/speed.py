@@ -56,8 +56,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def main(args: argparse.Namespace) -> int:
-    from trtc.backend.tensorrt.api import has_gpu, why_cannot_build
-    from trtc.pipeline import default_pipeline
+    from trtc.backend.tensorrt.api import why_cannot_build
+    from trtc.pipeline.default import default_pipeline
+    from trtc.runtime.tensorrt import has_gpu
     from trtc.targets import find_target
 
     if args.packed and (args.models or args.pack):

@@ -79,7 +79,7 @@ legalize mixed_grid_sample "Sample in f32 where the data and the grid have diffe
   example (x: f16[1, 1, 3, 3], grid: f32[1, n, 2, 2] in -1..1) => GridSample(x, grid)
     gives Cast(GridSample(Cast(x, to=f32), grid), to=f16)
 
-# Bits. BitwiseAnd and BitShift are in passes/bits.py.
+# Bits. BitwiseAnd and BitShift are in passes/dtypes/bitwise.py.
 
 legalize bitwise_not "Flipping every bit subtracts from a word of ones."
   match   BitwiseNot(x: i32|i64)
@@ -165,7 +165,7 @@ legalize cast_to_bool "A number is true unless it is 0."
   rewrite Not(Equal(x, 0))
   example (x: i32[n, 4] in -1..1) => Cast(x, to=bool)
 
-# Types that the target lacks. The rest is in passes/widening.py.
+# Types that the target lacks. The rest is in passes/dtypes/widening.py.
 
 legalize cast_like_missing "A plain Cast, even an illegal one, is what widening can remove."
   match   CastLike(x, _: T, **rest)

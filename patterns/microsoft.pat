@@ -1,5 +1,5 @@
 # The fused operators that onnxruntime's optimizer writes. A rule misses a node with an attribute that it does not name.
-# Attention is in passes/microsoft_attention.py, and the quantized operators in passes/microsoft_quantized.py.
+# Attention is in passes/contrib/.
 
 legalize ms_gelu "The Gelu from before ONNX had one."
   match   com.microsoft.Gelu(x)

@@ -1,4 +1,4 @@
-# Slices and single elements. Those that need a loop over operands are in passes/slices.py.
+# Slices and single elements. Those that need a loop over operands are in passes/shapes/slices.py.
 
 simplify nearer_slice_end "TensorRT adds the axis's length to a negative end, and the sum must not overflow."
   match   Slice(x, starts, ends: const T, axes?, steps?)

@@ -3,7 +3,7 @@ import os
 
 import pytest
 
-from trtc.isolate import Worker
+from trtc.support.worker import Worker
 
 
 def pytest_runtest_setup(item):
@@ -14,7 +14,7 @@ def pytest_runtest_setup(item):
 @pytest.fixture
 def as_if_shipped(monkeypatch):
     """A test's own rules are not checked where they fire, so that only the whole model can show them wrong."""
-    monkeypatch.setattr("trtc.verify.recorder.Recorder.watching", lambda self, pipeline: pipeline)
+    monkeypatch.setattr("trtc.verify.per_rewrite.recorder.Recorder.watching", lambda self, pipeline: pipeline)
 
 
 @pytest.fixture(scope="module")

@@ -6,43 +6,42 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from trtc.blockers import IllegalModel
-    from trtc.compiled import Compiled
-    from trtc.compiler import check, compile
-    from trtc.diagnosis import Diagnosis
+    from trtc.compiler.compile import check, compile
+    from trtc.compiler.compiled import Compiled
     from trtc.errors import TrtcError, UsageError, VerificationError
-    from trtc.extensions import Extension
-    from trtc.manifest import Manifest
+    from trtc.pass_manager.manager import Pass, PassManager
     from trtc.pat.load import load_rules
-    from trtc.pipeline import default_pipeline
+    from trtc.pipeline.default import default_pipeline
+    from trtc.pipeline.diagnosis import Diagnosis, IllegalModel
+    from trtc.pipeline.extensions import Extension
     from trtc.rewrite.builder import Builder, Decline
-    from trtc.rewrite.manager import Pass, PassManager
     from trtc.rewrite.patterns import legalize, simplify
     from trtc.rewrite.program import Edit, Program
     from trtc.rewrite.trace import Trace
     from trtc.runtime import load
+    from trtc.runtime.manifest import Manifest
     from trtc.serving.repository import write_triton
 
 # Imported on first use, so that `trtc --help` does not wait for onnx.
 _HOMES = {
     "Builder": "trtc.rewrite.builder",
-    "Compiled": "trtc.compiled",
+    "Compiled": "trtc.compiler.compiled",
     "Decline": "trtc.rewrite.builder",
-    "Diagnosis": "trtc.diagnosis",
+    "Diagnosis": "trtc.pipeline.diagnosis",
     "Edit": "trtc.rewrite.program",
-    "Extension": "trtc.extensions",
-    "IllegalModel": "trtc.blockers",
-    "Manifest": "trtc.manifest",
-    "Pass": "trtc.rewrite.manager",
-    "PassManager": "trtc.rewrite.manager",
+    "Extension": "trtc.pipeline.extensions",
+    "IllegalModel": "trtc.pipeline.diagnosis",
+    "Manifest": "trtc.runtime.manifest",
+    "Pass": "trtc.pass_manager.manager",
+    "PassManager": "trtc.pass_manager.manager",
     "Program": "trtc.rewrite.program",
     "Trace": "trtc.rewrite.trace",
     "TrtcError": "trtc.errors",
     "UsageError": "trtc.errors",
     "VerificationError": "trtc.errors",
-    "check": "trtc.compiler",
-    "compile": "trtc.compiler",
-    "default_pipeline": "trtc.pipeline",
+    "check": "trtc.compiler.compile",
+    "compile": "trtc.compiler.compile",
+    "default_pipeline": "trtc.pipeline.default",
     "legalize": "trtc.rewrite.patterns",
     "load": "trtc.runtime",
     "load_rules": "trtc.pat.load",

@@ -12,11 +12,10 @@ from trtc.backend.tensorrt.network import Network
 from trtc.bench.harness import Trial, write_folder
 from trtc.cli import main
 from trtc.errors import TrtcError, UsageError
-from trtc.manifest import read_manifest
-from trtc.rewrite.lifting import lift
+from trtc.onnx_io.lift import lift
+from trtc.runtime.devices import RTX, installed_releases
+from trtc.runtime.manifest import read_manifest
 from trtc.targets import Release
-from trtc.targets.devices import RTX
-from trtc.targets.installed import installed_releases
 
 SMALL = "g (float[n, 4] x) => (float[n, 4] y) { y = Relu(x) }"
 
@@ -59,7 +58,7 @@ def test_says_why_it_cannot_build(installed, target, message, monkeypatch, tmp_p
 def test_imports_without_tensorrt():
     script = """import sys
 sys.modules.update(dict.fromkeys(["tensorrt", "tensorrt_rtx", "cuda"]))  # importing these now fails
-import trtc.backend.tensorrt.engine, trtc.runtime.engine"""
+import trtc.backend.tensorrt.builder, trtc.runtime.engine_runner"""
     subprocess.run([sys.executable, "-c", script], check=True)
 
 

@@ -6,20 +6,21 @@ from converter_cases import CASES, REWRITTEN
 
 import trtc
 from support import needs_builder
-from trtc.backend.onnx import emit
-from trtc.backend.tensorrt.api import has_gpu, load_api
+from trtc.backend.tensorrt.api import load_api
 from trtc.backend.tensorrt.network import CONVERTERS, Network
 from trtc.backend.tensorrt.prepare import prepare, rewrites_of
 from trtc.bench.harness import Trial, answers, judge, judge_in, write_folder
-from trtc.ir.load import load
 from trtc.ir.nodes import walk
-from trtc.manifest import read_manifest
-from trtc.reference import Reference
-from trtc.rewrite.lifting import lift
+from trtc.onnx_io.emit import emit
+from trtc.onnx_io.lift import lift
+from trtc.onnx_io.load import load
+from trtc.runtime.devices import installed_releases
+from trtc.runtime.host import Reference
+from trtc.runtime.manifest import read_manifest
+from trtc.runtime.tensorrt import has_gpu
+from trtc.support.compare import compare
 from trtc.targets import find_target
-from trtc.targets.installed import installed_releases
 from trtc.targets.operators import SINCE
-from trtc.verify.compare import compare
 
 STATIC = ("reshapes", "slices", "pads", "uneven_pools", "cumulative", "lstm_in_full", "counted_loop")
 VARIANTS = [pytest.param(name, False, id=name) for name in CASES | REWRITTEN]

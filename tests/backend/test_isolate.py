@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from trtc.errors import UsageError
-from trtc.isolate import CrashError, TimedOutError, Worker, isolated
+from trtc.support.worker import CrashError, TimedOutError, Worker, isolated
 
 
 def run(source, **keywords):
@@ -55,7 +55,7 @@ def test_worker_is_reused_and_replaced_after_a_timeout():
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 def test_child_ends_with_its_parent():
     script = (
-        "import os, time; from trtc.isolate import Worker; w = Worker();"
+        "import os, time; from trtc.support.worker import Worker; w = Worker();"
         "print(w.call(os.getpid, what=''), flush=True); w.call(time.sleep, 60, what='')"
     )
     with subprocess.Popen([sys.executable, "-c", script], stdout=subprocess.PIPE) as parent:

@@ -12,9 +12,9 @@ import numpy as np
 from trtc.accuracy.deviation import Deviation, Limit
 from trtc.accuracy.samples import Sample
 from trtc.accuracy.simulation import FLOAT32_NOISE, Place, Simulation
-from trtc.ir.dtypes import Array
-from trtc.reference import RunError
+from trtc.runtime.host import RunError
 from trtc.runtime.stages import SizeOutOfRange
+from trtc.support.arrays import Array
 
 _NEAR_TIE = 0.01  # of a score: the most by which a row that is selected may trail one that is not
 

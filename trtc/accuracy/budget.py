@@ -9,7 +9,7 @@ from typing import TypeAlias
 import attrs
 
 from trtc.errors import UsageError, suggest
-from trtc.feeds import Feed
+from trtc.support.arrays import Feed
 
 FP16_DB = 30.0
 

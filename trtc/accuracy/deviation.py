@@ -10,9 +10,8 @@ import attrs
 import numpy as np
 
 from trtc.accuracy.rows import pair_rows
-from trtc.feeds import Feed
-from trtc.ir.dtypes import Array
-from trtc.verify.compare import HUGE, peak
+from trtc.support.arrays import Array, Feed
+from trtc.support.compare import HUGE, peak
 
 EXACT_DB, BROKEN_DB = 200.0, -200.0  # which JSON can hold, as it cannot infinities
 

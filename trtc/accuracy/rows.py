@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from trtc.ir.dtypes import Array
+from trtc.support.arrays import Array
 
 _SAME_ROW = 0.05  # the most that a column may differ, as a share of its usual size
 _MAX_FIELDS = 16  # columns that each mean something else, as a box's corners and its score do

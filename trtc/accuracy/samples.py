@@ -12,8 +12,8 @@ import numpy as np
 
 from trtc.accuracy.deviation import Deviation, Limit, deviations, judge
 from trtc.errors import UsageError, one_line
-from trtc.feeds import Feed, read_feed, write_arrays
-from trtc.ir.dtypes import Array
+from trtc.files.npz import describe_feed, read_feed, write_arrays
+from trtc.support.arrays import Array, Feed
 
 PERIOD = 65521  # after which a generated input repeats, so that it is small to store. A prime: no axis repeats with it
 
@@ -109,12 +109,6 @@ class Answers:
             return cls(index["standard"], samples, index["rows"])
         except (KeyError, TypeError, ValueError, AttributeError) as error:
             raise UsageError(f"{path} is damaged ({one_line(error)}); compile the model again") from None
-
-
-def describe_feed(feed: Feed, most: int = 6) -> str:
-    """A decoder has dozens of inputs."""
-    shown = [f"{name} {'x'.join(map(str, array.shape)) or 'scalar'}" for name, array in feed.items()]
-    return ", ".join(shown[:most]) + f" and {len(shown) - most} more" * (len(shown) > most)
 
 
 def _one_period(array: Array) -> Array:

@@ -9,14 +9,14 @@ import attrs
 import onnx_ir as ir
 
 from trtc.analysis import dims
-from trtc.analysis.axes import RESHAPES
 from trtc.analysis.dims import Dim, Origin
+from trtc.analysis.parallel_axes import RESHAPES
 from trtc.analysis.work import PRODUCTS
 from trtc.ir.dtypes import F32, FLOATS
 from trtc.ir.flow import contains, downstream, reads, reads_elements, upstream
 from trtc.ir.nodes import attribute, operands, producer, walk
-from trtc.manifest import Stage
 from trtc.rewrite.program import Program
+from trtc.runtime.manifest import Stage
 
 RANKING = frozenset({"ArgMax", "ArgMin", "Hardmax", "NonMaxSuppression", "TopK"})
 COMPARISONS = frozenset({"Greater", "GreaterOrEqual", "Less", "LessOrEqual"})

@@ -15,19 +15,19 @@ import numpy as np
 import onnx_ir as ir
 
 from trtc.accuracy.selections import RANKING, Selections, scores
-from trtc.analysis.axes import RESHAPES
 from trtc.analysis.facts import Fact
+from trtc.analysis.parallel_axes import RESHAPES
 from trtc.analysis.work import PRODUCTS, Work
-from trtc.backend.onnx import emit
-from trtc.feeds import Feed
 from trtc.ir.dtypes import BOOL, F16, F32, INT32_MAX
 from trtc.ir.nodes import attribute
-from trtc.manifest import StageInput
+from trtc.onnx_io.emit import emit
+from trtc.reference.running import answers, load_reference
 from trtc.rewrite.builder import Builder
 from trtc.rewrite.program import Edit, Program
+from trtc.runtime.manifest import StageInput
 from trtc.stages.assemble import Assembly
 from trtc.stages.programs import work_at
-from trtc.verify.running import answers, load_reference
+from trtc.support.arrays import Feed
 
 Place: TypeAlias = tuple[int, str]  # a stage, and a node's name there
 _Build: TypeAlias = Callable[[Builder], ir.Value]

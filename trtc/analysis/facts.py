@@ -11,7 +11,8 @@ import numpy as np
 import onnx_ir as ir
 
 from trtc.analysis.dims import Dim, Origin, origin_of, product
-from trtc.ir.dtypes import BOOL, FLOATS, LIMITS, UNDEFINED, Array, dtype_name
+from trtc.ir.dtypes import BOOL, FLOATS, LIMITS, UNDEFINED, dtype_name
+from trtc.support.arrays import Array
 
 MAX_CONTENT = 64  # elements; also the most that a TensorRT shape tensor holds
 _MAX_SCANNED_FLOATS = 1024  # weights are never read just to be described

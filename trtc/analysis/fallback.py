@@ -5,9 +5,9 @@ from __future__ import annotations
 import onnx
 import onnx_ir as ir
 
+from trtc.analysis.context import NotInferable, Site
 from trtc.analysis.dims import Dim, Origin
 from trtc.analysis.facts import Fact
-from trtc.analysis.site import NotInferable, Site
 from trtc.ir.dtypes import UNDEFINED
 from trtc.ir.nodes import op_of
 from trtc.ir.schema import schema_of

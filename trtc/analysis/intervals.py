@@ -15,12 +15,12 @@ import onnx_ir as ir
 
 from trtc.analysis import dims
 from trtc.analysis.dims import Dim, Ranges
-from trtc.analysis.engine import Analysis
 from trtc.analysis.facts import Bounds, Fact
+from trtc.analysis.solver import Analysis
 from trtc.ir.dtypes import BF16, F16, F64, FLOATS, I64, LIMITS, fits
 from trtc.ir.nodes import KEEPS_WIDTH, attribute, constant_of, op_of, operand, producer, subgraphs
 from trtc.ir.traits import MOVES, PICKS, WRAPS
-from trtc.registry import ByOperator
+from trtc.support.registry import ByOperator
 
 ANY: Bounds = (-math.inf, math.inf)
 

@@ -10,7 +10,7 @@ import onnx_ir as ir
 
 from trtc.analysis import dims
 from trtc.analysis.dims import Dim, Symbol
-from trtc.analysis.engine import Analysis
+from trtc.analysis.solver import Analysis
 from trtc.ir.nodes import attribute, op_of, operands
 
 PRODUCTS = frozenset({"Conv", "ConvTranspose", "Einsum", "Gemm", "MatMul"})

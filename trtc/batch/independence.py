@@ -12,8 +12,8 @@ import attrs
 import onnx_ir as ir
 
 from trtc.analysis import dims
-from trtc.analysis.axes import RESHAPES, has_lanes, lanes
 from trtc.analysis.dims import Dim, Symbol
+from trtc.analysis.parallel_axes import RESHAPES, has_lanes, lanes
 from trtc.batch.layout import Layout, placements
 from trtc.batch.lookups import addressed_axis
 from trtc.batch.offsets import Offset, Offsets

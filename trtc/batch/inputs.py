@@ -10,8 +10,8 @@ import onnx_ir as ir
 
 from trtc.errors import UsageError
 from trtc.profiles.declared import Declared
+from trtc.profiles.defaults import BATCH, Axis
 from trtc.profiles.request import Range, ShapeRequest
-from trtc.profiles.roles import BATCH, Axis
 
 _LABEL = "batch"
 

@@ -11,9 +11,10 @@ import onnx_ir as ir
 from trtc.analysis.dims import product
 from trtc.analysis.facts import all_known
 from trtc.batch.layout import Batched, Layout
-from trtc.ir.dtypes import I64, Array
+from trtc.ir.dtypes import I64
 from trtc.ir.nodes import attribute, constant_of, op_of, operand
 from trtc.rewrite.builder import Builder, Decline
+from trtc.support.arrays import Array
 
 
 def addressed_axis(node: ir.Node, rank: int) -> int | None:

@@ -8,10 +8,10 @@ import attrs
 import numpy as np
 import onnx_ir as ir
 
-from trtc.analysis.axes import RESHAPES
 from trtc.analysis.dims import Dim, at_most, multiply_intervals
-from trtc.analysis.engine import Analysis
 from trtc.analysis.facts import Bounds
+from trtc.analysis.parallel_axes import RESHAPES
+from trtc.analysis.solver import Analysis
 from trtc.ir.dtypes import F32, F64, I32, I64, LIMITS, fits
 from trtc.ir.nodes import attribute, op_of, operands
 

@@ -13,11 +13,11 @@ import attrs
 import onnx_ir as ir
 
 from trtc.analysis import dims
-from trtc.analysis.axes import RESHAPES, Lane, has_lanes, lanes
+from trtc.analysis.context import NotInferable, Site
 from trtc.analysis.dims import Dim, Symbol
 from trtc.analysis.facts import Shape
 from trtc.analysis.ops.elementwise import BROADCASTING
-from trtc.analysis.site import NotInferable, Site
+from trtc.analysis.parallel_axes import RESHAPES, Lane, has_lanes, lanes
 from trtc.batch.layout import Batched, Layout, placements, spread
 from trtc.batch.lookups import addressed_axis, offset_by_sample, pick_constant
 from trtc.batch.sample_axis import behind_sample_axis

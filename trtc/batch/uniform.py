@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import onnx_ir as ir
 
-from trtc.analysis.axes import RESHAPES, lanes
 from trtc.analysis.dims import evaluate
-from trtc.analysis.engine import Analysis
+from trtc.analysis.parallel_axes import RESHAPES, lanes
+from trtc.analysis.solver import Analysis
 from trtc.batch.layout import Layout, placements
 from trtc.ir.nodes import constant_of, operands
 

@@ -10,10 +10,10 @@ from typing import TYPE_CHECKING, Any
 from trtc.errors import TrtcError, UsageError, VerificationError
 
 if TYPE_CHECKING:
-    from trtc.diagnosis import Diagnosis
-    from trtc.profiles.describe import Dimension
+    from trtc.pipeline.diagnosis import Diagnosis
     from trtc.serving.repository import Repository
     from trtc.serving.trtexec import Command
+    from trtc.stages.manifest_entries import Dimension
 
 _FORMAT = 1
 

@@ -19,9 +19,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def main(args: argparse.Namespace) -> int:
-    from trtc.blockers import IllegalModel
     from trtc.cli.summary import show_diagnosis
-    from trtc.compiler import check
+    from trtc.compiler.compile import check
+    from trtc.pipeline.diagnosis import IllegalModel
 
     check_report(args)
     chosen = settings(args)

@@ -13,12 +13,12 @@ from trtc.cli.reporting import add_report_flag, check_report, report_on
 from trtc.cli.serving import add_serving_flags, next_command, serve, served_name, show_commands, show_repository
 from trtc.cli.tracing import add_trace_flags, tracing
 from trtc.errors import UsageError
-from trtc.progress import Progress
+from trtc.support.progress import Progress
 
 if TYPE_CHECKING:
-    from trtc.compiled import Compiled
-    from trtc.manifest import SourceFile
+    from trtc.compiler.compiled import Compiled
     from trtc.rewrite.trace import Trace
+    from trtc.runtime.manifest import SourceFile
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -53,7 +53,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def main(args: argparse.Namespace) -> int:
     from trtc.cli.summary import show_compiled
-    from trtc.ownership import check_folder
+    from trtc.files.ownership import check_folder
     from trtc.serving.trtexec import commands
 
     folder = args.output or Path(f"{Path(args.model).stem}.trtc")
@@ -72,7 +72,7 @@ def main(args: argparse.Namespace) -> int:
     by_hand = commands(manifest, result.stages, folder, repository.plans if repository else ()) if keeps_onnx else []
     following = next_command(folder, no_engine is None, repository)
     if args.json:
-        from trtc.manifest import as_data
+        from trtc.runtime.manifest import as_data
 
         written = {"folder": folder, "manifest": as_data(manifest), "no_engine": no_engine, "next": following}
         found = {"model": args.model, "target": manifest.target, **of_diagnosis(result.diagnosis), **written}
@@ -89,8 +89,8 @@ def main(args: argparse.Namespace) -> int:
 
 def _check_default_names(args: argparse.Namespace, folder: Path, name: str | None, source: SourceFile | None) -> None:
     """Most exports are called model.onnx, so a name that the user did not choose may be another model's."""
-    from trtc.manifest import FILE_NAME, read_manifest
-    from trtc.ownership import check_same_model
+    from trtc.files.ownership import check_same_model
+    from trtc.runtime.manifest import FILE_NAME, read_manifest
 
     if args.output is None and (folder / FILE_NAME).exists():
         check_same_model(folder, read_manifest(folder).source, source, "-o")
@@ -114,8 +114,8 @@ def _why_no_engine(args: argparse.Namespace) -> str | None:
 
 
 def _compile(args: argparse.Namespace, trace: Trace | None, report: Progress) -> Compiled:
-    from trtc.blockers import IllegalModel
-    from trtc.compiler import compile
+    from trtc.compiler.compile import compile
+    from trtc.pipeline.diagnosis import IllegalModel
 
     chosen = settings(args)
     chosen.update({"inputs": args.inputs, "precision": args.precision, "verify": not args.no_verify, "trace": trace})

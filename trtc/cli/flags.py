@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, cast
 from trtc.errors import UsageError
 
 if TYPE_CHECKING:
-    from trtc.options import Settings
+    from trtc.compiler.options import Settings
     from trtc.profiles.request import ProfileSettings
 
 

@@ -51,9 +51,9 @@ def main(args: argparse.Namespace) -> int:
 
 def _of_model(path: Path) -> dict[str, Any]:
     from trtc.ir.nodes import op_of
-    from trtc.manifest import as_data
-    from trtc.profiles.describe import dimensions, tensors
-    from trtc.rewrite.lifting import lift
+    from trtc.onnx_io.lift import lift
+    from trtc.runtime.manifest import as_data
+    from trtc.stages.manifest_entries import dimensions, tensors
 
     program = lift(path)
     return {
@@ -66,14 +66,14 @@ def _of_model(path: Path) -> dict[str, Any]:
 
 
 def _of_folder(path: Path) -> dict[str, Any]:
-    from trtc.manifest import as_data, read_manifest
+    from trtc.runtime.manifest import as_data, read_manifest
 
     return as_data(read_manifest(path))
 
 
 def _commands(folder: Path) -> list[Command]:
-    from trtc.ir.load import load
-    from trtc.manifest import read_manifest
+    from trtc.onnx_io.load import load
+    from trtc.runtime.manifest import read_manifest
     from trtc.serving.trtexec import commands
 
     manifest = read_manifest(folder)

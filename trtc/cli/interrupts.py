@@ -7,7 +7,7 @@ import sys
 from collections.abc import Callable
 
 from trtc.cli import interrupted
-from trtc.signals import FROM_ELSEWHERE, FROM_TERMINAL
+from trtc.support.signals import FROM_ELSEWHERE, FROM_TERMINAL
 
 _SECONDS_TO_REPEAT = 0.1
 

@@ -26,8 +26,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def main(args: argparse.Namespace) -> int:
     import attrs
 
-    from trtc.isolate import isolated
     from trtc.profiling.measure import profile
+    from trtc.support.worker import isolated
 
     check_report(args, [args.folder])
     found = isolated(profile, args.folder, args.inputs, args.runs, args.plugin_library, what=f"profiling {args.folder}")

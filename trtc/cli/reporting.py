@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from trtc.diagnosis import Diagnosis
-    from trtc.manifest import Manifest
+    from trtc.pipeline.diagnosis import Diagnosis
+    from trtc.runtime.manifest import Manifest
 
 
 def add_report_flag(parser: argparse.ArgumentParser) -> None:
@@ -20,13 +20,13 @@ def add_report_flag(parser: argparse.ArgumentParser) -> None:
 
 def check_report(args: argparse.Namespace, replaced: Iterable[Path] = ()) -> None:
     if args.report:
-        from trtc.page import check_destination
+        from trtc.files.html import check_destination
 
         check_destination(args.report, replaced)
 
 
 def report_on(args: argparse.Namespace, diagnosis: Diagnosis, manifest: Manifest | None = None) -> None:
     if args.report:
-        from trtc.report import write_report
+        from trtc.compiler.report import write_report
 
         write_report(args.report, args.model, manifest.target if manifest else args.target, diagnosis, manifest)

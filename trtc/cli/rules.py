@@ -33,8 +33,8 @@ def main(args: argparse.Namespace) -> int:
 
 
 def _patterns(files: list[str]) -> Sequence[Pattern]:
-    from trtc.extensions import gather
-    from trtc.pipeline import default_pipeline
+    from trtc.pipeline.default import default_pipeline
+    from trtc.pipeline.extensions import gather
     from trtc.tuning.apply import local_rules
 
     return gather(files)[0] if files else [*default_pipeline().patterns, *local_rules()]
@@ -79,9 +79,9 @@ def _test(args: argparse.Namespace) -> int:
 def _explain(args: argparse.Namespace) -> int:
     import attrs
 
+    from trtc.compiler.options import Options
     from trtc.ir.nodes import describe, op_of
-    from trtc.options import Options
-    from trtc.rewrite.lifting import lift
+    from trtc.onnx_io.lift import lift
     from trtc.rewrite.patterns import ANY_OP
 
     options = Options.read(args.target, settings(args))

@@ -12,7 +12,7 @@ from trtc.cli.flags import add_plugin_library_flag
 from trtc.cli.output import columns, say
 
 if TYPE_CHECKING:
-    from trtc.feeds import Feed
+    from trtc.support.arrays import Feed
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -28,9 +28,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def main(args: argparse.Namespace) -> int:
-    from trtc.feeds import check_result_file, read_feed, write_arrays
-    from trtc.isolate import isolated
-    from trtc.manifest import read_manifest
+    from trtc.files.npz import check_result_file, read_feed, write_arrays
+    from trtc.runtime.manifest import read_manifest
+    from trtc.support.worker import isolated
 
     # The files are handled here: the child has neither our standard output nor our pipes, and may be killed.
     feed, output = read_feed(args.inputs or {}), args.output

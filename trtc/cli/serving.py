@@ -33,7 +33,7 @@ def served_name(args: argparse.Namespace, source: Path, folder: Path) -> str | N
         if args.deepstream or args.model_name is not None:
             raise UsageError("--deepstream and --model-name describe a model repository; give it with --triton FOLDER")
         return None
-    from trtc.manifest import read_manifest
+    from trtc.runtime.manifest import read_manifest
     from trtc.serving.ownership import check_default_name, replaceable
     from trtc.serving.repository import model_name
 

@@ -6,11 +6,11 @@ import shlex
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 
-from trtc.blockers import BY_OPERANDS, Blocker, grouped, name_nodes
 from trtc.cli.output import columns, say, section
-from trtc.diagnosis import Diagnosis
-from trtc.manifest import Manifest, Trim, Verification
-from trtc.profiles.describe import Dimension
+from trtc.pipeline.blockers import BY_OPERANDS, Blocker, grouped, name_nodes
+from trtc.pipeline.diagnosis import Diagnosis
+from trtc.runtime.manifest import Manifest, Trim, Verification
+from trtc.stages.manifest_entries import Dimension
 
 _MAX_LINES = 6  # of fixes, and of the profile
 _MAX_NAMES = 3  # in a list within a line

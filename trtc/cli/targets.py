@@ -13,13 +13,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def main(args: argparse.Namespace) -> int:
     if args.operators:
-        from trtc.operator_table import operator_table
+        from trtc.pipeline.operator_table import operator_table
 
         say(operator_table())
         return 0
 
+    from trtc.runtime.devices import installed_releases
     from trtc.targets import DEVICES
-    from trtc.targets.installed import installed_releases
 
     rows = [("target", "device", "TensorRT", "opset")]
     for target in DEVICES.values():

@@ -2,12 +2,10 @@
 
 from __future__ import annotations
 
-from typing import Any, TypeAlias
-
 import numpy as np
 from onnx_ir import DataType
 
-Array: TypeAlias = np.ndarray[Any, np.dtype[Any]]
+from trtc.support.arrays import Array
 
 BOOL, UNDEFINED = DataType.BOOL, DataType.UNDEFINED
 F16, BF16, F32, F64 = DataType.FLOAT16, DataType.BFLOAT16, DataType.FLOAT, DataType.DOUBLE

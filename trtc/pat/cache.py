@@ -10,7 +10,7 @@ from pathlib import Path
 import onnx
 
 from trtc.errors import UsageError
-from trtc.folder import replacing_file
+from trtc.files.atomic import replacing_file
 from trtc.pat.load import load_rules
 from trtc.pat.rule import Rule
 

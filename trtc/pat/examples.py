@@ -10,21 +10,22 @@ import numpy as np
 import onnx_ir as ir
 
 from trtc.analysis.dims import Expr
-from trtc.backend.onnx import emit
 from trtc.errors import TrtcError
-from trtc.guarded import Runnable, guarded
-from trtc.ir.dtypes import LIMITS, Array
+from trtc.ir.dtypes import LIMITS
 from trtc.ir.nodes import op_of
+from trtc.onnx_io.emit import emit
+from trtc.onnx_io.forked import Runnable, guarded
+from trtc.onnx_io.lift import lift
 from trtc.pat import syntax as s
 from trtc.pat.build import Bindings, Evaluator
 from trtc.pat.rule import Rule
 from trtc.pat.types import BUILTINS, UNKNOWN
-from trtc.reference import Reference, RunError
 from trtc.rewrite.builder import Builder, Decline
 from trtc.rewrite.driver import Driver
-from trtc.rewrite.lifting import lift
 from trtc.rewrite.program import Program
-from trtc.verify.compare import compare
+from trtc.runtime.host import Reference, RunError
+from trtc.support.arrays import Array
+from trtc.support.compare import compare
 
 _SIZES = ((3, 5, 2, 4), (1, 1, 1, 1), (6, 2, 7, 3))  # of the free dimensions, in each run
 _USUAL_INTEGERS = (-100, 100)
@@ -63,7 +64,7 @@ def _evaluator(rule: Rule, names: Bindings) -> Evaluator:
 
 
 def _loaded(program: Program) -> Runnable:
-    model = emit(program)
+    model = ir.to_proto(emit(program))
     return guarded(lambda: Reference(model, threads=1))
 
 

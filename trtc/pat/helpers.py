@@ -16,13 +16,13 @@ import onnx_ir as ir
 
 from trtc.analysis import dims
 from trtc.analysis.dims import Dim, Expr, Origin
-from trtc.idioms import blocks
 from trtc.ir.dtypes import LIMITS, UNDEFINED
 from trtc.ir.nodes import constant_of, producer, use_count
+from trtc.lowering import tensor_ops
 from trtc.pat.types import Type, from_annotation
 from trtc.rewrite.builder import Builder, Decline
+from trtc.rewrite.materialize import plain_reshape
 from trtc.rewrite.program import Edit
-from trtc.rewrite.sizes import plain_reshape
 
 _MAX_FACTORS = 16
 MAX_LIST = 1 << 16  # items in a list that a rule computes
@@ -345,13 +345,13 @@ def reshaped(b: Builder, x: ir.Value, sizes: Sequence[Dim]) -> ir.Value:
 @_builtin
 def along(b: Builder, vector: ir.Value, axis: int, count: int) -> ir.Value:
     """A vector laid along one of `count` axes, ready to broadcast."""
-    return blocks.along(b, vector, axis, count)
+    return tensor_ops.along(b, vector, axis, count)
 
 
 @_builtin
 def positions(b: Builder, length: Dim, axis: int, count: int) -> ir.Value:
     """0, 1, ... up to the length, as int64, along one of `count` axes."""
-    return blocks.positions(b, length, axis, count)
+    return tensor_ops.positions(b, length, axis, count)
 
 
 @_builtin

@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import pickle
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Any, cast
 
 import attrs
@@ -18,7 +19,7 @@ from trtc.pat.build import Bindings, Evaluator
 from trtc.pat.check import is_operator
 from trtc.pat.helpers import Helper
 from trtc.pat.match import MATCHED, Matcher
-from trtc.pat.outline import Outline
+from trtc.pat.prefilter import Outline
 from trtc.pat.types import UNKNOWN
 from trtc.rewrite.builder import Builder, Decline
 from trtc.rewrite.patterns import REACH, Kind, Miss, attempt
@@ -32,17 +33,18 @@ class Rule:
     name: str
     kind: Kind
     description: str
-    file: str
+    group: str  # its file's name, unless the pipeline declares another
     copies: Mapping[str, Sequence[Bindings]]  # what the `for` clause binds, by the root operator that results
     outline: Outline
     helpers: Mapping[str, Helper] = attrs.field(repr=False)
     _packed: bytes = attrs.field(repr=False)
+    reassociates: bool = False
 
     @classmethod
     def of(cls, rule: s.Rule, helpers: Mapping[str, Helper], copies: Mapping[str, Sequence[Bindings]]) -> Rule:
-        name, file = rule.name.name, rule.span.file.name
+        name, group = rule.name.name, Path(rule.span.file.name).stem
         return cls(
-            name, rule.kind, rule.description, file, copies, Outline.of(rule, helpers), helpers, pickle.dumps(rule)
+            name, rule.kind, rule.description, group, copies, Outline.of(rule, helpers), helpers, pickle.dumps(rule)
         )
 
     @functools.cached_property

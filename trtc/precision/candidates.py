@@ -8,7 +8,7 @@ from collections.abc import Collection
 import onnx_ir as ir
 
 from trtc.accuracy.selections import COMPARISONS, RANKING, rounds_to_integer
-from trtc.analysis.axes import RESHAPES
+from trtc.analysis.parallel_axes import RESHAPES
 from trtc.analysis.work import PRODUCTS, Work
 from trtc.ir.dtypes import F32
 from trtc.ir.flow import reads_elements, upstream

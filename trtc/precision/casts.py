@@ -7,10 +7,11 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 import numpy as np
 import onnx_ir as ir
 
-from trtc.ir.dtypes import F16, F32, Array
+from trtc.ir.dtypes import F16, F32
 from trtc.ir.nodes import fresh_name, operands, producer, subgraphs
 from trtc.precision.candidates import data_operands
 from trtc.rewrite.program import Edit, Program
+from trtc.support.arrays import Array
 
 RULE = "narrow_to_fp16"
 

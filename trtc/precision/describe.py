@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from trtc.manifest import Accuracy
+from trtc.runtime.manifest import Accuracy
 
 
 def describe_accuracy(accuracy: Accuracy) -> Iterator[str]:

@@ -19,14 +19,14 @@ import onnx_ir as ir
 from trtc.accuracy.samples import Sample
 from trtc.accuracy.simulation import Place, place_of
 from trtc.analysis.intervals import data_operands
-from trtc.feeds import Feed
-from trtc.ir.dtypes import BOOL, F16, Array
+from trtc.ir.dtypes import BOOL, F16
 from trtc.ir.flow import reads
 from trtc.ir.nodes import constant_of, subgraphs
 from trtc.ir.traits import MOVES
-from trtc.manifest import ValueRange
 from trtc.precision.candidates import carrying_huge_constants
 from trtc.precision.ranges import BOUNDED, LARGEST, Gauge, Peak, Peaks, highest
+from trtc.runtime.manifest import ValueRange
+from trtc.support.arrays import Array, Feed
 
 _Signs: TypeAlias = Callable[[int, np.random.Generator], Array]
 _Tensors: TypeAlias = Collection[tuple[int, str]]  # by stage and name

@@ -13,12 +13,12 @@ from trtc.accuracy.simulation import Place, place_of
 from trtc.analysis.work import PRODUCTS, RECURRENT, Work
 from trtc.errors import UsageError, suggest
 from trtc.ir.nodes import describe, subgraphs, walk
-from trtc.manifest import Stage
 from trtc.precision.candidates import ALLOWS_TF32, Reason, data_operands, feeding_sizes, is_narrowable, reasons
 from trtc.precision.ranges import LARGEST, SMALLEST, Peaks, constant_peak
 from trtc.precision.sensitivity import Layer
 from trtc.precision.splitting import can_split
 from trtc.rewrite.program import Program
+from trtc.runtime.manifest import Stage
 from trtc.stages.programs import work_at
 
 _ELEMENT_COST = 150  # multiply-adds that tensor cores do while memory gives one element

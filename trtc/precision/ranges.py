@@ -11,18 +11,18 @@ import onnx_ir as ir
 
 from trtc.accuracy.samples import Sample
 from trtc.analysis.work import PRODUCTS, Work
-from trtc.backend.onnx import emit
-from trtc.feeds import Feed
 from trtc.ir.dtypes import BOOL, F32
 from trtc.ir.flow import reads, reads_elements
 from trtc.ir.nodes import constant_of, operands, producer
-from trtc.manifest import Stage
-from trtc.reference import RunError
+from trtc.onnx_io.emit import emit
+from trtc.reference.running import answers, load_reference
 from trtc.rewrite.builder import Builder
 from trtc.rewrite.program import Program
+from trtc.runtime.host import RunError
+from trtc.runtime.manifest import Stage
 from trtc.runtime.stages import SizeOutOfRange
 from trtc.stages.assemble import Assembly
-from trtc.verify.running import answers, load_reference
+from trtc.support.arrays import Feed
 
 # The peak of a narrowed tensor: four times below fp16's largest number, and above where it starts to lose digits.
 LARGEST, SMALLEST = 2.0**14, 2.0**-12

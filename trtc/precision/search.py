@@ -16,13 +16,13 @@ from trtc.accuracy.deviation import Deviation, Limit, deviation
 from trtc.accuracy.samples import Sample
 from trtc.accuracy.simulation import Place, Simulation
 from trtc.errors import VerificationError
-from trtc.feeds import Feed
-from trtc.manifest import Manifest
 from trtc.precision.plan import Plan
 from trtc.precision.sensitivity import Layer, by_sensitivity
-from trtc.progress import Progress
-from trtc.reference import RunError
+from trtc.runtime.host import RunError
+from trtc.runtime.manifest import Manifest
 from trtc.runtime.stages import SizeOutOfRange
+from trtc.support.arrays import Feed
+from trtc.support.progress import Progress
 
 # A good ratio can hide a few gross errors. So under the default budget, if an error is above _GROSS of its output's
 # peak, layers are kept in float32 until none is above _AIM, unless that takes more than _AIM_COST of the work. Then

@@ -12,9 +12,9 @@ from trtc.analysis.dims import Dim, Symbol
 from trtc.analysis.facts import Demand
 from trtc.ir.nodes import describe
 from trtc.profiles.choose import CORNER_NAMES, Profile, RangeRefused, corners
+from trtc.profiles.dim_request import Wish
 from trtc.profiles.explain import needs
 from trtc.profiles.solve import Group, accepted, count_at, holds, involved, linked_groups
-from trtc.profiles.wish import Wish
 from trtc.targets.legality import MAX_ELEMENTS
 
 

@@ -12,11 +12,11 @@ from trtc.analysis import dims
 from trtc.analysis.dims import Dim, Symbol
 from trtc.analysis.facts import Demand
 from trtc.errors import UsageError
+from trtc.profiles.defaults import BATCH, MOST_THRIFT, Axis, Role
+from trtc.profiles.dim_request import Wish
 from trtc.profiles.explain import refusal
 from trtc.profiles.request import Range
-from trtc.profiles.roles import BATCH, MOST_THRIFT, Axis, Role
 from trtc.profiles.solve import Group, Side, count_at, decidable, holds, involved, linked_groups, solve
-from trtc.profiles.wish import Wish
 from trtc.targets.legality import MAX_ELEMENTS
 
 Profile: TypeAlias = dict[Symbol, Range]

@@ -11,10 +11,11 @@ import onnx_ir as ir
 
 from trtc.analysis.dims import MAX_SIZE
 from trtc.errors import UsageError
-from trtc.ir.dtypes import FLOATS, INTEGERS, Array
+from trtc.ir.dtypes import FLOATS, INTEGERS
+from trtc.profiles.defaults import SIZE, Axis, Role
+from trtc.profiles.dim_request import Asked, Wish, in_order
 from trtc.profiles.request import CORNER_FLAGS, ShapeRequest
-from trtc.profiles.roles import SIZE, Axis, Role
-from trtc.profiles.wish import Asked, Wish, in_order
+from trtc.support.arrays import Array
 
 # Names that exporters give to any free axis, so that two axes with one of them need not be equal.
 _PLACEHOLDER = re.compile(r"(?i)[\W_]*(|-?1|none|null|unk|unknown|dyn|dynamic|dim|any|var|variable)[\W_]*")

@@ -8,8 +8,8 @@ import numpy as np
 
 from trtc.analysis.dims import Symbol
 from trtc.analysis.facts import Demand
-from trtc.ir.dtypes import Array
 from trtc.profiles.solve import Group, accepted, involved
+from trtc.support.arrays import Array
 
 _LONGEST_STEP = 512
 

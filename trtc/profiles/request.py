@@ -9,7 +9,7 @@ from typing import TypeAlias, TypedDict, cast
 import attrs
 
 from trtc.errors import UsageError, suggest
-from trtc.ir.dtypes import Array
+from trtc.support.arrays import Array
 
 ShapesLike: TypeAlias = str | Mapping[str, Sequence[int]] | None
 RangeLike: TypeAlias = str | int | Sequence[int]

@@ -13,7 +13,7 @@ import numpy as np
 from trtc.analysis import dims
 from trtc.analysis.dims import Dim, Symbol
 from trtc.analysis.facts import Demand
-from trtc.ir.dtypes import Array
+from trtc.support.arrays import Array
 
 Group: TypeAlias = Sequence[Symbol]
 Side: TypeAlias = Literal["above", "either", "below"]  # where to look first for a size near a wanted one

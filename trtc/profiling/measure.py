@@ -9,19 +9,20 @@ from pathlib import Path
 
 import numpy as np
 
-from trtc.accuracy.feeds import generated_samples
+from trtc.accuracy.check_inputs import generated_samples
 from trtc.accuracy.samples import Answers
-from trtc.building.host import Host
+from trtc.backend.tensorrt.building.host import Host
 from trtc.errors import UsageError
-from trtc.feeds import Feed, FeedLike
-from trtc.manifest import Manifest, by_profile
-from trtc.plugins import Libraries
+from trtc.files.npz import FeedLike
+from trtc.onnx_io.typed_feeds import model_feeds
 from trtc.profiling.layers import nodes_of_layers, precision_of
 from trtc.profiling.results import Latency, LayerTime, Memory, Profile
 from trtc.rewrite.program import Program
 from trtc.runtime import Model, load
-from trtc.runtime.checks import model_feeds
-from trtc.runtime.engine import EngineRunner
+from trtc.runtime.engine_runner import EngineRunner
+from trtc.runtime.manifest import Manifest, by_profile
+from trtc.runtime.tensorrt import Libraries
+from trtc.support.arrays import Feed
 
 _WARM_UP, _PROFILED_RUNS = 10, 20
 

@@ -9,7 +9,7 @@ import attrs
 import numpy as np
 from numpy.typing import ArrayLike
 
-from trtc.page import section, table, tag, write_page
+from trtc.files.html import section, table, tag, write_page
 
 
 @attrs.frozen

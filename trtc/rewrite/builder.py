@@ -11,11 +11,12 @@ import onnx_ir as ir
 
 from trtc.analysis.dims import Dim, Expr, at_most
 from trtc.analysis.facts import Fact, Shape
-from trtc.ir.dtypes import BOOL, F32, I64, INTEGERS, LIMITS, UNDEFINED, Array, dtype_name
+from trtc.ir.dtypes import BOOL, F32, I64, INTEGERS, LIMITS, UNDEFINED, dtype_name
 from trtc.ir.nodes import FULL_PRECISION, constant_of, make_attributes, op_of, use_count
 from trtc.ir.schema import Parameter, Schema, schema_of
 from trtc.rewrite.fold import fold, fold_pointwise
-from trtc.rewrite.sizes import Sizes, Unavailable, plain_reshape
+from trtc.rewrite.materialize import Sizes, Unavailable, plain_reshape
+from trtc.support.arrays import Array
 
 if TYPE_CHECKING:
     from trtc.rewrite.program import Program

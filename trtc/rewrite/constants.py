@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import onnx_ir as ir
 
-from trtc.ir.dtypes import Array
+from trtc.support.arrays import Array
 
 _MAX_INTERNED = 4096  # elements; a larger tensor is never hashed
 

@@ -9,13 +9,14 @@ from typing import TYPE_CHECKING
 import numpy as np
 import onnx_ir as ir
 
+from trtc.analysis.context import known
 from trtc.analysis.dims import interval
 from trtc.analysis.facts import Fact
-from trtc.analysis.site import known
-from trtc.ir.dtypes import F32, Array
+from trtc.ir.dtypes import F32
 from trtc.ir.nodes import constant_of, is_anchor, is_random, op_of, operands, subgraphs, use_count
 from trtc.ir.schema import schema_of
-from trtc.rewrite.kernels import POINTWISE, is_exact, kernel_for
+from trtc.rewrite.numpy_fold import POINTWISE, is_exact, kernel_for
+from trtc.support.arrays import Array
 
 if TYPE_CHECKING:
     from trtc.rewrite.program import Program
@@ -73,9 +74,7 @@ def _worth_storing(program: Program, node: ir.Node, size: float) -> bool:
 
 def _compute(program: Program, node: ir.Node, results: list[Fact]) -> Sequence[Array] | None:
     if (kernel := kernel_for(node, [*map(program.fact, operands(node))], results[0])) is None:
-        from trtc.rewrite.evaluate import evaluate_node
-
-        return evaluate_node(program, node)
+        return program.evaluate(program, node)
     array = _quietly(kernel, node, results[0], *map(constant_of, node.inputs))
     return None if array is None else [array]
 

@@ -40,6 +40,10 @@ class Pattern(Protocol):
     def description(self) -> str: ...
     @property
     def roots(self) -> Sequence[str]: ...
+    @property
+    def group(self) -> str: ...
+    @property
+    def reassociates(self) -> bool: ...
 
     def is_worth_trying(self, op: str, feeders: frozenset[str], distance: int) -> bool:
         """At a node whose operands come from `feeders`, when the nearest change is `distance` nodes above it."""
@@ -86,6 +90,12 @@ class PythonPattern:
     roots: Sequence[str]
     function: Function
     fed_by: frozenset[str] = frozenset()
+    group: str = attrs.field(kw_only=True)  # a further name for `--disable`
+    reassociates: bool = attrs.field(default=False, kw_only=True)  # it rounds in another order, and may be left out
+
+    @group.default
+    def _module_name(self) -> str:
+        return self.function.__module__.rpartition(".")[2]
 
     @property
     def name(self) -> str:

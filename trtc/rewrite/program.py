@@ -4,29 +4,29 @@ from __future__ import annotations
 
 from collections.abc import Callable, Container, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any, TypeVar, cast
+from typing import Any, TypeAlias, TypeVar, cast
 
 import attrs
 import onnx_ir as ir
 
 from trtc.analysis import dims
 from trtc.analysis.dims import Dim
-from trtc.analysis.engine import Analysis
 from trtc.analysis.facts import Fact
-from trtc.batch.stacked import Stacking
+from trtc.analysis.solver import Analysis
 from trtc.errors import TrtcError
 from trtc.ir.dtypes import I8, U8, UNDEFINED
 from trtc.ir.nodes import describe, is_anchor, operands, producer, subgraphs, use_count, walk
-from trtc.profiles.inputs import Inputs
+from trtc.profiles.symbols import Inputs
 from trtc.rewrite.builder import Builder, Decline
 from trtc.rewrite.constants import Constants
 from trtc.rewrite.sources import Sources
 from trtc.rewrite.trace import Trace
-from trtc.stages.cuts import Cuts
+from trtc.support.arrays import Array
 from trtc.targets import Target
 from trtc.targets.legality import Legality, Objection
 
 T = TypeVar("T")
+Evaluate: TypeAlias = "Callable[[Program, ir.Node], Sequence[Array] | None]"  # runs a node whose operands are constants
 
 
 @attrs.frozen
@@ -98,9 +98,10 @@ class Edit(Builder):
 
 
 class Program:
-    """Make one with `trtc.rewrite.lifting.lift`."""
+    """Make one with `trtc.onnx_io.lift.lift`."""
 
-    def __init__(self, source: ir.Model, target: Target | None, fuel: int | None = None) -> None:
+    def __init__(self, source: ir.Model, target: Target | None, evaluate: Evaluate, fuel: int | None = None) -> None:
+        self.evaluate = evaluate
         self.source = source  # for its metadata and opsets only
         self.target = target
         self.graph = ir.Graph([], [], nodes=[], name=source.graph.name or "main")
@@ -108,23 +109,29 @@ class Program:
         self.constants = Constants()
         self.inputs = Inputs(self.analysis)
         self.enclosing: dict[ir.Graph, ir.Graph] = {}
-        self.cuts: Cuts | None = None  # set where the program may be cut into stages
         self.journal: list[Rewrite] = []
         self.preconditions: dict[str, None] = {}
         self.original_dtypes: dict[str, ir.DataType] = {}  # of the inputs and outputs that now have another
         self.fuel = fuel  # how many rewrites may be made; verification bisects on it
         self.trace: Trace | None = None
         self.observer: Callable[[Edit, Rewrite], None] | None = None  # sees each edit just before it takes effect
-        self.stacking: Stacking | None = None  # set if the batch was made free
         self.named: set[ir.Value] = set()  # the computed values that have the name of a tensor of the original
         self.sources = Sources()
         self.last_created: list[ir.Node] = []
+        self._attached: dict[type, Any] = {}
         self._removed: list[ir.Node] | None = None  # by the edit that is being committed
         self._shared: dict[Callable[[], Any], Any] | None = None
         self._legality = Legality(target, self.analysis) if target else None
 
     def fact(self, value: ir.Value) -> Fact:
         return self.analysis.fact(value)
+
+    def attach(self, state: object) -> None:
+        """Keep a later step's own state with the program, one object of each class."""
+        self._attached[type(state)] = state
+
+    def attached(self, kind: type[T]) -> T | None:
+        return self._attached.get(kind)
 
     def objection(self, node: ir.Node) -> Objection | None:
         return self._legality.objection(node) if self._legality else None

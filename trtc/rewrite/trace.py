@@ -12,8 +12,8 @@ from typing import TYPE_CHECKING
 import attrs
 import onnx_ir as ir
 
-from trtc.folder import replacing_file
-from trtc.ir.printer import format_graph, format_node
+from trtc.analysis.printer import format_graph, format_node
+from trtc.files.atomic import replacing_file
 
 if TYPE_CHECKING:
     from trtc.rewrite.program import Program, Rewrite

@@ -15,7 +15,7 @@ import attrs
 import numpy as np
 
 from trtc.errors import TrtcError
-from trtc.ir.dtypes import Array
+from trtc.support.arrays import Array
 
 _SMALLEST_BUFFER = 256  # TensorRT wants an address even for an empty tensor
 

@@ -11,13 +11,13 @@ from typing import Any, Protocol
 import numpy as np
 
 from trtc.errors import TrtcError, UsageError, suggest
-from trtc.ir.dtypes import Array
-from trtc.manifest import Manifest, Stage, read_manifest
-from trtc.plugins import Libraries, load_libraries
-from trtc.reference import Reference
-from trtc.runtime.checks import checked_feed, choose_profile, converted, without_fixed
+from trtc.runtime.host import Reference
+from trtc.runtime.manifest import Manifest, Stage, read_manifest
 from trtc.runtime.ranges import check_result
 from trtc.runtime.stages import run_stages
+from trtc.runtime.tensorrt import Libraries, load_libraries
+from trtc.runtime.validate import checked_feed, choose_profile, converted, without_fixed
+from trtc.support.arrays import Array, numpy_dtype
 
 BACKENDS = ("onnxruntime", "tensorrt")
 
@@ -43,7 +43,9 @@ class Model:
         inputs = checked_feed(self.manifest.inputs, without_fixed(self.manifest.fixed_inputs or (), feed))
         with self._turn:
             values = run_stages(self.manifest.stages, self._run_stage, inputs)
-            outputs = {each.name: np.asarray(values[each.name], each.dtype) for each in self.manifest.outputs}
+            outputs = {
+                each.name: np.asarray(values[each.name], numpy_dtype(each.dtype)) for each in self.manifest.outputs
+            }
         for each in self.manifest.outputs:
             check_result(each, outputs[each.name], inputs.values())
         return outputs
@@ -54,7 +56,7 @@ class Model:
 
 class OnnxRunner:
     def __init__(self, stage: Stage, reference: Reference) -> None:
-        self._dtypes = {each.name: np.dtype(each.dtype) for each in stage.inputs}
+        self._dtypes = {each.name: numpy_dtype(each.dtype) for each in stage.inputs}
         self._reference = reference
 
     def run(self, feed: Mapping[str, Any], profile: int = 0) -> Mapping[str, Any]:
@@ -79,7 +81,7 @@ def load(
     load_libraries(plugin_libraries)
     reason = None
     if backend != "onnxruntime":
-        from trtc.runtime.engine import load_engines
+        from trtc.runtime.engine_runner import load_engines
 
         try:
             return Model(manifest, load_engines(path, manifest, cuda_graphs), "tensorrt")

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from trtc.errors import UsageError
-from trtc.manifest import Flag, Tensor, ValueRange, Values
+from trtc.runtime.manifest import Flag, Tensor, ValueRange, Values
 
 _MAX_DRIFT = 1e-3  # of a value's distance from a pole. A logarithm is then off by about 1e-4 of its size
 

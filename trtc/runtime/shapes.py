@@ -7,8 +7,8 @@ from typing import Any
 
 import attrs
 
-from trtc.ir.dtypes import Array
-from trtc.targets import Release
+from trtc.runtime.devices import Release
+from trtc.support.arrays import Array
 
 
 @attrs.frozen

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from trtc.errors import TrtcError, UsageError
-from trtc.manifest import Size, Stage
+from trtc.runtime.manifest import Size, Stage
 from trtc.runtime.ranges import is_raised
 
 

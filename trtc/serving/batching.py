@@ -9,8 +9,8 @@ import onnx_ir as ir
 
 from trtc.batch.independence import Mixed, follow_samples
 from trtc.batch.layout import Layout
-from trtc.manifest import Extent, Manifest, by_profile
-from trtc.rewrite.lifting import lift
+from trtc.onnx_io.lift import lift
+from trtc.runtime.manifest import Extent, Manifest, by_profile
 
 
 class Unbatchable(Exception):

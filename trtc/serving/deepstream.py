@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from trtc.errors import TrtcError
-from trtc.manifest import Manifest
+from trtc.runtime.manifest import Manifest
 from trtc.serving.pbtxt import Enum, Message
 from trtc.serving.triton import served
 

@@ -7,10 +7,10 @@ from pathlib import Path
 
 import attrs
 
-from trtc.checksums import file_checksum
 from trtc.errors import UsageError, trying_to
-from trtc.manifest import SourceFile, as_data
-from trtc.ownership import check_same_model, check_unchanged
+from trtc.files.ownership import check_same_model, check_unchanged
+from trtc.runtime.manifest import SourceFile, as_data
+from trtc.support.checksums import file_checksum
 
 _RECORD = ".trtc.json"
 

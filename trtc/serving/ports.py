@@ -6,8 +6,8 @@ from collections.abc import Sequence
 
 import attrs
 
-from trtc.backend.tensorrt.api import shadowed_input
-from trtc.manifest import Manifest, Port, Stage
+from trtc.runtime.manifest import Manifest, Port, Stage
+from trtc.runtime.tensorrt import shadowed_input
 from trtc.targets import find_target
 
 FREE = -1

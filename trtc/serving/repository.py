@@ -13,8 +13,8 @@ import onnx_ir as ir
 
 import trtc.serving.deepstream as nvinferserver
 from trtc.errors import UsageError
-from trtc.folder import replacing_entries
-from trtc.manifest import Manifest, read_manifest
+from trtc.files.atomic import replacing_entries
+from trtc.runtime.manifest import Manifest, read_manifest
 from trtc.serving.batching import Unbatchable, largest_batch
 from trtc.serving.ownership import check_default_name, replaceable, sign
 from trtc.serving.pbtxt import to_text

@@ -6,9 +6,9 @@ from collections.abc import Mapping, Sequence
 
 import attrs
 
-from trtc.backend.tensorrt.api import shadowed_input
 from trtc.errors import TrtcError
-from trtc.manifest import Manifest, Stage, by_profile
+from trtc.runtime.manifest import Manifest, Stage, by_profile
+from trtc.runtime.tensorrt import shadowed_input
 from trtc.serving.pbtxt import Enum, Message
 from trtc.serving.ports import FREE, Binding, bindings
 

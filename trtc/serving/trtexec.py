@@ -13,8 +13,8 @@ import onnx_ir as ir
 
 from trtc.ir.dtypes import BF16, F16, F32, I8
 from trtc.ir.nodes import entering_dtypes, operands
-from trtc.manifest import Manifest, Stage, by_profile
-from trtc.rewrite.lifting import lift
+from trtc.onnx_io.lift import lift
+from trtc.runtime.manifest import Manifest, Stage, by_profile
 from trtc.targets import Release, find_target
 
 _LAYER_PRECISIONS = (8, 4)  # the first release whose trtexec takes them

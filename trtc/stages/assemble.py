@@ -8,14 +8,14 @@ import attrs
 import onnx_ir as ir
 
 from trtc.analysis import dims
-from trtc.backend.onnx import emit_part
 from trtc.errors import TrtcError
 from trtc.ir.dtypes import dtype_name
-from trtc.manifest import Size, Stage, StageInput, Tensor
-from trtc.profiles.describe import stage_inputs, tensors
+from trtc.onnx_io.emit import Part, emit_part
 from trtc.rewrite.program import Program
+from trtc.runtime.manifest import Size, Stage, StageInput, Tensor
+from trtc.stages.cuts import Cuts
+from trtc.stages.manifest_entries import stage_inputs, tensors
 from trtc.stages.measure import admit_samples
-from trtc.stages.partition import Part
 from trtc.stages.scalars import pass_as_vectors
 
 
@@ -48,7 +48,7 @@ def give_ranges(program: Program, parts: Sequence[Part]) -> None:
 def describe_stages(program: Program, parts: Sequence[Part], profiled: bool = True) -> list[Stage]:
     """If `profiled`, `give_ranges` must have been called."""
     ranges = {symbol.name: span for symbol, span in program.inputs.choose().items()}
-    flags = program.cuts.guards.flags if program.cuts else []
+    flags = (program.attached(Cuts) or Cuts()).guards.flags
     return [
         Stage(
             f"stage{index}.onnx" if len(parts) > 1 else "model.onnx",
@@ -64,7 +64,7 @@ def describe_stages(program: Program, parts: Sequence[Part], profiled: bool = Tr
 
 def model_outputs(program: Program) -> list[Tensor]:
     """The original's outputs, as the runtime returns them."""
-    cuts = program.cuts
+    cuts = program.attached(Cuts)
     values = [value for value in program.graph.outputs if not cuts or value not in cuts.extra_outputs]
     described = tensors(program, values)
     for value, tensor in zip(values, described):
@@ -88,7 +88,7 @@ def _bare_inputs(program: Program, part: Part) -> list[StageInput]:
 
 
 def _outputs(program: Program, part: Part) -> list[Tensor]:
-    trims = program.cuts.trims if program.cuts else {}
+    trims = (program.attached(Cuts) or Cuts()).trims
     described = tensors(program, list(part.outputs.values()))
     return [
         attrs.evolve(tensor, name=name, trim=trims.get(value))

@@ -5,8 +5,19 @@ from __future__ import annotations
 import attrs
 import onnx_ir as ir
 
-from trtc.bounds.guards import Guards
-from trtc.manifest import Trim
+from trtc.runtime.manifest import Flag, Trim, ValueRange
+
+
+@attrs.define
+class Guards:
+    """What has been put in place to enforce preconditions."""
+
+    ranges: dict[str, ValueRange] = attrs.field(factory=dict)  # by input
+    flags: list[Flag] = attrs.field(factory=list)
+    done: set[str] = attrs.field(factory=set)  # the passes that have run, as each adds its checks once
+
+    def restrict(self, name: str, added: ValueRange) -> None:
+        self.ranges[name] = self.ranges[name].intersected(added) if name in self.ranges else added
 
 
 @attrs.define

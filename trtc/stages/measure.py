@@ -8,11 +8,11 @@ from collections.abc import Sequence
 import numpy as np
 
 from trtc.analysis.dims import Symbol
-from trtc.backend.onnx import emit_part
 from trtc.ir.nodes import READ_BACK, is_random, op_of
-from trtc.ir.save import is_large, to_proto
-from trtc.reference import Reference, RunError
+from trtc.onnx_io.emit import emit_part
+from trtc.onnx_io.save import is_large, to_proto
 from trtc.rewrite.program import Program
+from trtc.runtime.host import Reference, RunError
 from trtc.stages.partition import ancestors
 
 _MAX_SECONDS = 60  # a Loop may never end
@@ -23,7 +23,7 @@ def admit_samples(program: Program, computed: Sequence[Symbol]) -> None:
     homes = {each: program.analysis.homes[each] for each in computed if each in program.analysis.homes}
     if not homes or not program.inputs.request.samples:
         return
-    from trtc.guarded import guarded
+    from trtc.onnx_io.forked import guarded
 
     program.refresh()
     part = ancestors(program, [home.value for home in homes.values()])

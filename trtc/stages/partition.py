@@ -7,23 +7,12 @@ from collections.abc import Container, Iterable
 import attrs
 import onnx_ir as ir
 
+from trtc.analysis.context import known
 from trtc.analysis.dims import Origin
-from trtc.analysis.site import known
-from trtc.ir.nodes import READ_BACK, captures, fresh_name, op_of, operands, producer, subgraphs, walk
+from trtc.ir.nodes import READ_BACK, captures, fresh_name, op_of, operands, producer
+from trtc.onnx_io.emit import Part
 from trtc.rewrite.program import Program
-
-
-@attrs.frozen
-class Part:
-    """One stage, with its inputs and outputs by name."""
-
-    inputs: dict[str, ir.Value]
-    nodes: list[ir.Node]
-    outputs: dict[str, ir.Value]
-    sizes: list[str]  # the outputs that the host reads
-
-    def all_nodes(self) -> list[ir.Node]:
-        return [*self.nodes, *(each for node in self.nodes for graph in subgraphs(node) for each in walk(graph))]
+from trtc.stages.cuts import Cuts
 
 
 def partition(program: Program) -> list[Part]:
@@ -37,7 +26,7 @@ def partition(program: Program) -> list[Part]:
     taken = set(names.values())
     outputs: list[dict[str, ir.Value]] = [{} for _ in range(max(level_of.values(), default=0) + 1)]
     sizes: list[list[str]] = [[] for _ in outputs]
-    read_backs = {size: producer(size, READ_BACK) for size in program.cuts.sizes} if program.cuts else {}
+    read_backs = {size: producer(size, READ_BACK) for size in (program.attached(Cuts) or Cuts()).sizes}
     size_names = {node.meta[READ_BACK].name for node in read_backs.values() if node}
     for value in graph.outputs:
         if names[value] not in size_names:

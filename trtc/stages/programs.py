@@ -8,11 +8,11 @@ import attrs
 import onnx_ir as ir
 
 from trtc.analysis.work import Work
-from trtc.ir.load import Source
-from trtc.manifest import Extent, StageInput, by_profile
+from trtc.onnx_io.lift import lift
+from trtc.onnx_io.load import Source
 from trtc.profiles.request import ShapeRequest
-from trtc.rewrite.lifting import lift
 from trtc.rewrite.program import Program
+from trtc.runtime.manifest import Extent, StageInput, by_profile
 from trtc.stages.assemble import Assembly
 from trtc.targets import Target
 

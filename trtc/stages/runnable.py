@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import attrs
 
-from trtc.backend.onnx import emit
 from trtc.ir.dtypes import F32
 from trtc.ir.flow import contains, downstream, reads
 from trtc.ir.nodes import op_of
-from trtc.profiles.describe import tensors
+from trtc.onnx_io.emit import emit
 from trtc.rewrite.builder import Builder
 from trtc.stages.assemble import Assembly
+from trtc.stages.manifest_entries import tensors
 from trtc.stages.programs import lift_stages
 from trtc.targets import Target
 

@@ -9,7 +9,7 @@ import numpy as np
 import onnx_ir as ir
 
 from trtc.ir.nodes import fresh_name
-from trtc.manifest import Extent, Stage, StageInput
+from trtc.runtime.manifest import Extent, Stage, StageInput
 
 
 def pass_as_vectors(model: ir.Model, stage: Stage, outer: Container[str]) -> Stage:

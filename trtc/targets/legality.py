@@ -8,19 +8,20 @@ from collections import defaultdict
 import attrs
 import onnx_ir as ir
 
+from trtc.analysis.context import NotInferable, Site
 from trtc.analysis.dims import Origin
-from trtc.analysis.engine import Analysis
 from trtc.analysis.facts import Fact
-from trtc.analysis.site import NotInferable, Site
-from trtc.ir.dtypes import F16, F32, I8, U8, UNDEFINED, dtype_name
+from trtc.analysis.solver import Analysis
+from trtc.ir.dtypes import BF16, BOOL, F16, F32, I8, I32, I64, U8, UNDEFINED, dtype_name
 from trtc.ir.nodes import READ_BACK, is_anchor, op_of, producer
-from trtc.ir.opsets import why_inexpressible
-from trtc.targets.devices import Release, Target
+from trtc.runtime.devices import Release, Target
 from trtc.targets.limits import LIMITS, Limit, shape_operands
 from trtc.targets.limits.types import wide_constants
 from trtc.targets.operators import has_operator
+from trtc.targets.opsets import why_inexpressible
 
 MAX_RANK = 8
+_ORDINARY_TYPES = frozenset({F32, F16, I32, I64, BOOL})
 MAX_ELEMENTS = 2**31 - 1
 
 
@@ -87,7 +88,7 @@ class Legality:
             return f"a tensor is {fact}, and the most that one can hold is {MAX_ELEMENTS:,} elements"
         if fact.shape is not None and len(fact.shape) > MAX_RANK:
             return f"a tensor has rank {len(fact.shape)}, and the most is {MAX_RANK}"
-        if fact.dtype in self._target.dtypes or fact.dtype == UNDEFINED:
+        if computes_in(self._target, fact.dtype) or fact.dtype == UNDEFINED:
             return None
         if fact.dtype == I8 and site.node.op_type in ("QuantizeLinear", "DequantizeLinear"):
             return None
@@ -116,3 +117,8 @@ def _converts_at_boundary(site: Site, result: Fact) -> bool:
     if site[0].dtype == U8:
         return source.is_graph_input() and result.dtype in (F32, F16)
     return site[0].dtype in (F32, F16) and all(is_anchor(use.node) for use in node.outputs[0].uses())
+
+
+def computes_in(target: Target, dtype: ir.DataType) -> bool:
+    """TensorRT 8 reads int64, and keeps 32 bits of it."""
+    return dtype in _ORDINARY_TYPES or (dtype == BF16 and target.has_bfloat16)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from trtc.targets.devices import Release, Version
+from trtc.runtime.devices import Release, Version
 
 _GAINED: dict[Version, str] = {
     (7, 1): """Abs Acos Acosh Add And ArgMax ArgMin Asin Asinh Atan Atanh AveragePool BatchNormalization Cast Ceil Clip

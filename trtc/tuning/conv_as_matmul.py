@@ -6,11 +6,12 @@ import onnx_ir as ir
 
 from trtc.analysis.windows import Window, sliding_windows
 from trtc.analysis.work import Work
-from trtc.backend.tensorrt.ops.positions import positions, split
-from trtc.ir.dtypes import F32, Array
+from trtc.ir.dtypes import F32
 from trtc.ir.nodes import attribute, constant_of, operands
+from trtc.lowering.indices import positions, split
 from trtc.rewrite.builder import Builder
 from trtc.rewrite.program import Program
+from trtc.support.arrays import Array
 from trtc.tuning.split_k import SHORTEST_SUM, count_pieces, in_pieces
 
 _MAX_POSITIONS = 1024  # in the whole batch, at the usual shapes

@@ -11,11 +11,11 @@ from trtc.analysis import dims
 from trtc.analysis.facts import is_static
 from trtc.analysis.ops.elementwise import BROADCASTING, UNARY
 from trtc.analysis.work import Work
-from trtc.backend.tensorrt.ops.positions import split
-from trtc.ir.dtypes import Array
 from trtc.ir.nodes import constant_of, operands, producer
+from trtc.lowering.indices import split
 from trtc.rewrite.builder import Builder
 from trtc.rewrite.program import Program
+from trtc.support.arrays import Array
 
 _TILE = 32  # rows and columns of the result that one thread block computes
 _TILES_PER_PROCESSOR = 4  # that keep it busy

@@ -13,7 +13,7 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 import numpy as np
 import onnx_ir as ir
 
-from trtc.analysis.axes import RESHAPES, follow, lanes
+from trtc.analysis.parallel_axes import RESHAPES, follow, lanes
 from trtc.ir.dtypes import F16
 from trtc.ir.nodes import attribute, is_anchor, operands, producer
 from trtc.rewrite.builder import Decline

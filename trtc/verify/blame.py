@@ -5,19 +5,19 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import TypeAlias
 
-from trtc.batch.stacked import FREE_BATCH
+from trtc.batch.stacked_reference import FREE_BATCH
 from trtc.errors import TrtcError
-from trtc.guarded import guarded
-from trtc.ir.save import is_large, to_proto
-from trtc.reference import EVALUATOR, Evaluated, RunError
+from trtc.onnx_io.forked import guarded
+from trtc.onnx_io.save import is_large, to_proto
+from trtc.reference.running import Trial, differences, load_reference
 from trtc.rewrite.program import Program
+from trtc.runtime.host import EVALUATOR, Evaluated, RunError
 from trtc.stages.assemble import Assembly, assemble
 from trtc.stages.partition import partition
-from trtc.verify.compare import Difference
+from trtc.support.compare import Difference
 from trtc.verify.original import Original
-from trtc.verify.pieces import Pieces
-from trtc.verify.running import Trial, differences, load_reference
-from trtc.verify.ties import infinite_quantizer
+from trtc.verify.piecewise import Pieces
+from trtc.verify.rounding_ties import infinite_quantizer
 
 Replay: TypeAlias = Callable[[int], Program]  # the program after that many rewrites
 

@@ -10,24 +10,21 @@ import attrs
 import numpy as np
 import onnx_ir as ir
 
-from trtc.accuracy.feeds import Noise, check_specs, generated_samples
-from trtc.accuracy.samples import PERIOD, Answers, Sample, describe_feed
+from trtc.accuracy.check_inputs import Noise, check_specs, generated_samples
+from trtc.accuracy.samples import PERIOD, Answers, Sample
 from trtc.accuracy.selections import row_axes
 from trtc.analysis.dims import interval
 from trtc.analysis.facts import Fact
 from trtc.analysis.work import Work
+from trtc.batch.stacked_reference import Stacking
 from trtc.errors import UsageError
-from trtc.feeds import Feed
-from trtc.guarded import Runnable, TookTooLong
+from trtc.files.npz import describe_feed
 from trtc.ir.dtypes import BF16, F16, F32
-from trtc.ir.load import Source
 from trtc.ir.nodes import all_values, operands, producer, walk
-from trtc.manifest import Stage
+from trtc.onnx_io.forked import Runnable, TookTooLong
+from trtc.onnx_io.load import Source
 from trtc.profiles.choose import corners
-from trtc.reference import RunError
-from trtc.rewrite.program import Program
-from trtc.verify.compare import TOLERANCE, is_telling
-from trtc.verify.generate import (
+from trtc.reference.inputs import (
     MAX_ELEMENTS,
     InputSpec,
     Roles,
@@ -38,7 +35,12 @@ from trtc.verify.generate import (
     specs_at,
     why_too_large,
 )
-from trtc.verify.running import Trial, load_reference
+from trtc.reference.running import Trial, load_reference
+from trtc.rewrite.program import Program
+from trtc.runtime.host import RunError
+from trtc.runtime.manifest import Stage
+from trtc.support.arrays import Feed
+from trtc.support.compare import TOLERANCE, is_telling
 
 # The most that a run beyond the optimum may cost. It is counted and not timed, so every host tries the same shapes.
 _CHEAP_MULTIPLY_ADDS, _CHEAP_ELEMENTS = 12 * 10**9, 1 << 27
@@ -98,14 +100,18 @@ class Original:
 
     def __str__(self) -> str:
         name = "the original, with its integer types repaired," if self.source.is_repaired else "the original"
-        return f"stacked batch-{stacking.exported} runs of {name}" if (stacking := self.program.stacking) else name
+        return (
+            f"stacked batch-{stacking.exported} runs of {name}"
+            if (stacking := self.program.attached(Stacking))
+            else name
+        )
 
     def answer(self, session: Runnable, feed: Feed, inner: Mapping[str, str] | None = None) -> Feed:
         """`session` holds the original or a variant of it, and `feed` is for the compiled model.
 
         `inner` has the variant's further inputs, each with the tensor that it stands for.
         """
-        whole, stacking = {**feed, **self.source.fixed}, self.program.stacking
+        whole, stacking = {**feed, **self.source.fixed}, self.program.attached(Stacking)
         if stacking is None:
             return session.run(whole)
         further = {name: stacking.outputs[tensor] for name, tensor in (inner or {}).items()}

@@ -9,15 +9,16 @@ import numpy as np
 import onnx_ir as ir
 
 from trtc.errors import UsageError, VerificationError, one_line
-from trtc.ir.dtypes import Array, fits_32_bits
-from trtc.ir.save import to_proto
+from trtc.ir.dtypes import fits_32_bits
+from trtc.onnx_io.save import to_proto
+from trtc.reference.running import Loaded, Trial, differences, is_fault
 from trtc.stages.assemble import Assembly
-from trtc.verify.compare import Difference
+from trtc.support.arrays import Array
+from trtc.support.compare import Difference
+from trtc.verify.int32_overflow import in_32_bits, may_overflow
 from trtc.verify.levels import Level
-from trtc.verify.narrowing import in_32_bits, may_overflow
 from trtc.verify.original import Original
-from trtc.verify.pieces import Pieces, Piecewise
-from trtc.verify.running import Loaded, Trial, differences, is_fault
+from trtc.verify.piecewise import Pieces, Piecewise
 
 
 @attrs.frozen

@@ -7,9 +7,9 @@ from collections.abc import Callable, Sequence
 import onnx_ir as ir
 
 from trtc.analysis import dims
+from trtc.analysis.context import Site, infers
 from trtc.analysis.dims import Dim, Origin
 from trtc.analysis.facts import Fact, join_bounds
-from trtc.analysis.site import Site, infers
 from trtc.ir.dtypes import BOOL, I32, I64, LIMITS, UNDEFINED
 from trtc.ir.nodes import constant_of, operands, producer
 

@@ -6,10 +6,11 @@ import numpy as np
 import onnx_ir as ir
 
 from trtc.analysis import dims
+from trtc.analysis.context import Site, infers, known
 from trtc.analysis.facts import MAX_CONTENT, Fact, constant_fact
 from trtc.analysis.ops.layout import moved
-from trtc.analysis.site import Site, infers, known
-from trtc.ir.dtypes import F32, I64, LIMITS, UNDEFINED, Array
+from trtc.ir.dtypes import F32, I64, LIMITS, UNDEFINED
+from trtc.support.arrays import Array
 
 
 @infers("Shape")

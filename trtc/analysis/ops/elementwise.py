@@ -10,9 +10,9 @@ import numpy as np
 import onnx_ir as ir
 
 from trtc.analysis import dims
+from trtc.analysis.context import NotInferable, Site, infers, known
 from trtc.analysis.dims import Dim, Interval, Origin
 from trtc.analysis.facts import MAX_CONTENT, Bounds, Fact, Shape, all_known, join_bounds
-from trtc.analysis.site import NotInferable, Site, infers, known
 from trtc.ir.dtypes import BOOL, F32, F64, FLOATS, I32, I64, LIMITS
 from trtc.ir.nodes import constant_of, producer
 

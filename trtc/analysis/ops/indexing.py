@@ -6,13 +6,14 @@ import numpy as np
 import onnx_ir as ir
 
 from trtc.analysis import dims
+from trtc.analysis.context import Site, infers, known
 from trtc.analysis.dims import MAX_SIZE, Dim, Origin
 from trtc.analysis.facts import Fact, Shape, all_known, join_bounds
+from trtc.analysis.index_bounds import greatest_element
 from trtc.analysis.ops.layout import moved
-from trtc.analysis.positions import greatest_element
-from trtc.analysis.site import Site, infers, known
-from trtc.ir.dtypes import I64, Array
+from trtc.ir.dtypes import I64
 from trtc.ir.nodes import attribute, operands, producer
+from trtc.support.arrays import Array
 
 FAR = 10**9  # no axis is this long; tf2onnx writes it for "to the end"
 _PASS_INDICES = ("Cast", "Gather", "Reshape", "Slice", "Split", "Squeeze", "Transpose", "Unsqueeze")

@@ -9,10 +9,10 @@ import attrs
 import numpy as np
 
 from trtc.analysis import dims
+from trtc.analysis.context import NotInferable, Site, infers, known
 from trtc.analysis.dims import Dim
 from trtc.analysis.facts import MAX_CONTENT, Fact, Shape, all_known, join_bounds
-from trtc.analysis.site import NotInferable, Site, infers, known
-from trtc.ir.dtypes import Array
+from trtc.support.arrays import Array
 
 
 def moved(source: Fact, shape: Shape, move: Callable[[Array], Array]) -> Fact:

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
+from trtc.analysis.context import Site, infers
 from trtc.analysis.facts import Fact
-from trtc.analysis.site import Site, infers
 from trtc.ir.dtypes import I32
 
 

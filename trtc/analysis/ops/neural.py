@@ -7,9 +7,9 @@ from fractions import Fraction
 import numpy as np
 import onnx_ir as ir
 
+from trtc.analysis.context import Site, infers, known
 from trtc.analysis.dims import Dim, exact_quotient
 from trtc.analysis.facts import Fact, Shape
-from trtc.analysis.site import Site, infers, known
 from trtc.analysis.windows import sliding_windows, transposed_windows
 from trtc.ir.dtypes import F32, I64, U8, UNDEFINED
 

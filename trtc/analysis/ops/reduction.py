@@ -9,9 +9,9 @@ from collections.abc import Callable
 import numpy as np
 
 from trtc.analysis import dims
+from trtc.analysis.context import NotInferable, Site, infers, known
 from trtc.analysis.dims import Dim
 from trtc.analysis.facts import Bounds, Fact, Shape
-from trtc.analysis.site import NotInferable, Site, infers, known
 from trtc.ir.dtypes import I32, I64, LIMITS
 from trtc.ir.schema import REDUCTIONS
 

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
+from trtc.analysis.context import Site, infers, known
 from trtc.analysis.facts import Fact
-from trtc.analysis.site import Site, infers, known
 from trtc.ir.dtypes import I32
 from trtc.ir.nodes import READ_BACK
 

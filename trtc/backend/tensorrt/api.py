@@ -2,27 +2,23 @@
 
 from __future__ import annotations
 
-import ctypes
 import functools
-import importlib
-import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any, TypeAlias
 
-import numpy as np
 import onnx_ir as ir
 
-from trtc.errors import TrtcError, one_line
-from trtc.ir.dtypes import BF16, BOOL, F16, F32, I8, I32, I64, U8, Array, dtype_name
-from trtc.progress import Progress
-from trtc.targets import Release, Target, find_target
-from trtc.targets.installed import installed_releases
+from trtc.errors import TrtcError
+from trtc.ir.dtypes import BF16, BOOL, F16, F32, I8, I32, I64, U8, dtype_name
+from trtc.runtime.tensorrt import Library, has_gpu, release_for
+from trtc.support.arrays import Array
+from trtc.support.progress import Progress
+from trtc.targets import Release, Target
 
 # TensorRT ships no type stubs.
 Tensor: TypeAlias = Any
 Layer: TypeAlias = Any
 
-_OLDEST = (8, 5)
 _TYPE_NAMES = {
     F32: "FLOAT",
     F16: "HALF",
@@ -33,9 +29,7 @@ _TYPE_NAMES = {
     U8: "UINT8",
     BOOL: "BOOL",
 }
-_MAX_QUOTED_ERRORS = 3
 _QUICK_KERNELS = 2
-_MULTIPROCESSOR_COUNT = 16  # among the driver's device attributes
 
 
 def why_cannot_build(target: str | Target) -> str | None:
@@ -49,76 +43,23 @@ def why_cannot_build(target: str | Target) -> str | None:
     return None
 
 
-def release_for(target: str | Target) -> Release:
-    """The installed release that belongs to `target`."""
-    target, installed = find_target(target), installed_releases()
-    release = next(filter(target.covers, installed), None)
-    if release is None and not installed:
-        extra = "rtx" if target.releases[0].rtx else "tensorrt"
-        raise TrtcError(f"TensorRT is not installed (pip install 'trtc[{extra}]')")
-    if release is None:
-        raise TrtcError(f"{target.name} does not run {' or '.join(map(str, installed))}, which is what is installed")
-    if release.version < _OLDEST:
-        raise TrtcError(f"trtc drives {Release(_OLDEST)} and later, and this is {release}; give the ONNX to trtexec")
-    return release
-
-
 def times_kernels(release: Release) -> bool:
     """Whether the builder tries kernels out, for which it needs a GPU and keeps a timing cache."""
     return not release.rtx
 
 
-def has_gpu() -> bool:
-    return gpu_processors() > 0
-
-
-@functools.cache
-def gpu_processors() -> int:
-    """How many multiprocessors the first GPU has; 0 if there is none."""
-    try:
-        driver = ctypes.CDLL("nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1")
-    except OSError:
-        return 0
-    count = ctypes.c_int()
-    failed = driver.cuInit(0) or driver.cuDeviceGetAttribute(ctypes.byref(count), _MULTIPROCESSOR_COUNT, 0)
-    return 0 if failed else count.value
-
-
 @functools.cache
 def load_api(release: Release) -> Api:
-    """One a process, as TensorRT keeps the first logger that it is given."""
     return Api(release)
 
 
-class Api:
+class Api(Library):
     def __init__(self, release: Release) -> None:
-        try:
-            self.trt: Any = importlib.import_module("tensorrt_rtx" if release.rtx else "tensorrt")
-        except (ImportError, OSError) as error:
-            raise TrtcError(f"{release} is installed, but cannot be loaded: {one_line(error)}") from None
-        self.release = release
-        self.errors: list[str] = []
-        self.logger = self.implement("ILogger", log=self._log)
+        super().__init__(release)
         self.is_strongly_typed = hasattr(self.trt.NetworkDefinitionCreationFlag, "STRONGLY_TYPED")
         self.has_precision_flags = hasattr(self.trt.BuilderFlag, "FP16") and not release.rtx
         self.has_cumulative = hasattr(self.trt.INetworkDefinition, "add_cumulative")
         self.has_int8_constants = self.is_strongly_typed
-        if not release.rtx:
-            self.trt.init_libnvinfer_plugins(self.logger, "")
-
-    def implement(self, interface: str, **methods: Callable[..., object]) -> Any:
-        """An object of one of TensorRT's callback interfaces."""
-        return type(interface, (getattr(self.trt, interface),), {n: staticmethod(f) for n, f in methods.items()})()
-
-    def failure(self, what: str) -> TrtcError:
-        """An error that says `what` TensorRT could not do, and quotes what it has logged."""
-        quoted = list(dict.fromkeys(self.errors))[:_MAX_QUOTED_ERRORS]
-        self.errors.clear()
-        return TrtcError("\n  ".join([f"{self.release} {what}", *quoted]))
-
-    def _log(self, severity: Any, message: str) -> None:
-        if int(severity) <= int(self.trt.ILogger.Severity.ERROR):
-            self.errors.append(" ".join(message.split()))
 
     # Types
 
@@ -131,9 +72,6 @@ class Api:
         if found is None:
             raise TrtcError(f"{self.release} has no {dtype_name(dtype)}")
         return found
-
-    def numpy_dtype(self, dtype: Any) -> np.dtype[Any]:
-        return next(ours for ours, name in _TYPE_NAMES.items() if name == dtype.name).numpy()
 
     def weights(self, array: Array) -> Any:
         """A view of a contiguous array, which must outlive the build."""
@@ -255,26 +193,6 @@ class Api:
             or (layer.type.name == "TRIP_LIMIT" and reads_type(layer, self.trt.bool))
             for layer in network
         )
-
-    # Running
-
-    def quieten(self, context: Any) -> None:
-        """An engine keeps its layers' details for `trtc profile`, and would mark each run with all of them."""
-        if hasattr(context, "nvtx_verbosity"):
-            context.nvtx_verbosity = self.trt.ProfilingVerbosity.LAYER_NAMES_ONLY
-
-    def scratch_bytes(self, engine: Any) -> int:
-        """The device memory that a context takes for activations and workspace."""
-        return int(getattr(engine, "device_memory_size_v2", None) or getattr(engine, "device_memory_size", 0))
-
-    def can_capture(self, context: Any, stream: int) -> bool:
-        """False where the release knows beforehand that a CUDA graph cannot be recorded."""
-        return not hasattr(context, "is_stream_capturable") or bool(context.is_stream_capturable(stream))
-
-
-def shadowed_input(name: str) -> str:
-    """An engine's name for an input that is also an output. NVIDIA's parser chooses the same."""
-    return f"__{name}"
 
 
 def reads_type(layer: Layer, dtype: Any) -> bool:

@@ -14,17 +14,19 @@ import onnx_ir as ir
 
 from trtc.analysis import dims
 from trtc.analysis.dims import Dim
-from trtc.analysis.engine import Home
 from trtc.analysis.facts import Shape, all_known, is_static
-from trtc.backend.tensorrt.api import Api, Layer, Tensor, shadowed_input
+from trtc.analysis.solver import Home
+from trtc.backend.tensorrt.api import Api, Layer, Tensor
 from trtc.errors import TrtcError
-from trtc.ir.dtypes import I32, I64, LIMITS, Array
+from trtc.ir.dtypes import I32, I64, LIMITS
 from trtc.ir.nodes import describe, op_of
 from trtc.ir.schema import schema_of
-from trtc.registry import ByOperator
 from trtc.rewrite.builder import Builder, Decline
+from trtc.rewrite.materialize import Sizes, plain_reshape
 from trtc.rewrite.program import Program
-from trtc.rewrite.sizes import Sizes, plain_reshape
+from trtc.runtime.tensorrt import shadowed_input
+from trtc.support.arrays import Array
+from trtc.support.registry import ByOperator
 
 # A converter gives each result as a tensor, or as a value that it has built from simpler operators with the builder.
 Result: TypeAlias = "Tensor | ir.Value"

@@ -7,12 +7,12 @@ from collections.abc import Sequence
 import trtc.backend.tensorrt.ops  # noqa: F401  (fills CONVERTERS)
 from trtc.backend.tensorrt.network import converter_of
 from trtc.errors import TrtcError
-from trtc.ir.load import Source
 from trtc.ir.nodes import describe, op_of
-from trtc.manifest import StageInput
+from trtc.onnx_io.load import Source
 from trtc.rewrite.driver import Driver
 from trtc.rewrite.patterns import Pattern
 from trtc.rewrite.program import Program
+from trtc.runtime.manifest import StageInput
 from trtc.stages.programs import lift_stage
 from trtc.targets import Target
 
@@ -30,6 +30,6 @@ def prepare(source: Source, inputs: Sequence[StageInput], target: Target) -> Pro
 
 def rewrites_of(op: str) -> list[Pattern]:
     """The rules that spell `op` out for releases that lack it. With no layer for it, they do so on every release."""
-    from trtc.pipeline import default_pipeline  # only now, as reading the rules takes time
+    from trtc.pipeline.default import default_pipeline  # only now, as reading the rules takes time
 
     return [each for each in default_pipeline().patterns if each.kind == "legalize" and op in each.roots]

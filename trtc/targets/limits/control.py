@@ -7,14 +7,14 @@ from collections.abc import Callable, Iterator
 import onnx_ir as ir
 
 from trtc.analysis import dims
+from trtc.analysis.context import Site, known
 from trtc.analysis.dims import Origin
 from trtc.analysis.facts import Fact
 from trtc.analysis.ops.control import runs_every_trip, varies
-from trtc.analysis.site import Site, known
 from trtc.ir.dtypes import F32, INT32_MAX
 from trtc.ir.nodes import operands, producer, use_count, walk
+from trtc.targets.limits.predicates import Limit, before, computed, every, given, rtx, uses_result
 from trtc.targets.limits.shapes import shape_operands
-from trtc.targets.limits.terms import Limit, before, computed, every, given, rtx, uses_result
 
 _RNNS = "RNN GRU LSTM"
 _PLAIN_ACTIVATIONS = frozenset({"Sigmoid", "Tanh", "Relu", "Softsign"})

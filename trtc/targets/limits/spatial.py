@@ -6,11 +6,11 @@ import math
 from fractions import Fraction
 
 from trtc.analysis import dims
+from trtc.analysis.context import Site, known
 from trtc.analysis.dims import Dim
 from trtc.analysis.ops.neural import whole_quotient
-from trtc.analysis.site import Site, known
 from trtc.analysis.windows import sliding_windows
-from trtc.targets.limits.terms import Limit, before, computed, every, given, rtx, uses_result
+from trtc.targets.limits.predicates import Limit, before, computed, every, given, rtx, uses_result
 
 _CONVOLUTIONS, _POOLS = "Conv ConvTranspose", "MaxPool AveragePool LpPool"
 _COORDINATE_MODES = ("half_pixel", "pytorch_half_pixel", "asymmetric", "align_corners")

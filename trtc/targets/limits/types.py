@@ -6,14 +6,14 @@ import math
 
 import onnx_ir as ir
 
+from trtc.analysis.context import Site, known
 from trtc.analysis.dims import Origin
-from trtc.analysis.engine import Analysis
 from trtc.analysis.facts import Fact, constant_fact
-from trtc.analysis.site import Site, known
+from trtc.analysis.solver import Analysis
 from trtc.ir.dtypes import BF16, BOOL, F32, FLOATS, I8, I32, I64, INTEGERS, fits
 from trtc.ir.nodes import operands, producer
 from trtc.ir.schema import REDUCTIONS
-from trtc.targets.limits.terms import Limit, before, computed, every, given, typed
+from trtc.targets.limits.predicates import Limit, before, computed, every, given, typed
 
 _REDUCTIONS = " ".join(REDUCTIONS)
 _QDQ = "QuantizeLinear DequantizeLinear"

@@ -5,7 +5,7 @@ from __future__ import annotations
 import onnx_ir as ir
 
 from trtc.backend.tensorrt.network import Network, Result, converts
-from trtc.idioms.bodies import inline_body
+from trtc.lowering.function_body import inline_body
 from trtc.rewrite.builder import Builder
 
 

@@ -11,9 +11,9 @@ from trtc.analysis import dims
 from trtc.analysis.dims import Dim
 from trtc.backend.tensorrt.api import Layer
 from trtc.backend.tensorrt.network import Network, Result, converts
-from trtc.backend.tensorrt.ops.positions import positions, step_count
 from trtc.ir.dtypes import F32, FLOATS, I32, I64
 from trtc.ir.nodes import attribute
+from trtc.lowering.indices import positions, step_count
 from trtc.rewrite.builder import Builder
 
 

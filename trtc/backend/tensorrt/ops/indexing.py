@@ -10,9 +10,9 @@ from trtc.analysis.facts import is_static
 from trtc.analysis.ops.indexing import slice_extent
 from trtc.backend.tensorrt.api import Tensor
 from trtc.backend.tensorrt.network import Network, Result, converts
-from trtc.backend.tensorrt.ops.positions import is_negative, positions, step_count
 from trtc.ir.dtypes import BOOL, I32, I64
 from trtc.ir.nodes import attribute, operand
+from trtc.lowering.indices import is_negative, positions, step_count
 from trtc.rewrite.builder import Builder
 
 

@@ -6,9 +6,9 @@ import onnx_ir as ir
 
 from trtc.analysis import dims
 from trtc.backend.tensorrt.network import Network, Result, converts
-from trtc.backend.tensorrt.ops.positions import axes_mask
 from trtc.ir.dtypes import F32
 from trtc.ir.nodes import attribute, operand, operands
+from trtc.lowering.indices import axes_mask
 from trtc.rewrite.builder import Builder
 
 

@@ -8,9 +8,9 @@ import numpy as np
 import onnx_ir as ir
 
 from trtc.backend.tensorrt.network import PLUGIN, Network, Result, converts
-from trtc.ir.dtypes import Array
 from trtc.ir.nodes import attribute, operands
 from trtc.rewrite.builder import Builder, Decline
+from trtc.support.arrays import Array
 
 _FIELD_TYPES = {
     "FLOAT16": "f2",

@@ -13,10 +13,10 @@ import onnx_ir as ir
 
 from trtc.analysis.facts import Fact
 from trtc.backend.tensorrt.network import Network, Result, converts
-from trtc.backend.tensorrt.ops.positions import positions, split
-from trtc.idioms.cells import DEFAULT_ACTIVATIONS, DIRECTIONS, Activation, Cell, activation
 from trtc.ir.dtypes import I32
 from trtc.ir.nodes import attribute, operand
+from trtc.lowering.indices import positions, split
+from trtc.lowering.rnn_cell import DEFAULT_ACTIVATIONS, DIRECTIONS, Activation, Cell, activation
 from trtc.rewrite.builder import Builder, Decline
 
 

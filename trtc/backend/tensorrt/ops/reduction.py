@@ -7,9 +7,9 @@ import onnx_ir as ir
 from trtc.analysis import dims
 from trtc.analysis.dims import Dim
 from trtc.backend.tensorrt.network import Network, Result, converts
-from trtc.backend.tensorrt.ops.positions import axes_mask
 from trtc.ir.dtypes import F16, I32, I64, INT64_MAX
 from trtc.ir.nodes import attribute, operand
+from trtc.lowering.indices import axes_mask
 from trtc.rewrite.builder import Builder
 
 _OPERATIONS = {"ReduceMax": "MAX", "ReduceMean": "AVG", "ReduceMin": "MIN", "ReduceProd": "PROD", "ReduceSum": "SUM"}

@@ -1,0 +1,235 @@
+"""An If is folded, evaluated on both sides, or given branches that agree in shape."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterator, Sequence
+from functools import partial
+
+import onnx_ir as ir
+
+from trtc.analysis import dims
+from trtc.analysis.context import Site, known
+from trtc.analysis.dims import Origin
+from trtc.analysis.facts import Demand, Fact
+from trtc.analysis.fallback import refuses_ranks
+from trtc.ir.nodes import READ_BACK, captures, describe, is_anchor, op_of, operands, producer, use_count
+from trtc.ir.schema import CANONICAL_OPSET
+from trtc.lowering.subgraphs import Copier, branch, inline, make_if, node_count
+from trtc.passes.control_flow.select_padded import Packing, choose
+from trtc.passes.control_flow.speculation import CHEAP, Speculation, can_be_disarmed, may_fail
+from trtc.rewrite.builder import Builder, Decline
+from trtc.rewrite.patterns import Results, legalize, simplify
+from trtc.rewrite.program import Edit
+from trtc.targets.limits.control import branches_exclude_each_other
+
+_SIDES = (True, False)
+_MAX_CHEAP_NODES = 16  # in both branches together
+_MAX_SUNK_NODES = 500
+_MAX_DOUBTFUL_AXES = 4  # each doubles the number of branches
+_SAME, _SIZES, _RANKS, _CONTAINERS = range(4)  # how far the two sides of a value are apart
+
+
+@simplify("If")
+def decided_if(b: Edit, node: ir.Node) -> Results:
+    """An If whose condition the facts decide is one of its branches."""
+    decided = b.fact(node.inputs[0]).ints
+    b.only_moves = True
+    return inline(b, branch(node, bool(decided[0]))) if decided else None
+
+
+@simplify("If")
+def unused_branch_results(b: Edit, node: ir.Node) -> Results:
+    """Branches need not compute what nothing reads."""
+    used = [value for value in node.outputs if use_count(value)]
+    if len(used) == len(node.outputs):
+        return None
+    b.only_moves = True
+    _join(b, node, _copy_branches(b, node), used)
+    return None
+
+
+@simplify("If")
+def cheap_if(b: Edit, node: ir.Node) -> Results:
+    """Computing two cheap branches and choosing with Where costs less than a conditional."""
+    graphs = [branch(node, side) for side in _SIDES]
+    if sum(map(node_count, graphs)) > _MAX_CHEAP_NODES or not all(_is_cheap(b, each) for g in graphs for each in g):
+        return None
+    if any(_gap(*map(b.fact, pair)) for pair in zip(*(graph.outputs for graph in graphs))):
+        return None
+    return _choose_between(b, node)
+
+
+@legalize("If")
+def sink_into_branches(b: Edit, node: ir.Node) -> Results:
+    """Move the nodes after an If into both its branches, up to where their results agree."""
+    # Where shapes or small inputs decide, each branch's sizes are right only on its side, so they stay outside.
+    enough = _SAME if b.fact(node.inputs[0]).origin == Origin.DATA else _SIZES
+    trial = _copy_branches(b, node)
+    best, sunk = (_widest_gap(trial, node.outputs), 0), list[ir.Node]()
+    for follower in itertools.islice(_followers(b, node), _MAX_SUNK_NODES):
+        if best[0] <= enough or op_of(follower) == READ_BACK:
+            break
+        sunk.append(follower)
+        for side, copier in zip(_SIDES, trial):
+            if _fails(copier, follower):
+                return inline(b, branch(node, not side))  # the model runs only when the other branch is taken
+        best = min(best, (_widest_gap(trial, _escaping([node, *sunk])), len(sunk)))
+    if not (moved := sunk[: best[1]]):
+        raise Decline("nothing after it makes its branches agree")
+    b.before = moved[-1]  # below every operand of the nodes moved
+    copiers = _copy_branches(b, node)
+    for copier, follower in itertools.product(copiers, moved):
+        copier.node(follower)
+    _join(b, node, copiers, _escaping([node, *moved]))
+    return None
+
+
+@legalize("If")
+def pad_branch_results(b: Edit, node: ir.Node) -> Results:
+    """Pad the results of both branches to one size, and cut the chosen one back afterwards."""
+    condition = b.reshape(operands(node)[0], ())
+    pairs = zip(*(branch(node, side).outputs for side in _SIDES))
+    packings = [Packing([condition], [b.shape(value) for value in pair]) for pair in pairs]
+    if not any(each.is_needed for each in packings):
+        return None
+    graphs = [
+        copier.b.finish([each.pack(copier.b, copier[value], which) for each, value in zip(packings, node.outputs)])
+        for which, copier in enumerate(_copy_branches(b, node))
+    ]
+    results = make_if(b, condition, *graphs)
+    unpacked = [each.unpack(b, value) for each, value in zip(packings, results)]
+    if objection := b.program.objection(known(results[0].producer())):
+        raise Decline(f"even then, {objection.reason}")
+    return unpacked
+
+
+@legalize("If")
+def both_branches(b: Edit, node: ir.Node) -> Results:
+    """Compute both branches, whatever that costs, and choose with Where."""
+    if branches_exclude_each_other(Site(b.program.analysis, node)):
+        return None
+    for risky in (each for side in _SIDES for each in branch(node, side) if not can_be_disarmed(b, each)):
+        raise Decline(f"{describe(risky)} may fail when its branch is not the one taken")
+    # Inlining records what the branches demand as facts, so it waits until the ranks are known to agree.
+    if any(_gap(*map(b.fact, pair)) > _SIZES for pair in zip(*(branch(node, side).outputs for side in _SIDES))):
+        return None
+    return _choose_between(b, node)
+
+
+@legalize("If")
+def usual_branch(b: Edit, node: ir.Node) -> Results:
+    """Where the rank depends on whether a free dimension is 1, narrow its default range to one side."""
+    test = producer(node.inputs[0], "Equal")
+    sides = [b.fact(value).content for value in test.inputs] if test else []
+    size = next((each[0] for each in sides if each and each != (1,)), 0)
+    used, inputs = dims.symbols(size), b.program.inputs
+    are_free = used and all(symbol in inputs.symbols and symbol.is_size for symbol in used)
+    if (1,) not in sides or node.graph is not b.program.graph or not are_free:
+        return None
+    if any(inputs.symbols[symbol].stated or symbol.lo < 1 for symbol in used):
+        raise Decline(f"the range given for {size} has sizes on both sides")
+    is_one = dims.evaluate(size, {symbol: span.opt for symbol, span in inputs.choose().items()}) == 1
+    results = inline(b, branch(node, is_one))
+    b.program.analysis.demand(
+        node, Demand("==", size, 1, describe(node)) if is_one else Demand(">=", size, 2, describe(node))
+    )
+    b.assume(f"{size} is {'1' if is_one else 'not 1'}, since the rank after {describe(node)} depends on that")
+    return results
+
+
+@legalize("Squeeze")
+def squeeze_by_cases(b: Edit, node: ir.Node) -> Results:
+    """A Squeeze with no axes is an If on each size that may be 1."""
+    x, *axes = operands(node)
+    if axes:
+        return None
+    shape = b.shape(x)
+    certain = [axis for axis, size in enumerate(shape) if dims.equal(size, 1)]
+    doubtful = [axis for axis, size in enumerate(shape) if dims.equal(size, 1) is None]
+    if len(doubtful) > _MAX_DOUBTFUL_AXES:
+        raise Decline(f"{len(doubtful)} of its sizes may be 1; give them ranges that start at 2 with --dim")
+
+    def squeezed(inner: Builder, dropped: list[int], pending: list[int]) -> Sequence[ir.Value]:
+        if not pending:
+            return [inner.Squeeze(x, sorted(dropped)) if dropped else x]
+        axis, *rest = pending
+        cases = (inner.subgraph((), partial(squeezed, dropped=dropped + each, pending=rest)) for each in ([axis], []))
+        return make_if(inner, inner.Equal(inner.constant(shape[axis]), 1), *cases)
+
+    return squeezed(b, certain, doubtful)
+
+
+@legalize("Squeeze")
+def squeeze_in_branch(b: Edit, node: ir.Node) -> Results:
+    """Take the first position of each axis, which is valid whatever its size."""
+    if node not in b.program.analysis.conditional_demands:
+        return None
+    result, axes = operands(node)
+    rank = len(b.shape(result))
+    for axis in sorted((each % rank for each in b.ints(axes)), reverse=True):
+        result = b.Gather(result, 0, axis=axis)
+    return result
+
+
+def _choose_between(b: Builder, node: ir.Node) -> list[ir.Value]:
+    taken = b.reshape(operands(node)[0], ())
+    results = (Speculation(b, taken=taken if side else b.Not(taken)).graph(branch(node, side)) for side in _SIDES)
+    return [choose(b, [taken], pair) for pair in zip(*results)]
+
+
+def _is_cheap(b: Builder, node: ir.Node) -> bool:
+    return op_of(node) in CHEAP and not may_fail(b, node) and node not in b.program.analysis.conditional_demands
+
+
+def _copy_branches(b: Builder, node: ir.Node) -> list[Copier]:
+    """Two new branches, in which the If's results stand for that side's."""
+    copiers = [Copier(b.nested()) for _ in _SIDES]
+    for side, copier in zip(_SIDES, copiers):
+        copier.copies.update(zip(node.outputs, copier.graph(branch(node, side))))
+    return copiers
+
+
+def _join(b: Edit, node: ir.Node, copiers: Sequence[Copier], values: Sequence[ir.Value]) -> None:
+    """Replace `values` with the results of a new If, whose branches give their copies."""
+    graphs = [copier.b.finish([copier[value] for value in values]) for copier in copiers]
+    for old, new in zip(values, make_if(b, operands(node)[0], *graphs)):
+        b.replace(old, new)
+
+
+def _followers(b: Builder, node: ir.Node) -> Iterator[ir.Node]:
+    """The later nodes of its graph that depend on `node`, in order."""
+    reached = set(node.outputs)
+    for later in itertools.dropwhile(lambda each: each is not node, list(known(node.graph))):
+        if later in b.program.analysis.stale:
+            b.program.analysis.infer(later)
+        if not is_anchor(later) and not reached.isdisjoint([*later.inputs, *captures(later)]):
+            reached.update(later.outputs)
+            yield later
+
+
+def _escaping(nodes: Sequence[ir.Node]) -> list[ir.Value]:
+    """The results of `nodes` that another node of their graph reads."""
+    inside, graph = set(nodes), known(nodes[0].graph)
+    read = {value for each in graph if each not in inside for value in (*each.inputs, *captures(each))}
+    return [value for node in nodes for value in node.outputs if value in read]
+
+
+def _fails(copier: Copier, node: ir.Node) -> bool:
+    """Copy `node`, and say whether it cannot run on operands of those ranks."""
+    b, start = copier.b, len(copier.b.created)
+    copier.node(node)
+    opset = b.program.source.opset_imports.get("", CANONICAL_OPSET)
+    return any(refuses_ranks(Site(b.program.analysis, each), opset) for each in b.created[start:])
+
+
+def _widest_gap(copiers: Sequence[Copier], values: Sequence[ir.Value]) -> int:
+    return max((_gap(*(copier.b.fact(copier[value]) for copier in copiers)) for value in values), default=_SAME)
+
+
+def _gap(left: Fact, right: Fact) -> int:
+    if not (left.is_tensor and right.is_tensor):
+        return _CONTAINERS
+    if left.shape is None or right.shape is None or left.rank != right.rank:
+        return _RANKS
+    return _SAME if all(map(dims.equal, left.shape, right.shape)) else _SIZES

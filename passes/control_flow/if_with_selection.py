@@ -1,0 +1,90 @@
+"""An If around a selection. A branch can be neither cut nor trimmed, so the length has to leave it."""
+
+from __future__ import annotations
+
+import onnx_ir as ir
+
+from trtc.analysis import dims
+from trtc.analysis.dims import Dim, Origin, Symbol
+from trtc.analysis.ops.elementwise import BROADCASTING, UNARY
+from trtc.ir.dtypes import I64
+from trtc.ir.nodes import attribute, op_of, operands, producer
+from trtc.lowering.subgraphs import Copier, branch, inline, make_if
+from trtc.lowering.tensor_ops import slice_operands
+from trtc.rewrite.patterns import Results, simplify
+from trtc.rewrite.program import Edit
+
+# Those that select, with the operand that has an element for each that they can select.
+_SELECTS_FROM = {"NonZero": 0, "NonMaxSuppression": 1}
+_TAKE_EMPTY = frozenset(
+    {*UNARY, *BROADCASTING, *_SELECTS_FROM, "Cast", "Clip", "Concat", "Identity", "ReduceMax", "ReduceMin", "ReduceSum"}
+    | {"Shape", "Slice", "Split", "Squeeze", "Transpose", "Unsqueeze"}
+) - {"Div", "Mod"}
+
+
+@simplify("If")
+def needless_empty_guard(b: Edit, node: ir.Node) -> Results:
+    """An If that only spares the work on no rows is that work, if that gives the same empty results.
+
+    torchvision puts one around NonMaxSuppression.
+    """
+    (condition,) = b.fact(node.inputs[0]).content or (0,)
+    counts = dims.symbols(condition)  # several, where the rows of each class were joined
+    if not counts or not all(count.is_size and count.origin == Origin.DATA for count in counts):
+        return None
+    zeros: dict[Symbol, Dim] = dict.fromkeys(counts, 0)
+    if_none, some = dims.substitute(condition, zeros), Symbol("some", lo=1).dim
+    if any({if_none, dims.substitute(condition, {count: some})} != {0, 1} for count in counts):
+        return None
+    work = branch(node, not if_none)
+
+    def shape_if_none(value: ir.Value | None) -> list[Dim]:
+        return [dims.substitute(size, zeros) for size in b.shape(value)]
+
+    for each in work:
+        is_safe_gather = op_of(each) == "Gather" and isinstance(b.shape(each.inputs[0])[attribute(each, "axis")], int)
+        if op_of(each) not in _TAKE_EMPTY and not (is_safe_gather and b.fact(each.inputs[1]).ints):
+            return None
+        if each.op_type in _SELECTS_FROM and 0 in shape_if_none(each.inputs[_SELECTS_FROM[each.op_type]]):
+            zeros |= dict.fromkeys(dims.symbols(*b.shape(each.outputs[0])), 0)
+    for spared, worked in zip(branch(node, bool(if_none)).outputs, work.outputs):
+        if 0 not in shape_if_none(spared) or shape_if_none(spared) != shape_if_none(worked):
+            return None
+    b.only_moves = True
+    return inline(b, work)
+
+
+@simplify("If")
+def trim_after_branches(b: Edit, node: ir.Node) -> Results:
+    """A branch that ends in `x[:count]` gives both, and the Slice comes after the If."""
+    graphs = [branch(node, side) for side in (True, False)]
+    for index, pair in enumerate(zip(*(graph.outputs for graph in graphs))):
+        trims = [_trim(b, value) for value in pair]
+        axes = {trim[2] for trim in trims if trim}
+        if len(axes) != 1 or len({b.fact(value).rank for value in pair}) != 1:
+            continue
+        (axis,), copies = axes, []
+        for graph, trim in zip(graphs, trims):
+            copier = Copier(b.nested())
+            results = copier.graph(graph)
+            if trim:
+                results[index], count = copier[trim[0]], copier.b.cast(copier[trim[1]], I64)
+            else:
+                count = copier.b.Gather(copier.b.Shape(results[index]), [axis])
+            copies.append(copier.b.finish([*results, count]))
+        b.only_moves = True
+        *results, count = make_if(b, operands(node)[0], *copies)
+        results[index] = b.Slice(results[index], [0], count, [axis])
+        return results
+    return None
+
+
+def _trim(b: Edit, output: ir.Value) -> tuple[ir.Value, ir.Value, int] | None:
+    """The tensor, count and axis, if a branch's output is `tensor[:count]` with a count that depends on data."""
+    anchor = output.producer()
+    cut = producer(anchor.inputs[0], "Slice") if anchor else None
+    if cut is None or b.fact(cut.inputs[2]).origin != Origin.DATA:
+        return None
+    starts, ends, axes, steps = slice_operands(b, cut)
+    is_trim = (starts, steps) == ([0], [1]) and dims.at_most(0, ends[0])
+    return (operands(cut)[0], operands(cut)[2], axes[0]) if is_trim else None

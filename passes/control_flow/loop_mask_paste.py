@@ -1,0 +1,153 @@
+"""Tensors whose sizes depend on data, inside a Loop, that end up on a canvas of a fixed size.
+
+Mask R-CNN resizes each mask to its box, crops it, and surrounds it with zeros. A Loop cannot hold those tensors, so
+only the canvas is computed: each of its positions is traced back to the elements that it comes from.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Mapping
+from typing import TypeAlias
+
+import attrs
+import onnx_ir as ir
+
+from trtc.analysis import dims
+from trtc.analysis.dims import Dim, Origin
+from trtc.analysis.ops.control import returned
+from trtc.analysis.ops.elementwise import UNARY
+from trtc.analysis.parallel_axes import lanes
+from trtc.ir.dtypes import I64, INT32_MAX
+from trtc.ir.nodes import attribute, describe, op_of, operand, operands, producer, subgraphs
+from trtc.lowering.subgraphs import Loop
+from trtc.lowering.tensor_ops import along, clamped, from_front, gathered_or_filled, positions, rank_of
+from trtc.passes.ops.resize import resized_at
+from trtc.rewrite.builder import Decline
+from trtc.rewrite.patterns import Results, legalize
+from trtc.rewrite.program import Edit
+
+Places: TypeAlias = Mapping[int, ir.Value]  # a vector of positions for each of some axes
+_AXIS_BY_AXIS = frozenset({*UNARY, "Cast", "Clip", "Gather", "Identity", "Squeeze", "Transpose", "Unsqueeze"})
+
+
+@legalize("Loop")
+def paste_on_canvas(b: Edit, node: ir.Node) -> Results:
+    """What a Loop appends to a carried tensor has that tensor's sizes, whatever the sizes on the way."""
+    loop = Loop.of(node)
+    for index, (carried, initial) in enumerate(zip(loop.body.inputs[2:], loop.initial), 1):
+        concat = producer(returned(loop.body, index), "Concat")
+        if concat is None or concat.inputs[0] is not carried or concat.graph is not loop.body:
+            continue
+        b.graph, b.before, tracer = loop.body, concat, _Tracer(b)
+        growing = attribute(concat, "axis") % rank_of(b, initial)
+        for position, part in enumerate(operands(concat)[1:], 1):
+            sizes = {axis: b.shape(initial)[axis] for axis, size in enumerate(b.shape(part)) if _is_data(size)}
+            if sizes and growing not in sizes and not any(map(_is_data, sizes.values())):
+                b.set_operand(concat, position, tracer.read(part, {axis: positions(b, n) for axis, n in sizes.items()}))
+    return None
+
+
+def _is_data(size: Dim) -> bool:
+    return dims.origin_of([size]) == Origin.DATA
+
+
+@attrs.frozen
+class _Tracer:
+    b: Edit
+    _plain: dict[ir.Value, ir.Value] = attrs.field(factory=dict)
+    _sizes: dict[tuple[ir.Value, int], ir.Value] = attrs.field(factory=dict)
+
+    def read(self, x: ir.Value, at: Places) -> ir.Value:
+        """`x` at these positions, on every axis that data sizes. A position outside `x` gives any value."""
+        b = self.b
+        if (node := self._source(x)) is None:
+            return functools.reduce(lambda y, axis: gathered_or_filled(b, y, axis, at[axis]), at, self.plain(x))
+        if any(_is_data(size) and axis not in at for axis, size in enumerate(b.shape(x))):
+            raise Decline(f"all of an axis of {describe(node)} is read, and data sets its size")
+        if node.op_type == "ConstantOfShape":
+            return b.copy(node, [[b.shape(at[i])[0] if i in at else size for i, size in enumerate(b.shape(x))]])[0]
+        if node.op_type == "Resize":
+            return resized_at(b, node, at)
+        if node.op_type == "Slice":
+            moves = {axis: first for axis, (first, _) in self._windows(node).items()}
+            wanted = {**{axis: positions(b, b.shape(x)[axis]) for axis in moves.keys() - at.keys()}, **at}
+            return self.read(operands(node)[0], {i: b.Add(p, moves[i]) if i in moves else p for i, p in wanted.items()})
+        if node.op_type == "Concat":
+            return self._read_joined(node, at)
+        source = self.read(operands(node)[0], {self._axis_before(node, axis): each for axis, each in at.items()})
+        return b.copy(node, [source, *(each and self.plain(each) for each in node.inputs[1:])])[0]
+
+    def size(self, x: ir.Value, axis: int) -> ir.Value:
+        """The size of an axis, as a scalar that is computed without `x`."""
+        if (x, axis) not in self._sizes:
+            self._sizes[x, axis] = self._size(x, axis)
+        return self._sizes[x, axis]
+
+    def plain(self, value: ir.Value) -> ir.Value:
+        """A value that depends on the traced tensors only through their sizes, computed without them."""
+        b, node = self.b, value.producer()
+        if node is None or node.graph is not b.graph or subgraphs(node):
+            return value
+        if value not in self._plain:
+            if node.op_type == "Shape" and self._source(x := operands(node)[0]):
+                axes = range(rank_of(b, x))[attribute(node, "start") : attribute(node, "end")]
+                self._plain[value] = b.Concat(*(b.Unsqueeze(self.size(x, axis), [0]) for axis in axes), axis=0)
+            elif self._source(value):
+                raise Decline(f"data sets the size of {describe(node)}, which does more than go onto the canvas")
+            else:
+                inputs = tuple(each and self.plain(each) for each in node.inputs)
+                self._plain.update(zip(node.outputs, node.outputs if inputs == node.inputs else b.copy(node, inputs)))
+        return self._plain[value]
+
+    def _source(self, x: ir.Value) -> ir.Node | None:
+        """The node that gives `x`, if it is in the body and data sets one of its sizes."""
+        node = x.producer()
+        return node if node and node.graph is self.b.graph and any(map(_is_data, self.b.shape(x))) else None
+
+    def _size(self, x: ir.Value, axis: int) -> ir.Value:
+        b, node, size = self.b, self._source(x), self.b.shape(x)[axis]
+        if node is None or not _is_data(size):
+            return b.Gather(b.Shape(x), axis) if _is_data(size) else b.constant(size)
+        if node.op_type == "ConstantOfShape":
+            return b.Gather(self.plain(operands(node)[0]), axis)
+        if node.op_type == "Resize" and (sizes := operand(node, 3)) and attribute(node, "axes") is None:
+            return b.Gather(self.plain(sizes), axis)
+        if node.op_type == "Slice":
+            window = self._windows(node).get(axis)
+            return b.Max(b.Sub(window[1], window[0]), 0) if window else self.size(operands(node)[0], axis)
+        if node.op_type == "Concat":
+            parts = operands(node)[: None if axis == attribute(node, "axis") % rank_of(b, x) else 1]
+            return functools.reduce(b.Add, (self.size(part, axis) for part in parts))
+        return self.size(operands(node)[0], self._axis_before(node, axis))
+
+    def _read_joined(self, node: ir.Node, at: Places) -> ir.Value:
+        b, shape = self.b, self.b.shape(node.outputs[0])
+        axis, (first, *others) = attribute(node, "axis") % len(shape), operands(node)
+        place = at.get(axis) or positions(b, shape[axis])
+        result = self.read(first, {**at, axis: place})
+        for before, part in zip(operands(node), others):
+            place = b.Sub(place, self.size(before, axis))
+            is_earlier = along(b, b.Less(place, 0), axis, len(shape))
+            result = b.Where(is_earlier, result, self.read(part, {**at, axis: place}))
+        return result
+
+    def _windows(self, node: ir.Node) -> dict[int, tuple[ir.Value, ir.Value]]:
+        """Where a Slice starts and stops on each axis that it cuts."""
+        b, (x, starts, ends, *_) = self.b, operands(node)
+        if operand(node, 4) and set(b.ints(operand(node, 4))) != {1}:
+            raise Decline(f"{describe(node)} skips elements")
+        listed = b.ints(operand(node, 3)) if operand(node, 3) else range(len(b.fact(starts).content or ()))
+
+        def position(bounds: ir.Value, index: int, axis: int) -> ir.Value:
+            given, size = b.cast(b.Gather(self.plain(bounds), index), I64), self.size(x, axis)
+            return b.Min(from_front(b, clamped(b, given, -INT32_MAX, INT32_MAX), size), size)
+
+        axes = [axis % rank_of(b, x) for axis in listed]
+        return {axis: (position(starts, at, axis), position(ends, at, axis)) for at, axis in enumerate(axes)}
+
+    def _axis_before(self, node: ir.Node, axis: int) -> int:
+        for lane in lanes(self.b.program.analysis, node) if op_of(node) in _AXIS_BY_AXIS else ():
+            if lane.results[0] == axis and lane.operands.keys() == {0}:
+                return lane.operands[0]
+        raise Decline(f"positions cannot be traced back through {describe(node)}")

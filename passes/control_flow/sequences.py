@@ -1,0 +1,235 @@
+"""Sequences and optionals become tensors.
+
+Every sequence is brought to one of two forms, from which its readers take tensors: a SequenceConstruct if its length is
+a number, and otherwise a SplitToSequence. The form is dead once no reader is left.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+
+import onnx_ir as ir
+
+from trtc.analysis import dims
+from trtc.analysis.dims import Dim
+from trtc.analysis.ops.control import returned
+from trtc.ir.dtypes import F32, I64
+from trtc.ir.nodes import attribute, operand, operands, producer, use_count
+from trtc.lowering.subgraphs import Loop, concatenate, inline, make_loop, stack
+from trtc.lowering.tensor_ops import mirrored, moved
+from trtc.rewrite.builder import Builder, Decline
+from trtc.rewrite.patterns import Results, legalize
+from trtc.rewrite.program import Edit
+
+_SEQUENCE_FORMS = ("SequenceConstruct", "SequenceEmpty", "SplitToSequence")
+_MAX_LISTED = 1024  # the longest split that is written out part by part
+
+
+@legalize("SequenceLength")
+def sequence_length(b: Edit, node: ir.Node) -> Results:
+    """A sequence's length follows from how it was made."""
+    return b.constant(_length(b, node.inputs[0]), I64)
+
+
+@legalize("SequenceAt")
+def sequence_at(b: Edit, node: ir.Node) -> Results:
+    """An element of a sequence is one of the tensors listed, a part of the one split, or a row of their stack."""
+    sequence, position = operands(node)
+    index, split = b.fact(position).ints, producer(sequence, "SplitToSequence")
+    if index is None:
+        return b.Gather(_stacked(b, sequence), b.reshape(position, ()))
+    length = _length(b, sequence)
+    if isinstance(length, int) and not -length <= index[0] < length:
+        raise Decline(f"position {index[0]} is outside a sequence of {length}")
+    return _part(b, split, index[0] + length * (index[0] < 0)) if split else _listed(b, sequence)[index[0]]
+
+
+@legalize("ConcatFromSequence")
+def concat_from_sequence(b: Edit, node: ir.Node) -> Results:
+    """Joining a sequence is a Concat, or a rearrangement of its stack."""
+    sequence, axis, adds_axis = operands(node)[0], attribute(node, "axis"), attribute(node, "new_axis")
+    if split := producer(sequence, "SplitToSequence"):
+        rank = len(b.shape(split.inputs[0]))
+        if not adds_axis and _keeps_axis(split) and axis % rank == attribute(split, "axis") % rank:
+            return split.inputs[0]
+        if _is_even(b, split):
+            stacked = _stacked(b, sequence)
+            return moved(b, stacked, 0, axis) if adds_axis else concatenate(b, stacked, axis)
+    if not (parts := _listed(b, sequence)):
+        raise Decline("the sequence is empty")
+    return stack(b, parts, axis) if adds_axis else b.Concat(*parts, axis=axis)
+
+
+@legalize("SequenceInsert", "SequenceErase")
+def edit_sequence(b: Edit, node: ir.Node) -> Results:
+    """Inserting into or erasing from a known sequence gives another."""
+    sequence, inserts = operands(node)[0], node.op_type == "SequenceInsert"
+    length, position = _length(b, sequence), operand(node, 1 + inserts)
+    index = length - (not inserts) if position is None else b.ints(position)[0]
+    start = index + length if isinstance(index, int) and index < 0 else index
+    end, added = start + (not inserts), operands(node)[1 : 1 + inserts]
+    if dims.at_most(0, start) is False or dims.at_most(end, length) is False:
+        raise Decline(f"position {index} is outside a sequence of {length}")
+    if isinstance(length, int) and isinstance(start, int) and isinstance(end, int) and length <= _MAX_LISTED:
+        parts = _listed(b, sequence)
+        return _construct(b, [*parts[:start], *added, *parts[end:]], b.fact(sequence).dtype)
+    rows = _stacked(b, sequence)
+    pieces = [
+        b.Slice(rows, [0], [start], [0]),
+        *(stack(b, [each]) for each in added),
+        b.Slice(rows, [end], [length], [0]),
+    ]
+    return _unstacked(b, _joined_rows(b, pieces))
+
+
+@legalize("SequenceMap")
+def sequence_map(b: Edit, node: ir.Node) -> Results:
+    """Mapping over a sequence is a copy of the body for each element, or a Loop over their stack."""
+    body, given, length = attribute(node, "body"), operands(node), _length(b, node.inputs[0])
+    if isinstance(length, int) and length <= _MAX_LISTED:
+        columns = [[value] * length if b.fact(value).is_tensor else _listed(b, value) for value in given]
+        rows = [inline(b, body, *row) for row in zip(*columns)]
+        return [_construct(b, [row[i] for row in rows], value.dtype or F32) for i, value in enumerate(body.outputs)]
+    stacks = {value: _stacked(b, value) for value in given if not b.fact(value).is_tensor}
+
+    def step(inner: Builder, iteration: ir.Value, _: list[ir.Value]) -> list[ir.Value]:
+        row = [inner.Gather(stacks[value], iteration) if value in stacks else value for value in given]
+        return [inner.constant(True), *inline(inner, body, *row)]
+
+    return [_unstacked(b, each) for each in make_loop(b, b.constant(length, I64), None, [], step)]
+
+
+@legalize("Loop")
+def appended_sequence(b: Edit, node: ir.Node) -> Results:
+    """A sequence that a Loop only appends or prepends to is a scan output."""
+    loop = Loop.of(node)
+    for index, value in enumerate(loop.body.inputs[2:]):
+        appended = _inserted(b, value, returned(loop.body, index + 1), at_front=False)
+        if added := appended or _inserted(b, value, returned(loop.body, index + 1), at_front=True):
+            break
+    else:
+        return None
+
+    def rows(inner: Builder, copy: Callable[[ir.Value], ir.Value]) -> ir.Value:
+        return stack(inner, [*map(copy, added)])
+
+    results, stacked = loop.collect(b, index, rows)
+    shapes = {b.shape(each) for each in added}
+    if len(shapes) > 1 or dims.origin_of(*shapes) == dims.Origin.DATA:
+        raise Decline("the tensors that it appends may differ in shape")
+    earlier = [_stacked(b, loop.initial[index])] if _length(b, loop.initial[index]) != 0 else []
+    later = concatenate(b, stacked, 0)
+    results[index] = _unstacked(
+        b, _joined_rows(b, [*earlier, later] if appended else [mirrored(b, later, 0), *earlier])
+    )
+    return results
+
+
+@legalize("OptionalHasElement", "OptionalGetElement")
+def known_optional(b: Edit, node: ir.Node) -> Results:
+    """Whether an optional holds something follows from how it was made."""
+    held = operand(node, 0)
+    if wrapper := producer(held, "Optional"):
+        held = operand(wrapper, 0)
+    elif held and not b.fact(held).is_tensor and not producer(held, *_SEQUENCE_FORMS):
+        raise Decline("only the run can tell whether it holds something")
+    return b.constant(held is not None) if node.op_type == "OptionalHasElement" else held
+
+
+def _inserted(b: Builder, sequence: ir.Value, result: ir.Value, at_front: bool) -> list[ir.Value]:
+    """What is added at one end of `sequence` to make `result`; nothing if more than that is done with either."""
+    tensors: list[ir.Value] = []
+    while use_count(result) == 1 and (insert := producer(result, "SequenceInsert")):
+        position = operand(insert, 2)
+        if b.fact(position).ints != (0,) if at_front else position is not None:
+            return []
+        result, tensor = operands(insert)[:2]
+        tensors.insert(0, tensor)
+    return tensors if result is sequence and use_count(sequence) == 1 else []
+
+
+def _form(sequence: ir.Value | None) -> ir.Node:
+    if (node := producer(sequence, *_SEQUENCE_FORMS)) is None:
+        raise Decline("only the run can tell what the sequence holds")
+    return node
+
+
+def _length(b: Builder, sequence: ir.Value | None) -> Dim:
+    node = _form(sequence)
+    if node.op_type != "SplitToSequence":
+        return len(node.inputs)
+    sizes = _sizes(b, node)
+    return len(sizes) if isinstance(sizes, tuple) else dims.ceil_div(_extent(b, node), sizes)
+
+
+def _listed(b: Builder, sequence: ir.Value) -> list[ir.Value]:
+    node, length = _form(sequence), _length(b, sequence)
+    if node.op_type != "SplitToSequence":
+        return operands(node)
+    if not isinstance(length, int) or length > _MAX_LISTED:
+        raise Decline(f"the sequence has {length} tensors, which may differ in shape")
+    return [_part(b, node, index) for index in range(length)]
+
+
+def _stacked(b: Builder, sequence: ir.Value) -> ir.Value:
+    """The elements along a new first axis."""
+    node = _form(sequence)
+    if node.op_type != "SplitToSequence" or not _is_even(b, node):
+        parts = _listed(b, sequence)
+        if len({b.shape(part) for part in parts}) != 1:
+            raise Decline("the sequence is empty, or its tensors may differ in shape")
+        return stack(b, parts)
+    whole, shape, length = operands(node)[0], b.shape(node.inputs[0]), _length(b, sequence)
+    axis = attribute(node, "axis") % len(shape)
+    if _keeps_axis(node) and not isinstance(size := _sizes(b, node), tuple):
+        whole = b.reshape(whole, [*shape[:axis], length, size, *shape[axis + 1 :]])
+    return moved(b, whole, axis, 0)
+
+
+def _unstacked(b: Builder, rows: ir.Value) -> ir.Value:
+    return b.SplitToSequence(rows, keepdims=0)
+
+
+def _joined_rows(b: Builder, stacks: Sequence[ir.Value]) -> ir.Value:
+    if len({b.shape(each)[1:] for each in stacks}) > 1:
+        raise Decline("the tensors of the sequence may differ in shape")
+    return b.Concat(*stacks, axis=0)
+
+
+def _construct(b: Builder, parts: Sequence[ir.Value], dtype: ir.DataType) -> ir.Value:
+    return b.SequenceConstruct(*parts) if parts else b.SequenceEmpty(dtype=dtype)
+
+
+def _extent(b: Builder, split: ir.Node) -> Dim:
+    return b.shape(split.inputs[0])[int(attribute(split, "axis"))]
+
+
+def _keeps_axis(split: ir.Node) -> bool:
+    return operand(split, 1) is not None or bool(attribute(split, "keepdims"))
+
+
+def _sizes(b: Builder, split: ir.Node) -> Dim | tuple[Dim, ...]:
+    """The size of every part but perhaps the last, or a size for each."""
+    if (given := operand(split, 1)) is None:
+        return 1
+    if (array := given.const_value) is not None and array.shape:
+        return tuple(array.numpy().tolist())
+    if (content := b.fact(given).content) is None:
+        raise Decline("the number of parts is unknown")
+    return content if b.shape(given) else content[0]
+
+
+def _is_even(b: Builder, split: ir.Node) -> bool:
+    sizes = _sizes(b, split)
+    return not isinstance(sizes, tuple) and _extent(b, split) % sizes == 0
+
+
+def _part(b: Builder, split: ir.Node, index: Dim) -> ir.Value:
+    whole, axis, sizes = split.inputs[0], attribute(split, "axis"), _sizes(b, split)
+    if not _keeps_axis(split):
+        return b.Gather(whole, b.constant(index, I64), axis=axis)
+    if not isinstance(sizes, tuple):
+        return b.Slice(whole, [index * sizes], [(index + 1) * sizes], [axis])
+    assert isinstance(index, int)
+    start = sum(sizes[:index])
+    return b.Slice(whole, [start], [start + sizes[index]], [axis])

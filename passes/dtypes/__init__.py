@@ -1,0 +1,1 @@
+"""Element types that a target lacks, and quantization."""

@@ -1,0 +1,28 @@
+"""Decomposing an illegal operator into the function body by which ONNX defines it."""
+
+from __future__ import annotations
+
+import onnx_ir as ir
+
+from trtc.lowering.function_body import inline_body
+from trtc.rewrite.builder import Decline
+from trtc.rewrite.patterns import Results, legalize
+from trtc.rewrite.program import Edit
+
+
+@legalize()
+def function_body(b: Edit, node: ir.Node) -> Results:
+    """Spell out an operator with the function body that ONNX defines it by."""
+    results = inline_body(b, node)
+    _require_progress(b, node)
+    return results
+
+
+def _require_progress(b: Edit, node: ir.Node) -> None:
+    """Decline a body that holds the operator itself, or only hands its fault (a type, say) on to more nodes."""
+    objection = b.program.objection(node)
+    for built in b.created:
+        if built.graph is None or (fault := b.program.objection(built)) is None:
+            continue
+        if built.op_type == node.op_type or (fault == objection and not fault.is_missing):
+            raise Decline(f"{built.op_type} in ONNX's body for it has the same fault")

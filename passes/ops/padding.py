@@ -1,0 +1,78 @@
+"""Pads with axes, negative amounts or wrapping."""
+
+from __future__ import annotations
+
+import onnx_ir as ir
+
+from trtc.analysis import dims
+from trtc.ir.nodes import attribute, operand, operands
+from trtc.lowering.tensor_ops import clamped, positions, rank_of, sliced
+from trtc.rewrite.builder import Decline
+from trtc.rewrite.patterns import Results, legalize
+from trtc.rewrite.program import Edit
+
+
+@legalize("Pad")
+def pad_every_axis(b: Edit, node: ir.Node) -> Results:
+    """Give amounts for every axis, and not just for `axes`."""
+    if (axes := operand(node, 3)) is None:
+        return None
+    rank = rank_of(b, node.inputs[0])
+    listed = [axis % rank for axis in b.ints(axes)]
+    picks = [1 + side * len(listed) + listed.index(at) if at in listed else 0 for side in (0, 1) for at in range(rank)]
+    return b.copy(node, [node.inputs[0], b.Gather(b.Concat([0], node.inputs[1], axis=0), picks), operand(node, 2)])
+
+
+@legalize("Pad")
+def pad_and_crop(b: Edit, node: ir.Node) -> Results:
+    """Slice off the negative amounts, and pad by the positive ones."""
+    x, pads = operands(node)[:2]
+    amounts = b.fact(pads).content
+    if operand(node, 3) or amounts is None or all(dims.at_most(0, each) for each in amounts):
+        return None
+
+    def cropped(y: ir.Value) -> ir.Value:
+        for axis, (size, before, after) in enumerate(zip(b.shape(y), amounts, amounts[len(amounts) // 2 :])):
+            if not (dims.at_most(0, before) and dims.at_most(0, after)):
+                y = sliced(b, y, axis, dims.maximum(-before, 0), size + dims.minimum(after, 0))
+        return y
+
+    def grown(y: ir.Value) -> ir.Value:
+        return b.copy(node, [y, [dims.maximum(each, 0) for each in amounts], operand(node, 2)])[0]
+
+    # A cut may reach into a constant added at the other end; the other modes repeat only what is left after it.
+    return cropped(grown(x)) if attribute(node, "mode") == "constant" else grown(cropped(x))
+
+
+@legalize("Pad")
+def pad_by_wrapping(b: Edit, node: ir.Node) -> Results:
+    """Gather each element from its position modulo the size."""
+    x, pads = operands(node)[:2]
+    if attribute(node, "mode") != "wrap":
+        return None
+    amounts = b.fact(pads).content
+    if operand(node, 3) or amounts is None or not all(dims.at_most(0, each) for each in amounts):
+        raise Decline("the amounts must be given for every axis, and not be negative")
+    for axis, (size, before, after) in enumerate(zip(b.shape(x), amounts, amounts[len(amounts) // 2 :])):
+        if before != 0 or after != 0:
+            shifted = b.Add(positions(b, before + size + after), before * (size - 1))  # as - before, and not negative
+            x = b.Gather(x, b.Sub(shifted, b.Mul(b.Div(shifted, size), size)), axis=axis)
+    return x
+
+
+@legalize("Pad")
+def pad_by_gathers(b: Edit, node: ir.Node) -> Results:
+    """Pad by one element, and gather that as often as computed amounts ask."""
+    x, pads = operands(node)[:2]
+    amounts = b.fact(pads).content
+    if operand(node, 3) or amounts is None or attribute(node, "mode") not in ("constant", "edge"):
+        return None
+    if b.fact(pads).origin != dims.Origin.SHAPE or not all(dims.at_most(0, each) for each in amounts):
+        return None
+    shape = b.shape(x)
+    (y,) = b.copy(node, [x, [int(each != 0) for each in amounts], operand(node, 2)])
+    for axis, (size, before, after) in enumerate(zip(shape, amounts, amounts[len(shape) :])):
+        if before != 0 or after != 0:
+            places = b.Sub(positions(b, before + size + after), before - (before != 0))
+            y = b.Gather(y, clamped(b, places, 0, b.shape(y)[axis] - 1), axis=axis)
+    return y

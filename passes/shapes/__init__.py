@@ -1,0 +1,1 @@
+"""Shape arithmetic, slices, broadcasts and ranks."""

@@ -1,0 +1,137 @@
+"""Sizes that take a detour through floats, as in `int(math.ceil(width / 4))`, computed in integers instead.
+
+Each float is followed as an exact fraction of sizes, with a bound on how far rounding has moved it from that.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from fractions import Fraction
+
+import attrs
+import numpy as np
+import onnx_ir as ir
+
+from trtc.analysis import dims
+from trtc.analysis.dims import Dim, Origin
+from trtc.analysis.facts import MAX_CONTENT
+from trtc.analysis.parallel_axes import RESHAPES
+from trtc.ir.dtypes import F32, F64, I32, I64
+from trtc.ir.nodes import attribute, operands, producer
+from trtc.rewrite.builder import Decline
+from trtc.rewrite.patterns import Results, simplify
+from trtc.rewrite.program import Edit
+from trtc.support.arrays import Array
+
+_EXACT = 2**24  # float32 holds every integer up to this, and float64 is held to the same
+_MAX_DEPTH = 12
+
+
+@attrs.frozen
+class _Ratio:
+    """`top / bottom`, with a positive `bottom`. Where that is a whole number, the float is exactly it."""
+
+    top: Dim
+    bottom: Dim = 1
+    roundings: int = 0  # each moves the float by at most `largest / bottom / 2**24`
+    largest: int = 0  # the magnitude of `top`, here or at any step before
+
+
+@simplify("Cast")
+def integer_sizes(b: Edit, node: ir.Node) -> Results:
+    """Float arithmetic on sizes that is cast back to an integer is integer arithmetic, where that is exact."""
+    x, dtype = operands(node)[0], b.fact(node.outputs[0]).dtype
+    if dtype not in (I32, I64) or not _is_float_size(b, x):
+        return None
+    return b.constant(_each(_truncated, _Tracer(b).ratios(x)).tolist(), dtype)
+
+
+@simplify("Range")
+def integer_range(b: Edit, node: ir.Node) -> Results:
+    """A float Range between whole sizes counts in integers, so its length is known."""
+    if not all(_is_float_size(b, value) for value in operands(node)):
+        return None
+    bounds = [_Tracer(b).ratios(value).item() for value in operands(node)]
+    if any(bound.bottom != 1 for bound in bounds) or 2 * max(bound.largest for bound in bounds) > _EXACT:
+        return None
+    return b.Cast(b.Range(*(b.constant(bound.top, I64) for bound in bounds)), to=b.fact(node.outputs[0]).dtype)
+
+
+def _is_float_size(b: Edit, value: ir.Value) -> bool:
+    fact = b.fact(value)
+    is_small = isinstance(fact.size, int) and 0 < fact.size <= MAX_CONTENT
+    return fact.dtype in (F32, F64) and fact.origin <= Origin.SHAPE and is_small
+
+
+def _each(function: Callable[..., object], *arrays: Array) -> Array:
+    return np.asarray(np.frompyfunc(function, len(arrays), 1)(*arrays), dtype=object)
+
+
+def _truncated(x: _Ratio) -> Dim:
+    if dims.at_most(0, x.top):
+        return x.top // x.bottom
+    return dims.maximum(x.top, 0) // x.bottom - dims.maximum(-x.top, 0) // x.bottom
+
+
+class _Tracer:
+    def __init__(self, b: Edit) -> None:
+        self._b = b
+        self._traced: dict[ir.Value, Array] = {}
+
+    def ratios(self, value: ir.Value, depth: int = 0) -> Array:
+        if value not in self._traced:
+            self._traced[value] = self._trace(value, depth)
+        return self._traced[value]
+
+    def _trace(self, value: ir.Value, depth: int) -> Array:
+        b = self._b
+        if (content := b.fact(value).content_array()) is not None:
+            return _each(self._ratio, content)
+        if not _is_float_size(b, value) or depth > _MAX_DEPTH:
+            raise Decline("an operand is not a size")
+        if value.const_value is not None and np.isfinite(array := b.array(value)).all():
+            return _each(lambda number: self._ratio(*Fraction(number).as_integer_ratio()), array.astype(object))
+        node = producer(value, *RESHAPES, "Cast", "Concat", "Gather", "Add", "Sub", "Mul", "Div", "Floor", "Ceil")
+        if node is None:
+            raise Decline("an operator has no exact counterpart in integers")
+        op, inputs = node.op_type, operands(node)
+        traced = functools.partial(self.ratios, depth=depth + 1)
+        if op in (*RESHAPES, "Cast"):
+            moved = traced(inputs[0]).reshape(b.fact(value).static_shape or ())
+            return _each(self._rounded_again, moved) if op == "Cast" else moved
+        if op == "Concat":
+            return np.concatenate([traced(each) for each in inputs], attribute(node, "axis"))
+        if op == "Gather":
+            return np.asarray(traced(inputs[0]).take(b.array(inputs[1]), attribute(node, "axis")), dtype=object)
+        return _each(functools.partial(self._arithmetic, op), *map(traced, inputs))
+
+    def _rounded_again(self, x: _Ratio) -> _Ratio:
+        return self._ratio(x.top, x.bottom, x.roundings + 1, x.largest) if x.roundings else x
+
+    def _arithmetic(self, op: str, x: _Ratio, y: _Ratio | None = None) -> _Ratio:
+        if y is None:
+            return self._ratio(x.top // x.bottom if op == "Floor" else dims.ceil_div(x.top, x.bottom))
+        if op in ("Add", "Sub"):
+            # Adding a whole number keeps a rounded quotient exact wherever it is whole.
+            if (x.roundings and y.bottom != 1) or (y.roundings and x.bottom != 1):
+                raise Decline("rounding errors would add up")
+            top = x.top * y.bottom + y.top * x.bottom * (1 if op == "Add" else -1)
+            roundings = x.roundings + y.roundings
+            return self._ratio(top, x.bottom * y.bottom, roundings + bool(roundings), max(x.largest, y.largest))
+        if x.roundings or y.roundings:
+            raise Decline("a rounding error would be scaled")
+        if op == "Mul":
+            return self._ratio(x.top * y.top, x.bottom * y.bottom)
+        if not dims.at_most(1, y.top):
+            raise Decline("a divisor may not be positive")
+        bottom = x.bottom * y.top
+        is_power_of_two = isinstance(bottom, int) and bottom.bit_count() == 1
+        return self._ratio(x.top * y.bottom, bottom, 0 if is_power_of_two else 1)
+
+    def _ratio(self, top: Dim, bottom: Dim = 1, roundings: int = 0, largest: int = 0) -> _Ratio:
+        """Declines unless the error stays below `1 / bottom`, the least gap from a fraction to a whole number."""
+        largest = max(largest, self._b.upper(top), 0 if dims.at_most(0, top) else self._b.upper(-top))
+        if largest * max(roundings, 1) >= _EXACT or self._b.upper(bottom) > dims.MAX_SIZE:
+            raise Decline("float32 may round the result")
+        return _Ratio(top, bottom, roundings, largest)

@@ -1,0 +1,191 @@
+"""Holding engines to the original model's answers, end to end."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Mapping, Sequence
+
+import attrs
+import numpy as np
+
+from trtc.accuracy.allowance import allowing_for_ties
+from trtc.accuracy.budget import FP16_DB, Budget, BudgetLike
+from trtc.accuracy.check_inputs import generated_samples
+from trtc.accuracy.deviation import Deviation, Limit
+from trtc.accuracy.samples import Answers, Sample
+from trtc.accuracy.simulation import FLOAT32_NOISE
+from trtc.backend.tensorrt.building.device import CannotRun
+from trtc.backend.tensorrt.building.host import Host
+from trtc.errors import TrtcError, UsageError, one_line
+from trtc.ir.dtypes import BF16, F16, I8
+from trtc.runtime.host import RunError
+from trtc.runtime.stages import SizeOutOfRange, run_stages
+from trtc.runtime.validate import choose_profile
+from trtc.support.arrays import Feed
+
+RunStage = Callable[[int, Feed], Feed]
+
+_FLOAT32_DB = 60.0
+_TF32_NOISE, _BF16_NOISE = 2.0**-10, 2.0**-7
+_SLIGHT_DB = 10.0
+_TELLING_DB = 6.0  # an output that rounding alone takes below this shows nothing
+
+
+@attrs.frozen
+class Fault:
+    sample: Sample
+    detail: str
+    is_slight: bool = False  # a little more rounding than the host foresaw would explain it
+
+    def __str__(self) -> str:
+        return f"{self.detail}, for {'given' if self.sample.is_given else 'generated'} inputs {self.sample}"
+
+
+@attrs.define(slots=False)
+class Check:
+    """`given` are the user's inputs. `standard` runs a stage in float32, for the samples that the folder lacks."""
+
+    host: Host
+    given: Sequence[Feed]
+    accuracy: BudgetLike
+    standard: RunStage
+    _limits: dict[int, Mapping[str, Limit]] = attrs.field(factory=dict)  # once near ties have been allowed for
+    _passed: list[tuple[Sample, Mapping[str, Deviation]]] = attrs.field(factory=list)
+
+    @functools.cached_property
+    def answers(self) -> Answers:
+        """Raises CannotRun if there are none. The smallest come first."""
+        host, manifest = self.host, self.host.manifest
+        try:
+            if manifest.answers:
+                stored = Answers.read(host.folder / manifest.answers)
+            else:
+                generated = generated_samples(list(host.input_specs()), host.noise, self._standard_outputs)
+                stored = Answers("the model in float32", list(generated), host.rows)
+            samples = [*stored.samples, *map(self._given_sample, self.given)]
+        except RunError as error:
+            raise CannotRun(f"the host cannot run the model: {error}") from None
+        if not (samples := [each for each in samples if each.expected]):
+            raise CannotRun(
+                "its outputs are random" if host.noise.outputs else "no generated input runs; give --inputs"
+            )
+        return attrs.evolve(stored, samples=sorted(samples, key=lambda each: sum(x.size for x in each.feed.values())))
+
+    def fault(self, run: RunStage) -> Fault | None:
+        """The first sample on which the stages, run in this way, are wrong."""
+        passed = []
+        for index, sample in enumerate(self.answers.samples):
+            try:
+                actual = self.outputs(run, sample.feed)
+            except CannotRun:
+                raise
+            except (SizeOutOfRange, UsageError) as error:
+                if self._fits(sample):
+                    return Fault(sample, one_line(error))
+                continue
+            except TrtcError as error:
+                return Fault(sample, one_line(error))
+            found, detail = self._judge(index, sample, actual)
+            limits = self._limits.get(index) or self._strict(sample)
+            if detail:
+                return Fault(sample, detail, all(_is_near(each, limits[name]) for name, each in found.items()))
+            passed.append((sample, {name: each for name, each in found.items() if _tells(each, limits[name])}))
+        self._passed = [each for each in passed if each[1]]
+        return None
+
+    def summary(self) -> str:
+        """Of the latest check that passed."""
+        if not self._passed:
+            return "not checked: rounding alone changes its answers to every input tried; give real ones with --inputs"
+        samples, compared = [each for each, _ in self._passed], {name for _, each in self._passed for name in each}
+        shapes = len({tuple(x.shape for x in each.feed.values()) for each in samples})
+        given = sum(each.is_given for each in samples)
+        inputs = f", with {given} given input{'s' * (given > 1)}" * bool(given)
+        least = min(each.snr_db for _, found in self._passed for each in found.values())
+        left_out = ", ".join(f'"{each.name}"' for each in self.host.manifest.outputs if each.name not in compared)
+        return (
+            f"agrees with {self.answers.standard} at {shapes} shape{'s' * (shapes > 1)}{inputs}, to {least:.0f} dB"
+            + f"; not compared, as noise or rounding decides it: {left_out}" * bool(left_out)
+        )
+
+    def outputs(self, run: RunStage, feed: Feed) -> Feed:
+        stages = self.host.manifest.stages
+
+        def checked(index: int, given: Feed) -> Feed:
+            choose_profile(stages[index].inputs, given)
+            return run(index, given)
+
+        found = run_stages(stages, checked, feed)
+        return {each.name: np.asarray(found[each.name], each.dtype) for each in self.host.manifest.outputs}
+
+    def _standard_outputs(self, feed: Feed) -> Feed:
+        return self.outputs(self.standard, feed)
+
+    def _given_sample(self, feed: Feed) -> Sample:
+        quiet = self.host.noise.silenced(feed)
+        try:
+            return Sample(quiet, self.host.noise.repeatable(self._standard_outputs(quiet)), is_given=True)
+        except (RunError, SizeOutOfRange) as error:
+            raise UsageError(f"--inputs: {error}") from None
+
+    def _fits(self, sample: Sample) -> bool:
+        """A generated input can lie between two profiles, or make the model compute a size beyond its range."""
+        try:
+            return bool(self._standard_outputs(sample.feed))
+        except (SizeOutOfRange, UsageError, RunError):
+            return False
+
+    def _judge(self, index: int, sample: Sample, actual: Feed) -> tuple[Mapping[str, Deviation], str | None]:
+        rows = self.answers.rows
+        found, beyond = sample.judge(actual, rows, self._limits.get(index) or self._strict(sample))
+        if sample.is_given and self._budget.metric:
+            is_good = self._budget.metric(sample.expected, {name: actual[name] for name in sample.expected})
+            return found, None if is_good else "the metric refuses its answers"
+        if beyond and sample.limits is None and index not in self._limits:
+            self._limits[index] = self._allowing_for_ties(sample)
+            found, beyond = sample.judge(actual, rows, self._limits[index])
+        return found, f'output "{beyond[0]}" {found[beyond[0]]}' if beyond else None
+
+    def _strict(self, sample: Sample) -> Mapping[str, Limit]:
+        budget, compiled = self._budget.snr_db, self.host.manifest.accuracy
+        if sample.limits:  # which a laxer budget widens; a stricter one is for the user's own inputs
+            return {name: attrs.evolve(x, snr_db=min(x.snr_db, budget[name])) for name, x in sample.limits.items()}
+        if compiled is None or self.accuracy is not None:
+            return {name: Limit(budget[name]) for name in sample.expected}
+        largest, outliers = compiled.error_limit if sample.is_given else None, compiled.outliers or ()
+        most = {name: None if name in (compiled.probabilities or ()) else largest for name in sample.expected}
+        return {name: Limit(budget[name], most[name], outliers=name in outliers) for name in sample.expected}
+
+    def _allowing_for_ties(self, sample: Sample) -> Mapping[str, Limit]:
+        """fp16's own rounding is no excuse where a budget was met with it: on the user's inputs."""
+        compiled = self.host.manifest.accuracy
+        is_promised = sample.is_given and (self.accuracy is not None or (compiled and not compiled.by_metric))
+        try:
+            simulation, fp16 = self.host.simulation, () if is_promised else self.host.fp16
+        except RunError:
+            return self._strict(sample)
+        return allowing_for_ties(self._strict(sample), sample, self.answers.rows, simulation, fp16, noise=self._noise)
+
+    @functools.cached_property
+    def _noise(self) -> float:
+        """What each layer's rounding may add, besides fp16's, which is simulated."""
+        dtypes = set().union(*self.host.dtypes)
+        is_coarse = I8 in dtypes or self.host.manifest.precision == "tf32"
+        return _BF16_NOISE if BF16 in dtypes else _TF32_NOISE if is_coarse else FLOAT32_NOISE
+
+    @functools.cached_property
+    def _budget(self) -> Budget:
+        manifest = self.host.manifest
+        if manifest.accuracy and self.accuracy is None:
+            return Budget(manifest.accuracy.budget_db)
+        is_coarse = self._noise > FLOAT32_NOISE or any(F16 in each for each in self.host.dtypes)
+        names = [each.name for each in manifest.outputs]
+        return Budget.read(self.accuracy, names, FP16_DB if is_coarse else _FLOAT32_DB)
+
+
+def _is_near(found: Deviation, limit: Limit) -> bool:
+    return limit.any_shape if found.misfit else found.snr_db >= limit.snr_db - _SLIGHT_DB
+
+
+def _tells(found: Deviation, limit: Limit) -> bool:
+    return not found.misfit and limit.snr_db >= _TELLING_DB and (not found.total or limit.changed < found.total)

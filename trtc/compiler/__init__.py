@@ -1,0 +1,1 @@
+"""`trtc.compile` and `trtc.check`: every step, in order."""

@@ -1,0 +1,37 @@
+"""Refusing to compile for `--inputs` that the result would refuse to run."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Sequence
+
+from trtc.errors import UsageError, VerificationError
+from trtc.runtime.host import RunError
+from trtc.runtime.manifest import Manifest
+from trtc.runtime.ranges import check_values
+from trtc.runtime.stages import FlagRaised, SizeOutOfRange
+from trtc.stages.assemble import Assembly
+from trtc.support.arrays import Feed
+
+
+def check_given(feeds: Sequence[Feed], assembly: Assembly, manifest: Manifest) -> None:
+    """With or without verification. If the host cannot run the stages, their flags are left to the runtime."""
+    try:
+        for feed in feeds:
+            for each in manifest.inputs:
+                check_values(each, feed[each.name])
+        if feeds and any(stage.flags for stage in manifest.stages):
+            _run(feeds, assembly)
+    except FlagRaised as error:
+        raise VerificationError(f"--inputs: {error}") from None
+    except (SizeOutOfRange, UsageError) as error:
+        raise UsageError(f"--inputs: {error}") from None
+
+
+def _run(feeds: Sequence[Feed], assembly: Assembly) -> None:
+    from trtc.reference.running import answers, load_reference  # only now, as it takes time to import
+
+    with contextlib.suppress(RunError):
+        sessions = [load_reference(model) for model in assembly.models]
+        for feed in feeds:
+            answers(assembly, sessions, feed)

@@ -1,0 +1,104 @@
+"""What a compilation is asked to do, read and checked once."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING
+
+import attrs
+
+from trtc.accuracy.budget import BudgetLike
+from trtc.errors import UsageError, suggest
+from trtc.files.npz import FeedLike, read_feeds
+from trtc.onnx_io.fixed_inputs import FixedLike
+from trtc.pass_manager.manager import PassManager
+from trtc.pipeline.default import default_pipeline
+from trtc.pipeline.extensions import RulesLike
+from trtc.profiles.request import ProfileSettings, ShapeRequest
+from trtc.rewrite.trace import Trace
+from trtc.support.arrays import Feed
+from trtc.targets import Target, find_target
+
+if TYPE_CHECKING:
+    from trtc.verify.levels import Level
+
+PRECISIONS = ("fp32", "tf32", "fp16")
+
+
+class Settings(ProfileSettings, total=False):
+    """The keywords of `trtc.compile` and `trtc.check`. Each is the command-line flag of the same name."""
+
+    profiles: Sequence[ProfileSettings]
+    rules: RulesLike
+    disable: str | Iterable[str]
+    fix_inputs: FixedLike
+    plugins: str | Iterable[str]
+    inputs: FeedLike | Iterable[FeedLike] | None
+    precision: str
+    accuracy: BudgetLike
+    fp16_nodes: str | Iterable[str]
+    fp32_nodes: str | Iterable[str]
+    verify: bool
+    require: str | None
+    trace: Trace | None
+
+
+@attrs.frozen
+class Options:
+    target: Target
+    shapes: ShapeRequest
+    pipeline: PassManager
+    feeds: Sequence[Feed]
+    precision: str
+    verify: bool
+    trace: Trace | None = attrs.field(default=None, kw_only=True)
+    accuracy: BudgetLike = attrs.field(default=None, kw_only=True)
+    fp16_nodes: Sequence[str] = attrs.field(default=(), kw_only=True)
+    fp32_nodes: Sequence[str] = attrs.field(default=(), kw_only=True)
+    disabled: Sequence[str] = attrs.field(default=(), kw_only=True)
+    required: Level | None = attrs.field(default=None, kw_only=True)
+
+    @classmethod
+    def read(cls, target: str | Target, settings: Settings) -> Options:
+        for name in settings.keys() - Settings.__optional_keys__:
+            raise TypeError(f'unknown keyword "{name}"' + suggest(name, sorted(Settings.__optional_keys__)))
+        found = find_target(target)
+        precision = settings.get("precision", "fp32")
+        if precision not in PRECISIONS:
+            raise UsageError(f'unknown precision "{precision}"; choose from {", ".join(PRECISIONS)}')
+        for name in ("accuracy", "fp16_nodes", "fp32_nodes"):
+            if precision != "fp16" and settings.get(name) not in (None, [], ()):
+                raise UsageError(f"--{name.replace('_', '-')} goes with --precision fp16")
+        feeds, disabled = read_feeds(settings.get("inputs")), listed(settings.get("disable"))
+        shapes = ShapeRequest.read(settings, settings.get("profiles") or ())
+        # TensorRT's fused fp16 attention starts from separate projections, which it merges itself.
+        left_out = [*disabled, "projections"] if precision == "fp16" else disabled
+        pipeline = default_pipeline(rules=settings.get("rules") or (), disable=left_out)
+        return cls(
+            found,
+            attrs.evolve(shapes, samples=feeds),
+            pipeline,
+            feeds,
+            precision,
+            settings.get("verify", True),
+            trace=settings.get("trace"),
+            accuracy=settings.get("accuracy"),
+            fp16_nodes=listed(settings.get("fp16_nodes")),
+            fp32_nodes=listed(settings.get("fp32_nodes")),
+            disabled=disabled,
+            required=_required(settings),
+        )
+
+
+def _required(settings: Settings) -> Level | None:
+    if (name := settings.get("require")) is None:
+        return None
+    if not settings.get("verify", True):
+        raise UsageError("--require does not go with --no-verify")
+    from trtc.verify.levels import Level
+
+    return Level.named(name)
+
+
+def listed(names: str | Iterable[str] | None) -> list[str]:
+    return [names] if isinstance(names, str) else list(names or ())

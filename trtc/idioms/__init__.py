@@ -1,1 +1,0 @@
-"""Pieces of graph that passes and converters build from. Nothing here is a rule."""

@@ -1,0 +1,1 @@
+"""Pieces of graph that rules, passes and converters build from. Nothing here is a rule."""

@@ -1,0 +1,1 @@
+"""From ONNX files to programs, and back."""

@@ -1,0 +1,1 @@
+"""Running rules and passes to a fixpoint."""

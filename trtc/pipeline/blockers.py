@@ -1,0 +1,144 @@
+"""The nodes that a target cannot run: why, and what became of each."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Sequence
+
+import attrs
+import onnx_ir as ir
+
+from trtc.analysis.dims import Origin, origin_of
+from trtc.ir.nodes import captures, describe, is_anchor, op_of, walk
+from trtc.ir.schema import schema_of
+from trtc.rewrite.driver import PatternIndex
+from trtc.rewrite.patterns import Pattern
+from trtc.rewrite.program import Program
+from trtc.targets.limits import shape_operands
+
+BY_OPERANDS = "rewriting its operands"  # what fixed a node that no rule touched
+
+_MAX_MISSES = 3
+_MAX_NAMED = 3
+
+
+@attrs.frozen
+class Blocker:
+    op: str
+    node: str
+    release: str
+    reason: str
+    fixed_by: str | None = None  # a rule or pass; None if the node is still there
+    misses: tuple[str, ...] = ()  # the rules that came nearest
+    help: str | None = None
+    place: str = ""  # the branches and bodies that it is in, innermost first
+
+    @property
+    def subject(self) -> str:
+        """The node, as the journal names it."""
+        return f'{self.op} "{self.node}"'
+
+
+def find_blockers(program: Program) -> list[Blocker]:
+    return [blocker for _, blocker in _illegal_nodes(program)]
+
+
+def with_fixes(blockers: Sequence[Blocker], program: Program, remaining: Sequence[Blocker]) -> list[Blocker]:
+    """The original blockers that rewriting removed, each with the rewrite that did it."""
+    latest_first = program.journal[::-1]
+    legalized = {each.node: each.rule for each in latest_first if each.legalizes}
+    rules = {each.node: each.rule for each in latest_first} | legalized
+    blockers = sorted(blockers, key=lambda each: each.subject not in legalized)  # the rest were fixed in passing
+    stuck = {each.node for each in find_blockers(program)} if remaining else set()
+    return [
+        attrs.evolve(each, fixed_by=rules.get(each.subject, BY_OPERANDS)) for each in blockers if each.node not in stuck
+    ]
+
+
+def explain_remaining(program: Program, patterns: Sequence[Pattern]) -> list[Blocker]:
+    """The nodes that are illegal after rewriting, each with why the rules for its operator did not apply."""
+    index, explained, illegal = PatternIndex(patterns), [], _illegal_nodes(program)
+    obscured = _obscured_values(program, {node for node, _ in illegal if schema_of(op_of(node)) is None})
+    for node, blocker in illegal:
+        if schema_of(op_of(node)) and not obscured.isdisjoint([*node.inputs, *captures(node)]):
+            continue
+        misses = [(each.name, each.apply(program, node, dry_run=True)) for each in index.find("legalize", blocker.op)]
+        nearest = sorted(
+            ((name, miss) for name, miss in misses if miss and miss.progress), key=lambda m: -m[1].progress
+        )
+        texts = tuple(f"rule {name} did not apply: {miss.reason}" for name, miss in nearest[:_MAX_MISSES])
+        explained.append(attrs.evolve(blocker, misses=texts, help=_help(program, node)))
+    return explained
+
+
+def grouped(blockers: Sequence[Blocker]) -> list[list[Blocker]]:
+    """Blockers that differ only in their node, together."""
+    groups: dict[Blocker, list[Blocker]] = defaultdict(list)
+    for each in blockers:
+        groups[attrs.evolve(each, node="")].append(each)
+    return list(groups.values())
+
+
+def name_nodes(group: Sequence[Blocker], most: int = _MAX_NAMED) -> str:
+    names = list(dict.fromkeys(each.node for each in group))
+    more = f" and {len(names) - most} more" if len(names) > most else ""
+    return f"{group[0].op} " + ", ".join(f'"{name}"' for name in names[:most]) + more + group[0].place
+
+
+def _illegal_nodes(program: Program) -> list[tuple[ir.Node, Blocker]]:
+    program.refresh()
+    objections = {node: objection for node in walk(program.graph) if (objection := program.objection(node))}
+    return [
+        (
+            node,
+            Blocker(
+                "output" if is_anchor(node) else op_of(node),
+                node.name or "",
+                str(each.release),
+                each.reason,
+                place=_place(program, node),
+            ),
+        )
+        for node, each in objections.items()
+        if not (is_anchor(node) and node.inputs[0] is not None and node.inputs[0].producer() in objections)
+    ]
+
+
+def _obscured_values(program: Program, unknown: set[ir.Node]) -> set[ir.Value]:
+    """The values whose sizes are lost behind these operators. Their readers cannot be judged until those are gone."""
+    obscured: set[ir.Value] = set()
+    for node in walk(program.graph) if unknown else ():
+        if node in unknown or not obscured.isdisjoint([*node.inputs, *captures(node)]):
+            facts = {value: program.fact(value) for value in node.outputs}
+            obscured.update(
+                value
+                for value, fact in facts.items()
+                if fact.shape_depends_on_data or (node not in unknown and origin_of(fact.content or ()) == Origin.DATA)
+            )
+    return obscured
+
+
+def _place(program: Program, node: ir.Node) -> str:
+    if node.graph is None or (owner := program.analysis.owners.get(node.graph)) is None:
+        return ""
+    part = next(name for name, each in owner.attributes.items() if each.value is node.graph)
+    return f" in the {part} of {describe(owner)}{_place(program, owner)}"
+
+
+def _help(program: Program, node: ir.Node) -> str:
+    if schema_of(op_of(node)) is None:
+        if program.target and op_of(node) in program.target.plugins:
+            return "add a value_info entry for each of its results, with a type that TensorRT has"
+        return f"if you have a plugin for it, give --plugin {op_of(node)}; or spell it out with a rule (--rules)"
+    if node.op_type == "If":
+        return "--fix-input or --dim can decide its condition, which leaves one branch"
+    if node.graph is not program.graph and any(program.fact(v).origin == Origin.DATA for v in shape_operands(node)):
+        return "a branch or a loop cannot be cut into stages; export the model without this step, and do it on the host"
+    facts = ", ".join(str(program.fact(value)) for value in node.inputs if value is not None)
+    return f"its operands are {facts}; a rule of your own (--rules) can offer another form"
+
+
+def explain(target: str, group: Sequence[Blocker]) -> str:
+    first = group[0]
+    lines = [f"{name_nodes(group)} cannot run on {target} ({first.release})", first.reason, *first.misses]
+    return "\n  ".join(lines + [f"help: {first.help}"] * bool(first.help))

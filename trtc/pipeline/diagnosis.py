@@ -1,0 +1,113 @@
+"""What was wrong with a model, what rewriting did about it, and what the result takes for granted."""
+
+from __future__ import annotations
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+
+import attrs
+
+from trtc.analysis.dims import Origin
+from trtc.errors import TrtcError
+from trtc.ir.dtypes import F32, I32, I64, fits
+from trtc.ir.nodes import READ_BACK, all_values, is_anchor, op_of, walk
+from trtc.pipeline.blockers import Blocker, explain, find_blockers, grouped, with_fixes
+from trtc.preconditions.int64 import int64_limits
+from trtc.rewrite.program import Program
+from trtc.runtime.manifest import ValueRange
+from trtc.stages.cuts import Cuts
+from trtc.stages.manifest_entries import Dimension, dimensions
+from trtc.targets import Target
+
+_FITS_32_BITS = "int64 values fit in 32 bits, as TensorRT 8 has no wider integers"
+
+
+@attrs.frozen
+class Diagnosis:
+    """What stands between a model and a target, and what trtc does about it."""
+
+    fixed: Sequence[Blocker]
+    remaining: Sequence[Blocker]
+    dimensions: Sequence[Dimension]
+    preconditions: Sequence[str]
+    opsets: tuple[int, int]  # of the original, and the newest that the target reads correctly
+    operators_before: Mapping[str, int]
+    operators_after: Mapping[str, int]
+
+
+@attrs.frozen
+class Survey:
+    """A program as it was before it was rewritten."""
+
+    blockers: Sequence[Blocker]
+    operators: Mapping[str, int]
+
+    @classmethod
+    def of(cls, program: Program) -> Survey:
+        return cls(find_blockers(program), _count_operators(program))
+
+    def continued_in(self, program: Program) -> Survey:
+        """For a program rebuilt from this one: its own blockers, after those that were rewritten on the way."""
+        rewritten = {each.node for each in program.journal}
+        gone = [each for each in self.blockers if each.subject in rewritten]
+        return Survey(list(dict.fromkeys([*gone, *find_blockers(program)])), self.operators)
+
+
+def diagnose(program: Program, target: Target, before: Survey, remaining: Sequence[Blocker]) -> Diagnosis:
+    return Diagnosis(
+        fixed=with_fixes(before.blockers, program, remaining),
+        remaining=remaining,
+        dimensions=dimensions(program),
+        preconditions=[*program.preconditions, *_checked(program, target)],
+        opsets=(program.source.opset_imports.get("", 0), target.opset),
+        operators_before=before.operators,
+        operators_after=_count_operators(program),
+    )
+
+
+def _checked(program: Program, target: Target) -> Iterator[str]:
+    """What the runtime enforces of values."""
+    if not target.has_int64 and _has_wide_data(program):
+        yield _FITS_32_BITS
+    guards = (program.attached(Cuts) or Cuts()).guards
+    of_types = (*int64_limits(program), F32.max)  # which have been mentioned
+    yield from describe_ranges({name: each for name, each in guards.ranges.items() if each.max not in of_types})
+    names: dict[str, list[str]] = defaultdict(list)
+    for flag in guards.flags:
+        names[flag.reason].append(f'"{flag.name}"')
+    for reason, flags in names.items():
+        yield f"the network's output {' or '.join(flags)} tells when {reason}; trtc's runtime then refuses the input"
+
+
+def describe_ranges(ranges: Mapping[str, ValueRange]) -> Iterator[str]:
+    """One line for each reason, which gives the narrowest range if there are many."""
+    by_reason: dict[str, list[str]] = defaultdict(list)
+    for name in sorted(ranges, key=lambda name: ranges[name].max):
+        by_reason[ranges[name].reason].append(name)
+    for reason, (first, *others) in by_reason.items():
+        more = f", and the manifest has ranges for {len(others)} more" if others else ""
+        yield f'input "{first}" is {ranges[first]}{more}: {reason}, and trtc\'s runtime refuses it'
+
+
+def _count_operators(program: Program) -> dict[str, int]:
+    ops = (op_of(node) for node in walk(program.graph) if not is_anchor(node))
+    return dict(Counter(op for op in ops if op != READ_BACK).most_common())
+
+
+def _has_wide_data(program: Program) -> bool:
+    """Whether an int64 value may not fit in 32 bits. Sizes always do."""
+    return any(
+        fact.dtype == I64 and fact.origin > Origin.SHAPE and not (fact.bounds and fits(fact.bounds, I32))
+        for fact in map(program.fact, all_values(program.graph))
+    )
+
+
+class IllegalModel(TrtcError):
+    """Some nodes stay illegal whatever the rules do. `blockers` has them all, and `diagnosis` the rest of the story."""
+
+    def __init__(self, target: str, diagnosis: Diagnosis) -> None:
+        self.target, self.diagnosis, self.blockers = target, diagnosis, tuple(diagnosis.remaining)
+        super().__init__("\nerror: ".join(explain(target, group) for group in grouped(self.blockers)))
+
+    def __reduce__(self) -> tuple[type[IllegalModel], tuple[str, Diagnosis]]:
+        return IllegalModel, (self.target, self.diagnosis)

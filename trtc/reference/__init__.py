@@ -1,0 +1,1 @@
+"""Running a model on the host as the reference for another: generated inputs, and repeatable outputs."""

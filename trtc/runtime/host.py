@@ -1,0 +1,84 @@
+"""Running a model on the CPU: in onnxruntime with its optimizer off, or failing that in ONNX's own evaluator."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from trtc.errors import TrtcError, one_line
+from trtc.support.arrays import Array
+
+if TYPE_CHECKING:
+    import onnx
+
+ONNXRUNTIME, EVALUATOR = "onnxruntime", "ONNX's reference evaluator"
+
+_FATAL_ONLY = 4  # onnxruntime logs what it also raises
+
+
+class RunError(TrtcError):
+    """The model cannot be loaded, or fails on these inputs."""
+
+
+class Reference:
+    """A loaded model. `runtime` says what runs it."""
+
+    def __init__(self, source: Path | onnx.ModelProto, threads: int = 0) -> None:
+        self.input_names: list[str]
+        self.output_names: list[str]
+        try:
+            self._session, self.runtime = _session(source, threads), ONNXRUNTIME
+            self.input_names = [each.name for each in self._session.get_inputs()]
+            self.output_names = [each.name for each in self._session.get_outputs()]
+        except Exception as error:  # its errors share no base class
+            try:
+                self._evaluate(source)
+            except Exception:
+                raise RunError(f"onnxruntime cannot load it: {one_line(error)}") from None
+
+    def _evaluate(self, source: Path | onnx.ModelProto) -> None:
+        self._session, self.runtime = _evaluator(source), EVALUATOR
+        self.input_names = [name for name in self._session.input_names if name not in self._session.rt_inits_]
+        self.output_names = self._session.output_names
+
+    def run(self, feed: Mapping[str, Array]) -> dict[str, Array]:
+        try:
+            with np.errstate(all="ignore"), warnings.catch_warnings():
+                warnings.simplefilter("ignore")  # numpy remarks on every NaN that the evaluator makes
+                results = self._session.run(None, dict(feed))
+        except Exception as error:
+            raise RunError(f"{self.runtime} cannot run it: {one_line(error)}") from None
+        arrays = (np.asarray(each) if isinstance(each, np.generic) else each for each in results)
+        return dict(zip(self.output_names, arrays))
+
+
+class Evaluated(Reference):
+    """A model in ONNX's own evaluator, for a second opinion."""
+
+    def __init__(self, model: onnx.ModelProto) -> None:
+        self._evaluate(model)
+
+
+def _session(model: Path | onnx.ModelProto, threads: int) -> Any:
+    import onnxruntime
+
+    options = onnxruntime.SessionOptions()
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    options.log_severity_level = _FATAL_ONLY
+    options.intra_op_num_threads = threads
+    options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+    source = str(model) if isinstance(model, Path) else model.SerializeToString()
+    return onnxruntime.InferenceSession(source, options, providers=["CPUExecutionProvider"])
+
+
+def _evaluator(model: Path | onnx.ModelProto) -> Any:
+    """For a valid model that is too new for onnxruntime, or needs a kernel that it lacks."""
+    import onnx
+    from onnx.reference import ReferenceEvaluator
+
+    onnx.checker.check_model(model, full_check=True)  # the evaluator would run an ill-typed graph
+    return ReferenceEvaluator(onnx.load(model) if isinstance(model, Path) else model)

@@ -1,0 +1,1 @@
+"""Checking each rewrite where it fires, as Alive2 does."""
