@@ -23,7 +23,7 @@ import trtc
 from trtc.backend.tensorrt import build_folder
 from trtc.errors import TrtcError, UsageError, one_line
 from trtc.files.npz import read_feed
-from trtc.ir.schema import RANDOM_OPS
+from trtc.ir.traits import RANDOM_OPS
 from trtc.onnx_io.lift import lift
 from trtc.onnx_io.load import load
 from trtc.onnx_io.save import save_model

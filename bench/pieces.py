@@ -11,11 +11,11 @@ from pathlib import Path
 
 import onnx_ir as ir
 
-from trtc.analysis.ops.elementwise import BROADCASTING, UNARY
 from trtc.backend.tensorrt.api import load_api
 from trtc.backend.tensorrt.builder import BuildOptions, build_engine
 from trtc.errors import TrtcError
 from trtc.ir.nodes import operands
+from trtc.ir.traits import ELEMENTWISE
 from trtc.onnx_io.load import load
 from trtc.onnx_io.save import save_model
 from trtc.runtime.manifest import StageInput, read_manifest
@@ -27,7 +27,7 @@ Piece = tuple[Path, list[StageInput]]
 
 _FEWEST_CHAINS = 8
 _OLDEST_OPSET = 13  # that has these operators in the form that lifting gives them
-_POINTWISE = frozenset({*UNARY, *BROADCASTING, "Clip"})
+_POINTWISE = ELEMENTWISE - {"Cast"}
 
 
 def write_pieces(folder: Path, place: Path, most: int) -> list[Piece]:

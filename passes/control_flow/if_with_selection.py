@@ -6,9 +6,9 @@ import onnx_ir as ir
 
 from trtc.analysis import dims
 from trtc.analysis.dims import Dim, Origin, Symbol
-from trtc.analysis.ops.elementwise import BROADCASTING, UNARY
 from trtc.ir.dtypes import I64
 from trtc.ir.nodes import attribute, op_of, operands, producer
+from trtc.ir.traits import ELEMENTWISE
 from trtc.lowering.subgraphs import Copier, branch, inline, make_if
 from trtc.lowering.tensor_ops import slice_operands
 from trtc.rewrite.patterns import Results, simplify
@@ -16,10 +16,8 @@ from trtc.rewrite.program import Edit
 
 # Those that select, with the operand that has an element for each that they can select.
 _SELECTS_FROM = {"NonZero": 0, "NonMaxSuppression": 1}
-_TAKE_EMPTY = frozenset(
-    {*UNARY, *BROADCASTING, *_SELECTS_FROM, "Cast", "Clip", "Concat", "Identity", "ReduceMax", "ReduceMin", "ReduceSum"}
-    | {"Shape", "Slice", "Split", "Squeeze", "Transpose", "Unsqueeze"}
-) - {"Div", "Mod"}
+_TAKE_EMPTY = ELEMENTWISE - {"Div", "Mod"} | {*_SELECTS_FROM, "ReduceMax", "ReduceMin", "ReduceSum"}
+_TAKE_EMPTY |= {"Concat", "Identity", "Shape", "Slice", "Split", "Squeeze", "Transpose", "Unsqueeze"}
 
 
 @simplify("If")

@@ -16,10 +16,10 @@ import onnx_ir as ir
 from trtc.analysis import dims
 from trtc.analysis.dims import Dim, Origin
 from trtc.analysis.ops.control import returned
-from trtc.analysis.ops.elementwise import UNARY
 from trtc.analysis.parallel_axes import lanes
 from trtc.ir.dtypes import I64, INT32_MAX
 from trtc.ir.nodes import attribute, describe, op_of, operand, operands, producer, subgraphs
+from trtc.ir.traits import UNARY
 from trtc.lowering.subgraphs import Loop
 from trtc.lowering.tensor_ops import along, clamped, from_front, gathered_or_filled, positions, rank_of
 from trtc.passes.ops.resize import resized_at

@@ -9,7 +9,7 @@ import onnx_ir as ir
 
 from trtc.analysis import dims
 from trtc.ir.nodes import attribute, operand, operands
-from trtc.ir.schema import REDUCTIONS
+from trtc.ir.traits import REDUCTIONS
 from trtc.passes.control_flow.select_padded import choose
 from trtc.rewrite.builder import Decline
 from trtc.rewrite.patterns import Results, legalize

@@ -7,18 +7,15 @@ import onnx_ir as ir
 
 from trtc.analysis import dims
 from trtc.analysis.dims import Origin
-from trtc.analysis.ops.elementwise import BROADCASTING, UNARY
 from trtc.ir.dtypes import FLOATS
 from trtc.ir.nodes import op_of, operand, operands, subgraphs
-from trtc.ir.schema import REDUCTIONS
+from trtc.ir.traits import ELEMENTWISE, GEMMS, RECURRENT, REDUCTIONS
 from trtc.lowering.subgraphs import Copier
 from trtc.rewrite.builder import Builder
 
 # These cost one pass over their data, and cannot fail once the shapes fit.
-CHEAP = frozenset(
-    {*UNARY, *BROADCASTING, *REDUCTIONS, "Identity", "Cast", "Clip", "Concat", "Shape", "Transpose", "Unsqueeze"}
-)
-_TOTAL = frozenset({"BatchNormalization", "Conv", "ConvTranspose", "Einsum", "Gemm", "LayerNormalization", "MatMul"})
+CHEAP = ELEMENTWISE | REDUCTIONS | {"Identity", "Concat", "Shape", "Transpose", "Unsqueeze"}
+_TOTAL = GEMMS | {"BatchNormalization", "LayerNormalization"}
 # A value of the second operand with which each of these cannot fail, unless it indexes an empty tensor.
 _HARMLESS = {"Div": 1, "Mod": 1, "Gather": 0, "GatherElements": 0, "GatherND": 0, "ScatterElements": 0, "ScatterND": 0}
 
@@ -27,7 +24,7 @@ def may_fail(b: Builder, node: ir.Node) -> bool:
     """Whether the node may fail, or never end, on operands whose shapes fit."""
     if op_of(node) in CHEAP or op_of(node) in _TOTAL:
         return node.op_type in ("Div", "Mod") and b.fact(node.outputs[0]).dtype not in FLOATS
-    if op_of(node) in ("GRU", "LSTM", "RNN"):
+    if op_of(node) in RECURRENT:
         return operand(node, 4) is not None  # a length may be out of range
     checked = operands(node)[3 if node.op_type == "Slice" else 1 :]  # a Slice clamps its bounds
     return bool(node.domain or subgraphs(node)) or any(b.fact(value).origin > Origin.SHAPE for value in checked)

@@ -13,7 +13,8 @@ from trtc.analysis.context import Site
 from trtc.analysis.parallel_axes import reduced_axes
 from trtc.ir.dtypes import BOOL, F16, F32, I64
 from trtc.ir.nodes import attribute, describe, operands
-from trtc.ir.schema import COMBINED_BY, REDUCTIONS
+from trtc.ir.schema import COMBINED_BY
+from trtc.ir.traits import REDUCTIONS
 from trtc.lowering.tensor_ops import extreme, from_front
 from trtc.passes.data_dependent.dense_rows import DenseRows, Rows, with_spare_row
 from trtc.rewrite.builder import Decline

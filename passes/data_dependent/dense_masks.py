@@ -15,8 +15,9 @@ import onnx_ir as ir
 from trtc.analysis import dims
 from trtc.analysis.context import NotInferable
 from trtc.analysis.mask_groups import Selection, find_selections, listed_mask
-from trtc.analysis.parallel_axes import RESHAPES, Lane, follow
+from trtc.analysis.parallel_axes import Lane, follow
 from trtc.ir.nodes import attribute, describe, is_anchor, op_of, operands
+from trtc.ir.traits import RESHAPES
 from trtc.lowering.tensor_ops import expected_size, positions, slice_operands
 from trtc.pass_manager.manager import Pass
 from trtc.passes.data_dependent.dense_consumers import ENDINGS

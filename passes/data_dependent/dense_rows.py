@@ -12,9 +12,10 @@ from trtc.analysis.context import known
 from trtc.analysis.dims import Dim
 from trtc.analysis.facts import Shape
 from trtc.analysis.mask_groups import Selection, listed_mask
-from trtc.analysis.parallel_axes import RESHAPES, Lane, lanes
+from trtc.analysis.parallel_axes import Lane, lanes
 from trtc.ir.dtypes import BOOL, I64, INTEGERS
 from trtc.ir.nodes import attribute, describe, op_of, operands, producer
+from trtc.ir.traits import RECURRENT, RESHAPES
 from trtc.lowering.tensor_ops import along, slice_operands
 from trtc.rewrite.builder import Decline, Operand
 from trtc.rewrite.program import Edit
@@ -160,7 +161,7 @@ class DenseRows:
             harmless = {1: 0}
         elif op == "RoiAlign":
             harmless = {1: 0, 2: 0}
-        elif op in ("RNN", "GRU", "LSTM") and 4 in given:
+        elif op in RECURRENT and 4 in given:
             harmless = {4: 1}
         elif op in ("Div", "Mod") and (divisor := b.fact(inputs[1])).dtype in INTEGERS and given:
             lo, hi = divisor.value_range or (-math.inf, math.inf)

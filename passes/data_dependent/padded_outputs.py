@@ -15,9 +15,10 @@ import onnx_ir as ir
 from trtc.analysis import dims
 from trtc.analysis.context import NotInferable
 from trtc.analysis.dims import Dim, Origin
-from trtc.analysis.parallel_axes import RESHAPES, Lane, lanes
+from trtc.analysis.parallel_axes import Lane, lanes
 from trtc.ir.dtypes import BOOL
 from trtc.ir.nodes import describe, is_anchor, op_of, operands, walk
+from trtc.ir.traits import GEMMS, RECURRENT, RESHAPES
 from trtc.lowering.subgraphs import stack
 from trtc.lowering.tensor_ops import expected_size
 from trtc.pass_manager.manager import Pass
@@ -35,7 +36,7 @@ from trtc.stages.cuts import Cuts
 _FEW_ROWS = 4096
 _NARROW_ROW = 64
 _MAX_ELEMENTS = 1 << 24
-_HEAVY = frozenset({"Conv", "ConvTranspose", "Einsum", "Gemm", "GRU", "LSTM", "MatMul", "RNN", "RoiAlign"})
+_HEAVY = GEMMS | RECURRENT | {"RoiAlign"}
 
 
 @simplify("NonZero")

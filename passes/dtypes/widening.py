@@ -13,7 +13,7 @@ import onnx_ir as ir
 from trtc.ir.dtypes import BF16, BOOL, F16, F32, F64, I32, LIMITS, U8, U64, UNDEFINED, dtype_name
 from trtc.ir.nodes import attribute, op_of, operands, producer, subgraphs
 from trtc.ir.schema import schema_of
-from trtc.ir.traits import MOVES
+from trtc.ir.traits import INEQUALITIES, MOVES, READS_SHAPE, WRAPS
 from trtc.lowering.exact_float import last_place, nearest_multiple
 from trtc.lowering.exact_int import (
     divide_unsigned,
@@ -38,10 +38,8 @@ from trtc.rewrite.program import Edit
 
 # fmt: off
 # The same bits come out whether or not the top one is taken for a sign.
-_IGNORES_SIGN = MOVES | {
-    "Add", "ConstantOfShape", "CumProd", "CumSum", "Einsum", "Equal", "EyeLike", "Gemm", "MatMul", "Mul", "NonZero",
-    "OneHot", "Pow", "ReduceProd", "ReduceSum", "ReduceSumSquare", "Shape", "Size", "Sub",
-}
+_IGNORES_SIGN = MOVES | READS_SHAPE | WRAPS - {"Neg", "Sum"}
+_IGNORES_SIGN |= {"ConstantOfShape", "CumProd", "Einsum", "Equal", "EyeLike", "NonZero", "OneHot", "Pow"}
 # These depend on the width of a type, so they have patterns of their own.
 _READS_WIDTH = frozenset({
     "BitCast", "BitShift", "Cast", "CastLike", "ConvInteger", "DequantizeLinear", "DynamicQuantizeLinear",
@@ -121,7 +119,7 @@ def unsigned_arithmetic(b: Edit, node: ir.Node) -> Results:
         return None
     op, dtype = node.op_type, b.fact(node.outputs[0]).dtype
     x, y, *others = (widened(b, value) for value in operands(node))
-    if op in ("Less", "GreaterOrEqual", "Greater", "LessOrEqual"):
+    if op in INEQUALITIES:
         less = less_unsigned(b, x, y) if op in ("Less", "GreaterOrEqual") else less_unsigned(b, y, x)
         return b.Not(less) if op.endswith("Equal") else less
     if op in ("Div", "Mod"):

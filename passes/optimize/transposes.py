@@ -7,14 +7,12 @@ from collections.abc import Container, Sequence
 import numpy as np
 import onnx_ir as ir
 
-from trtc.analysis.ops.elementwise import BROADCASTING, UNARY
 from trtc.ir.nodes import attribute, op_of, operand, producer, use_count
-from trtc.ir.schema import REDUCTIONS
+from trtc.ir.traits import ELEMENTWISE, REDUCTIONS
 from trtc.rewrite.builder import Decline
 from trtc.rewrite.patterns import simplify
 from trtc.rewrite.program import Edit
 
-_POINTWISE = frozenset({*UNARY, *BROADCASTING, "Cast", "Clip"})
 _SOFTMAXES = ("Softmax", "LogSoftmax")
 _ALONG_AN_AXIS = frozenset({"Concat", *_SOFTMAXES})
 _MAX_REGION = 32  # nodes
@@ -24,13 +22,13 @@ _MAX_COPIED = 1 << 16  # elements of a constant
 @simplify("Transpose")
 def cancel_transposes(b: Edit, node: ir.Node) -> ir.Value | None:
     """Pointwise work between a Transpose and its inverse needs neither."""
-    return _cancel(b, node, _POINTWISE)
+    return _cancel(b, node, ELEMENTWISE)
 
 
 @simplify("Transpose")
 def cancel_transposes_across_axes(b: Edit, node: ir.Node) -> ir.Value | None:
     """Nor do reductions, Softmax and Concat, once they name the axis where it was."""
-    return _cancel(b, node, _POINTWISE | _ALONG_AN_AXIS | set(REDUCTIONS))
+    return _cancel(b, node, ELEMENTWISE | _ALONG_AN_AXIS | REDUCTIONS)
 
 
 def _cancel(b: Edit, node: ir.Node, ops: Container[str]) -> ir.Value | None:

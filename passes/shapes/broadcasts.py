@@ -5,9 +5,8 @@ from __future__ import annotations
 import onnx_ir as ir
 
 from trtc.analysis.facts import Shape
-from trtc.analysis.ops.elementwise import BROADCASTING, UNARY
-from trtc.analysis.parallel_axes import RESHAPES
 from trtc.ir.nodes import attribute, operands, producer
+from trtc.ir.traits import BROADCASTING, RESHAPES, UNARY
 from trtc.rewrite.builder import Decline
 from trtc.rewrite.patterns import Results, simplify
 from trtc.rewrite.program import Edit
@@ -17,7 +16,7 @@ _FILLS = ("ConstantOfShape", "Cast", *_MOVES, *UNARY)  # what may give a tensor 
 _MAX_CHAIN = 8  # nodes between a fill and its reader
 
 
-@simplify(*(op for op in BROADCASTING if op != "PRelu"), fed_by=_FILLS)
+@simplify(*BROADCASTING - {"PRelu"}, fed_by=_FILLS)
 def implicit_broadcast(b: Edit, node: ir.Node) -> Results:
     """An operand need not be expanded along axes that the other operands span."""
     inputs = operands(node)

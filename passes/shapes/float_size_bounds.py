@@ -16,9 +16,9 @@ import onnx_ir as ir
 from trtc.analysis import dims
 from trtc.analysis.dims import Origin, Symbol
 from trtc.analysis.ops.elementwise import clamp_limits
-from trtc.analysis.parallel_axes import RESHAPES
 from trtc.ir.dtypes import F32, I32, I64
 from trtc.ir.nodes import operands, producer
+from trtc.ir.traits import RESHAPES
 from trtc.profiles.solve import ARRAY_OPERATIONS
 from trtc.rewrite.builder import Decline
 from trtc.rewrite.patterns import Results, simplify

@@ -16,9 +16,9 @@ import onnx_ir as ir
 from trtc.analysis import dims
 from trtc.analysis.dims import Dim, Origin
 from trtc.analysis.facts import MAX_CONTENT
-from trtc.analysis.parallel_axes import RESHAPES
 from trtc.ir.dtypes import F32, F64, I32, I64
 from trtc.ir.nodes import attribute, operands, producer
+from trtc.ir.traits import RESHAPES
 from trtc.rewrite.builder import Decline
 from trtc.rewrite.patterns import Results, simplify
 from trtc.rewrite.program import Edit

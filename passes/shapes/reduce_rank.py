@@ -12,9 +12,8 @@ import onnx_ir as ir
 
 from trtc.analysis import dims
 from trtc.analysis.dims import Dim
-from trtc.analysis.ops.elementwise import BROADCASTING, UNARY
 from trtc.ir.nodes import attribute, operand, operands, producer
-from trtc.ir.schema import REDUCTIONS
+from trtc.ir.traits import ELEMENTWISE, REDUCTIONS
 from trtc.lowering.tensor_ops import rank_of, transposed
 from trtc.rewrite.builder import Decline
 from trtc.rewrite.patterns import Results, legalize
@@ -81,7 +80,7 @@ def transpose_at_lower_rank(b: Edit, node: ir.Node) -> Results:
     return b.reshape(x, b.shape(node.outputs[0]))
 
 
-@legalize(*UNARY, *BROADCASTING, "Cast", "Clip", "Expand")
+@legalize(*ELEMENTWISE, "Expand")
 def broadcast_at_lower_rank(b: Edit, node: ir.Node) -> Results:
     """Merge the axes along which the same operands are broadcast."""
     if not _too_high(b, node):

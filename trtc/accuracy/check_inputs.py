@@ -11,12 +11,12 @@ import onnx_ir as ir
 
 from trtc.accuracy.samples import PERIOD, Sample
 from trtc.analysis.dims import Symbol
-from trtc.analysis.parallel_axes import RESHAPES
 from trtc.analysis.work import Work
 from trtc.errors import UsageError
 from trtc.ir.dtypes import FLOATS
 from trtc.ir.flow import contains, downstream
 from trtc.ir.nodes import all_values, constant_of, is_random, operands, producer, walk
+from trtc.ir.traits import KEEPS_ELEMENTS
 from trtc.onnx_io.forked import TookTooLong
 from trtc.profiles.choose import Profile, corners, sample_sizes
 from trtc.profiles.request import Range
@@ -29,7 +29,7 @@ from trtc.support.arrays import Feed
 # A large shape may cost the host this much, or half as much again as the optimum.
 _CHEAP_MULTIPLY_ADDS, _CHEAP_ELEMENTS, _GROWTH = 10**10, 1 << 26, 1.5
 _STEPS = 8  # from the maximum down to the optimum
-_MOVES = (*RESHAPES, "Cast", "Expand", "Identity", "Transpose")
+_MOVES = KEEPS_ELEMENTS - {"Tile"} | {"Cast"}
 
 
 @attrs.frozen
@@ -145,7 +145,7 @@ def _scaling_input(program: Program, node: ir.Node) -> tuple[str, int] | None:
 
 
 def _element(program: Program, value: ir.Value | None, index: int | None = None) -> tuple[str, int] | None:
-    while node := producer(value, *_MOVES[:-1]):
+    while node := producer(value, *_MOVES - {"Transpose"}):
         value = operands(node)[0]
     if value is None or (fact := program.fact(value)).dtype not in FLOATS:
         return None

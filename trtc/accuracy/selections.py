@@ -10,29 +10,26 @@ import onnx_ir as ir
 
 from trtc.analysis import dims
 from trtc.analysis.dims import Dim, Origin
-from trtc.analysis.parallel_axes import RESHAPES
-from trtc.analysis.work import PRODUCTS
 from trtc.ir.dtypes import F32, FLOATS
 from trtc.ir.flow import contains, downstream, reads, reads_elements, upstream
 from trtc.ir.nodes import attribute, operands, producer, walk
+from trtc.ir.traits import GEMMS, INEQUALITIES, RANKS, RESHAPES, ROUNDINGS, SCATTERS
 from trtc.rewrite.program import Program
 from trtc.runtime.manifest import Stage
 
-RANKING = frozenset({"ArgMax", "ArgMin", "Hardmax", "NonMaxSuppression", "TopK"})
-COMPARISONS = frozenset({"Greater", "GreaterOrEqual", "Less", "LessOrEqual"})
-ROUNDING = frozenset({"Ceil", "Floor", "Round"})
+RANKING = RANKS | {"NonMaxSuppression"}
 _REORDERING = ("NonMaxSuppression", "NonZero", "TopK")
 
 
 def rounds_to_integer(program: Program, node: ir.Node) -> bool:
     if node.op_type == "Cast":
         return program.fact(node.outputs[0]).dtype not in FLOATS
-    return node.op_type in ROUNDING
+    return node.op_type in ROUNDINGS
 
 
 def scores(program: Program, node: ir.Node) -> list[int]:
     """The positions of the computed floats that the node selects by, if it selects."""
-    if node.op_type not in RANKING | COMPARISONS:
+    if node.op_type not in RANKING | INEQUALITIES:
         return []
     given = [(index, value) for index, value in enumerate(node.inputs[:2]) if value and value.const_value is None]
     return [index for index, value in given if program.fact(value).dtype == F32]
@@ -58,7 +55,7 @@ class Selections:
         after = downstream(graphs, lambda node: node in affected or node.op_type in RANKING)
         rounded = downstream(graphs, lambda x: rounds_to_integer(owners[x], x) and not inexact.isdisjoint(x.inputs))
         roots = (value for node in affected for value in reads(node))
-        sources = upstream(roots, lambda node: reads_elements(node) and node.op_type not in PRODUCTS)
+        sources = upstream(roots, lambda node: reads_elements(node) and node.op_type not in GEMMS)
         outputs = [value for graph in graphs for value in graph.outputs]
         return cls(
             [
@@ -66,7 +63,7 @@ class Selections:
                 for node in selecting
                 if after.isdisjoint(node.inputs) and (node in affected or node.op_type in RANKING)
             ],
-            {node for value in sources & inexact if (node := producer(value, *PRODUCTS))},
+            {node for value in sources & inexact if (node := producer(value, *GEMMS))},
             {value.name for value in outputs if value in after},
             {value.name for value in outputs if value in rounded and value not in after},
             {value.name or "" for value in outputs if _is_probability(value)},
@@ -91,7 +88,7 @@ def row_axes(programs: Sequence[Program], stages: Sequence[Stage]) -> dict[str, 
 
     def gathers_rows(node: ir.Node) -> bool:
         """Where a release lacks those operators, a Loop or a scatter does their work."""
-        is_lowered = node.op_type in ("Loop", "ScatterElements", "ScatterND") and node.outputs[0] in decided
+        is_lowered = node.op_type in ("Loop", *SCATTERS) and node.outputs[0] in decided
         return is_lowered or contains(node, lambda each: each.op_type in _REORDERING)
 
     selected = downstream(graphs, gathers_rows)

@@ -16,10 +16,10 @@ import onnx_ir as ir
 
 from trtc.accuracy.selections import RANKING, Selections, scores
 from trtc.analysis.facts import Fact
-from trtc.analysis.parallel_axes import RESHAPES
-from trtc.analysis.work import PRODUCTS, Work
+from trtc.analysis.work import Work
 from trtc.ir.dtypes import BOOL, F16, F32, INT32_MAX
 from trtc.ir.nodes import attribute
+from trtc.ir.traits import GEMMS, LAYOUT, SCATTERS
 from trtc.onnx_io.emit import emit
 from trtc.reference.running import answers, load_reference
 from trtc.rewrite.builder import Builder
@@ -35,7 +35,7 @@ _Build: TypeAlias = Callable[[Builder], ir.Value]
 FLOAT32_NOISE = 2e-5  # relative, in each Conv and MatMul: several times what summing in another order gives
 
 _OPERANDS, _RESULTS, _NOISE, _MARGIN = (f"trtc.{name}" for name in ("operands", "results", "noise", "margin"))
-_EXACT = frozenset({*RESHAPES, "Concat", "Expand", "Gather", "MaxPool", "Neg", "Relu", "Slice", "Split", "Transpose"})
+_EXACT = LAYOUT - {"Identity"} | {"MaxPool", "Neg", "Relu"}
 _TENSOR_CORE_DEPTH = 16  # terms that are added before the sum is rounded
 _GOLDEN_ANGLE = 2.399963  # whose multiples spread most evenly
 _MASKED = 1e4  # a score this large is a mask's
@@ -96,7 +96,7 @@ class Simulation:
         for node in program.nodes():
             switch = switches.get(node)
             with program.edit(node, "simulate") as edit:
-                if node.op_type in ("ScatterElements", "ScatterND") and attribute(node, "reduction") == "none":
+                if node.op_type in SCATTERS and attribute(node, "reduction") == "none":
                     _write_backwards(edit, node, controls[_NOISE])
                 elif (
                     node.op_type in RANKING and node in self.selections.firsts
@@ -138,7 +138,7 @@ def _rounds(node: ir.Node) -> bool:
 
 
 def _sums(node: ir.Node) -> bool:
-    return node.op_type in PRODUCTS and not node.domain
+    return node.op_type in GEMMS and not node.domain
 
 
 def _add_input(program: Program, name: str, like: np.ndarray) -> ir.Value:

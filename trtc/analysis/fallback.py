@@ -11,11 +11,12 @@ from trtc.analysis.facts import Fact
 from trtc.ir.dtypes import UNDEFINED
 from trtc.ir.nodes import op_of
 from trtc.ir.schema import schema_of
+from trtc.ir.traits import RECURRENT
 
 _MAX_PASSED_CONSTANT = 1024  # elements
 # Where ONNX's inference objects to a rank, onnxruntime fails too.
 _STRICT_ABOUT_RANK = frozenset(
-    {"AveragePool", "Concat", "Conv", "ConvTranspose", "GRU", "Gemm", "LSTM", "MaxPool", "RNN", "Transpose"}
+    {*RECURRENT, "AveragePool", "Concat", "Conv", "ConvTranspose", "Gemm", "MaxPool", "Transpose"}
 )
 
 

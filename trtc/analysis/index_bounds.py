@@ -10,11 +10,12 @@ from trtc.analysis import dims
 from trtc.analysis.dims import Dim
 from trtc.ir.dtypes import I32, I64
 from trtc.ir.nodes import op_of, operands
+from trtc.ir.traits import KEEPS_ELEMENTS
 
 if TYPE_CHECKING:
     from trtc.analysis.solver import Analysis
 
-_KEEPS_ELEMENTS = frozenset({"Cast", "Expand", "Flatten", "Identity", "Reshape", "Squeeze", "Tile", "Unsqueeze"})
+_KEEPS_ELEMENTS = KEEPS_ELEMENTS - {"Transpose"} | {"Cast"}
 _MAX_STEPS = 32
 
 

@@ -13,10 +13,10 @@ from trtc.analysis.context import NotInferable, Site, known
 from trtc.analysis.dims import Dim
 from trtc.analysis.facts import Shape, all_known
 from trtc.analysis.ops.indexing import slice_extent
-from trtc.analysis.parallel_axes import RESHAPES
 from trtc.analysis.solver import Analysis
 from trtc.ir.dtypes import I32, I64
 from trtc.ir.nodes import constant_of, op_of
+from trtc.ir.traits import RESHAPES
 from trtc.support.arrays import Array
 
 _MAX_STEPS = 200  # nodes looked at for one element, as shared operands could make that exponential

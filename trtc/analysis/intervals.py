@@ -19,7 +19,7 @@ from trtc.analysis.facts import Bounds, Fact
 from trtc.analysis.solver import Analysis
 from trtc.ir.dtypes import BF16, F16, F64, FLOATS, I64, LIMITS, fits
 from trtc.ir.nodes import KEEPS_WIDTH, attribute, constant_of, op_of, operand, producer, subgraphs
-from trtc.ir.traits import MOVES, PICKS, WRAPS
+from trtc.ir.traits import MOVES, PICKS, ROUNDINGS, SCATTERS, WRAPS
 from trtc.support.registry import ByOperator
 
 ANY: Bounds = (-math.inf, math.inf)
@@ -112,14 +112,14 @@ def is_within(bounds: Bounds, limits: Bounds) -> bool:
 
 _DATA_POSITIONS: dict[str, Sequence[int]] = {
     **dict.fromkeys(("CumSum", "MaxPool", "Resize", "TopK"), (0,)),
-    **dict.fromkeys(("Pad", "ScatterElements", "ScatterND"), (0, 2)),
+    **dict.fromkeys(("Pad", *SCATTERS), (0, 2)),
     **dict.fromkeys(("ArgMax", "ArgMin", "NonMaxSuppression", "NonZero", "Shape", "Size"), ()),
     **dict.fromkeys(("Cos", "HardSigmoid", "Erf", "Sigmoid", "Sign", "Sin", "Softmax", "Softsign", "Tanh"), ()),
     "OneHot": (2,),
     "Where": (1, 2),
 }
 _PRODUCTS = ("Gemm", "MatMul")
-_EXACT = frozenset({"Abs", "Ceil", "Floor", "Neg", "Round"})
+_EXACT = ROUNDINGS | {"Abs", "Neg"}
 
 
 @attrs.frozen

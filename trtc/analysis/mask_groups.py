@@ -9,10 +9,10 @@ import onnx_ir as ir
 
 from trtc.analysis import dims
 from trtc.analysis.dims import Dim, Symbol
-from trtc.analysis.parallel_axes import RESHAPES
 from trtc.analysis.solver import Analysis
 from trtc.ir.dtypes import BOOL
 from trtc.ir.nodes import operands, producer
+from trtc.ir.traits import RESHAPES
 
 
 @attrs.frozen

@@ -17,13 +17,10 @@ import onnx_ir as ir
 from trtc.analysis.context import NotInferable, Site, known
 from trtc.analysis.dims import at_most, product
 from trtc.analysis.facts import Shape
-from trtc.analysis.ops.elementwise import BROADCASTING, UNARY
 from trtc.analysis.solver import Analysis
 from trtc.ir.nodes import op_of
-from trtc.ir.schema import REDUCTIONS
+from trtc.ir.traits import BROADCASTING, REDUCTIONS, RESHAPES, UNARY
 from trtc.support.registry import ByOperator
-
-RESHAPES = ("Reshape", "Flatten", "Squeeze", "Unsqueeze")
 
 
 @attrs.frozen

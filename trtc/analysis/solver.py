@@ -17,6 +17,7 @@ from trtc.analysis.fallback import declared_fact, implied_dtype, infer_with_onnx
 from trtc.analysis.namesakes import Namesakes
 from trtc.ir.dtypes import I32, I64, LIMITS, UNDEFINED
 from trtc.ir.nodes import is_random, op_of, subgraphs
+from trtc.ir.traits import READS_SHAPE
 
 _MAX_COMPLEXITY = 600  # a longer expression becomes a symbol, so no chain of nodes can make one explode
 _MAX_NAMED_ELEMENTS = 16  # an integer vector this short gets a symbol for each unknown element
@@ -165,7 +166,7 @@ class Analysis:
         dtype = implied_dtype(site, index) if fact.dtype == UNDEFINED else fact.dtype
         shape, content, bounds = fact.shape, fact.content, fact.bounds
         origin = max([each.origin for each in site.facts], default=Origin.CONSTANT)
-        if site.node.op_type in ("Shape", "Size"):
+        if site.node.op_type in READS_SHAPE:
             origin = site.facts[0].shape_origin
         elif origin < Origin.DATA and (is_random(site.node) or subgraphs(site.node)):
             origin = Origin.DATA

@@ -13,11 +13,12 @@ import onnx_ir as ir
 
 from trtc.analysis import dims
 from trtc.analysis.dims import Dim, Symbol
-from trtc.analysis.parallel_axes import RESHAPES, has_lanes, lanes
+from trtc.analysis.parallel_axes import has_lanes, lanes
 from trtc.batch.layout import Layout, placements
 from trtc.batch.lookups import addressed_axis
 from trtc.batch.offsets import Offset, Offsets
 from trtc.ir.nodes import attribute, captures, describe, is_random, op_of, operand, operands
+from trtc.ir.traits import READS_SHAPE, RESHAPES
 from trtc.rewrite.program import Program
 
 # The operand that only spells out the sizes of the result.
@@ -107,7 +108,7 @@ class _Proof:
     def _blame(self, node: ir.Node, read: list[Layout | Mixed]) -> Mixed:
         if earlier := next((each for each in read if isinstance(each, Mixed)), None):
             return earlier
-        if op_of(node) in ("Shape", "Size"):
+        if op_of(node) in READS_SHAPE:
             return Mixed(f"the size of the batch, which {describe(node)} reads, goes into the answer")
         if has_lanes(op_of(node)):
             return Mixed(f"{describe(node)} works across the batch")

@@ -9,6 +9,7 @@ import attrs
 import onnx_ir as ir
 
 from trtc.errors import UsageError
+from trtc.ir.traits import RECURRENT
 from trtc.profiles.declared import Declared
 from trtc.profiles.defaults import BATCH, Axis
 from trtc.profiles.request import Range, ShapeRequest
@@ -74,7 +75,7 @@ class BatchAxes:
 
 def _is_time_first(declared: Declared, value: ir.Value) -> bool:
     """`[time, batch, features]`: by the first axis's name, or because a recurrent layer reads it so."""
-    readers = (node for node, index in value.uses() if index == 0 and node.op_type in ("RNN", "GRU", "LSTM"))
+    readers = (node for node, index in value.uses() if index == 0 and node.op_type in RECURRENT)
     is_named_so = re.search(r"seq|time|^t$", str(declared.axes[0]).lower()) is not None
     return is_named_so or any(not node.attributes.get_int("layout") for node in readers)
 

@@ -10,12 +10,10 @@ import onnx_ir as ir
 
 from trtc.analysis.dims import Dim, at_most, multiply_intervals
 from trtc.analysis.facts import Bounds
-from trtc.analysis.parallel_axes import RESHAPES
 from trtc.analysis.solver import Analysis
 from trtc.ir.dtypes import F32, F64, I32, I64, LIMITS, fits
 from trtc.ir.nodes import attribute, op_of, operands
-
-_KEEP_ELEMENTS = frozenset({*RESHAPES, "Cast", "Expand", "Identity", "Tile", "Transpose"})
+from trtc.ir.traits import KEEPS_ELEMENTS
 
 
 @attrs.frozen
@@ -44,7 +42,7 @@ class Offsets:
         op, read = op_of(node), operands(node)
         if self._fact(node.outputs[0]).dtype not in (I32, I64) or sum(each in self.known for each in read) != 1:
             return None
-        if op in _KEEP_ELEMENTS:
+        if op in KEEPS_ELEMENTS or op == "Cast":
             return self.known.get(read[0])
         if op not in ("Add", "Mul"):
             return None

@@ -16,14 +16,14 @@ from trtc.analysis import dims
 from trtc.analysis.context import NotInferable, Site
 from trtc.analysis.dims import Dim, Symbol
 from trtc.analysis.facts import Shape
-from trtc.analysis.ops.elementwise import BROADCASTING
-from trtc.analysis.parallel_axes import RESHAPES, Lane, has_lanes, lanes
+from trtc.analysis.parallel_axes import Lane, has_lanes, lanes
 from trtc.batch.layout import Batched, Layout, placements, spread
 from trtc.batch.lookups import addressed_axis, offset_by_sample, pick_constant
 from trtc.batch.sample_axis import behind_sample_axis
 from trtc.batch.uniform import is_uniform
 from trtc.errors import TrtcError
 from trtc.ir.nodes import captures, describe, is_anchor, is_random, op_of, operand, operands
+from trtc.ir.traits import BROADCASTING, READS_SHAPE, RESHAPES
 from trtc.rewrite.builder import Builder, Decline, Operand
 from trtc.rewrite.program import Program
 
@@ -108,7 +108,7 @@ class _Rebuild:
             raise Decline("it draws random numbers for a fixed number of samples")
         if not batched:
             self._copy(b, node)
-        elif op_of(node) in ("Shape", "Size"):
+        elif op_of(node) in READS_SHAPE:
             fact = self.original.fact(node.outputs[0])
             sizes = self._translated(fact.content)
             self.shared[node.outputs[0]] = b.constant(sizes if fact.rank else sizes[0], fact.dtype)

@@ -9,7 +9,7 @@ import onnx_ir as ir
 from trtc.analysis.context import Site
 from trtc.analysis.parallel_axes import reduced_axes
 from trtc.ir.nodes import attribute, op_of
-from trtc.ir.schema import REDUCTIONS
+from trtc.ir.traits import REDUCTIONS
 from trtc.rewrite.builder import Builder, Operand
 
 _ALONG_ONE_AXIS = frozenset(

@@ -5,10 +5,11 @@ from __future__ import annotations
 import onnx_ir as ir
 
 from trtc.analysis.dims import evaluate
-from trtc.analysis.parallel_axes import RESHAPES, lanes
+from trtc.analysis.parallel_axes import lanes
 from trtc.analysis.solver import Analysis
 from trtc.batch.layout import Layout, placements
 from trtc.ir.nodes import constant_of, operands
+from trtc.ir.traits import RESHAPES
 
 
 def is_uniform(analysis: Analysis, value: ir.Value, layout: Layout, samples: int) -> bool:

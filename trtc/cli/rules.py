@@ -105,5 +105,5 @@ def _explain(args: argparse.Namespace) -> int:
     for _, line in sorted(misses, key=lambda miss: -miss[0])[:_MAX_EXPLAINED]:
         say(line)
     if not fired and not misses:
-        say(f"  the model has no {' or '.join(rule.roots)} once it is simplified")
+        say(f"  the model has no {' or '.join(sorted(rule.roots))} once it is simplified")
     return 0

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable
 import onnx_ir as ir
 
 from trtc.ir.nodes import captures, operands, subgraphs, walk
+from trtc.ir.traits import READS_SHAPE
 
 
 def reads(node: ir.Node) -> list[ir.Value]:
@@ -20,7 +21,7 @@ def contains(node: ir.Node, test: Callable[[ir.Node], bool]) -> bool:
 
 
 def reads_elements(node: ir.Node) -> bool:
-    return node.op_type not in ("Shape", "Size")
+    return node.op_type not in READS_SHAPE
 
 
 def upstream(roots: Iterable[ir.Value | None], passes: Callable[[ir.Node], bool] = reads_elements) -> set[ir.Value]:

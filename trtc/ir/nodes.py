@@ -13,7 +13,8 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
-from trtc.ir.schema import RANDOM_OPS, is_default, schema_of
+from trtc.ir.schema import is_default, schema_of
+from trtc.ir.traits import RANDOM_OPS
 from trtc.support.arrays import Array
 
 # Node metadata for arithmetic that must never be narrowed to a smaller float.

@@ -17,18 +17,12 @@ import onnx_ir as ir
 
 CANONICAL_OPSET: int = onnx.defs.onnx_opset_version()
 
-RANDOM_OPS = frozenset(
-    {"RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike", "Bernoulli", "Multinomial"}
-)
 # Standard operators that some supported versions of onnx do not have yet.
 RECENT_OPS = frozenset(
     {"BitCast", "CausalConvWithState", "CumProd", "DequantizePacked", "Expm1", "GeGLU", "GroupedMatMul"}
     | {"LinearAttention", "Log1p", "LogCumSumExp", "Pack", "SwiGLU", "Unpack"}
 )
 COMBINED_BY = {"add": "Add", "mul": "Mul", "max": "Max", "min": "Min"}  # by a scatter's `reduction`
-REDUCTIONS = tuple(
-    f"Reduce{kind}" for kind in ("L1", "L2", "LogSum", "LogSumExp", "Max", "Mean", "Min", "Prod", "Sum", "SumSquare")
-)
 
 # Lists whose default, a run of one number, ONNX gives only in prose.
 _FILLED_WITH = {"strides": 1, "dilations": 1, "pads": 0, "output_padding": 0}

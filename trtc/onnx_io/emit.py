@@ -27,7 +27,8 @@ from trtc.ir.nodes import (
     use_count,
     walk,
 )
-from trtc.ir.schema import CANONICAL_OPSET, RANDOM_OPS, is_default, schema_of
+from trtc.ir.schema import CANONICAL_OPSET, is_default, schema_of
+from trtc.ir.traits import RANDOM_OPS
 from trtc.onnx_io.emit_subgraphs import mark_branch_edges
 from trtc.onnx_io.external import Stored
 from trtc.rewrite.program import Program

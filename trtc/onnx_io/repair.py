@@ -16,12 +16,13 @@ from trtc.errors import UsageError
 from trtc.ir.dtypes import I32, I64, INT32_MAX
 from trtc.ir.nodes import describe, op_of, operand, operands, producer, subgraphs, walk
 from trtc.ir.schema import Schema, schema_of
+from trtc.ir.traits import BITWISE
 from trtc.support.arrays import Array
 
 PRECONDITION = "the script that cast this file's int64 tensors to int32 changed no value but the bounds that it clamped"
 
 _MOVES = ("Identity", "Cast", "Unsqueeze", "Squeeze", "Reshape", "Concat")
-_ARITHMETIC = ("Add", "Sub", "Mul", "Div", "Mod", "BitwiseAnd", "BitwiseOr", "BitwiseXor")
+_ARITHMETIC = BITWISE | {"Add", "Sub", "Mul", "Div", "Mod"}
 # Operands where exporters write INT64_MAX for "no limit", which wraps to -1.
 _OPEN_ENDED = {"Slice": (2,), "Loop": (0,), "NonMaxSuppression": (2,), "Clip": (2,), "Min": (0, 1)}
 

@@ -7,13 +7,12 @@ from collections.abc import Collection
 
 import onnx_ir as ir
 
-from trtc.accuracy.selections import COMPARISONS, RANKING, rounds_to_integer
-from trtc.analysis.parallel_axes import RESHAPES
-from trtc.analysis.work import PRODUCTS, Work
+from trtc.accuracy.selections import RANKING, rounds_to_integer
+from trtc.analysis.work import Work
 from trtc.ir.dtypes import F32
 from trtc.ir.flow import reads_elements, upstream
 from trtc.ir.nodes import FULL_PRECISION, attribute, captures, op_of, operand, operands, producer, subgraphs
-from trtc.ir.schema import REDUCTIONS
+from trtc.ir.traits import GEMMS, INEQUALITIES, REDUCTIONS, RESHAPES
 from trtc.precision.ranges import LARGEST, constant_peak
 from trtc.rewrite.program import Program
 from trtc.targets.limits import SHAPE_OPERANDS
@@ -42,19 +41,22 @@ class Reason(enum.Enum):
 ALLOWS_TF32 = frozenset({Reason.SENSITIVE, Reason.TOO_LARGE, Reason.TOO_SMALL, Reason.HUGE_CONSTANT})
 
 # TensorRT fuses these into the Conv or MatMul before them, or they only move data.
-_EPILOGUES = frozenset(
-    """Add AveragePool Clip Concat DepthToSpace Expand Gather GlobalAveragePool GlobalMaxPool HardSwish LeakyRelu
+_EPILOGUES = (
+    frozenset(
+        """Add AveragePool Clip Concat DepthToSpace Expand Gather GlobalAveragePool GlobalMaxPool HardSwish LeakyRelu
     MaxPool Pad PRelu Relu Resize Slice SpaceToDepth Split Tile Transpose""".split()  # noqa: SIM905
-) | set(RESHAPES)
+    )
+    | RESHAPES
+)
 # These are worth narrowing only on the way to another. LayerNormalization keeps its statistics in float32.
 _BETWEEN = frozenset(
     """Abs BatchNormalization Div Elu Erf Exp Gelu HardSigmoid LayerNormalization Max Min Mish Mul Neg Pow ReduceMax
     ReduceMean ReduceMin Selu Sigmoid Softmax Softplus Sub Sum Tanh Where""".split()  # noqa: SIM905
 )
-NARROWABLE = PRODUCTS | _EPILOGUES | _BETWEEN
+NARROWABLE = GEMMS | _EPILOGUES | _BETWEEN
 
 _POOLING = ("ReduceMax", "ReduceMean", "ReduceMin")
-_SELECTING = RANKING | COMPARISONS | {"NonZero"}
+_SELECTING = RANKING | INEQUALITIES | {"NonZero"}
 # The operand that is a position, a count or a phase: a small relative error in it is a large one in the result.
 _POSITIONS = {"Mod": 0, "Sin": 0, "Cos": 0, "Tan": 0, "GridSample": 1, "RoiAlign": 1}
 _SQUASHING = ("Softmax", "Sigmoid", "Tanh", "Exp", "Sin", "Cos")
@@ -86,7 +88,7 @@ def reasons(program: Program, work: Work, for_sizes: Collection[ir.Value]) -> di
         Reason.STATISTIC: _statistics(program),
         Reason.HUGE_CONSTANT: carrying_huge_constants(program),
     }
-    before_products = upstream(value for node in program.graph if node.op_type in PRODUCTS for value in node.inputs)
+    before_products = upstream(value for node in program.graph if node.op_type in GEMMS for value in node.inputs)
     before_products |= upstream(value for node in program.graph for value in captures(node))
 
     def reason(node: ir.Node) -> Reason | None:
@@ -121,7 +123,7 @@ def _index_arithmetic(program: Program, work: Work) -> set[ir.Value]:
     """Back to the nearest Conv or MatMul. One of short sums is part of it, as when it makes a grid or rotary angles."""
 
     def is_arithmetic(node: ir.Node) -> bool:
-        return node.op_type not in PRODUCTS or (not node.op_type.startswith("Conv") and work.depth(node) < _SHORT_SUM)
+        return node.op_type not in GEMMS or (not node.op_type.startswith("Conv") and work.depth(node) < _SHORT_SUM)
 
     roots = [
         node.inputs[_POSITIONS.get(node.op_type, 0)]
@@ -143,7 +145,7 @@ def _statistics(program: Program) -> set[ir.Value]:
         if squares or (node.op_type in REDUCTIONS and node.op_type not in _POOLING):
             leading.update(squares)
             statistics.update(node.outputs)
-        elif any(derived) and node.op_type not in PRODUCTS:
+        elif any(derived) and node.op_type not in GEMMS:
             (statistics if all(derived) else applied).update(node.outputs)
     return leading | statistics | applied
 
@@ -163,7 +165,7 @@ def carrying_huge_constants(program: Program) -> set[ir.Value]:
     squashed: set[ir.Value] = set()
     for node in (node for node in program.graph if program.fact(node.outputs[0]).dtype == F32):
         given = data_operands(program, node)
-        if node.op_type not in (*PRODUCTS, "Clip") and any(constant_peak(each) > LARGEST for each in given):
+        if node.op_type not in (*GEMMS, "Clip") and any(constant_peak(each) > LARGEST for each in given):
             carriers.update(node.outputs)
         elif not carriers.isdisjoint(given):
             (squashed if node.op_type in _SQUASHING or _clips(node) else carriers).update(node.outputs)

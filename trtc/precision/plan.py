@@ -10,9 +10,10 @@ import attrs
 import onnx_ir as ir
 
 from trtc.accuracy.simulation import Place, place_of
-from trtc.analysis.work import PRODUCTS, RECURRENT, Work
+from trtc.analysis.work import Work
 from trtc.errors import UsageError, suggest
 from trtc.ir.nodes import describe, subgraphs, walk
+from trtc.ir.traits import GEMMS, RECURRENT
 from trtc.precision.candidates import ALLOWS_TF32, Reason, data_operands, feeding_sizes, is_narrowable, reasons
 from trtc.precision.ranges import LARGEST, SMALLEST, Peaks, constant_peak
 from trtc.precision.sensitivity import Layer
@@ -37,7 +38,7 @@ class Entry:
 
     @property
     def is_layer(self) -> bool:
-        return self.op in PRODUCTS | RECURRENT
+        return self.op in GEMMS | RECURRENT
 
 
 @attrs.frozen
@@ -98,13 +99,13 @@ def make_plan(
             elif is_forced:
                 reason = None
             elif reason is None:
-                gains = earlier or node.op_type in PRODUCTS or _reads_large_table(node)
+                gains = earlier or node.op_type in GEMMS or _reads_large_table(node)
                 reason = _misfit(index, node, given, peaks, is_measured) or (None if gains else Reason.NO_GAIN)
             entries[place] = Entry(node.op_type, program.sources[node], work.multiply_adds(node), reason, is_forced)
             if reason is None:
                 if can_split(node) and (peak := peaks.get((index, given[0].name or ""))):
                     splittable[place] = peak.seen
-                if node.op_type in PRODUCTS or not earlier:
+                if node.op_type in GEMMS or not earlier:
                     traffic = sum(map(work.elements, (*given, *node.outputs)))
                     layers.append(Layer([], work.multiply_adds(node) + _ELEMENT_COST * traffic))
                     earlier = [len(layers) - 1]
@@ -139,13 +140,13 @@ def _misfit(stage: int, node: ir.Node, given: Sequence[ir.Value], peaks: Peaks, 
     if max(*weights, *(each.expected for each in computed if each)) > LARGEST:
         return Reason.TOO_LARGE
     # A bias that is next to nothing loses nothing that matters.
-    seen = [*(each.seen for each in computed if each), *weights[: 2 if node.op_type in PRODUCTS else None]]
+    seen = [*(each.seen for each in computed if each), *weights[: 2 if node.op_type in GEMMS else None]]
     return Reason.TOO_SMALL if not is_measured and any(0 < peak < SMALLEST for peak in seen) else None
 
 
 def _nested_layers(program: Program) -> Iterator[ir.Node]:
     bodies = (body for node in program.graph for body in subgraphs(node))
-    return (node for body in bodies for node in walk(body) if node.op_type in PRODUCTS | RECURRENT)
+    return (node for body in bodies for node in walk(body) if node.op_type in GEMMS | RECURRENT)
 
 
 def _nested_entry(program: Program, work: Work, node: ir.Node) -> Entry:

@@ -10,10 +10,11 @@ import attrs
 import onnx_ir as ir
 
 from trtc.accuracy.samples import Sample
-from trtc.analysis.work import PRODUCTS, Work
+from trtc.analysis.work import Work
 from trtc.ir.dtypes import BOOL, F32
 from trtc.ir.flow import reads, reads_elements
 from trtc.ir.nodes import constant_of, operands, producer
+from trtc.ir.traits import GEMMS
 from trtc.onnx_io.emit import emit
 from trtc.reference.running import answers, load_reference
 from trtc.rewrite.builder import Builder
@@ -126,7 +127,7 @@ def _own_growth(program: Program, node: ir.Node, tried: Work, most: Work) -> flo
     result = node.outputs[0]
 
     def terms(work: Work) -> float:
-        if node.op_type in PRODUCTS:  # Softmax's weights make it a mean
+        if node.op_type in GEMMS:  # Softmax's weights make it a mean
             return 1 if any(_are_weights(value) for value in node.inputs) else work.depth(node)
         if node.op_type in _SUMS:
             return work.elements(operands(node)[0]) / max(work.elements(result), 1)
@@ -149,7 +150,7 @@ def _are_weights(value: ir.Value | None) -> bool:
 def _inherited(node: ir.Node, given: Sequence[float]) -> float:
     if node.op_type in BOUNDED or not reads_elements(node):
         return 1.0
-    if node.op_type in (*PRODUCTS, "Mul"):
+    if node.op_type in (*GEMMS, "Mul"):
         return math.prod(given[:2])
     if node.op_type == "Div":
         return given[0] / given[1]

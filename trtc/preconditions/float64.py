@@ -7,9 +7,9 @@ import functools
 import onnx_ir as ir
 
 from trtc.analysis.intervals import Intervals
-from trtc.analysis.ops.elementwise import ELEMENTWISE
 from trtc.ir.dtypes import F32, F64
 from trtc.ir.nodes import operands, walk
+from trtc.ir.traits import ELEMENTWISE
 from trtc.lowering.angles import reduced_angle
 from trtc.preconditions.float64_error import HELP, IGNORES_DIGITS, UNDERFLOWS, Shadow, is_float64_data
 from trtc.preconditions.operands import is_finite

@@ -20,11 +20,10 @@ from trtc.analysis.context import known
 from trtc.analysis.dims import Origin
 from trtc.analysis.facts import Shape
 from trtc.analysis.intervals import Intervals, data_operands, is_within
-from trtc.analysis.ops.elementwise import ELEMENTWISE
 from trtc.ir.dtypes import BOOL, F32, F64, FLOATS, LIMITS
 from trtc.ir.flow import upstream
 from trtc.ir.nodes import attribute, constant_of, is_anchor, is_random, operands, subgraphs, walk
-from trtc.ir.traits import COMPARISONS, MOVES, PICKS, WRAPS
+from trtc.ir.traits import COMPARISONS, ELEMENTWISE, MOVES, PICKS, RANKS, READS_SHAPE, SCATTERS, WRAPS
 from trtc.lowering.exact_float import in_full_precision, roughly_divided
 from trtc.lowering.exact_int import EXACT_BITS
 from trtc.preconditions.operands import is_finite
@@ -41,13 +40,12 @@ _GOLDEN = 0.6180339887  # the fractions of whose multiples spread most evenly
 _SMALLEST, _LARGEST, _WHOLE = float(F32.tiny), float(F32.max), 2.0**EXACT_BITS
 _USUAL_FACTORS = (2.0**-24, 2.0**24)
 
-_EXACT = MOVES | PICKS | {"Abs", "Neg", "ScatterElements", "ScatterND"}
+_EXACT = MOVES | PICKS | SCATTERS | {"Abs", "Neg"}
 _NEVER_FLAT = MOVES | WRAPS | {"Abs", "Div", "ReduceMean"}
 _KEEPS_WHOLE = frozenset({"Add", "CumSum", "Div", "Mul", "ReduceSum", "Sub", "Sum"})
 UNDERFLOWS = frozenset({"Div", "Exp", "MatMul", "Mul", "Pow", "ReduceProd", "ReduceSumSquare"})
 _STEPS = {"Cast": 0.0, "Ceil": 0.0, "Floor": 0.0, "Round": 0.5}  # how far from a whole number each jumps
-_RANKS = frozenset({"ArgMax", "ArgMin", "Hardmax", "TopK"})
-IGNORES_DIGITS = frozenset({"EyeLike", "IsInf", "IsNaN", "Shape", "Size"})
+IGNORES_DIGITS = READS_SHAPE | {"EyeLike", "IsInf", "IsNaN"}
 _TOO_FEW_DIGITS = "float32, which float64 runs in, has too few digits for {}"
 HELP = "shift or scale the input so that the numbers that matter are near 1, or do this step outside the model"
 
@@ -90,9 +88,9 @@ class Shadow:
     def _visit(self, b: Builder, node: ir.Node) -> None:
         op, result = node.op_type, node.outputs[0]
         given = [each for each in operands(node) if b.fact(each).dtype == F64 and b.fact(each).is_tensor]
-        if op in _RANKS:
+        if op in RANKS:
             self._require(node, given, functools.partial(self._reorders, node))
-        if op in IGNORES_DIGITS or _counts(node) or (op in _RANKS and op != "TopK"):
+        if op in IGNORES_DIGITS or _counts(node) or (op in RANKS and op != "TopK"):
             return
         if node in self.products:
             self._follow_angle(node, *self.products[node])

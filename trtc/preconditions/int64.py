@@ -19,12 +19,21 @@ from trtc.analysis.context import known
 from trtc.analysis.dims import Origin
 from trtc.analysis.facts import Bounds
 from trtc.analysis.intervals import Intervals, data_operands, is_within
-from trtc.analysis.ops.elementwise import ELEMENTWISE
-from trtc.analysis.work import PRODUCTS, RECURRENT
 from trtc.ir.dtypes import F32, FLOATS, I32, I64, LIMITS, U64
 from trtc.ir.flow import upstream
 from trtc.ir.nodes import FULL_PRECISION, READ_BACK, attribute, describe, is_anchor, op_of, operands, subgraphs, walk
-from trtc.ir.traits import COMPARISONS, MOVES, PICKS, WRAPS
+from trtc.ir.traits import (
+    COMPARISONS,
+    ELEMENTWISE,
+    GATHERS,
+    GEMMS,
+    MOVES,
+    PICKS,
+    READS_SHAPE,
+    RECURRENT,
+    SCATTERS,
+    WRAPS,
+)
 from trtc.preconditions.requirement import USUAL, Requirement
 from trtc.rewrite.builder import Builder
 from trtc.rewrite.program import Program, Rewrite
@@ -37,11 +46,10 @@ HELP = "choose a target whose TensorRT is 10 or later"
 # Noted by a rule that has put a limit of int32 in the place of a larger constant. No real value may then equal it.
 STRICTLY_WITHIN = "int64 values stay strictly within 32 bits, where larger constants stand for no limit"
 
-_SCATTERS = frozenset({"ScatterElements", "ScatterND"})
 # The largest or smallest of no elements is a limit of the type.
-_GROWS = WRAPS | _SCATTERS | {"Abs", "Cast", "Div", "ReduceL1", "ReduceMax", "ReduceMin"}
+_GROWS = WRAPS | SCATTERS | {"Abs", "Cast", "Div", "ReduceL1", "ReduceMax", "ReduceMin"}
 _EXTREMES = frozenset({"Max", "Min"})
-_INDEXED = _SCATTERS | {"Gather", "GatherElements", "GatherND"}
+_INDEXED = SCATTERS | GATHERS
 _LARGEST_FLOAT = float(np.nextafter(np.float32(2**31), np.float32(0)))  # that fits
 _USUAL_MASK, _NEARLY_ANY = 2**8, 2**31 - 2**20
 _WRAPPED = 2.0**30  # a wrapped result is off by a multiple of 2**32, which no rounding explains
@@ -93,7 +101,7 @@ class Overflows:
         result, is_strict = node.outputs[0], self.limits != LIMITS[I32]
         if self.program.fact(result).dtype != I64 or op_of(node) not in (_GROWS | _EXTREMES if is_strict else _GROWS):
             return False
-        if node.op_type in _SCATTERS and attribute(node, "reduction") not in ("add", "mul"):
+        if node.op_type in SCATTERS and attribute(node, "reduction") not in ("add", "mul"):
             return False
         # A float that is too large does not keep its low bits.
         return result in (self._used if self._is_from_float(node) else self._whole) and not self._fits(result)
@@ -102,7 +110,7 @@ class Overflows:
         """Each int64 operand that matters, and whether all of its bits do."""
         op, data = op_of(node), data_operands(node)
         for index, value in enumerate(node.inputs):
-            if value is None or self.program.fact(value).dtype != I64 or op in ("Shape", "Size"):
+            if value is None or self.program.fact(value).dtype != I64 or op in READS_SHAPE:
                 continue
             if op in _INDEXED and index == 1:
                 continue  # beyond 32 bits it is out of range, and there is no right answer
@@ -151,7 +159,7 @@ class Overflows:
                 elif op == "Cast" and self._keeps_low_bits(result):
                     if any(op_of(each) != READ_BACK for each in result.consumers()):
                         return False
-                elif op not in ("Shape", "Size") and not (op == "Loop" and value not in reader.inputs[1:]):
+                elif op not in READS_SHAPE and not (op == "Loop" and value not in reader.inputs[1:]):
                     return False
         return True
 
@@ -166,7 +174,7 @@ class Overflows:
     def _has_layers(self) -> bool:
         """A neural network's integers are ids, masks and positions. Another model's may be times, keys or hashes."""
         nodes = (node for node in walk(self.program.graph) if FULL_PRECISION not in node.metadata_props)
-        return any(node.op_type in PRODUCTS | RECURRENT for node in nodes)
+        return any(node.op_type in GEMMS | RECURRENT for node in nodes)
 
     def _is_length(self, start: ir.Value) -> bool:
         """Whether it ends up only as a position, or is only compared, as the sum of a mask is."""
@@ -177,7 +185,7 @@ class Overflows:
                     return False
                 if self._takes_position(reader, index):
                     is_positional = True
-                elif reader.op_type not in (*COMPARISONS, "Shape", "Size"):
+                elif reader.op_type not in COMPARISONS | READS_SHAPE:
                     pending += set(reader.outputs) - seen
                     seen.update(reader.outputs)
         return is_positional

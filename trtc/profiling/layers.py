@@ -9,9 +9,9 @@ from typing import Any
 
 import onnx_ir as ir
 
-from trtc.analysis.work import PRODUCTS
 from trtc.ir.dtypes import F16, F32
 from trtc.ir.flow import reads
+from trtc.ir.traits import GEMMS
 from trtc.rewrite.program import Program
 
 # TensorRT joins the names of what it fuses, as in `a + PWN(b, c)` and `{ForeignNode[a...z]}`.
@@ -55,7 +55,7 @@ def nodes_of_layers(layers: Sequence[Mapping[str, Any]], program: Program) -> li
 def precision_of(layer: Mapping[str, Any], nodes: Sequence[ir.Node], program: Program | None) -> str:
     """As the engine reports it. It says nothing of the inside of a Myelin region, for which the graph's types stand."""
     if "{ForeignNode[" in layer["Name"] and program and nodes:
-        heavy = [node for node in nodes if node.op_type in PRODUCTS] or nodes
+        heavy = [node for node in nodes if node.op_type in GEMMS] or nodes
         dtypes = {program.fact(node.outputs[0]).dtype for node in heavy}
         if names := [name for dtype, name in ((F16, "fp16"), (F32, "float32")) if dtype in dtypes]:
             return " and ".join(names)

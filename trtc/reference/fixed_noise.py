@@ -17,7 +17,7 @@ from onnx import TensorProto, helper, numpy_helper
 
 from trtc.errors import one_line
 from trtc.ir.nodes import bodies, is_random
-from trtc.ir.schema import RANDOM_OPS
+from trtc.ir.traits import RANDOM_OPS
 from trtc.runtime.host import RunError
 from trtc.support.arrays import Array
 

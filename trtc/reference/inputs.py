@@ -13,26 +13,13 @@ from trtc.analysis import dims
 from trtc.analysis.dims import Symbol
 from trtc.ir.dtypes import BOOL, LIMITS
 from trtc.ir.nodes import all_values, constant_of
+from trtc.ir.traits import GATHERS, LAYOUT, SCATTERS
 from trtc.rewrite.program import Program
 from trtc.support.arrays import Array, Feed
 
 # These pass an index on as it is, or as good as.
-_KEEPS_INDICES = frozenset(
-    {
-        "Cast",
-        "Identity",
-        "Reshape",
-        "Flatten",
-        "Squeeze",
-        "Unsqueeze",
-        "Transpose",
-        "Expand",
-        "Slice",
-        "Concat",
-        "Gather",
-    }
-)
-_INDEXED = frozenset({"Gather", "GatherElements", "ScatterElements", "GatherND", "ScatterND"})
+_KEEPS_INDICES = LAYOUT - {"Split"} | {"Cast"}
+_INDEXED = GATHERS | SCATTERS
 _INDEXES_ROWS = {("RoiAlign", 2): 0, ("RotaryEmbedding", 3): 1}  # from an operand to the one whose rows it picks
 # The step from the constant in `x op constant` to a number that gives the other answer.
 _OTHER_SIDE = {"Equal": 1, "Less": -1, "LessOrEqual": 1, "Greater": 1, "GreaterOrEqual": -1}

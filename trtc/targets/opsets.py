@@ -12,7 +12,8 @@ import onnx_ir as ir
 from trtc.analysis.facts import Fact
 from trtc.ir.dtypes import UNDEFINED, dtype_name
 from trtc.ir.nodes import attribute, op_of, operand, use_count
-from trtc.ir.schema import REDUCTIONS, schema_of
+from trtc.ir.schema import schema_of
+from trtc.ir.traits import REDUCTIONS
 
 OLDEST_OPSET = 7
 

@@ -9,9 +9,9 @@ import onnx_ir as ir
 
 from trtc.analysis import dims
 from trtc.analysis.facts import is_static
-from trtc.analysis.ops.elementwise import BROADCASTING, UNARY
 from trtc.analysis.work import Work
 from trtc.ir.nodes import constant_of, operands, producer
+from trtc.ir.traits import ELEMENTWISE, LAYOUT
 from trtc.lowering.indices import split
 from trtc.rewrite.builder import Builder
 from trtc.rewrite.program import Program
@@ -21,8 +21,11 @@ _TILE = 32  # rows and columns of the result that one thread block computes
 _TILES_PER_PROCESSOR = 4  # that keep it busy
 SHORTEST_SUM, _MAX_PIECES = 96, 8
 _MAX_ADDED = 4  # pieces. Added one by one they fuse into what follows, as a ReduceSum does not, but many compile slowly
-_LAYOUT = "Concat Expand Gather Reshape Shape Slice Split Squeeze Transpose Unsqueeze"
-_FUSED_WITH_ATTENTION = frozenset({*UNARY, *BROADCASTING, *_LAYOUT.split(), "Cast", "MatMul", "ReduceMean", "Softmax"})
+_FUSED_WITH_ATTENTION = (ELEMENTWISE | LAYOUT | {"MatMul", "ReduceMean", "Shape", "Softmax"}) - {
+    "Clip",
+    "Flatten",
+    "Identity",
+}
 
 
 def split_k(program: Program, work: Work, processors: int) -> None:

@@ -13,9 +13,10 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 import numpy as np
 import onnx_ir as ir
 
-from trtc.analysis.parallel_axes import RESHAPES, follow, lanes
+from trtc.analysis.parallel_axes import follow, lanes
 from trtc.ir.dtypes import F16
 from trtc.ir.nodes import attribute, is_anchor, operands, producer
+from trtc.ir.traits import RESHAPES
 from trtc.rewrite.builder import Decline
 from trtc.rewrite.program import Edit, Program
 

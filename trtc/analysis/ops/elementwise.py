@@ -15,6 +15,7 @@ from trtc.analysis.dims import Dim, Interval, Origin
 from trtc.analysis.facts import MAX_CONTENT, Bounds, Fact, Shape, all_known, join_bounds
 from trtc.ir.dtypes import BOOL, F32, F64, FLOATS, I32, I64, LIMITS
 from trtc.ir.nodes import constant_of, producer
+from trtc.ir.traits import BROADCASTING, UNARY
 
 # Integers up to these sizes survive a cast to the type.
 _EXACT_INTEGERS = {F32: 2**24, F64: 2**53, ir.DataType.FLOAT16: 2**11, ir.DataType.BFLOAT16: 2**8}
@@ -78,13 +79,6 @@ _ON_INTEGERS: dict[str, Callable[..., Dim]] = {
     "Xor": lambda a, b: 1 - _equal(a, b),
     "Where": _select,
 }
-
-UNARY = """Abs Acos Acosh Asin Asinh Atan Atanh BitwiseNot Ceil Celu Cos Cosh Elu Erf Exp Expm1 Floor Gelu HardSigmoid
-HardSwish IsInf IsNaN LeakyRelu Log Log1p Mish Neg Not Reciprocal Relu Round Selu Shrink Sigmoid Sign Sin Sinh Softplus
-Softsign Sqrt Swish Tan Tanh ThresholdedRelu""".split()  # noqa: SIM905
-BROADCASTING = """Add And BitShift BitwiseAnd BitwiseOr BitwiseXor Div Equal Greater GreaterOrEqual Less LessOrEqual Max
-Mean Min Mod Mul Or Pow PRelu Sub Sum Where Xor""".split()  # noqa: SIM905
-ELEMENTWISE = frozenset({*UNARY, *BROADCASTING, "Cast", "Clip"})
 
 
 @infers(*UNARY, *BROADCASTING)

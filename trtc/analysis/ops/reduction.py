@@ -13,7 +13,7 @@ from trtc.analysis.context import NotInferable, Site, infers, known
 from trtc.analysis.dims import Dim
 from trtc.analysis.facts import Bounds, Fact, Shape
 from trtc.ir.dtypes import I32, I64, LIMITS
-from trtc.ir.schema import REDUCTIONS
+from trtc.ir.traits import REDUCTIONS
 
 _ON_INTEGERS: dict[str, Callable[[Dim, Dim], Dim]] = {
     "ReduceSum": operator.add,

@@ -6,11 +6,11 @@ from trtc.analysis import dims
 from trtc.analysis.context import Site, known
 from trtc.analysis.dims import Origin
 from trtc.ir.dtypes import BOOL, F32
-from trtc.ir.schema import REDUCTIONS
+from trtc.ir.traits import REDUCTIONS
 from trtc.runtime.devices import Release
 from trtc.targets.limits.predicates import Limit, always, before, computed, every, given, uses_result
 
-_REDUCTIONS = " ".join(REDUCTIONS)
+_REDUCTIONS = " ".join(sorted(REDUCTIONS))
 _SELECTIONS = "TopK ArgMax ArgMin"
 # These faults are in the last parser whose source was read, and not in TensorRT-RTX's.
 _before_rtx = before(11, 1)

@@ -11,6 +11,7 @@ from trtc.analysis.context import Site
 from trtc.analysis.dims import Origin
 from trtc.analysis.ops.control import runs_every_trip
 from trtc.ir.nodes import captures, is_anchor, operand, operands, subgraphs, use_count, walk
+from trtc.ir.traits import READS_SHAPE
 from trtc.targets.limits.predicates import Limit, rtx
 from trtc.targets.limits.shapes import shape_operands
 
@@ -60,7 +61,7 @@ def _cuts_to_size_of_unread(site: Site) -> bool:
     wanted = {each for fact in bounds if fact.origin < Origin.DATA for each in dims.symbols(*fact.content or ())}
     if not wanted:
         return False
-    read = {value for node in _inside(site.node) if node.op_type not in ("Shape", "Size") for value in operands(node)}
+    read = {value for node in _inside(site.node) if node.op_type not in READS_SHAPE for value in operands(node)}
     shapes = (site.analysis.fact(value).shape or () for value in captures(site.node) if value in read)
     return any(each.is_input for each in wanted.difference(*(dims.symbols(*shape) for shape in shapes)))
 

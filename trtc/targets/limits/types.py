@@ -12,10 +12,10 @@ from trtc.analysis.facts import Fact, constant_fact
 from trtc.analysis.solver import Analysis
 from trtc.ir.dtypes import BF16, BOOL, F32, FLOATS, I8, I32, I64, INTEGERS, fits
 from trtc.ir.nodes import operands, producer
-from trtc.ir.schema import REDUCTIONS
+from trtc.ir.traits import REDUCTIONS
 from trtc.targets.limits.predicates import Limit, before, computed, every, given, typed
 
-_REDUCTIONS = " ".join(REDUCTIONS)
+_REDUCTIONS = " ".join(sorted(REDUCTIONS))
 _QDQ = "QuantizeLinear DequantizeLinear"
 _WITHOUT_BFLOAT16 = "ConvTranspose GridSample GRU HardSwish LpNormalization LSTM Mish RNN"
 _NARROW = 2**16  # bounds this tight come from a narrow type or a table, and not from the most that a size can be

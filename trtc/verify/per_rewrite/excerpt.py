@@ -11,11 +11,11 @@ import onnx_ir as ir
 
 from trtc.analysis.dims import Dim, Symbol, sources
 from trtc.analysis.facts import Fact, Shape
-from trtc.analysis.parallel_axes import RESHAPES
 from trtc.analysis.work import Work
 from trtc.ir.dtypes import UNDEFINED
 from trtc.ir.flow import contains, reads, reads_elements
 from trtc.ir.nodes import READ_BACK, is_anchor, is_random, op_of, subgraphs, use_count
+from trtc.ir.traits import LAYOUT
 from trtc.onnx_io.emit import Part, emit_part
 from trtc.rewrite.patterns import REACH
 from trtc.rewrite.program import Edit, Program
@@ -23,7 +23,7 @@ from trtc.rewrite.program import Edit, Program
 # Nothing says how far from its root Python code has looked, so it gets excerpts with more and more of what is there.
 _CONTEXTS = (0, 2, REACH)
 _FARTHEST = 4 * REACH  # above the root, for a path between the values that a rewrite reads
-_PASS_ON = (*RESHAPES, "Concat", "Expand", "Gather", "Identity", "Slice", "Transpose")
+_PASS_ON = LAYOUT - {"Split"}
 _NODE_OVERHEAD = 2000  # elements that take as long as starting a node does
 _GUESSED_TRIPS = 64
 _MULTIPLY_ADDS_PER_ELEMENT = 32  # that take as long as one element of a pointwise operator

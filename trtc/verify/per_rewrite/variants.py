@@ -15,6 +15,7 @@ import onnx_ir as ir
 from onnx import helper, numpy_helper
 
 from trtc.ir.dtypes import BF16, F16, F32, F64, FLOATS, I32, I64, INTEGERS, LIMITS
+from trtc.ir.traits import COMPARISONS, MOVES, PICKS, RANKS, READS_SHAPE, ROUNDINGS
 from trtc.support.arrays import Array, Feed
 from trtc.verify.rounding_ties import ROUND_BY_SCALE, without_rounding_by_choice
 
@@ -25,17 +26,10 @@ _RANDOM_RUNS = 16
 _ROUNDING = {F64: 2.0**-19, F32: 2.0**-19, F16: 2.0**-9, BF16: 2.0**-6}  # 16 units in the last place, or 2 if narrow
 
 # These move, choose or compare their operands, so the result is not rounded.
-_EXACT = frozenset(
-    {
-        *("Abs", "ArgMax", "ArgMin", "Cast", "CastLike", "Ceil", "CenterCropPad", "Clip", "Compress", "Concat"),
-        *("Constant", "ConstantOfShape", "DepthToSpace", "Dropout", "Equal", "Expand", "EyeLike", "Flatten", "Floor"),
-        *("Gather", "GatherElements", "GatherND", "GlobalMaxPool", "Greater", "GreaterOrEqual", "Hardmax", "Identity"),
-        *("If", "IsInf", "IsNaN", "Less", "LessOrEqual", "Loop", "Max", "MaxPool", "MaxUnpool", "Min", "Neg"),
-        *("NonZero", "OneHot", "Pad", "Range", "ReduceMax", "ReduceMin", "Relu", "Reshape", "ReverseSequence", "Round"),
-        *("Scan", "Shape", "Sign", "Size", "Slice", "SpaceToDepth", "Split", "Squeeze", "ThresholdedRelu", "Tile"),
-        *("TopK", "Transpose", "Trilu", "Unique", "Unsqueeze", "Where"),
-    }
-)
+_EXACT = MOVES | PICKS | RANKS | COMPARISONS | ROUNDINGS | READS_SHAPE | {
+    "Abs", "Cast", "CastLike", "Constant", "ConstantOfShape", "Dropout", "EyeLike", "GlobalMaxPool", "If", "IsInf",
+    "IsNaN", "Loop", "MaxUnpool", "Neg", "NonZero", "OneHot", "Range", "Scan", "Sign", "ThresholdedRelu", "Unique",
+}  # fmt: skip
 _SETTINGS = {"Resize": (1, 2), "Pow": (1,), "NonMaxSuppression": (1, 3, 4)}  # floats that are taken exactly
 _MAY_OVERFLOW = frozenset({"Abs", "Add", "CumSum", "MatMul", "Mul", "Neg", "Pow", "ReduceProd", "ReduceSum", "Sub"})
 
