@@ -21,14 +21,14 @@ import attrs
 
 import trtc
 from trtc.backend.tensorrt import build_folder
-from trtc.errors import TrtcError, UsageError, one_line
+from trtc.errors import RunError, TrtcError, UsageError, one_line
 from trtc.files.npz import read_feed
 from trtc.ir.traits import RANDOM_OPS
 from trtc.onnx_io.lift import lift
 from trtc.onnx_io.load import load
 from trtc.onnx_io.save import save_model
 from trtc.profiles.request import ShapeRequest
-from trtc.runtime.host import Reference, RunError
+from trtc.runtime.host import Reference
 from trtc.runtime.manifest import Manifest, Stage
 from trtc.runtime.tensorrt import has_gpu
 from trtc.stages.manifest_entries import stage_inputs, tensors

@@ -11,12 +11,12 @@ import numpy as np
 
 from trtc.bench.compile_time import PEERS, is_installed, run_python
 from trtc.bench.samples import SAMPLES
-from trtc.errors import TrtcError
+from trtc.errors import RunError, TrtcError
 from trtc.files.npz import read_feed, write_arrays
 from trtc.onnx_io.lift import lift
 from trtc.onnx_io.load import load
 from trtc.reference.inputs import guesses, input_roles, input_specs
-from trtc.runtime.host import Reference, RunError
+from trtc.runtime.host import Reference
 from trtc.stages.assemble import describe_stages, give_ranges
 from trtc.stages.partition import partition
 from trtc.support.arrays import Feed

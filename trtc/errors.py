@@ -18,6 +18,10 @@ class UsageError(TrtcError):
     exit_status = 2
 
 
+class RunError(TrtcError):
+    """The model cannot be loaded, or fails on these inputs."""
+
+
 class VerificationError(TrtcError):
     """The compiled model answers differently from the original."""
 

@@ -19,6 +19,7 @@ from support import contents, floats, needs_builder, parse
 from trtc.files import atomic
 from trtc.onnx_io import forked
 from trtc.runtime.host import Reference
+from trtc.support import worker
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="uses /proc and resource limits")
 
@@ -220,7 +221,7 @@ def test_the_copy_of_a_large_model_goes_when_verification_is_interrupted(tmp_pat
 
 @pytest.mark.parametrize("sent", ["SIGINT", "SIGTERM", "SIGHUP"])
 def test_a_signal_at_the_fork_waits_until_the_child_can_be_ended(monkeypatch, sent):
-    number, children, fork = getattr(signal, sent), [], forked._fork
+    number, children, fork = getattr(signal, sent), [], worker._fork
 
     def signalled_fork():
         if child := fork():
@@ -228,7 +229,7 @@ def test_a_signal_at_the_fork_waits_until_the_child_can_be_ended(monkeypatch, se
             signal.raise_signal(number)
         return child
 
-    monkeypatch.setattr(forked, "_fork", signalled_fork)
+    monkeypatch.setattr(worker, "_fork", signalled_fork)
     earlier = signal.signal(number, signal.default_int_handler)
     try:
         with pytest.raises(KeyboardInterrupt):

@@ -16,8 +16,9 @@ from onnx import helper
 
 import trtc
 from support import floats, parse
+from trtc.errors import RunError
 from trtc.onnx_io.forked import guarded
-from trtc.runtime.host import Reference, RunError
+from trtc.runtime.host import Reference
 
 resource = pytest.importorskip("resource", reason="the cap on memory needs a Unix")
 

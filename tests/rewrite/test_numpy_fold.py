@@ -9,10 +9,10 @@ import pytest
 import trtc
 from support import floats, ops, parse, run
 from trtc.ir.nodes import walk
-from trtc.onnx_io import forked
 from trtc.onnx_io.lift import lift
 from trtc.rewrite.builder import Builder
 from trtc.rewrite.fold import fold
+from trtc.support import worker
 
 ODD = np.float32([0.0, -0.0, 0.5, -0.5, 1.5, 2.5, -2.5, np.inf, -np.inf, np.nan, 1e-45, 3e38])
 X = np.concatenate([ODD, floats(132) * 9]).reshape(12, 12)
@@ -62,8 +62,8 @@ def test_a_kernel_agrees_with_onnxruntime(op, operands, monkeypatch):
 
 @pytest.mark.skipif(sys.platform != "linux", reason="elsewhere onnxruntime runs in this process")
 def test_one_process_folds_every_other_node_and_then_ends(monkeypatch):
-    children, fork = [], forked._fork
-    monkeypatch.setattr(forked, "_fork", lambda: children.append(fork()) or children[-1])
+    children, fork = [], worker._fork
+    monkeypatch.setattr(worker, "_fork", lambda: children.append(fork()) or children[-1])
     model = parse("g (float[9] x) => (float[9] y) { a = Exp(w)  b = Sin(a)  c = Cos(b)  y = Add(x, c) }", w=floats(9))
     assert ops(trtc.compile(model, "rtx", verify=False).model) == ["Add"]
     assert len(children) == 1 and not Path(f"/proc/{children[0]}").exists()

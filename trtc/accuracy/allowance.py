@@ -12,7 +12,7 @@ import numpy as np
 from trtc.accuracy.deviation import Deviation, Limit
 from trtc.accuracy.samples import Sample
 from trtc.accuracy.simulation import FLOAT32_NOISE, Place, Simulation
-from trtc.runtime.host import RunError
+from trtc.errors import RunError
 from trtc.runtime.stages import SizeOutOfRange
 from trtc.support.arrays import Array
 

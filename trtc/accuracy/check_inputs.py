@@ -12,19 +12,18 @@ import onnx_ir as ir
 from trtc.accuracy.samples import PERIOD, Sample
 from trtc.analysis.dims import Symbol
 from trtc.analysis.work import Work
-from trtc.errors import UsageError
+from trtc.errors import RunError, UsageError
 from trtc.ir.dtypes import FLOATS
 from trtc.ir.flow import contains, downstream
 from trtc.ir.nodes import all_values, constant_of, is_random, operands, producer, walk
 from trtc.ir.traits import KEEPS_ELEMENTS
-from trtc.onnx_io.forked import TookTooLong
 from trtc.profiles.choose import Profile, corners, sample_sizes
 from trtc.profiles.request import Range
 from trtc.reference.inputs import MAX_ELEMENTS, InputSpec, Roles, guesses, is_finite, specs_at
 from trtc.rewrite.program import Program
-from trtc.runtime.host import RunError
 from trtc.runtime.stages import SizeOutOfRange
 from trtc.support.arrays import Feed
+from trtc.support.worker import TimedOutError
 
 # A large shape may cost the host this much, or half as much again as the optimum.
 _CHEAP_MULTIPLY_ADDS, _CHEAP_ELEMENTS, _GROWTH = 10**10, 1 << 26, 1.5
@@ -81,7 +80,7 @@ def generated_samples(
         for feed in map(noise.silenced, guesses(specs, seed, PERIOD)):
             try:
                 sample = Sample(feed, noise.repeatable(run(feed)))
-            except TookTooLong:
+            except TimedOutError:
                 return
             except (RunError, SizeOutOfRange, UsageError):
                 continue

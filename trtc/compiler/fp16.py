@@ -17,7 +17,7 @@ from trtc.accuracy.samples import Answers, Sample
 from trtc.accuracy.selections import row_axes
 from trtc.accuracy.simulation import Simulation
 from trtc.compiler.options import Options
-from trtc.errors import TrtcError, UsageError
+from trtc.errors import RunError, TrtcError, UsageError
 from trtc.onnx_io.emit import emit
 from trtc.onnx_io.forked import Runnable
 from trtc.pipeline.diagnosis import describe_ranges
@@ -28,7 +28,6 @@ from trtc.precision.plan import Plan, make_plan
 from trtc.precision.ranges import Gauge, highest, measure_peaks
 from trtc.precision.search import Outcome, Search
 from trtc.reference.running import answers, load_reference
-from trtc.runtime.host import RunError
 from trtc.runtime.manifest import Accuracy, Manifest
 from trtc.runtime.stages import SizeOutOfRange
 from trtc.stages.assemble import Assembly

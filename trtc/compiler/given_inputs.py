@@ -5,8 +5,7 @@ from __future__ import annotations
 import contextlib
 from collections.abc import Sequence
 
-from trtc.errors import UsageError, VerificationError
-from trtc.runtime.host import RunError
+from trtc.errors import RunError, UsageError, VerificationError
 from trtc.runtime.manifest import Manifest
 from trtc.runtime.ranges import check_values
 from trtc.runtime.stages import FlagRaised, SizeOutOfRange

@@ -8,9 +8,8 @@ from collections.abc import Sequence
 import attrs
 
 from trtc.compiler.job import Job
-from trtc.errors import TrtcError, VerificationError
+from trtc.errors import RunError, TrtcError, VerificationError
 from trtc.reference.running import Trial, differences, is_fault
-from trtc.runtime.host import RunError
 from trtc.runtime.manifest import Manifest, Verification
 from trtc.stages.assemble import Assembly, assemble
 from trtc.verify.blame import blame

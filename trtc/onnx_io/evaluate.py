@@ -8,11 +8,12 @@ import numpy as np
 import onnx
 import onnx_ir as ir
 
+from trtc.errors import RunError
 from trtc.onnx_io.emit import emit_node
 from trtc.onnx_io.forked import Runnable, guarded
 from trtc.onnx_io.save import is_large
 from trtc.rewrite.program import Program
-from trtc.runtime.host import ONNXRUNTIME, Reference, RunError
+from trtc.runtime.host import ONNXRUNTIME, Reference
 from trtc.support.arrays import Array
 
 

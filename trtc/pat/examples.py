@@ -10,7 +10,7 @@ import numpy as np
 import onnx_ir as ir
 
 from trtc.analysis.dims import Expr
-from trtc.errors import TrtcError
+from trtc.errors import RunError, TrtcError
 from trtc.ir.dtypes import LIMITS
 from trtc.ir.nodes import op_of
 from trtc.onnx_io.emit import emit
@@ -23,7 +23,7 @@ from trtc.pat.types import BUILTINS, UNKNOWN
 from trtc.rewrite.builder import Builder, Decline
 from trtc.rewrite.driver import Driver
 from trtc.rewrite.program import Program
-from trtc.runtime.host import Reference, RunError
+from trtc.runtime.host import Reference
 from trtc.support.arrays import Array
 from trtc.support.compare import compare
 

@@ -11,6 +11,7 @@ import onnx_ir as ir
 
 from trtc.accuracy.samples import Sample
 from trtc.analysis.work import Work
+from trtc.errors import RunError
 from trtc.ir.dtypes import BOOL, F32
 from trtc.ir.flow import reads, reads_elements
 from trtc.ir.nodes import constant_of, operands, producer
@@ -19,7 +20,6 @@ from trtc.onnx_io.emit import emit
 from trtc.reference.running import answers, load_reference
 from trtc.rewrite.builder import Builder
 from trtc.rewrite.program import Program
-from trtc.runtime.host import RunError
 from trtc.runtime.manifest import Stage
 from trtc.runtime.stages import SizeOutOfRange
 from trtc.stages.assemble import Assembly

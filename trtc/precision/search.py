@@ -15,10 +15,9 @@ from trtc.accuracy.budget import Budget
 from trtc.accuracy.deviation import Deviation, Limit, deviation
 from trtc.accuracy.samples import Sample
 from trtc.accuracy.simulation import Place, Simulation
-from trtc.errors import VerificationError
+from trtc.errors import RunError, VerificationError
 from trtc.precision.plan import Plan
 from trtc.precision.sensitivity import Layer, by_sensitivity
-from trtc.runtime.host import RunError
 from trtc.runtime.manifest import Manifest
 from trtc.runtime.stages import SizeOutOfRange
 from trtc.support.arrays import Feed

@@ -15,10 +15,9 @@ import onnx
 import onnx_ir as ir
 from onnx import TensorProto, helper, numpy_helper
 
-from trtc.errors import one_line
+from trtc.errors import RunError, one_line
 from trtc.ir.nodes import bodies, is_random
 from trtc.ir.traits import RANDOM_OPS
-from trtc.runtime.host import RunError
 from trtc.support.arrays import Array
 
 _PERIOD = 65521  # a prime, so that the table does not repeat along an axis

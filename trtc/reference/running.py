@@ -15,14 +15,14 @@ import numpy as np
 import onnx
 import onnx_ir as ir
 
-from trtc.errors import UsageError, trying_to
+from trtc.errors import RunError, UsageError, trying_to
 from trtc.files.npz import describe_feed
 from trtc.onnx_io.forked import Runnable, guarded
 from trtc.onnx_io.save import is_large, save_apart, to_proto, weight_bytes
 from trtc.reference.exact_fourier import has_fourier, with_exact_fourier
 from trtc.reference.finite_masks import has_added_masks, with_finite_masks
 from trtc.reference.fixed_noise import has_noise, with_fixed_noise
-from trtc.runtime.host import Reference, RunError
+from trtc.runtime.host import Reference
 from trtc.runtime.stages import SizeOutOfRange, run_stages
 from trtc.stages.assemble import Assembly
 from trtc.support.arrays import Feed

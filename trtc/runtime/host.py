@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from trtc.errors import TrtcError, one_line
+from trtc.errors import RunError, one_line
 from trtc.support.arrays import Array
 
 if TYPE_CHECKING:
@@ -18,10 +18,6 @@ if TYPE_CHECKING:
 ONNXRUNTIME, EVALUATOR = "onnxruntime", "ONNX's reference evaluator"
 
 _FATAL_ONLY = 4  # onnxruntime logs what it also raises
-
-
-class RunError(TrtcError):
-    """The model cannot be loaded, or fails on these inputs."""
 
 
 class Reference:

@@ -8,11 +8,12 @@ from collections.abc import Sequence
 import numpy as np
 
 from trtc.analysis.dims import Symbol
+from trtc.errors import RunError
 from trtc.ir.nodes import READ_BACK, is_random, op_of
 from trtc.onnx_io.emit import emit_part
 from trtc.onnx_io.save import is_large, to_proto
 from trtc.rewrite.program import Program
-from trtc.runtime.host import Reference, RunError
+from trtc.runtime.host import Reference
 from trtc.stages.partition import ancestors
 
 _MAX_SECONDS = 60  # a Loop may never end

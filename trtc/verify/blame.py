@@ -6,12 +6,12 @@ from collections.abc import Callable
 from typing import TypeAlias
 
 from trtc.batch.stacked_reference import FREE_BATCH
-from trtc.errors import TrtcError
+from trtc.errors import RunError, TrtcError
 from trtc.onnx_io.forked import guarded
 from trtc.onnx_io.save import is_large, to_proto
 from trtc.reference.running import Trial, differences, load_reference
 from trtc.rewrite.program import Program
-from trtc.runtime.host import EVALUATOR, Evaluated, RunError
+from trtc.runtime.host import EVALUATOR, Evaluated
 from trtc.stages.assemble import Assembly, assemble
 from trtc.stages.partition import partition
 from trtc.support.compare import Difference

@@ -17,11 +17,11 @@ from trtc.analysis.dims import interval
 from trtc.analysis.facts import Fact
 from trtc.analysis.work import Work
 from trtc.batch.stacked_reference import Stacking
-from trtc.errors import UsageError
+from trtc.errors import RunError, UsageError
 from trtc.files.npz import describe_feed
 from trtc.ir.dtypes import BF16, F16, F32
 from trtc.ir.nodes import all_values, operands, producer, walk
-from trtc.onnx_io.forked import Runnable, TookTooLong
+from trtc.onnx_io.forked import Runnable
 from trtc.onnx_io.load import Source
 from trtc.profiles.choose import corners
 from trtc.reference.inputs import (
@@ -37,10 +37,10 @@ from trtc.reference.inputs import (
 )
 from trtc.reference.running import Trial, load_reference
 from trtc.rewrite.program import Program
-from trtc.runtime.host import RunError
 from trtc.runtime.manifest import Stage
 from trtc.support.arrays import Feed
 from trtc.support.compare import TOLERANCE, is_telling
+from trtc.support.worker import TimedOutError
 
 # The most that a run beyond the optimum may cost. It is counted and not timed, so every host tries the same shapes.
 _CHEAP_MULTIPLY_ADDS, _CHEAP_ELEMENTS = 12 * 10**9, 1 << 27
@@ -170,7 +170,7 @@ class Original:
                     tried.append(Trial(feed, run(feed), self.coarseness))
                 except RunError as error:
                     failures.setdefault(describe_feed(feed), error)
-                    if isinstance(error, TookTooLong):
+                    if isinstance(error, TimedOutError):
                         return
                     continue
                 if is_good(tried[-1].expected):

@@ -18,13 +18,13 @@ import onnx_ir as ir
 from trtc.analysis.dims import Origin
 from trtc.analysis.facts import Fact
 from trtc.batch.stacked_reference import Stacking
+from trtc.errors import RunError
 from trtc.ir.dtypes import F16, FLOATS, LIMITS
 from trtc.ir.nodes import entering_dtypes
 from trtc.onnx_io.forked import Runnable
 from trtc.reference.cut import cut, given, resumed, showing
 from trtc.reference.running import Trial, answers, load_reference
 from trtc.rewrite.program import Program, widened_name
-from trtc.runtime.host import RunError
 from trtc.runtime.stages import SizeOutOfRange
 from trtc.stages.assemble import Assembly
 from trtc.support.arrays import Feed

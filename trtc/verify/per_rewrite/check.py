@@ -9,13 +9,14 @@ import attrs
 import numpy as np
 import onnx_ir as ir
 
+from trtc.errors import RunError
 from trtc.ir.dtypes import F16
-from trtc.onnx_io.forked import Runnable, TookTooLong
+from trtc.onnx_io.forked import Runnable
 from trtc.reference.running import load_reference
 from trtc.rewrite.program import Program
-from trtc.runtime.host import RunError
 from trtc.support.arrays import Array, Feed
 from trtc.support.compare import is_telling, other_form
+from trtc.support.worker import TimedOutError
 from trtc.verify.per_rewrite.excerpt import Excerpt
 from trtc.verify.per_rewrite.recorder import Firing
 from trtc.verify.per_rewrite.sizes import SizeChooser, cost
@@ -112,7 +113,7 @@ class _Check:
                     if fault := self._fault(feed, expected):
                         return fault
                     obstacle = "what it replaces gives only NaN or empty results"
-                except TookTooLong as error:
+                except TimedOutError as error:
                     obstacle = str(error)
                     break
                 except RunError as error:
@@ -126,7 +127,7 @@ class _Check:
         for feed in feeds:
             try:
                 return feed, self._before.run(feed)
-            except TookTooLong:
+            except TimedOutError:
                 raise
             except RunError as error:
                 failure = error
@@ -135,7 +136,7 @@ class _Check:
     def _fault(self, feed: Feed, expected: Feed) -> str | None:
         try:
             actual = self._after.run(feed)
-        except TookTooLong:
+        except TimedOutError:
             raise
         except RunError as error:
             if self._excuses.has_unsteady_form(feed, expected):

@@ -13,9 +13,9 @@ import attrs
 import numpy as np
 import onnx_ir as ir
 
+from trtc.errors import RunError
 from trtc.onnx_io.forked import Runnable
 from trtc.reference.running import Variant, load_reference
-from trtc.runtime.host import RunError
 from trtc.support.arrays import Array, Feed
 from trtc.support.compare import TOLERANCE, gaps, is_telling, other_form, peak, scales
 from trtc.verify.per_rewrite.excerpt import Excerpt

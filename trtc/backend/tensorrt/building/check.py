@@ -16,9 +16,8 @@ from trtc.accuracy.samples import Answers, Sample
 from trtc.accuracy.simulation import FLOAT32_NOISE
 from trtc.backend.tensorrt.building.device import CannotRun
 from trtc.backend.tensorrt.building.host import Host
-from trtc.errors import TrtcError, UsageError, one_line
+from trtc.errors import RunError, TrtcError, UsageError, one_line
 from trtc.ir.dtypes import BF16, F16, I8
-from trtc.runtime.host import RunError
 from trtc.runtime.stages import SizeOutOfRange, run_stages
 from trtc.runtime.validate import choose_profile
 from trtc.support.arrays import Feed

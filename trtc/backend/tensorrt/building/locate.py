@@ -19,12 +19,12 @@ from trtc.analysis.dims import Origin
 from trtc.analysis.work import Work
 from trtc.backend.tensorrt.building.engines import Engine
 from trtc.backend.tensorrt.building.host import Host
+from trtc.errors import RunError
 from trtc.ir.dtypes import BOOL, F32, I32, I64
 from trtc.ir.flow import reads
 from trtc.ir.nodes import is_anchor, operands
 from trtc.reference.cut import given, resumed
 from trtc.reference.running import load_reference
-from trtc.runtime.host import RunError
 from trtc.stages.assemble import Assembly
 from trtc.support.arrays import Feed
 
