@@ -17,8 +17,10 @@ from trtc.analysis import dims
 from trtc.analysis.dims import Origin, Symbol
 from trtc.analysis.ops.elementwise import clamp_limits
 from trtc.ir.dtypes import F32, I32, I64
+from trtc.ir.flow import upstream
 from trtc.ir.nodes import operands, producer
-from trtc.ir.traits import RESHAPES
+from trtc.ir.traits import UNARY
+from trtc.passes.shapes.float_sizes import Interpreter, each_element
 from trtc.profiles.solve import ARRAY_OPERATIONS
 from trtc.rewrite.builder import Decline
 from trtc.rewrite.patterns import Results, simplify
@@ -63,14 +65,14 @@ def limit_float_sizes(b: Edit, node: ir.Node) -> Results:
         return None
     if clamp_limits(x):
         return None
-    chain = _chain(b, x)
-    if not any(each.op_type == "Div" and operands(each)[1].const_value is None for each in _producers(chain)):
+    chain = upstream([x], lambda each: _is_float_size(b, each.outputs[0]) and b.fact(each.outputs[0]).content is None)
+    if all(operands(division)[1].const_value is not None for value in chain if (division := producer(value, "Div"))):
         return None
     used = sorted(dims.sources(*(dim for value in chain for dim in b.fact(value).content or ())), key=str)
     spans = [range(symbol.lo, b.upper(symbol.dim) + 1) for symbol in used]
     if math.prod(span.stop - span.start for span in spans) > _MAX_TRIED:
         raise Decline("there are too many sizes to try")
-    extremes = np.array([_extremes(b, chain, dict(zip(used, grid))) for grid in _grids(spans)])
+    extremes = np.array([_OnGrid(b, dict(zip(used, grid))).extremes(x) for grid in _grids(spans)])
     if not np.all(np.abs(extremes) < dims.MAX_SIZE):
         raise Decline("it is not a size for every input")
     least, most = (np.reshape(pick(extremes, axis=(0, 1)), b.fact(x).static_shape or ()) for pick in (np.min, np.max))
@@ -82,28 +84,6 @@ def _is_float_size(b: Edit, value: ir.Value) -> bool:
     return fact.dtype == F32 and fact.origin == Origin.SHAPE and isinstance(fact.size, int) and fact.rank in (0, 1)
 
 
-def _producers(values: list[ir.Value]) -> list[ir.Node]:
-    return [node for value in values if (node := value.producer())]
-
-
-def _chain(b: Edit, last: ir.Value) -> list[ir.Value]:
-    """The floats that `last` is made of, and the sizes and constants at their start, each after its operands."""
-    found: dict[ir.Value, None] = {}
-
-    def visit(value: ir.Value) -> None:
-        if value not in found:
-            if value.const_value is None and b.fact(value).content is None:
-                node = producer(value, *_ELEMENTWISE, *RESHAPES, "Cast", "Concat", "Gather")
-                if node is None or not _is_float_size(b, value):
-                    raise Decline("it is not plain arithmetic on sizes")
-                for each in operands(node):
-                    visit(each)
-            found[value] = None
-
-    visit(last)
-    return list(found)
-
-
 def _grids(spans: list[range]) -> Iterator[Sequence[Array]]:
     """Every combination of sizes, in blocks that stay in the processor's cache."""
     axes = [np.arange(span.start, span.stop) for span in spans]
@@ -113,28 +93,31 @@ def _grids(spans: list[range]) -> Iterator[Sequence[Array]]:
         yield np.meshgrid(*(part if axis is longest else axis for axis in axes), indexing="ij", sparse=True)
 
 
-def _extremes(b: Edit, chain: list[ir.Value], grid: dict[Symbol, Array]) -> list[list[Array]]:
-    """The least and the most that each element of the chain's last value is."""
-    elements: dict[ir.Value, list[Array]] = {}
-    with np.errstate(all="ignore"):
-        for value in chain:
-            elements[value] = _elements(b, value, elements, grid)
-    return [[each.min() for each in elements[chain[-1]]], [each.max() for each in elements[chain[-1]]]]
+class _OnGrid(Interpreter):
+    """A number is an array, with its float32 value for each combination of sizes."""
 
+    operators = _ELEMENTWISE
 
-def _elements(b: Edit, value: ir.Value, known: dict[ir.Value, list[Array]], grid: dict[Symbol, Array]) -> list[Array]:
-    """Each element of `value`, for every combination of sizes."""
-    if value.const_value is not None:
-        return list(b.array(value).ravel())
-    if (content := b.fact(value).content) is not None:
-        return [np.asarray(dims.evaluate(dim, grid, ARRAY_OPERATIONS)) for dim in content]
-    (node,) = _producers([value])
-    given = [known[each] for each in operands(node)]
-    if node.op_type == "Concat":
-        return [element for each in given for element in each]
-    if node.op_type == "Gather":
-        return [given[0][index] for index in b.ints(node.inputs[1])]
-    if (function := _ELEMENTWISE.get(node.op_type)) is None:
-        return [each.astype(np.float32, copy=False) for each in given[0]]
-    columns = zip(*(each * (max(map(len, given)) // len(each)) for each in given))
-    return [function(*each) if len(each) == 1 else functools.reduce(function, each) for each in columns]
+    def __init__(self, b: Edit, grid: dict[Symbol, Array]) -> None:
+        super().__init__(b)
+        self._grid = grid
+
+    def extremes(self, value: ir.Value) -> list[list[Array]]:
+        """The least and the most that each element is."""
+        with np.errstate(all="ignore"):
+            elements = self.elements(value).ravel()
+        return [[each.min() for each in elements], [each.max() for each in elements]]
+
+    def leaf(self, value: ir.Value, depth: int) -> Array | None:
+        if value.const_value is not None:
+            return each_element(np.asarray, self._b.array(value))
+        if (content := self._b.fact(value).content_array()) is not None:
+            return each_element(lambda dim: np.asarray(dims.evaluate(dim, self._grid, ARRAY_OPERATIONS)), content)
+        if not _is_float_size(self._b, value):
+            raise Decline("an operand is not a size")
+        return None
+
+    def apply(self, op: str, *numbers: Array) -> Array:
+        if op == "Cast":
+            return numbers[0].astype(np.float32, copy=False)
+        return _ELEMENTWISE[op](*numbers) if op in UNARY else functools.reduce(_ELEMENTWISE[op], numbers)

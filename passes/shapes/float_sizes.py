@@ -5,9 +5,11 @@ Each float is followed as an exact fraction of sizes, with a bound on how far ro
 
 from __future__ import annotations
 
+import abc
 import functools
-from collections.abc import Callable
-from fractions import Fraction
+import itertools
+from collections.abc import Callable, Collection
+from typing import Any, ClassVar
 
 import attrs
 import numpy as np
@@ -44,7 +46,7 @@ def integer_sizes(b: Edit, node: ir.Node) -> Results:
     x, dtype = operands(node)[0], b.fact(node.outputs[0]).dtype
     if dtype not in (I32, I64) or not _is_float_size(b, x):
         return None
-    return b.constant(_each(_truncated, _Tracer(b).ratios(x)).tolist(), dtype)
+    return b.constant(each_element(_truncated, _Exact(b).elements(x)).tolist(), dtype)
 
 
 @simplify("Range")
@@ -52,7 +54,7 @@ def integer_range(b: Edit, node: ir.Node) -> Results:
     """A float Range between whole sizes counts in integers, so its length is known."""
     if not all(_is_float_size(b, value) for value in operands(node)):
         return None
-    bounds = [_Tracer(b).ratios(value).item() for value in operands(node)]
+    bounds = [_Exact(b).elements(value).item() for value in operands(node)]
     if any(bound.bottom != 1 for bound in bounds) or 2 * max(bound.largest for bound in bounds) > _EXACT:
         return None
     return b.Cast(b.Range(*(b.constant(bound.top, I64) for bound in bounds)), to=b.fact(node.outputs[0]).dtype)
@@ -64,47 +66,69 @@ def _is_float_size(b: Edit, value: ir.Value) -> bool:
     return fact.dtype in (F32, F64) and fact.origin <= Origin.SHAPE and is_small
 
 
-def _each(function: Callable[..., object], *arrays: Array) -> Array:
-    return np.asarray(np.frompyfunc(function, len(arrays), 1)(*arrays), dtype=object)
-
-
 def _truncated(x: _Ratio) -> Dim:
     if dims.at_most(0, x.top):
         return x.top // x.bottom
     return dims.maximum(x.top, 0) // x.bottom - dims.maximum(-x.top, 0) // x.bottom
 
 
-class _Tracer:
+def each_element(function: Callable[..., object], *arrays: Array) -> Array:
+    """An array of objects, which may be arrays themselves."""
+    given = np.broadcast(*arrays)
+    return np.fromiter(itertools.starmap(function, given), object, given.size).reshape(given.shape)
+
+
+class Interpreter(abc.ABC):
+    """Follows each element of a small float tensor back to sizes and constants. A subclass says what a number is."""
+
+    operators: ClassVar[Collection[str]]  # the elementwise ones that it can `apply`
+
     def __init__(self, b: Edit) -> None:
         self._b = b
-        self._traced: dict[ir.Value, Array] = {}
+        self._known: dict[ir.Value, Array] = {}
 
-    def ratios(self, value: ir.Value, depth: int = 0) -> Array:
-        if value not in self._traced:
-            self._traced[value] = self._trace(value, depth)
-        return self._traced[value]
+    @abc.abstractmethod
+    def leaf(self, value: ir.Value, depth: int) -> Array | None:
+        """The elements of a size or a constant, or None for a float to follow further. Declines anything else."""
 
-    def _trace(self, value: ir.Value, depth: int) -> Array:
+    @abc.abstractmethod
+    def apply(self, op: str, *numbers: Any) -> object: ...
+
+    def elements(self, value: ir.Value, depth: int = 0) -> Array:
+        if value not in self._known:
+            leaf = self.leaf(value, depth)
+            self._known[value] = self._computed(value, depth) if leaf is None else leaf
+        return self._known[value]
+
+    def _computed(self, value: ir.Value, depth: int) -> Array:
+        if (node := producer(value, *RESHAPES, "Cast", "Concat", "Gather", *self.operators)) is None:
+            raise Decline("it is not plain arithmetic on sizes")
+        op, inputs, shape = node.op_type, operands(node), self._b.fact(value).static_shape or ()
+        follow = functools.partial(self.elements, depth=depth + 1)
+        if op in RESHAPES:
+            return follow(inputs[0]).reshape(shape)
+        if op == "Concat":
+            return np.concatenate([follow(each) for each in inputs], attribute(node, "axis"))
+        if op == "Gather":
+            return follow(inputs[0]).take(self._b.array(inputs[1]).ravel(), attribute(node, "axis")).reshape(shape)
+        return each_element(functools.partial(self.apply, op), *map(follow, inputs))
+
+
+class _Exact(Interpreter):
+    operators = ("Add", "Sub", "Mul", "Div", "Floor", "Ceil")
+
+    def leaf(self, value: ir.Value, depth: int) -> Array | None:
         b = self._b
         if (content := b.fact(value).content_array()) is not None:
-            return _each(self._ratio, content)
+            return each_element(self._ratio, content)
         if not _is_float_size(b, value) or depth > _MAX_DEPTH:
             raise Decline("an operand is not a size")
         if value.const_value is not None and np.isfinite(array := b.array(value)).all():
-            return _each(lambda number: self._ratio(*Fraction(number).as_integer_ratio()), array.astype(object))
-        node = producer(value, *RESHAPES, "Cast", "Concat", "Gather", "Add", "Sub", "Mul", "Div", "Floor", "Ceil")
-        if node is None:
-            raise Decline("an operator has no exact counterpart in integers")
-        op, inputs = node.op_type, operands(node)
-        traced = functools.partial(self.ratios, depth=depth + 1)
-        if op in (*RESHAPES, "Cast"):
-            moved = traced(inputs[0]).reshape(b.fact(value).static_shape or ())
-            return _each(self._rounded_again, moved) if op == "Cast" else moved
-        if op == "Concat":
-            return np.concatenate([traced(each) for each in inputs], attribute(node, "axis"))
-        if op == "Gather":
-            return np.asarray(traced(inputs[0]).take(b.array(inputs[1]), attribute(node, "axis")), dtype=object)
-        return _each(functools.partial(self._arithmetic, op), *map(traced, inputs))
+            return each_element(lambda number: self._ratio(*number.as_integer_ratio()), array.astype(object))
+        return None
+
+    def apply(self, op: str, *numbers: _Ratio) -> _Ratio:
+        return self._rounded_again(*numbers) if op == "Cast" else self._arithmetic(op, *numbers)
 
     def _rounded_again(self, x: _Ratio) -> _Ratio:
         return self._ratio(x.top, x.bottom, x.roundings + 1, x.largest) if x.roundings else x
