@@ -8,8 +8,7 @@ import attrs
 import onnx_ir as ir
 
 from trtc.ir.dtypes import I64
-from trtc.lowering.rnn_cell import DEFAULT_ACTIVATIONS, DIRECTIONS, Cell, activation
-from trtc.lowering.subgraphs import make_loop, stack
+from trtc.lowering.rnn_cell import DEFAULT_ACTIVATIONS, DIRECTIONS, Cell, activation, stack_directions
 from trtc.lowering.tensor_ops import positions
 from trtc.passes.contrib.operands import MICROSOFT, arguments, ms, settings
 from trtc.rewrite.builder import Builder, Decline
@@ -19,7 +18,7 @@ from trtc.rewrite.program import Edit
 
 @legalize(*ms("DynamicQuantizeLSTM"))
 def ms_quantized_lstm(b: Edit, node: ir.Node) -> Results:
-    """Spell out the cell in a Loop for each direction. A batch shares one scale, as it does on one thread."""
+    """Decompose the layer into a Loop for each direction. A batch shares one scale, as it does on one thread."""
     given = settings(node, direction="forward", hidden_size=0, input_forget=0, clip=None)
     x, w, r, bias, lengths, h, c, peepholes, w_scale, w_zero, r_scale, r_zero = arguments(node, 12, 3)
     if peepholes is not None or None in (w_scale, w_zero, r_scale, r_zero) or given["direction"] not in DIRECTIONS:
@@ -31,46 +30,32 @@ def ms_quantized_lstm(b: Edit, node: ir.Node) -> Results:
     zeros, functions = b.Expand(b.constant(0.0), [batch, hidden]), [*map(activation, DEFAULT_ACTIVATIONS["LSTM"])]
     passes = []
     for index, reverses in enumerate(DIRECTIONS[given["direction"]]):
-        gates = _product(b, x, [b.constant(b.array(each)[index]) for each in (w, w_scale, w_zero)])
+        gates = _matmul(b, x, [b.constant(b.array(each)[index]) for each in (w, w_scale, w_zero)])
         if bias is not None:
             gates = b.Add(gates, b.ReduceSum(b.Reshape(b.Gather(bias, index), [2, -1]), [0]))
         cell = _Cell(node, functions, [b.constant(b.array(each)[index]) for each in (r, r_scale, r_zero)])
         states = [zeros if each is None else b.reshape(b.Gather(each, index), [batch, hidden]) for each in (h, c)]
-        outputs, *last = _run(b, cell, b.ReverseSequence(gates, ends) if reverses else gates, ends, states)
+        gates = b.ReverseSequence(gates, ends) if reverses else gates
+        outputs, *last = cell.loop(b, gates, b.constant(steps, I64), states, b.Unsqueeze(ends, [1]), reverses=False)
         passes.append([b.ReverseSequence(outputs, ends) if reverses else outputs, *last])
-    every, *finals = zip(*passes)
-    return [stack(b, every, axis=1), *(stack(b, each) for each in finals)]
+    return stack_directions(b, passes)
 
 
-def _product(b: Builder, x: ir.Value, weights: Sequence[ir.Value]) -> ir.Value:
+def _matmul(b: Builder, x: ir.Value, weights: Sequence[ir.Value]) -> ir.Value:
     return b.op(f"{MICROSOFT}.DynamicQuantizeMatMul", x, *weights)
 
 
 @attrs.frozen
 class _Cell(Cell):
     weights: Sequence[ir.Value]  # the recurrent ones, with their scale and zero point
+    recalls_output = True  # a sequence that has ended has no part in the shared scale
 
     def split(self, b: Builder, value: ir.Value, *gates: int) -> Sequence[ir.Value]:
         hidden = b.shape(self.weights[0])[0]
         return b.ops("Split", len(gates), [value, [count * hidden for count in gates]], {"axis": 1})
 
     def recall(self, b: Builder, h: ir.Value, gates: range) -> ir.Value:
-        return _product(b, h, self.weights)
+        return _matmul(b, h, self.weights)
 
     def peepholes(self, b: Builder) -> Sequence[ir.Value]:
         return []
-
-
-def _run(b: Builder, cell: _Cell, gates: ir.Value, ends: ir.Value, initial: Sequence[ir.Value]) -> list[ir.Value]:
-    """Every hidden state, then the last states. A sequence that has ended gives zeros, to the shared scale too."""
-    ends = b.Unsqueeze(ends, [1])
-
-    def step(inner: Builder, time: ir.Value, carried: list[ir.Value]) -> list[ir.Value]:
-        previous, *states = carried
-        following, running = cell.step(inner, inner.Gather(gates, time), [previous, states[1]]), inner.Less(time, ends)
-        output = inner.Where(running, following[0], 0)
-        kept = [inner.Where(running, new, old) for new, old in zip(following, states)]
-        return [inner.constant(True), output, *kept, output]
-
-    _, *last, outputs = make_loop(b, b.constant(b.shape(gates)[0], I64), None, [initial[0], *initial], step)
-    return [outputs, *(b.Where(b.Greater(ends, 0), each, 0) for each in last)]

@@ -11,8 +11,15 @@ import onnx_ir as ir
 from trtc.analysis.dims import Dim
 from trtc.ir.dtypes import BF16, F16, F32, I64
 from trtc.ir.nodes import attribute, operand, operands
-from trtc.lowering.rnn_cell import DEFAULT_ACTIVATIONS, DIRECTIONS, Activation, Cell, activation
-from trtc.lowering.subgraphs import make_loop, stack
+from trtc.lowering.rnn_cell import (
+    DEFAULT_ACTIVATIONS,
+    DIRECTIONS,
+    Activation,
+    Cell,
+    activation,
+    stack_directions,
+    zero_if_empty,
+)
 from trtc.rewrite.builder import Builder, Decline
 from trtc.rewrite.patterns import Results, legalize
 from trtc.rewrite.program import Edit
@@ -83,13 +90,12 @@ def no_empty_sequences(b: Edit, node: ir.Node) -> Results:
     inputs[_LENGTHS] = b.Max(lengths, 1)
     results = b.copy(node, inputs)
     b.require_legal()
-    has_steps = b.Greater(b.Unsqueeze(lengths, [1]), 0)
-    return [b.Where(has_steps, each, 0) for each in results]
+    return [zero_if_empty(b, each, b.Unsqueeze(lengths, [1])) for each in results]
 
 
 @legalize("RNN", "GRU", "LSTM")
 def recurrence_as_loop(b: Edit, node: ir.Node) -> Results:
-    """Spell out the cell in a Loop for each direction."""
+    """Decompose the layer into a Loop for each direction."""
     backwards = DIRECTIONS.get(attribute(node, "direction"))
     if backwards is None or attribute(node, "layout"):
         return None
@@ -99,8 +105,7 @@ def recurrence_as_loop(b: Edit, node: ir.Node) -> Results:
         own = {i: b.Gather(value, index) for i in (_W, _R, _B, _H, _C, _P) if (value := operand(node, i))}
         functions = [next(activations) for _ in DEFAULT_ACTIVATIONS[node.op_type]]
         passes.append(_one_direction(b, _Cell(node, functions, _hidden_size(b, node), own), reverses))
-    outputs, *states = zip(*passes)
-    return [stack(b, outputs, axis=1), *(stack(b, state) for state in states)]
+    return stack_directions(b, passes)
 
 
 @attrs.frozen
@@ -126,11 +131,11 @@ class _Cell(Cell):
 
     def _affine(self, b: Builder, x: ir.Value, which: int, start: Dim, end: Dim) -> ir.Value:
         """`x` through rows `start` to `end` of the input or recurrent weights, with their bias."""
-        product = b.MatMul(x, b.Transpose(b.Slice(self.own[which], [start], [end], [0]), perm=[1, 0]))
+        projected = b.MatMul(x, b.Transpose(b.Slice(self.own[which], [start], [end], [0]), perm=[1, 0]))
         if _B not in self.own:
-            return product
+            return projected
         offset = b.shape(self.own[_W])[0] * (which == _R)
-        return b.Add(product, b.Slice(self.own[_B], [offset + start], [offset + end], [0]))
+        return b.Add(projected, b.Slice(self.own[_B], [offset + start], [offset + end], [0]))
 
 
 def _one_direction(b: Builder, cell: _Cell, reverses: bool) -> list[ir.Value]:
@@ -142,19 +147,7 @@ def _one_direction(b: Builder, cell: _Cell, reverses: bool) -> list[ir.Value]:
     slots = (_H, _C) if cell.node.op_type == "LSTM" else (_H,)
     initial = [b.reshape(cell.own.get(slot, zeros), [batch, cell.hidden]) for slot in slots]
     ends = lengths and b.reshape(b.cast(lengths, I64), [batch, 1])
-
-    def step(inner: Builder, iteration: ir.Value, states: list[ir.Value]) -> list[ir.Value]:
-        time = inner.Sub(inner.Sub(count, 1), iteration) if reverses else iteration
-        following = cell.step(inner, inner.Gather(projected, time), states)
-        if ends is None:
-            return [inner.constant(True), *following, following[0]]
-        running = inner.Less(time, ends)
-        kept = [inner.Where(running, new, old) for new, old in zip(following, states)]
-        return [inner.constant(True), *kept, inner.Where(running, following[0], 0)]
-
-    *last, outputs = make_loop(b, count, None, initial, step)
-    if ends is not None:
-        last = [b.Where(b.Greater(ends, 0), state, 0) for state in last]
+    outputs, *last = cell.loop(b, projected, count, initial, ends, reverses)
     return [b.Gather(outputs, b.Range(steps - 1, -1, -1)) if reverses else outputs, *last]
 
 

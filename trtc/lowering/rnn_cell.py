@@ -1,15 +1,16 @@
-"""One step of an RNN, GRU or LSTM, however its weights are laid out."""
+"""An RNN, GRU or LSTM decomposed into steps, however its weights are laid out."""
 
 from __future__ import annotations
 
 import abc
 from collections.abc import Callable, Sequence
-from typing import TypeAlias
+from typing import ClassVar, TypeAlias
 
 import attrs
 import onnx_ir as ir
 
 from trtc.ir.nodes import attribute
+from trtc.lowering.subgraphs import make_loop, stack
 from trtc.rewrite.builder import Builder
 
 Activation: TypeAlias = Callable[[Builder, ir.Value], ir.Value]
@@ -24,6 +25,7 @@ class Cell(abc.ABC):
 
     node: ir.Node
     activations: Sequence[Activation]
+    recalls_output: ClassVar[bool] = False  # past its end a sequence feeds back zeros, and not its last state
 
     @abc.abstractmethod
     def split(self, b: Builder, value: ir.Value, *gates: int) -> Sequence[ir.Value]:
@@ -36,6 +38,27 @@ class Cell(abc.ABC):
     @abc.abstractmethod
     def peepholes(self, b: Builder) -> Sequence[ir.Value]:
         """Those of the input, output and forget gates, or none."""
+
+    def loop(
+        self,
+        b: Builder,
+        x: ir.Value,
+        count: ir.Value,
+        initial: Sequence[ir.Value],
+        ends: ir.Value | None,
+        reverses: bool,
+    ) -> list[ir.Value]:
+        """The output of each of `count` steps, then the last states. `ends` has the sequence lengths, [batch, 1]."""
+        extra = int(self.recalls_output)
+
+        def step(inner: Builder, iteration: ir.Value, carried: list[ir.Value]) -> list[ir.Value]:
+            time, old = inner.Sub(inner.Sub(count, 1), iteration) if reverses else iteration, carried[extra:]
+            new = self.step(inner, inner.Gather(x, time), [carried[0], *old[1:]])
+            *kept, output = masked(inner, ends and inner.Less(time, ends), new, old)
+            return [inner.constant(True), *[output][:extra], *kept, output]
+
+        *last, outputs = make_loop(b, count, None, [*initial[:extra], *initial], step)[extra:]
+        return [outputs, *(last if ends is None else (zero_if_empty(b, each, ends) for each in last))]
 
     def step(self, b: Builder, x: ir.Value, states: Sequence[ir.Value]) -> list[ir.Value]:
         """The next states. `x` is the input's share in every gate."""
@@ -68,6 +91,24 @@ class Cell(abc.ABC):
     def _activate(self, b: Builder, which: int, x: ir.Value) -> ir.Value:
         clip = attribute(self.node, "clip")
         return self.activations[which](b, x if clip is None else b.Clip(x, -clip, clip))
+
+
+def masked(b: Builder, running: ir.Value | None, new: Sequence[ir.Value], old: Sequence[ir.Value]) -> list[ir.Value]:
+    """A step's states, then its output. Outside its sequence a state stands still, and the output is 0."""
+    if running is None:
+        return [*new, new[0]]
+    return [*(b.Where(running, *pair) for pair in zip(new, old)), b.Where(running, new[0], 0)]
+
+
+def zero_if_empty(b: Builder, result: ir.Value, ends: ir.Value) -> ir.Value:
+    """onnxruntime gives zeros for an empty sequence, and not its initial state."""
+    return b.Where(b.Greater(ends, 0), result, 0)
+
+
+def stack_directions(b: Builder, directions: Sequence[Sequence[ir.Value]]) -> list[ir.Value]:
+    """The layer's results, from the outputs and last states of each direction."""
+    outputs, *states = zip(*directions)
+    return [stack(b, outputs, axis=1), *(stack(b, state) for state in states)]
 
 
 def activation(name: str, *parameters: float) -> Activation:

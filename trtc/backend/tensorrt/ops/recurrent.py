@@ -16,7 +16,7 @@ from trtc.backend.tensorrt.network import Network, Result, converts
 from trtc.ir.dtypes import I32
 from trtc.ir.nodes import attribute, operand
 from trtc.lowering.indices import positions, split
-from trtc.lowering.rnn_cell import DEFAULT_ACTIVATIONS, DIRECTIONS, Activation, Cell, activation
+from trtc.lowering.rnn_cell import DEFAULT_ACTIVATIONS, DIRECTIONS, Activation, Cell, activation, masked, zero_if_empty
 from trtc.rewrite.builder import Builder, Decline
 
 
@@ -59,21 +59,15 @@ def recurrent(net: Network, b: Builder, node: ir.Node) -> list[Result]:
     # One output saves a copy a step, but TensorRT 8.5 gets it right only where all sequences have one fixed length.
     shares = [1] * (1 if isinstance(steps, int) and lengths is None else len(backwards))
 
-    def step(inner: Builder, *values: ir.Value) -> list[ir.Value]:
-        old, (projected, *inside) = values[: len(initial)], values[len(initial) :]
-        new = cell.step(inner, projected, old)
-        output = new[0]
-        if inside:
-            new, output = [inner.Where(*inside, *pair) for pair in zip(new, old)], inner.Where(*inside, output, 0)
-        return [*new, *split(inner, output, *shares, axis=0)]
-
     facts = [Fact(dtype, b.shape(value)) for value in initial]
     facts += [Fact(b.fact(value).dtype, b.shape(value)[1:]) for value in scanned]
 
     def body(inner: Builder, *values: ir.Value) -> list[ir.Value]:
         for value, fact in zip(values, facts):
             b.program.analysis.set_fact(value, fact)
-        return step(inner, *values)
+        old, (projected, *inside) = values[: len(initial)], values[len(initial) :]
+        *new, output = masked(inner, inside[0] if inside else None, cell.step(inner, projected, old), old)
+        return [*new, *split(inner, output, *shares, axis=0)]
 
     is_apart = len(shares) == len(backwards)
     scan = {
@@ -83,8 +77,8 @@ def recurrent(net: Network, b: Builder, node: ir.Node) -> list[Result]:
     }
     results = b.ops("Scan", len(initial) + len(shares), [*initial, *scanned], scan)
     last, outputs = results[: len(initial)], results[len(initial) :]
-    if lengths is not None and any(given):  # onnxruntime gives zeros for an empty sequence
-        last = [b.Where(b.Greater(b.Unsqueeze(lengths, [1]), 0), state, 0) for state in last]
+    if lengths is not None and any(given):
+        last = [zero_if_empty(b, state, b.Unsqueeze(lengths, [1])) for state in last]
     return [b.Concat(*outputs, axis=1) if is_apart else in_step(split(b, outputs[0], 1, 1, axis=1)), *last]
 
 
