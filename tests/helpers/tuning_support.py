@@ -4,7 +4,8 @@ import numpy as np
 
 import trtc
 from support import floats, parse
-from trtc.backend.tensorrt.building.recipe import Recipe, variant
+from trtc.backend.tensorrt.builder import BuildOptions
+from trtc.backend.tensorrt.building.variant import variant
 from trtc.onnx_io.load import load
 from trtc.targets import find_target
 from trtc.tuning import RULES
@@ -12,8 +13,8 @@ from trtc.tuning import RULES
 
 def tuned(model, processors=None, rules=RULES, **settings):
     result = trtc.compile(model, "orin", verify=False, **settings)
-    recipe = Recipe(tuning=tuple(rules), processors=processors)
-    return variant(load(result.model), result.manifest.stages[0], find_target("orin"), recipe, {})
+    options = BuildOptions(tuning=tuple(rules), processors=processors)
+    return variant(load(result.model), result.manifest.stages[0], find_target("orin"), options, {})
 
 
 def encoder(tokens=37, layers=2, masked=False, scale=1):

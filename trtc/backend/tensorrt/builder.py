@@ -30,6 +30,11 @@ class BuildOptions:
     workspace: int | None = None  # the most scratch memory that a layer may use, in bytes
     plugin_libraries: Libraries = ()
     fp16_anywhere: bool = False  # TensorRT chooses each layer's precision, as under `trtexec --fp16`
+    # Changes to the graph, which `building.variant` makes before the build. Nodes go by their names in the ONNX.
+    widened: frozenset[str] = frozenset()  # which compute in float32, although the ONNX says fp16
+    exposed: tuple[str, ...] = ()  # whose results are further outputs
+    tuning: tuple[str, ...] = ()  # rules
+    processors: int | None = None  # the GPU's SM count, for the rules that fill it
 
 
 @attrs.frozen

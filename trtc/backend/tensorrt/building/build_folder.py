@@ -76,13 +76,8 @@ def build_folder(
     cache_path = Path(timing_cache or folder / TIMING_CACHE)
     with trying_to(f"read {cache_path}"):
         cache = cache_path.read_bytes() if cache_path.exists() else b""
-    options = BuildOptions(
-        parser,
-        quick,
-        preview,
-        workspace=int(workspace * _MIB) if workspace else None,
-        plugin_libraries=list(plugin_libraries),
-    )
+    workspace_bytes = int(workspace * _MIB) if workspace else None
+    options = BuildOptions(parser, quick, preview, workspace=workspace_bytes, plugin_libraries=tuple(plugin_libraries))
     with contextlib.ExitStack() as stack:
         device = stack.enter_context(contextlib.closing(Gpu(manifest.target, cache, None if in_process else Worker())))
         if times_kernels(release):

@@ -1,4 +1,4 @@
-"""Building one stage's engines, each by its recipe."""
+"""Building one stage's engines."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ import attrs
 from trtc.backend.tensorrt.builder import BuildOptions
 from trtc.backend.tensorrt.building.device import Device
 from trtc.backend.tensorrt.building.host import Host
-from trtc.backend.tensorrt.building.recipe import Recipe, Variant
+from trtc.backend.tensorrt.building.variant import Variant
 from trtc.errors import trying_to
 from trtc.onnx_io.save import save_model
 from trtc.runtime.manifest import Stage, Tensor
@@ -20,14 +20,14 @@ from trtc.support.progress import Progress
 
 @attrs.frozen
 class Engine:
-    recipe: Recipe
+    options: BuildOptions
     plan: Path
     stage: Stage  # as the manifest is to have it
 
 
 @attrs.define
 class Engines:
-    """`builds` counts those of each stage, failed ones too."""
+    """`options` are the user's, from which each build starts. `builds` counts those of each stage, failed ones too."""
 
     host: Host
     device: Device
@@ -37,20 +37,19 @@ class Engines:
     builds: dict[int, int] = attrs.field(factory=dict)
     _numbers: Iterator[int] = attrs.field(factory=itertools.count)
 
-    def build(self, index: int, recipe: Recipe, why: str = "", variant: Variant | None = None) -> Engine:
-        """`variant` is the recipe's, if the caller has made it already."""
+    def build(self, index: int, options: BuildOptions, why: str = "", variant: Variant | None = None) -> Engine:
+        """`variant` is the one for these options, if the caller has made it already."""
         stages, number = self.host.manifest.stages, next(self._numbers)
         stage, model = stages[index], stages[index].onnx_in(self.host.folder)
         self.builds[index] = self.builds.get(index, 0) + 1
-        if recipe.changes_graph:
-            variant, model = variant or self.host.variant(index, recipe), self.scratch / model.name
+        if options.widened or options.exposed or options.tuning:
+            variant, model = variant or self.host.variant(index, options), self.scratch / model.name
             with trying_to(f"write {model}"):
                 save_model(variant.model, model)
 
         def report(step: str, done: float | None) -> None:
             self.progress(f"{step} {stage.name}{why}", None if done is None else (index + done) / len(stages))
 
-        options = attrs.evolve(self.options, preview=recipe.preview, tf32=recipe.tf32)
         built = self.device.build(model, stage, options, report)
         with trying_to(f"write the engine of {stage.name}"):
             (plan := self.scratch / f"{number}.engine").write_bytes(built.engine)
@@ -63,7 +62,7 @@ class Engines:
             exposed=_flattened(variant.exposed) or None if variant else None,
             tuning=variant.fired or None if variant else None,
         )
-        return Engine(recipe, plan, described)
+        return Engine(options, plan, described)
 
 
 def _flattened(exposed: Mapping[str, Sequence[Tensor]]) -> list[Tensor]:

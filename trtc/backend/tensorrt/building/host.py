@@ -13,7 +13,8 @@ import onnx_ir as ir
 from trtc.accuracy.check_inputs import Noise, check_specs
 from trtc.accuracy.selections import row_axes
 from trtc.accuracy.simulation import Place, Simulation, place_of
-from trtc.backend.tensorrt.building.recipe import Recipe, Variant, variant
+from trtc.backend.tensorrt.builder import BuildOptions
+from trtc.backend.tensorrt.building.variant import Variant, variant
 from trtc.files.npz import read_feed
 from trtc.ir.nodes import entering_dtypes
 from trtc.onnx_io.emit import emit
@@ -61,9 +62,9 @@ class Host:
     def fp16_names(self, stage: int) -> frozenset[str]:
         return frozenset(name for index, name in self.fp16 if index == stage)
 
-    def variant(self, stage: int, recipe: Recipe) -> Variant:
-        remainders = self._remainders if recipe.widened else {}
-        return variant(self.sources[stage], self.manifest.stages[stage], self.target, recipe, remainders)
+    def variant(self, stage: int, options: BuildOptions) -> Variant:
+        remainders = self._remainders if options.widened else {}
+        return variant(self.sources[stage], self.manifest.stages[stage], self.target, options, remainders)
 
     @functools.cached_property
     def noise(self) -> Noise:

@@ -71,8 +71,8 @@ class Segments:
 
     def suspects(self, probe: Engine, feed: Feed, seen: Feed) -> list[list[ir.Node]]:
         """The segments that add the most noise, the worst first. `seen` is what `probe` gave for `feed`."""
-        recipe = attrs.evolve(probe.recipe, widened=self.host.fp16_names(self.stage))
-        reference = self.host.variant(self.stage, recipe)
+        options = attrs.evolve(probe.options, widened=self.host.fp16_names(self.stage))
+        reference = self.host.variant(self.stage, options)
         owners = {each.name: node for node, own in reference.exposed.items() for each in own if each.name in seen}
         typed = {each.name: np.asarray(feed[each.name], each.dtype) for each in probe.stage.inputs}
         forced = [value.name or "" for value in reference.model.graph.outputs if value.name in seen]
@@ -94,7 +94,7 @@ class Segments:
         worst = max(noises.values(), default=0.0)
         found = [node for node in self.nodes if noises.get(node, 0.0) >= _SUSPECT * worst > 0]
         found = sorted(found, key=lambda node: -noises[node]) if is_own else found[:1]
-        return [self._segment(end, set(probe.recipe.exposed)) for end in found]
+        return [self._segment(end, set(probe.options.exposed)) for end in found]
 
     def _segment(self, end: ir.Node, exposed: Collection[str]) -> list[ir.Node]:
         inside = {end}

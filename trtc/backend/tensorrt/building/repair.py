@@ -7,10 +7,10 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 
 import attrs
 
+from trtc.backend.tensorrt.builder import BuildOptions
 from trtc.backend.tensorrt.building.check import Fault
 from trtc.backend.tensorrt.building.engines import Engine, Engines
 from trtc.backend.tensorrt.building.locate import Segments
-from trtc.backend.tensorrt.building.recipe import Recipe
 from trtc.errors import TrtcError, VerificationError
 from trtc.ir.dtypes import F32
 from trtc.ir.traits import GEMMS, RECURRENT
@@ -45,11 +45,11 @@ class Repair:
         layers = layers_by_sensitivity(self.engines.host.sources[self.index].model)
         # TF32 is for the whole engine, so it stays off if a layer was kept in float32 without it.
         products = (node for node in program.nodes() if node.op_type in GEMMS | RECURRENT)
-        tf32 = self.wrong.recipe.tf32 or all(program.fact(node.outputs[0]).dtype != F32 for node in products)
+        tf32 = self.wrong.options.tf32 or all(program.fact(node.outputs[0]).dtype != F32 for node in products)
         for count in sorted({math.ceil(share * len(layers)) for share in _WIDENED_SHARES} - {0}):
             names = [name for layer in layers[:count] for name in layer]
-            recipe = attrs.evolve(self.wrong.recipe, widened=frozenset(names), tf32=tf32)
-            if not fault.is_slight or (engine := self._build(recipe, "with more layers in float32")) is None:
+            options = attrs.evolve(self.wrong.options, widened=frozenset(names), tf32=tf32)
+            if not fault.is_slight or (engine := self._build(options, "with more layers in float32")) is None:
                 break
             if (remaining := self.fault_of(engine)) is None:
                 return self._repaired(engine, f"float32 for {count} more of its layers: {self._named(names)}")
@@ -62,12 +62,12 @@ class Repair:
             cuts = segments.cuts(self._suspects[-1] if self._suspects else None)
             if self._builds_left < 2 or not (more := tuple(name for name in cuts if name not in exposed)):
                 break
-            probe = self._build(attrs.evolve(self.wrong.recipe, exposed=(*exposed, *more)), "to find the fault")
+            probe = self._build(attrs.evolve(self.wrong.options, exposed=(*exposed, *more)), "to find the fault")
             if probe is None:
                 break
             if self.fault_of(probe) is None:
                 return self._fewest_exposed(probe, more)
-            exposed = probe.recipe.exposed
+            exposed = probe.options.exposed
             try:
                 found = segments.suspects(probe, self.feed, self.engines.device.run(probe.plan, probe.stage, self.feed))
             except TrtcError:  # a plugin, which the host cannot run, or an engine that does not run at all
@@ -75,8 +75,8 @@ class Repair:
             self._suspects.append([node.name or "" for segment in found for node in segment])
         if not self._suspects and len(segments.nodes) <= _MOST_NAMED:
             self._suspects.append([node.name or "" for node in segments.nodes])
-        for recipe, change in self._remedies():
-            if (engine := self._build(recipe, "to repair it")) and self.fault_of(engine) is None:
+        for options, change in self._remedies():
+            if (engine := self._build(options, "to repair it")) and self.fault_of(engine) is None:
                 return self._repaired(engine, change)
         where = f"\n  it goes wrong at {self._named(self._suspects[-1])}" if any(self._suspects[-1:]) else ""
         raise VerificationError(
@@ -85,19 +85,19 @@ class Repair:
             "  help: narrower ranges or fixed shapes may avoid the fault; `trtc build --no-check` keeps the engine"
         )
 
-    def _remedies(self) -> Iterator[tuple[Recipe, str]]:
+    def _remedies(self) -> Iterator[tuple[BuildOptions, str]]:
         """From the cheapest. The last build that is left goes to the surest."""
-        recipe, fp16 = self.wrong.recipe, self.engines.host.fp16_names(self.index)
+        options, fp16 = self.wrong.options, self.engines.host.fp16_names(self.index)
         found = {
-            attrs.evolve(recipe, widened=widened): f"float32 at {self._named(name for name in names if name in fp16)}"
+            attrs.evolve(options, widened=widened): f"float32 at {self._named(name for name in names if name in fp16)}"
             for names in reversed(self._suspects)
             if (widened := fp16.intersection(names))
         }
-        if self.has_preview and recipe.preview:
+        if self.has_preview and options.preview:
             place = f", as it went wrong at {self._named(self._suspects[-1])}" if any(self._suspects[-1:]) else ""
-            found[attrs.evolve(recipe, preview=False)] = f"no preview of dynamic shapes{place}"
+            found[attrs.evolve(options, preview=False)] = f"no preview of dynamic shapes{place}"
         if fp16:
-            found.setdefault(attrs.evolve(recipe, widened=fp16, tf32=False), "float32 throughout")
+            found.setdefault(attrs.evolve(options, widened=fp16, tf32=False), "float32 throughout")
         remedies = list(found.items())
         spare = max(self._builds_left - 1, 0)
         return iter([*remedies[:-1][:spare], *remedies[-1:]])
@@ -107,22 +107,22 @@ class Repair:
         while len(doubted) > 1 and self._builds_left:
             half = tuple(doubted[: len(doubted) // 2])
             right, doubted = self._narrower(right, half, doubted[len(half) :])
-        if len(doubted) < len(right.recipe.exposed) and self._builds_left:
+        if len(doubted) < len(right.options.exposed) and self._builds_left:
             right, _ = self._narrower(right, doubted, ())
-        return self._repaired(right, f"no fusion across {self._named(right.recipe.exposed)}")
+        return self._repaired(right, f"no fusion across {self._named(right.options.exposed)}")
 
     def _narrower(self, right: Engine, tried: Sequence[str], others: Sequence[str]) -> tuple[Engine, Sequence[str]]:
         """The right engine with the fewest outputs so far, and those among which the one that matters is."""
-        engine = self._build(attrs.evolve(right.recipe, exposed=tuple(tried)), "to find the fusion that is wrong")
+        engine = self._build(attrs.evolve(right.options, exposed=tuple(tried)), "to find the fusion that is wrong")
         return (engine, tried) if engine and self.fault_of(engine) is None else (right, others)
 
     @property
     def _builds_left(self) -> int:
         return MOST_BUILDS - self.engines.builds[self.index]
 
-    def _build(self, recipe: Recipe, why: str) -> Engine | None:
+    def _build(self, options: BuildOptions, why: str) -> Engine | None:
         try:
-            return self.engines.build(self.index, recipe, f" again, {why}") if self._builds_left else None
+            return self.engines.build(self.index, options, f" again, {why}") if self._builds_left else None
         except TrtcError:
             return None
 

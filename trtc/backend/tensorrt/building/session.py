@@ -14,7 +14,6 @@ from trtc.backend.tensorrt.builder import CannotBuild
 from trtc.backend.tensorrt.building.check import Check, Fault, RunStage
 from trtc.backend.tensorrt.building.device import CannotRun
 from trtc.backend.tensorrt.building.engines import Engine, Engines
-from trtc.backend.tensorrt.building.recipe import Recipe
 from trtc.backend.tensorrt.building.repair import Repair
 from trtc.errors import TrtcError, UsageError
 from trtc.ir.dtypes import F16, I8
@@ -56,13 +55,14 @@ class Session:
     def _first(self, index: int) -> Engine:
         manifest = self.engines.host.manifest
         tf32 = manifest.precision == "tf32" or bool(manifest.stages[index].tf32)
+        options = attrs.evolve(self.engines.options, tf32=tf32)
         try:
-            return self.engines.build(index, recipe := Recipe(preview=self.engines.options.preview, tf32=tf32))
+            return self.engines.build(index, options)
         except CannotBuild as error:
-            if not (recipe.preview and self.processors):
+            if not (options.preview and self.processors):
                 raise
             try:
-                engine = self.engines.build(index, attrs.evolve(recipe, preview=False), " without the preview")
+                engine = self.engines.build(index, attrs.evolve(options, preview=False), " without the preview")
             except CannotBuild as second:
                 raise TrtcError("\n".join(dict.fromkeys(map(str, (error, second))))) from None
         repairs = ["no preview of dynamic shapes, with which it does not build"]
@@ -89,13 +89,13 @@ class Session:
     def _tune(self, index: int) -> bool:
         """Whether the rules give an engine that is right too, and faster at the optimum shapes."""
         engines, plain = self.engines, self._built[index]
-        is_float32 = not plain.recipe.tf32 and not engines.host.dtypes[index] & {F16, I8}
-        processors = self.processors if is_float32 and plain.recipe.preview else None
-        recipe = attrs.evolve(plain.recipe, tuning=tuple(self.tuning), processors=processors)
-        if not (variant := engines.host.variant(index, recipe)).fired:
+        is_float32 = not plain.options.tf32 and not engines.host.dtypes[index] & {F16, I8}
+        processors = self.processors if is_float32 and plain.options.preview else None
+        options = attrs.evolve(plain.options, tuning=tuple(self.tuning), processors=processors)
+        if not (variant := engines.host.variant(index, options)).fired:
             return False
         with contextlib.suppress(TrtcError):
-            tuned = engines.build(index, recipe, " again, tuned", variant)
+            tuned = engines.build(index, options, " again, tuned", variant)
             feeds = self._stage_feeds(index, [each.feed for each in self._check.answers.samples])
             usual = min(feeds, key=functools.partial(_distance_from_optimum, plain))
             before, after = (engines.device.time(each.plan, each.stage, usual) for each in (plain, tuned))
@@ -139,8 +139,8 @@ class Session:
         host = self.engines.host
         if not host.fp16:
             raise CannotRun("it has plugins, which the host cannot run")
-        recipes = [attrs.evolve(x.recipe, widened=host.fp16_names(at), tf32=False) for at, x in enumerate(self._built)]
-        return [self.engines.build(at, recipe, " in float32, to compare with") for at, recipe in enumerate(recipes)]
+        widened = [attrs.evolve(x.options, widened=host.fp16_names(at), tf32=False) for at, x in enumerate(self._built)]
+        return [self.engines.build(at, options, " in float32, to compare with") for at, options in enumerate(widened)]
 
 
 def _distance_from_optimum(engine: Engine, feed: Feed) -> float:
