@@ -8,19 +8,19 @@ from trtc.analysis.dims import evaluate
 from trtc.analysis.parallel_axes import lanes
 from trtc.analysis.solver import Analysis
 from trtc.batch.layout import Layout, placements
+from trtc.ir.flow import Worklist
 from trtc.ir.nodes import constant_of, operands
 from trtc.ir.traits import RESHAPES
 
 
 def is_uniform(analysis: Analysis, value: ir.Value, layout: Layout, samples: int) -> bool:
     """True only where it is proved: by reading a constant, or by following `value` back to what was repeated."""
-    pending, seen = [(value, layout)], set()
-    while pending and samples > 1:
-        if (each := pending.pop()) not in seen:
-            seen.add(each)
-            if (sources := _sources(analysis, *each, samples)) is None:
-                return False
-            pending += sources
+    if samples <= 1:
+        return True
+    for each in (pending := Worklist([(value, layout)])):
+        if (sources := _sources(analysis, *each, samples)) is None:
+            return False
+        pending.extend(sources)
     return True
 
 

@@ -2,12 +2,34 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from typing import Generic, TypeVar
 
 import onnx_ir as ir
 
 from trtc.ir.nodes import captures, operands, subgraphs, walk
 from trtc.ir.traits import READS_SHAPE
+
+T = TypeVar("T")
+
+
+class Worklist(Generic[T]):
+    """Gives each item once, the latest first, including those that are added on the way."""
+
+    def __init__(self, items: Iterable[T]) -> None:
+        self.seen: set[T] = set()
+        self._pending: list[T] = []
+        self.extend(items)
+
+    def extend(self, items: Iterable[T]) -> None:
+        for item in items:
+            if item not in self.seen:
+                self.seen.add(item)
+                self._pending.append(item)
+
+    def __iter__(self) -> Iterator[T]:
+        while self._pending:
+            yield self._pending.pop()
 
 
 def reads(node: ir.Node) -> list[ir.Value]:
@@ -26,14 +48,10 @@ def reads_elements(node: ir.Node) -> bool:
 
 def upstream(roots: Iterable[ir.Value | None], passes: Callable[[ir.Node], bool] = reads_elements) -> set[ir.Value]:
     """The roots, and what they are computed from by nodes that `passes` accepts."""
-    found: set[ir.Value] = set()
-    pending = list(roots)
-    while pending:
-        if (value := pending.pop()) is not None and value not in found:
-            found.add(value)
-            if (node := value.producer()) and passes(node):
-                pending += reads(node)
-    return found
+    for value in (pending := Worklist(each for each in roots if each is not None)):
+        if (node := value.producer()) and passes(node):
+            pending.extend(reads(node))
+    return pending.seen
 
 
 def downstream(

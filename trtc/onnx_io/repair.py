@@ -14,6 +14,7 @@ import onnx_ir as ir
 
 from trtc.errors import UsageError
 from trtc.ir.dtypes import I32, I64, INT32_MAX
+from trtc.ir.flow import Worklist
 from trtc.ir.nodes import describe, op_of, operand, operands, producer, subgraphs, walk
 from trtc.ir.schema import Schema, schema_of
 from trtc.ir.traits import BITWISE
@@ -192,11 +193,8 @@ def _stored(value: ir.Value) -> Array | None:
 
 def _sources(value: ir.Value | None) -> Iterator[ir.Value]:
     """The values whose elements are moved, unchanged, into `value`."""
-    pending, seen = [value], set()
-    while pending:
-        if (value := pending.pop()) is not None and value not in seen:
-            seen.add(value)
-            if (node := producer(value, *_MOVES)) is None:
-                yield value
-            else:
-                pending += node.inputs if node.op_type == "Concat" else node.inputs[:1]
+    for each in (pending := Worklist([value])):
+        if node := producer(each, *_MOVES):
+            pending.extend(node.inputs if node.op_type == "Concat" else node.inputs[:1])
+        elif each is not None:
+            yield each

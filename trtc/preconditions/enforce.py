@@ -14,6 +14,7 @@ from trtc.analysis.dims import Dim, Ranges
 from trtc.analysis.facts import Bounds
 from trtc.analysis.intervals import Intervals, is_within
 from trtc.ir.dtypes import F32, I32, I64, LIMITS, fits
+from trtc.ir.flow import Worklist
 from trtc.preconditions.flags import add_flags
 from trtc.preconditions.requirement import Requirement, describe_problem
 from trtc.rewrite.program import Program
@@ -58,13 +59,9 @@ class Enforcer:
         return inputs.ranges()
 
     def _inputs_behind(self, intervals: Intervals, value: ir.Value | None) -> frozenset[ir.Value]:
-        seen = {value} if value else set()
-        pending = list(seen)
-        while pending:
-            found = set(intervals.sources(pending.pop())) - seen
-            seen |= found
-            pending += found
-        return frozenset(seen.intersection(self.program.graph.inputs))
+        for each in (pending := Worklist([value] if value else [])):
+            pending.extend(intervals.sources(each))
+        return frozenset(pending.seen.intersection(self.program.graph.inputs))
 
     def _restrict(self, inputs: frozenset[ir.Value], group: Sequence[Requirement]) -> Sequence[Requirement]:
         """Give the inputs a range under which as many as can be hold, and return those."""

@@ -20,7 +20,7 @@ from trtc.analysis.dims import Origin
 from trtc.analysis.facts import Bounds
 from trtc.analysis.intervals import Intervals, data_operands, is_within
 from trtc.ir.dtypes import F32, FLOATS, I32, I64, LIMITS, U64
-from trtc.ir.flow import upstream
+from trtc.ir.flow import Worklist, upstream
 from trtc.ir.nodes import FULL_PRECISION, READ_BACK, attribute, describe, is_anchor, op_of, operands, subgraphs, walk
 from trtc.ir.traits import (
     COMPARISONS,
@@ -142,9 +142,7 @@ class Overflows:
     def _only_order_matters(self, start: ir.Value) -> bool:
         """Whether it is only clipped, compared with smaller numbers, a trip count, or a size, which is checked."""
         margin = LIMITS[I32][1] - int(_LARGEST_FLOAT) + 1
-        pending, seen = [start], {start}
-        while pending:
-            value = pending.pop()
+        for value in (pending := Worklist([start])):
             if value.is_graph_output():
                 return False
             for reader in value.consumers():
@@ -153,9 +151,7 @@ class Overflows:
                     if not any(self._fits(each, margin) for each in operands(reader)):
                         return False
                 elif op in MOVES | (PICKS - {"MaxPool", "TopK"}) and value in data_operands(reader):
-                    fresh = {each for each in reader.outputs if not self._fits(each, margin)} - seen
-                    seen |= fresh
-                    pending += fresh
+                    pending.extend(each for each in reader.outputs if not self._fits(each, margin))
                 elif op == "Cast" and self._keeps_low_bits(result):
                     if any(op_of(each) != READ_BACK for each in result.consumers()):
                         return False
@@ -178,16 +174,15 @@ class Overflows:
 
     def _is_length(self, start: ir.Value) -> bool:
         """Whether it ends up only as a position, or is only compared, as the sum of a mask is."""
-        pending, seen, is_positional = [start], {start}, False
-        while pending:
-            for reader, index in pending.pop().uses():
+        is_positional = False
+        for value in (pending := Worklist([start])):
+            for reader, index in value.uses():
                 if is_anchor(reader) or subgraphs(reader):
                     return False
                 if self._takes_position(reader, index):
                     is_positional = True
                 elif reader.op_type not in COMPARISONS | READS_SHAPE:
-                    pending += set(reader.outputs) - seen
-                    seen.update(reader.outputs)
+                    pending.extend(reader.outputs)
         return is_positional
 
     def _takes_position(self, node: ir.Node, index: int) -> bool:
@@ -216,16 +211,14 @@ class Overflows:
 def _choices(start: ir.Value) -> list[_Choice]:
     """Each Where that all of its effect goes through, element by element: a mask's, or one that has replaced an If."""
     found: dict[_Choice, list[ir.Value]] = defaultdict(list)
-    pending, seen = [start], {start}
-    while pending:
-        for reader, index in pending.pop().uses():
+    for value in (pending := Worklist([start])):
+        for reader, index in value.uses():
             if reader.graph is not start.graph or op_of(reader) not in ELEMENTWISE:
                 return []
             if reader.op_type == "Where" and index > 0 and start not in upstream(reader.inputs[:1]):
                 found[known(reader.inputs[0]), index] += reader.outputs
             else:
-                pending += set(reader.outputs) - seen
-                seen.update(reader.outputs)
+                pending.extend(reader.outputs)
     if len(found) != 1:
         return []
     ((choice, results),) = found.items()

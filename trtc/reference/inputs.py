@@ -12,6 +12,7 @@ import onnx_ir as ir
 from trtc.analysis import dims
 from trtc.analysis.dims import Symbol
 from trtc.ir.dtypes import BOOL, LIMITS
+from trtc.ir.flow import Worklist
 from trtc.ir.nodes import all_values, constant_of
 from trtc.ir.traits import GATHERS, LAYOUT, SCATTERS
 from trtc.rewrite.program import Program
@@ -139,15 +140,13 @@ def _switch_values(program: Program, start: ir.Value) -> Iterator[int]:
 
 def _readers(program: Program, start: ir.Value) -> Iterator[tuple[ir.Node, int]]:
     """The uses of an integer input, and of whatever only passes its elements on."""
-    pending, seen = [start], {start}
-    while pending and program.fact(start).dtype in LIMITS:
-        for node, position in pending.pop().uses():
+    if program.fact(start).dtype not in LIMITS:
+        return
+    for value in (pending := Worklist([start])):
+        for node, position in value.uses():
             yield node, position
             if node.op_type in _KEEPS_INDICES and (position == 0 or node.op_type == "Concat"):
-                result = node.outputs[0]
-                if result not in seen and program.fact(result).dtype != BOOL:
-                    seen.add(result)
-                    pending.append(result)
+                pending.extend(each for each in node.outputs if program.fact(each).dtype != BOOL)
 
 
 def _values(spec: InputSpec, guess: int, seed: int, longest: int, random: np.random.Generator) -> Array:
