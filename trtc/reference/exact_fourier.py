@@ -5,14 +5,12 @@ In float32, onnxruntime's are off by 1e-4 of the peak from about 1,000 samples o
 
 from __future__ import annotations
 
-import itertools
-from collections.abc import Iterator
-
 import onnx
 import onnx_ir as ir
-from onnx import helper
 
+from trtc.ir.dtypes import F64
 from trtc.ir.nodes import bodies
+from trtc.reference.proto_editor import Editor
 
 _FLOAT_OPERANDS = {"DFT": (0,), "STFT": (0, 2)}
 
@@ -24,22 +22,18 @@ def has_fourier(model: ir.Model) -> bool:
 
 def with_exact_fourier(model: onnx.ModelProto) -> onnx.ModelProto:
     """Changes `model`, and returns it."""
-    names = (f"trtc.fourier.{index}" for index in itertools.count())
-    _widen(model.graph, names)
+    editor = Editor("fourier")
+    editor.edit(model.graph, _widen, _FLOAT_OPERANDS)
     for function in model.functions:
-        _widen(function, names)
+        editor.edit(function, _widen, _FLOAT_OPERANDS)
     return model
 
 
-def _widen(body: onnx.GraphProto | onnx.FunctionProto, names: Iterator[str]) -> None:
-    for position, node in reversed(list(enumerate(body.node))):
-        for inner in (each.g for each in node.attribute if each.HasField("g")):
-            _widen(inner, names)
-        if node.domain or node.op_type not in _FLOAT_OPERANDS:
-            continue
-        body.node.insert(position + 1, helper.make_node("CastLike", [wide := next(names), node.input[0]], node.output))
-        node.output[0] = wide
-        for index, name in enumerate(list(node.input)):
-            if name and index in _FLOAT_OPERANDS[node.op_type]:
-                node.input[index] = wide = next(names)
-                body.node.insert(position, helper.make_node("Cast", [name], [wide], to=onnx.TensorProto.DOUBLE))
+def _widen(b: Editor, node: onnx.NodeProto) -> None:
+    if node.domain:
+        return b.keep(node)
+    signal = node.input[0]
+    for index, name in enumerate(list(node.input)):
+        if name and index in _FLOAT_OPERANDS[node.op_type]:
+            node.input[index] = b.cast(name, F64)
+    return b.keep(node, lambda y: b.op("CastLike", y, signal))

@@ -6,18 +6,16 @@ state, so it does not matter in which stage, branch or iteration a draw ends up.
 
 from __future__ import annotations
 
-import itertools
-from collections.abc import Iterator
-from typing import Any
-
 import numpy as np
 import onnx
 import onnx_ir as ir
-from onnx import TensorProto, helper, numpy_helper
+from onnx import helper
 
 from trtc.errors import RunError, one_line
+from trtc.ir.dtypes import F32, I32, I64
 from trtc.ir.nodes import bodies, is_random
 from trtc.ir.traits import RANDOM_OPS
+from trtc.reference.proto_editor import Editor
 from trtc.support.arrays import Array
 
 _PERIOD = 65521  # a prime, so that the table does not repeat along an axis
@@ -42,17 +40,13 @@ def with_fixed_noise(model: onnx.ModelProto) -> onnx.ModelProto:
         model = onnx.shape_inference.infer_shapes(model)
     except Exception as error:  # its errors share no base class
         raise RunError(f"its random operators cannot be given fixed noise: {one_line(error)}") from None
-    _Pinner(opset).graph(model.graph)
+    _Pinner(opset).edit(model.graph, _Pinner.pin, RANDOM_OPS | {"Dropout"})
     return model
 
 
 def _draws(node: onnx.NodeProto) -> bool:
     may_train = node.op_type == "Dropout" and len(node.input) == 3 and bool(node.input[2])
     return not node.domain and (node.op_type in RANDOM_OPS or may_train)
-
-
-def _subgraphs(node: onnx.NodeProto) -> Iterator[onnx.GraphProto]:
-    return (each.g for each in node.attribute if each.HasField("g"))
 
 
 def _table(is_normal: bool) -> Array:
@@ -64,68 +58,48 @@ def _table(is_normal: bool) -> Array:
     return np.asarray(np.sqrt(-2 * np.log(1 - radius)) * np.cos(2 * np.pi * angle), np.float32)
 
 
-class _Pinner:
+class _Pinner(Editor):
     def __init__(self, opset: int) -> None:
+        super().__init__("noise")
         self._allowzero = {"allowzero": 1} if opset >= _ALLOWZERO_OPSET else {}
-        self._dtypes: dict[str, int] = {}
-        self._names = (f"trtc.noise.{index}" for index in itertools.count())
-        self._nodes: list[onnx.NodeProto] = []
 
-    def graph(self, graph: onnx.GraphProto) -> None:
-        for each in (*graph.input, *graph.value_info, *graph.output):
-            self._dtypes[each.name] = each.type.tensor_type.elem_type
-        self._dtypes.update({each.name: each.data_type for each in graph.initializer})
-        for position, node in reversed(list(enumerate(graph.node))):
-            for inner in _subgraphs(node):
-                self.graph(inner)
-            if _draws(node):
-                self._nodes = []
-                results = self._replacement(node)
-                self._nodes += [helper.make_node("Identity", [r], [y]) for r, y in zip(results, node.output) if y]
-                del graph.node[position]
-                for new in reversed(self._nodes):
-                    graph.node.insert(position, new)
+    def pin(self, node: onnx.NodeProto) -> None:
+        if not _draws(node):
+            self.keep(node)
+            return
+        for name, value in zip(node.output, self._replacement(node)):
+            if name:
+                self.define(name, value)
 
     def _replacement(self, node: onnx.NodeProto) -> list[str]:
-        op, given = self._op, {each.name: helper.get_attribute_value(each) for each in node.attribute}
+        op, given = self.op, {each.name: helper.get_attribute_value(each) for each in node.attribute}
         x = node.input[0] if node.input else ""
-        dtype = given.get("dtype") or self._dtypes.get(x) or TensorProto.FLOAT
+        dtype = given.get("dtype") or self.dtype(x) or F32
         if node.op_type == "Multinomial":
-            return [op("Cast", self._classes(x, given.get("sample_size", 1)), to=given.get("dtype", TensorProto.INT32))]
+            return [self.cast(self._classes(x, given.get("sample_size", 1)), given.get("dtype", I32))]
         is_normal = "Normal" in node.op_type
-        noise = self._noise(op("Shape", x) if x else self._constant(np.array(given["shape"], np.int64)), is_normal)
+        noise = self._noise(op("Shape", x) if x else self.constant(given["shape"], I64), is_normal)
         if node.op_type == "Bernoulli":
-            return [op("Cast", op("Less", noise, self._float(x)), to=dtype)]
+            return [self.cast(op("Less", noise, self.cast(x, F32)), dtype)]
         if node.op_type == "Dropout":
-            ratio = op("Mul", self._float(node.input[1]) if node.input[1] else 0.5, self._float(node.input[2]))
+            ratio = op("Mul", self.cast(node.input[1], F32) if node.input[1] else 0.5, self.cast(node.input[2], F32))
             kept = op("Not", op("Less", noise, ratio))
-            return [op("Mul", x, op("Cast", op("Div", self._float(kept), op("Sub", 1.0, ratio)), to=dtype)), kept]
+            return [op("Mul", x, self.cast(op("Div", self.cast(kept, F32), op("Sub", 1.0, ratio)), dtype)), kept]
         offset = given.get("mean" if is_normal else "low", 0.0)
         scale = given.get("scale", 1.0) if is_normal else given.get("high", 1.0) - offset
-        return [op("Cast", op("Add", op("Mul", noise, scale), offset), to=dtype)]
+        return [self.cast(op("Add", op("Mul", noise, scale), offset), dtype)]
 
     def _classes(self, logits: str, samples: int) -> str:
         """The class with the largest logit once Gumbel noise is added is a fair sample."""
-        op = self._op
-        rows = op("Reshape", self._float(logits), self._constant(np.array([0, 1, -1], np.int64)))
-        shape = op("Mul", op("Shape", rows), self._constant(np.array([1, samples, 1], np.int64)))
+        op = self.op
+        rows = op("Reshape", self.cast(logits, F32), self.constant([0, 1, -1], I64))
+        shape = op("Mul", op("Shape", rows), self.constant([1, samples, 1], I64))
         gumbel = op("Log", op("Neg", op("Log", self._noise(shape, is_normal=False))))
         return op("ArgMax", op("Sub", rows, gumbel), axis=2, keepdims=0)
 
     def _noise(self, shape: str, is_normal: bool) -> str:
-        op = self._op
-        zero, one, period = (self._constant(np.array(each, np.int64)) for each in (0, 1, _PERIOD))
-        size = op("ReduceProd", op("Concat", shape, self._constant(np.ones(1, np.int64)), axis=0), keepdims=0)
-        flat = op("Gather", self._constant(_table(is_normal)), op("Mod", op("Range", zero, size, one), period))
+        op = self.op
+        zero, one, period = (self.constant(each, I64) for each in (0, 1, _PERIOD))
+        size = op("ReduceProd", op("Concat", shape, self.constant([1], I64), axis=0), keepdims=0)
+        flat = op("Gather", self.constant(_table(is_normal), F32), op("Mod", op("Range", zero, size, one), period))
         return op("Reshape", flat, shape, **self._allowzero)
-
-    def _float(self, name: str) -> str:
-        return self._op("Cast", name, to=TensorProto.FLOAT)
-
-    def _constant(self, array: Array) -> str:
-        return self._op("Constant", value=numpy_helper.from_array(array))
-
-    def _op(self, op: str, *operands: str | float, **attributes: Any) -> str:
-        inputs = [each if isinstance(each, str) else self._constant(np.array(each, np.float32)) for each in operands]
-        self._nodes.append(helper.make_node(op, inputs, [name := next(self._names)], **attributes))
-        return name

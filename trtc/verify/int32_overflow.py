@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import onnx
-from onnx import TensorProto, helper
 
 from trtc.analysis.dims import Origin
 from trtc.ir.dtypes import I32, I64, fits
 from trtc.ir.nodes import operands, walk
+from trtc.reference.proto_editor import Editor
 from trtc.rewrite.program import Program
 
 _GROWING = frozenset({"Add", "Sub", "Mul", "Cast", "CumSum", "ReduceSum", "ReduceProd"})
@@ -29,18 +29,9 @@ def may_overflow(program: Program) -> bool:
 def in_32_bits(model: onnx.ModelProto) -> onnx.ModelProto:
     """A copy in which every int64 result that can grow wraps around at 32 bits."""
     model = onnx.shape_inference.infer_shapes(model)
-    _wrap(model.graph)
+    Editor("int32").edit(model.graph, _wrap, _GROWING)
     return model
 
 
-def _wrap(graph: onnx.GraphProto) -> None:
-    declared = (*graph.value_info, *graph.output)
-    wide = {each.name for each in declared if each.type.tensor_type.elem_type == TensorProto.INT64}
-    for position, node in reversed(list(enumerate(graph.node))):
-        for each in node.attribute:
-            if each.HasField("g"):
-                _wrap(each.g)
-        if node.op_type in _GROWING and (name := node.output[0]) in wide:
-            node.output[0], narrow = f"{name}.trtc.wide", f"{name}.trtc.narrow"
-            graph.node.insert(position + 1, helper.make_node("Cast", [narrow], [name], to=TensorProto.INT64))
-            graph.node.insert(position + 1, helper.make_node("Cast", node.output, [narrow], to=TensorProto.INT32))
+def _wrap(b: Editor, node: onnx.NodeProto) -> None:
+    b.keep(node, lambda y: b.cast(b.cast(y, I32), I64), [I64])

@@ -30,7 +30,7 @@ from trtc.stages.assemble import Assembly
 from trtc.support.arrays import Feed
 from trtc.support.compare import Difference, compare_arrays, worst
 from trtc.verify.original import Original, work_on
-from trtc.verify.rounding_ties import has_quantizers, nudged, untipped
+from trtc.verify.rounding_ties import has_quantizers, nudged, without_flips
 
 MOST_ELEMENTS = 1 << 28  # in all the tensors that are cut at
 
@@ -83,7 +83,7 @@ class Pieces:
         if found.agrees or not has_quantizers(self.original.source.model):
             return Piecewise(found, len(cuts))
         nudged_runs = [self._run_original(trial.feed, values, sign) for sign in (1, -1)]
-        settled, ties = untipped(expected, actual, nudged_runs)
+        settled, ties = without_flips(expected, actual, nudged_runs)
         return Piecewise(worst(self._differences(trial, expected, settled)), len(cuts), ties)
 
     def _affordable(self, feed: Feed) -> list[str]:

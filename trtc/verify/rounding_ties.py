@@ -8,15 +8,15 @@ no other element is forgiven.
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 import onnx
 import onnx_ir as ir
-from onnx import helper, numpy_helper
 
 from trtc.ir.dtypes import F32
 from trtc.ir.nodes import constant_of
+from trtc.reference.proto_editor import Editor
 from trtc.support.arrays import Feed
 from trtc.support.compare import other_form
 
@@ -44,21 +44,35 @@ def infinite_quantizer(model: ir.Model) -> ir.Node | None:
 
 def nudged(model: onnx.ModelProto, sign: int) -> onnx.ModelProto:
     """Changes `model`, and returns it."""
+    weights = {each.name: each.data_type for each in model.graph.initializer}
+
+    def nudge(b: Editor, node: onnx.NodeProto) -> None:
+        x = node.input[index := ROUND_BY_SCALE.get(node.op_type, 0)]
+        is_weight = index == 0 and x in weights  # which is the same on both sides
+        # Only float32 is fine enough to be nudged; a scale tells the type of the data.
+        is_coarse = node.op_type == "QuantizeLinear" and weights.get(node.input[1], F32) != F32
+        if not is_weight and not is_coarse:
+            size = b.op("Abs", x)
+            nearby = b.op("Min", b.op("ReduceMax", size, keepdims=0), b.op("Mul", size, _REACH))
+            node.input[index] = b.op("Add", x, b.op("Mul", nearby, sign * _NUDGE))
+        b.keep(node)
+
     without_rounding_by_choice(model.graph)
-    _nudge(model.graph, sign * _NUDGE, {each.name: each.data_type for each in model.graph.initializer})
+    Editor("nudge").edit(model.graph, nudge, {*_ROUND_DATA, *ROUND_BY_SCALE})
     return model
 
 
 def without_rounding_by_choice(graph: onnx.GraphProto) -> None:
-    for node in graph.node:
+    def in_floats(b: Editor, node: onnx.NodeProto) -> None:
         for each in node.attribute:
-            if each.HasField("g"):
-                without_rounding_by_choice(each.g)
-            elif node.op_type == _ROUNDS_BY_CHOICE and each.name == "accuracy_level":
+            if each.name == "accuracy_level":
                 each.i = 0
+        b.keep(node)
+
+    Editor("accuracy").edit(graph, in_floats, [_ROUNDS_BY_CHOICE])
 
 
-def untipped(expected: Feed, actual: Feed, nudged_runs: Sequence[Feed]) -> tuple[Feed, int]:
+def without_flips(expected: Feed, actual: Feed, nudged_runs: Sequence[Feed]) -> tuple[Feed, int]:
     """`actual`, each element moved towards the expected one by as much as a nudge moved it; and how many moved."""
     settled, count = dict(actual), 0
     for name, wanted in expected.items():
@@ -68,38 +82,8 @@ def untipped(expected: Feed, actual: Feed, nudged_runs: Sequence[Feed]) -> tuple
         if not any(other_form(wanted, each) for each in (got, *others)):
             runs = np.stack([wanted, *others])
             lowest, highest = runs.min(0), runs.max(0)
-            is_tipped = (lowest < highest) & np.isfinite(runs).all(0) & (got != wanted)
+            is_flipped = (lowest < highest) & np.isfinite(runs).all(0) & (got != wanted)
             with np.errstate(invalid="ignore"):
-                settled[name] = np.where(is_tipped, wanted + (got - np.clip(got, lowest, highest)), got)
-            count += int(np.count_nonzero(is_tipped))
+                settled[name] = np.where(is_flipped, wanted + (got - np.clip(got, lowest, highest)), got)
+            count += int(np.count_nonzero(is_flipped))
     return settled, count
-
-
-def _nudge(graph: onnx.GraphProto, amount: float, dtypes: Mapping[str, int]) -> None:
-    for position, node in reversed(list(enumerate(graph.node))):
-        for each in node.attribute:
-            if each.HasField("g"):
-                _nudge(each.g, amount, dtypes)
-        if node.op_type not in _ROUND_DATA and node.op_type not in ROUND_BY_SCALE:
-            continue
-        index = ROUND_BY_SCALE.get(node.op_type, 0)
-        x = node.input[index]
-        if index == 0 and x in dtypes:
-            continue  # weights are the same on both sides
-        # Only float32 is fine enough to be nudged; a scale tells the type of the data.
-        if node.op_type == "QuantizeLinear" and dtypes.get(node.input[1], F32) != F32:
-            continue
-        names = (f"{node.output[0]}.trtc.nudge{each}" for each in range(8))
-        factor, reach, size, peak, limit, nearby, shift, moved = names
-        node.input[index] = moved
-        for new in (
-            helper.make_node("Add", [x, shift], [moved]),
-            helper.make_node("Mul", [nearby, factor], [shift]),
-            helper.make_node("Min", [peak, limit], [nearby]),
-            helper.make_node("Mul", [size, reach], [limit]),
-            helper.make_node("Constant", [], [reach], value=numpy_helper.from_array(np.array(_REACH, np.float32))),
-            helper.make_node("ReduceMax", [size], [peak], keepdims=0),
-            helper.make_node("Abs", [x], [size]),
-            helper.make_node("Constant", [], [factor], value=numpy_helper.from_array(np.array(amount, np.float32))),
-        ):
-            graph.node.insert(position, new)

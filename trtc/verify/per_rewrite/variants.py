@@ -6,17 +6,16 @@ Each takes a further input, so that one session serves several runs.
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable, Container, Iterator, Sequence
-from typing import Any
+from collections.abc import Callable, Iterator
 
 import numpy as np
 import onnx
-import onnx_ir as ir
 from onnx import helper, numpy_helper
 
 from trtc.ir.dtypes import BF16, F16, F32, F64, FLOATS, I32, I64, INTEGERS, LIMITS
-from trtc.ir.traits import COMPARISONS, MOVES, PICKS, RANKS, READS_SHAPE, ROUNDINGS
-from trtc.support.arrays import Array, Feed
+from trtc.ir.traits import COMPARISONS, MOVES, PICKS, RANKS, READS_SHAPE, ROUNDINGS, SCATTERS
+from trtc.reference.proto_editor import Editor
+from trtc.support.arrays import Feed
 from trtc.verify.rounding_ties import ROUND_BY_SCALE, without_rounding_by_choice
 
 _NOISE, _FILL = "trtc.noise", "trtc.fill"
@@ -78,13 +77,15 @@ def with_undefined_filled(model: onnx.ModelProto, has_int64: bool) -> onnx.Model
         dtype = b.dtype(node.output[0])
         if node.op_type == "Cast" and dtype in INTEGERS and b.dtype(node.input[0]) in FLOATS:
             wide, (lo, hi) = b.cast(node.input[0], F64), limits[dtype]
-            fits = b.op("And", b.op("Greater", wide, b.number(lo - 1)), b.op("Less", wide, b.number(hi + 1)))
+            fits = b.op(
+                "And", b.op("Greater", wide, b.constant(lo - 1, F64)), b.op("Less", wide, b.constant(hi + 1, F64))
+            )
             node.input[0] = b.op("Where", fits, wide, b.fill(hi))
             b.keep(node)
         elif dtype in (I32, I64) and node.op_type in _MAY_OVERFLOW:
-            fits = b.op("LessOrEqual", b.op("Abs", b.in_float64(node)), b.number(limits[dtype][1]))
+            fits = b.op("LessOrEqual", b.op("Abs", b.in_float64(node)), b.constant(limits[dtype][1], F64))
             b.keep(node, lambda y: b.op("Where", fits, y, b.cast(b.fill(limits[dtype][1]), dtype)), [dtype])
-        elif node.op_type in ("ScatterND", "ScatterElements"):
+        elif node.op_type in SCATTERS:
             b.reverse_updates(node)
             b.keep(node)
         else:
@@ -101,9 +102,9 @@ def in_true_float16(model: onnx.ModelProto) -> onnx.ModelProto:
 
     def change(b: _Nodes, node: onnx.NodeProto) -> None:
         def rounded(y: str) -> str:
-            one = b.number(1, F32)  # the products keep onnxruntime from cancelling these casts against its own
-            narrow = b.cast(b.op("Mul", b.cast(y, F32), one), F16)
-            return b.cast(b.op("Mul", b.cast(narrow, F32), one), F16)
+            # Each Mul keeps onnxruntime from cancelling these casts against its own.
+            narrow = b.cast(b.op("Mul", b.cast(y, F32), 1), F16)
+            return b.cast(b.op("Mul", b.cast(narrow, F32), 1), F16)
 
         b.keep(node, None if node.op_type in _EXACT else rounded, [F16])
 
@@ -112,79 +113,34 @@ def in_true_float16(model: onnx.ModelProto) -> onnx.ModelProto:
 
 def _rebuilt(model: onnx.ModelProto, change: Callable[[_Nodes, onnx.NodeProto], None]) -> onnx.ModelProto:
     model = onnx.shape_inference.infer_shapes(model)
-    _Nodes(change).rebuild(model.graph)
+    _Nodes("variant").edit(model.graph, change)
     return model
 
 
-class _Nodes:
-    """Builds the nodes that take the place of each node in a graph."""
-
-    def __init__(self, change: Callable[[_Nodes, onnx.NodeProto], None]) -> None:
-        self._change = change
-        self._types: dict[str, onnx.TypeProto] = {}
-        self._counter = itertools.count()
-        self._nodes: list[onnx.NodeProto] = []
-
-    def rebuild(self, graph: onnx.GraphProto) -> None:
-        self._types |= {each.name: each.type for each in (*graph.input, *graph.value_info, *graph.output)}
-        for weight in graph.initializer:
-            self._types[weight.name] = helper.make_tensor_type_proto(weight.data_type, weight.dims)
-        outer, self._nodes = self._nodes, []
-        for node in graph.node:
-            for inner in (each.g for each in node.attribute if each.HasField("g")):
-                self.rebuild(inner)
-            self._change(self, node)
-        rebuilt = onnx.GraphProto(node=self._nodes)  # a copy, as the old nodes are among them
-        del graph.node[:]
-        graph.node.extend(rebuilt.node)
-        self._nodes = outer
-
-    def dtype(self, name: str) -> ir.DataType:
-        return ir.DataType(self._types[name].tensor_type.elem_type if name in self._types else 0)
-
-    def keep(
-        self, node: onnx.NodeProto, then: Callable[[str], str] | None = None, dtypes: Container[ir.DataType] = ()
-    ) -> None:
-        """Add `node`, and pass its results of these types through `then`."""
-        self._nodes.append(node)
-        for index, name in enumerate(list(node.output)):
-            if then and self.dtype(name) in dtypes:
-                node.output[index] = inner = self._fresh()
-                self._types[inner] = self._types[name]
-                self._nodes.append(helper.make_node("Identity", [then(inner)], [name]))
-
-    def op(self, op: str, *operands: str, **attributes: Any) -> str:
-        self._nodes.append(helper.make_node(op, operands, [name := self._fresh()], **attributes))
-        return name
-
-    def cast(self, name: str, dtype: ir.DataType) -> str:
-        return self.op("Cast", name, to=int(dtype))
-
-    def number(self, value: float | Sequence[int], dtype: ir.DataType = F64) -> str:
-        array: Array = np.array(value, dtype.numpy())
-        return self.op("Constant", value=numpy_helper.from_array(array))
-
+class _Nodes(Editor):
     def fill(self, most: float) -> str:
-        return self.op("Mul", _FILL, self.number(most / 2))
+        return self.op("Mul", _FILL, self.constant(most / 2, F64))
 
     def moved(self, name: str, is_uniform: bool = False) -> str:
-        dtype, start = self.dtype(name), self.number(next(self._counter) * 61, I64)
+        dtype, start = self.dtype(name), self.constant(next(self._counter) * 61, I64)
         if is_uniform:
-            noise = self.op("Gather", _NOISE, self.number(0, I64))
+            noise = self.op("Gather", _NOISE, self.constant(0, I64))
         else:
-            count = self.op("Range", start, self.op("Add", start, self.op("Size", name)), self.number(1, I64))
-            flat = self.op("Gather", _NOISE, self.op("Mod", count, self.number(_PERIOD, I64)))
+            count = self.op("Range", start, self.op("Add", start, self.op("Size", name)), self.constant(1, I64))
+            flat = self.op("Gather", _NOISE, self.op("Mod", count, self.constant(_PERIOD, I64)))
             noise = self.op("Reshape", flat, self.op("Shape", name))
-        factor = self.op("Add", self.op("Mul", noise, self.number(_ROUNDING[dtype], F32)), self.number(1, F32))
+        factor = self.op("Add", self.op("Mul", noise, _ROUNDING[dtype]), 1)
         x = self.cast(name, F32)
         # Near an underflow, the last place no longer shrinks with the number.
-        least = self.op("Mul", self.op("Mul", self.op("Sign", x), noise), self.number(_LEAST_STEP, F32))
+        least = self.op("Mul", self.op("Mul", self.op("Sign", x), noise), _LEAST_STEP)
         return self.cast(self.op("Add", self.op("Mul", x, factor), least), dtype)
 
     def defined(self, name: str, keeps_infinities: bool) -> str:
         dtype, wide = self.dtype(name), self.cast(name, F64)
         most = float(np.finfo(np.float16 if dtype == F16 else np.float32).max)
-        is_defined = self.op("LessOrEqual", self.op("Abs", wide), self.number(np.inf if keeps_infinities else most))
+        is_defined = self.op(
+            "LessOrEqual", self.op("Abs", wide), self.constant(np.inf if keeps_infinities else most, F64)
+        )
         return self.cast(self.op("Where", is_defined, wide, self.fill(min(most, 1e9))), dtype)
 
     def in_float64(self, node: onnx.NodeProto) -> str:
@@ -199,8 +155,5 @@ class _Nodes:
         else:
             axes = list(range(len(self._types.get(node.input[1], onnx.TypeProto()).tensor_type.shape.dim) - 1))
         for axis, index in itertools.product(axes, (1, 2)):
-            bounds = (self.number([each], I64) for each in (-1, LIMITS[I64][0], axis, -1))
+            bounds = (self.constant([each], I64) for each in (-1, LIMITS[I64][0], axis, -1))
             node.input[index] = self.op("Slice", node.input[index], *bounds)
-
-    def _fresh(self) -> str:
-        return f"trtc.variant.{next(self._counter)}"
