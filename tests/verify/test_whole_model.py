@@ -11,7 +11,7 @@ from support import floats, parse
 from trtc.cli import main
 from trtc.pat.load import parse_rules
 from trtc.support.compare import compare
-from trtc.verify.rounding_ties import untipped
+from trtc.verify.rounding_ties import without_flips
 
 pytestmark = pytest.mark.usefixtures("as_if_shipped")
 
@@ -116,7 +116,7 @@ def test_a_step_off_in_every_element_is_not_taken_for_ties():
 
 def test_a_tie_forgives_only_its_own_element_and_only_one_way():
     wanted, up = np.uint8([5, 5, 5, 5]), np.uint8([6, 6, 6, 5])
-    settled, count = untipped({"y": wanted}, {"y": np.uint8([6, 7, 5, 6])}, [{"y": up}, {"y": wanted}])
+    settled, count = without_flips({"y": wanted}, {"y": np.uint8([6, 7, 5, 6])}, [{"y": up}, {"y": wanted}])
     assert settled["y"].tolist() == [5, 6, 5, 6] and count == 2
 
 

@@ -30,7 +30,7 @@ def allowing_for_ties(
 ) -> dict[str, Limit]:
     """The limits, widened by what happens when every result, and then every score, is pushed one way and the other.
 
-    It is measured from the simulation's own answers, since how those differ from the sample's is what is being judged.
+    It is measured from the simulation's own outputs, since how those differ from the sample's is what is being judged.
     """
     margin = min(_NEAR_TIE, 10 ** (-max(each.snr_db for each in limits.values()) / 20) / 2)
     rounded = simulation.selections.rounded

@@ -14,7 +14,7 @@ from trtc.analysis.dims import Symbol
 from trtc.analysis.work import Work
 from trtc.errors import RunError, UsageError
 from trtc.ir.dtypes import FLOATS
-from trtc.ir.flow import contains, downstream
+from trtc.ir.flow import contains, downstream, look_through
 from trtc.ir.nodes import all_values, constant_of, is_random, operands, producer, walk
 from trtc.ir.traits import KEEPS_ELEMENTS
 from trtc.profiles.choose import Profile, corners, sample_sizes
@@ -68,13 +68,13 @@ def check_specs(program: Program, roles: Mapping[ir.Value, Roles]) -> list[list[
     for profile in program.inputs.profiles():
         smallest, usual, _ = corners(profile)
         shapes += [smallest, usual, _large(program, profile, usual)]
-    return [specs_at(program, roles, each) if _cost(program, each)[2] <= MAX_ELEMENTS else None for each in shapes]
+    return [specs_at(program, roles, each) if cost(program, each)[2] <= MAX_ELEMENTS else None for each in shapes]
 
 
 def generated_samples(
     shapes: Sequence[Sequence[InputSpec] | None], noise: Noise, run: Callable[[Feed], Feed]
 ) -> Iterator[Sample]:
-    """For each different shape, the first guess that has finite answers; failing that, the first that runs."""
+    """For each different shape, the first guess that has finite outputs; failing that, the first that runs."""
     for seed, specs in enumerate(dict.fromkeys(tuple(each) for each in shapes if each is not None)):
         chosen = None
         for feed in map(noise.silenced, guesses(specs, seed, PERIOD)):
@@ -98,13 +98,13 @@ def _is_telling(output: object) -> bool:
 
 
 def _large(program: Program, profile: Profile, usual: Mapping[Symbol, int]) -> Mapping[Symbol, int]:
-    adds, elements, _ = _cost(program, usual)
+    adds, elements, _ = cost(program, usual)
     most_adds, most_elements = max(_GROWTH * adds, _CHEAP_MULTIPLY_ADDS), max(_GROWTH * elements, _CHEAP_ELEMENTS)
     for step in range(_STEPS, 0, -1):
         sizes = {
             symbol: span.max if step == _STEPS else _between(span, step / _STEPS) for symbol, span in profile.items()
         }
-        adds, elements, _ = _cost(program, sizes)
+        adds, elements, _ = cost(program, sizes)
         if adds <= most_adds and elements <= most_elements:
             break
     if step == _STEPS:
@@ -120,7 +120,7 @@ def _between(span: Range, share: float) -> int:
     return min(math.ceil(start * (max(span.max, 1) / start) ** share), span.max)
 
 
-def _cost(program: Program, sizes: Mapping[Symbol, int]) -> tuple[int, int, int]:
+def cost(program: Program, sizes: Mapping[Symbol, int]) -> tuple[int, int, int]:
     """Multiply-adds, the elements of all tensors, and those of the largest."""
     work = Work(program.analysis, sizes)
     one_of_each = {program.fact(value).shape: value for value in all_values(program.graph)}
@@ -144,8 +144,7 @@ def _scaling_input(program: Program, node: ir.Node) -> tuple[str, int] | None:
 
 
 def _element(program: Program, value: ir.Value | None, index: int | None = None) -> tuple[str, int] | None:
-    while node := producer(value, *_MOVES - {"Transpose"}):
-        value = operands(node)[0]
+    value = value and look_through(value, *_MOVES - {"Transpose"})
     if value is None or (fact := program.fact(value)).dtype not in FLOATS:
         return None
     if value.is_graph_input():
@@ -154,8 +153,5 @@ def _element(program: Program, value: ir.Value | None, index: int | None = None)
     if node is None or fact.size != 1 or index is not None or (at := constant_of(node.inputs[1])) is None:
         return None
     source = operands(node)[0]
-    return (
-        _element(program, source, int(at.item()))
-        if source.is_graph_input() and program.fact(source).rank == 1
-        else None
-    )
+    is_vector_input = source.is_graph_input() and program.fact(source).rank == 1
+    return _element(program, source, int(at.item())) if is_vector_input else None

@@ -18,10 +18,10 @@ _MAX_SEARCHED = 2048  # rows on either side
 def pair_rows(expected: Sequence[Array], actual: Sequence[Array]) -> Array:
     """Pairs of row numbers. Each side is matrices that describe the same rows, such as boxes, scores and labels."""
     (wanted_keys, wanted), (got_keys, got) = _features(expected, actual)
-    free: dict[bytes, list[int]] = defaultdict(list)
+    by_key: dict[bytes, list[int]] = defaultdict(list)
     for row, key in enumerate(got_keys):
-        free[key.tobytes()].append(row)
-    groups = {key: np.array(rows) for key, rows in free.items()}
+        by_key[key.tobytes()].append(row)
+    groups = {key: np.array(rows) for key, rows in by_key.items()}
     taken, pairs = np.zeros(len(got), bool), []
     for row, key in enumerate(wanted_keys):
         others = groups.get(key.tobytes(), np.empty(0, int))

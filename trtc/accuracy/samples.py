@@ -1,4 +1,4 @@
-"""Inputs with the right answers to them, and the file in which a compiled folder keeps generated ones."""
+"""Inputs with the expected outputs, and the file in which a compiled folder keeps generated ones."""
 
 from __future__ import annotations
 

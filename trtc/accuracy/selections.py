@@ -11,8 +11,8 @@ import onnx_ir as ir
 from trtc.analysis import dims
 from trtc.analysis.dims import Dim, Origin
 from trtc.ir.dtypes import F32, FLOATS
-from trtc.ir.flow import contains, downstream, reads, reads_elements, upstream
-from trtc.ir.nodes import attribute, operands, producer, walk
+from trtc.ir.flow import contains, downstream, look_through, reads, reads_elements, upstream
+from trtc.ir.nodes import attribute, producer, walk
 from trtc.ir.traits import GEMMS, INEQUALITIES, RANKS, RESHAPES, ROUNDINGS, SCATTERS
 from trtc.rewrite.program import Program
 from trtc.runtime.manifest import Stage
@@ -57,12 +57,9 @@ class Selections:
         roots = (value for node in affected for value in reads(node))
         sources = upstream(roots, lambda node: reads_elements(node) and node.op_type not in GEMMS)
         outputs = [value for graph in graphs for value in graph.outputs]
+        firsts = (node for node in selecting if node in affected or node.op_type in RANKING)
         return cls(
-            [
-                node
-                for node in selecting
-                if after.isdisjoint(node.inputs) and (node in affected or node.op_type in RANKING)
-            ],
+            [node for node in firsts if after.isdisjoint(node.inputs)],
             {node for value in sources & inexact if (node := producer(value, *GEMMS))},
             {value.name for value in outputs if value in after},
             {value.name for value in outputs if value in rounded and value not in after},
@@ -71,9 +68,7 @@ class Selections:
 
 
 def _is_probability(value: ir.Value) -> bool:
-    while node := producer(value, *RESHAPES, "Cast", "Identity", "Transpose"):
-        value = operands(node)[0]
-    return producer(value, "Softmax") is not None
+    return producer(look_through(value, *RESHAPES, "Cast", "Identity", "Transpose"), "Softmax") is not None
 
 
 def _has_scores(program: Program, node: ir.Node) -> bool:

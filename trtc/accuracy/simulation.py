@@ -1,4 +1,4 @@
-"""Running float32 stages on the host as a GPU might: with chosen nodes in fp16, and with near ties pushed over.
+"""Running float32 stages on the host as a GPU might: with chosen nodes in fp16, and with near ties flipped.
 
 onnxruntime computes fp16 nodes in float32 and drops the casts between them, so the rounding is written into a copy of
 the graph. Each node's rounding has a switch, so one session serves every experiment.
@@ -21,7 +21,7 @@ from trtc.ir.dtypes import BOOL, F16, F32, INT32_MAX
 from trtc.ir.nodes import attribute
 from trtc.ir.traits import GEMMS, LAYOUT, SCATTERS
 from trtc.onnx_io.emit import emit
-from trtc.reference.running import answers, load_reference
+from trtc.reference.running import load_reference, run_assembly
 from trtc.rewrite.builder import Builder
 from trtc.rewrite.program import Edit, Program
 from trtc.runtime.manifest import StageInput
@@ -75,7 +75,7 @@ class Simulation:
         self, feed: Feed, fp16: Iterable[Place] = (), tf32: Iterable[Place] = (), noise: float = 0, margin: float = 0
     ) -> Feed:
         """`noise` disturbs each Conv's and MatMul's result by that share, and `margin` those that give scores."""
-        return answers(self._assembly, self._sessions, feed | self._controls(fp16, tf32, noise, margin))
+        return run_assembly(self._assembly, self._sessions, feed | self._controls(fp16, tf32, noise, margin))
 
     def _controls(self, fp16: Iterable[Place], tf32: Iterable[Place], noise: float, margin: float) -> Feed:
         results, only_operands = np.zeros((2, len(self._switches) + 1), bool)
@@ -98,9 +98,8 @@ class Simulation:
             with program.edit(node, "simulate") as edit:
                 if node.op_type in SCATTERS and attribute(node, "reduction") == "none":
                     _write_backwards(edit, node, controls[_NOISE])
-                elif (
-                    node.op_type in RANKING and node in self.selections.firsts
-                ):  # a GPU may order equal scores otherwise
+                elif node.op_type in RANKING and node in self.selections.firsts:
+                    # A GPU may order equal scores otherwise.
                     for index in scores(program, node):
                         edit.set_operand(node, index, _disturbed(edit, node.inputs[index], controls[_NOISE], True))
                 elif b.fact(node.outputs[0]).dtype == F32 and (_sums(node) or (switch is not None and _rounds(node))):
@@ -122,14 +121,12 @@ def _simulated(b: Edit, node: ir.Node, controls: Mapping[str, ir.Value], switch:
         near = _rounded(inner, result)
         return inner.Add(result, inner.Mul(inner.Sub(near, result), gain)) if gain > 1 else near
 
-    if _sums(node):
-        is_switched = switch is not None
-        result = (
-            _either(b, b.Gather(controls[_OPERANDS], switch), of_rounded_operands, plain) if is_switched else plain(b)
-        )
-        result = _disturbed(b, result, controls[_NOISE])
+    if _sums(node) and switch is not None:
+        result = _either(b, b.Gather(controls[_OPERANDS], switch), of_rounded_operands, plain)
     else:
         result = plain(b)
+    if _sums(node):
+        result = _disturbed(b, result, controls[_NOISE])
     return result if switch is None else _either(b, b.Gather(controls[_RESULTS], switch), rounded, lambda _: result)
 
 

@@ -27,7 +27,7 @@ from trtc.precision.headroom import Headroom
 from trtc.precision.plan import Plan, make_plan
 from trtc.precision.ranges import Gauge, highest, measure_peaks
 from trtc.precision.search import Outcome, Search
-from trtc.reference.running import answers, load_reference
+from trtc.reference.running import load_reference, run_assembly
 from trtc.runtime.manifest import Accuracy, Manifest
 from trtc.runtime.stages import SizeOutOfRange
 from trtc.stages.assemble import Assembly
@@ -123,14 +123,14 @@ def _unflagged(host: Assembly, samples: list[Sample]) -> list[Sample]:
     sessions, kept = list(map(load_reference, host.models)), []
     for sample in samples:
         with contextlib.suppress(SizeOutOfRange, RunError):
-            answers(host, sessions, sample.feed)
+            run_assembly(host, sessions, sample.feed)
             kept.append(sample)
     return kept
 
 
 def _outputs(host: Assembly, sessions: Sequence[Runnable], manifest: Manifest, feed: Feed) -> Feed:
     """The model's, or up to a plugin, all that the stages give."""
-    found = answers(host, sessions, feed)
+    found = run_assembly(host, sessions, feed)
     tensors = [each for stage in host.stages for each in stage.outputs] if manifest.plugins else manifest.outputs
     return {each.name: found[each.name] for each in tensors}
 

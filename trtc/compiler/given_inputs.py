@@ -28,9 +28,9 @@ def check_given(feeds: Sequence[Feed], assembly: Assembly, manifest: Manifest) -
 
 
 def _run(feeds: Sequence[Feed], assembly: Assembly) -> None:
-    from trtc.reference.running import answers, load_reference  # only now, as it takes time to import
+    from trtc.reference.running import load_reference, run_assembly  # only now, as it takes time to import
 
     with contextlib.suppress(RunError):
         sessions = [load_reference(model) for model in assembly.models]
         for feed in feeds:
-            answers(assembly, sessions, feed)
+            run_assembly(assembly, sessions, feed)

@@ -7,7 +7,7 @@ from typing import Generic, TypeVar
 
 import onnx_ir as ir
 
-from trtc.ir.nodes import captures, operands, subgraphs, walk
+from trtc.ir.nodes import captures, operands, producer, subgraphs, walk
 from trtc.ir.traits import READS_SHAPE
 
 T = TypeVar("T")
@@ -52,6 +52,13 @@ def upstream(roots: Iterable[ir.Value | None], passes: Callable[[ir.Node], bool]
         if (node := value.producer()) and passes(node):
             pending.extend(reads(node))
     return pending.seen
+
+
+def look_through(value: ir.Value, *ops: str) -> ir.Value:
+    """The first operand at the top of the chain of `ops` that ends in `value`."""
+    while node := producer(value, *ops):
+        value = operands(node)[0]
+    return value
 
 
 def downstream(

@@ -12,7 +12,7 @@ from trtc.analysis.work import Work
 from trtc.ir.dtypes import F32
 from trtc.ir.flow import reads_elements, upstream
 from trtc.ir.nodes import FULL_PRECISION, attribute, captures, op_of, operand, operands, producer, subgraphs
-from trtc.ir.traits import GEMMS, INEQUALITIES, REDUCTIONS, RESHAPES
+from trtc.ir.traits import GEMMS, INEQUALITIES, LAYOUT, REDUCTIONS
 from trtc.precision.ranges import LARGEST, constant_peak
 from trtc.rewrite.program import Program
 from trtc.targets.limits import SHAPE_OPERANDS
@@ -41,13 +41,10 @@ class Reason(enum.Enum):
 ALLOWS_TF32 = frozenset({Reason.SENSITIVE, Reason.TOO_LARGE, Reason.TOO_SMALL, Reason.HUGE_CONSTANT})
 
 # TensorRT fuses these into the Conv or MatMul before them, or they only move data.
-_EPILOGUES = (
-    frozenset(
-        """Add AveragePool Clip Concat DepthToSpace Expand Gather GlobalAveragePool GlobalMaxPool HardSwish LeakyRelu
-    MaxPool Pad PRelu Relu Resize Slice SpaceToDepth Split Tile Transpose""".split()  # noqa: SIM905
-    )
-    | RESHAPES
-)
+_EPILOGUES = LAYOUT - {"Identity"} | {
+    "Add", "AveragePool", "Clip", "DepthToSpace", "GlobalAveragePool", "GlobalMaxPool", "HardSwish", "LeakyRelu",
+    "MaxPool", "Pad", "PRelu", "Relu", "Resize", "SpaceToDepth", "Tile",
+}  # fmt: skip
 # These are worth narrowing only on the way to another. LayerNormalization keeps its statistics in float32.
 _BETWEEN = frozenset(
     """Abs BatchNormalization Div Elu Erf Exp Gelu HardSigmoid LayerNormalization Max Min Mish Mul Neg Pow ReduceMax
@@ -88,8 +85,8 @@ def reasons(program: Program, work: Work, for_sizes: Collection[ir.Value]) -> di
         Reason.STATISTIC: _statistics(program),
         Reason.HUGE_CONSTANT: carrying_huge_constants(program),
     }
-    before_products = upstream(value for node in program.graph if node.op_type in GEMMS for value in node.inputs)
-    before_products |= upstream(value for node in program.graph for value in captures(node))
+    before_gemms = upstream(value for node in program.graph if node.op_type in GEMMS for value in node.inputs)
+    before_gemms |= upstream(value for node in program.graph for value in captures(node))
 
     def reason(node: ir.Node) -> Reason | None:
         if FULL_PRECISION in node.metadata_props:
@@ -100,7 +97,7 @@ def reasons(program: Program, work: Work, for_sizes: Collection[ir.Value]) -> di
             return found
         if not is_narrowable(node):
             return Reason.OPERATOR
-        return Reason.NO_GAIN if node.op_type in _BETWEEN and node.outputs[0] not in before_products else None
+        return Reason.NO_GAIN if node.op_type in _BETWEEN and node.outputs[0] not in before_gemms else None
 
     return {
         node: reason(node)
@@ -161,15 +158,15 @@ def _squares(value: ir.Value) -> list[ir.Value]:
 
 def carrying_huge_constants(program: Program) -> set[ir.Value]:
     """An attention mask holds -3.4e38 only where there is padding, which the inputs tried may lack."""
-    carriers: set[ir.Value] = set()
+    huge: set[ir.Value] = set()
     squashed: set[ir.Value] = set()
     for node in (node for node in program.graph if program.fact(node.outputs[0]).dtype == F32):
         given = data_operands(program, node)
         if node.op_type not in (*GEMMS, "Clip") and any(constant_peak(each) > LARGEST for each in given):
-            carriers.update(node.outputs)
-        elif not carriers.isdisjoint(given):
-            (squashed if node.op_type in _SQUASHING or _clips(node) else carriers).update(node.outputs)
-    return carriers | squashed
+            huge.update(node.outputs)
+        elif not huge.isdisjoint(given):
+            (squashed if node.op_type in _SQUASHING or _clips(node) else huge).update(node.outputs)
+    return huge | squashed
 
 
 def _clips(node: ir.Node) -> bool:

@@ -14,7 +14,7 @@ def describe_accuracy(accuracy: Accuracy) -> Iterator[str]:
         reason, (name, *_) = next(iter(accuracy.float32.items()))
         yield f'the largest in float32 is "{name}": {reason}; --report gives every node\'s reason'
     if not accuracy.snr_db:
-        yield f"ranges are those of {accuracy.judged_on}; the answers were not compared"
+        yield f"ranges are those of {accuracy.judged_on}; the outputs were not compared"
         return
     name = min(accuracy.snr_db, key=lambda name: accuracy.snr_db[name] - accuracy.budget_db[name])
     budget = "your metric accepts that" if accuracy.by_metric else f"the budget is {accuracy.budget_db[name]:g}"
@@ -25,5 +25,5 @@ def describe_accuracy(accuracy: Accuracy) -> Iterator[str]:
     if accuracy.outliers:
         names = ", ".join(f'"{each}"' for each in accuracy.outliers)
         yield f"even TF32 moves a few elements of {names} far, so the budget leaves out the worst 1%"
-    advice = "; give real ones with --inputs" * accuracy.judged_on.startswith("generated")
+    advice = "; give real ones with --inputs" if accuracy.judged_on.startswith("generated") else ""
     yield f"simulated on {accuracy.judged_on}{advice}"

@@ -44,16 +44,16 @@ def _fit(b: Edit, softmax: ir.Node, masks: Container[ir.Value]) -> None:
         return
     mask, scores = sorted(operands(add), key=lambda each: not (each in masks or constant_peak(each) > LARGEST))
     scaling = producer(scores, "Mul", "Div")
-    product = producer(scaling.inputs[0] if scaling and scaling.inputs[1].const_value else scores, "MatMul")  # type: ignore[union-attr]
-    if product is None or not (mask in masks or constant_peak(mask) > LARGEST) or not b.shape(mask):
+    matmul = producer(scaling.inputs[0] if scaling and scaling.inputs[1].const_value else scores, "MatMul")  # type: ignore[union-attr]
+    if matmul is None or not (mask in masks or constant_peak(mask) > LARGEST) or not b.shape(mask):
         return
-    if b.fact(mask).dtype != F32 or min(len(b.shape(each)) for each in operands(product)) < 2:
+    if b.fact(mask).dtype != F32 or min(len(b.shape(each)) for each in operands(matmul)) < 2:
         return
     top = b.ReduceMax(mask, [-1])
-    queries, keys = operands(product)
+    queries, keys = operands(matmul)
     if (known := constant_of(top)) is None or known.min(initial=0) <= _ABSORBS:
         # Where every key is masked the original loses the scores, and weighs the keys alike.
-        scores = b.copy(product, [b.Mul(queries, b.Cast(b.Greater(top, _ABSORBS), to=F32)), keys])[0]
+        scores = b.copy(matmul, [b.Mul(queries, b.Cast(b.Greater(top, _ABSORBS), to=F32)), keys])[0]
         scores = b.copy(scaling, [scores, scaling.inputs[1]])[0] if scaling else scores
     fitted = b.Max(b.Sub(mask, b.Max(top, _LOWEST)), _MASKED)
     for node in b.created:

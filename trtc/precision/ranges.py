@@ -17,7 +17,7 @@ from trtc.ir.flow import reads, reads_elements
 from trtc.ir.nodes import constant_of, operands, producer
 from trtc.ir.traits import GEMMS
 from trtc.onnx_io.emit import emit
-from trtc.reference.running import answers, load_reference
+from trtc.reference.running import load_reference, run_assembly
 from trtc.rewrite.builder import Builder
 from trtc.rewrite.program import Program
 from trtc.runtime.manifest import Stage
@@ -69,7 +69,7 @@ class Gauge:
     def read(self, feed: Feed, extends: bool = True) -> Peaks:
         """Empty if the inputs do not run. Only if it `extends` them are peaks expected to grow with the shapes."""
         try:
-            seen = answers(self.assembly, self._sessions, feed)
+            seen = run_assembly(self.assembly, self._sessions, feed)
         except (SizeOutOfRange, RunError):
             return {}
         growth: dict[ir.Value, float] = {}

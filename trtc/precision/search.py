@@ -1,4 +1,4 @@
-"""Finding the fewest layers to keep in float32 for the answers to be within the budget."""
+"""Finding the fewest layers to keep in float32 for the outputs to be within the budget."""
 
 from __future__ import annotations
 
@@ -133,7 +133,7 @@ class Search:
         found, beyond = self._judged(sample, actual, {name: Limit(self._least_db(name)) for name in sample.expected})
         if self.budget.metric:
             is_good = self.budget.metric(sample.expected, {name: actual[name] for name in sample.expected})
-            return found, None if is_good else f"the metric refuses the answers for inputs {sample}"
+            return found, None if is_good else f"the metric refuses the outputs for inputs {sample}"
         if beyond:
             found, beyond = self._judged(sample, actual, self._tie_limits(at))
         faults = [f'output "{name}" {found[name]}' for name in beyond]

@@ -34,7 +34,8 @@ def by_sensitivity(layers: Sequence[Layer], noise_of: Callable[[Sequence[Layer]]
             heapq.heappush(blocks, (-noise_of(layers[first:last]), first, last))
 
     runs = min(len(layers), _MOST_RUNS if len(layers) <= 2 * _FIRST_BLOCKS else _FIRST_BLOCKS)
-    measure(0, len(layers), runs) if layers else None
+    if layers:
+        measure(0, len(layers), runs)
     single: list[tuple[float, int, int]] = []
     while blocks and runs < _MOST_RUNS:
         _, start, end = block = heapq.heappop(blocks)

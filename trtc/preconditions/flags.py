@@ -1,4 +1,4 @@
-"""Outputs by which a network says that its answers are wrong. Each counts the elements that break a requirement."""
+"""Outputs by which a network says that its results are wrong. Each counts the elements that break a requirement."""
 
 from __future__ import annotations
 

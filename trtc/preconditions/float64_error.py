@@ -1,4 +1,4 @@
-"""float64 in float32: telling, for each input, whether the digits that are lost reach the answer.
+"""float64 in float32: telling, for each input, whether the digits that are lost reach an output.
 
 The float64 part of the graph gets a shadow: a copy in which each rounding is done on purpose, and magnified. Where
 the two part by more than the tolerance allows, the computation is ill-conditioned for this input, as a difference of
@@ -60,7 +60,7 @@ def is_float64_data(program: Program, value: ir.Value) -> bool:
 class Shadow:
     program: Program
     intervals: Intervals
-    products: Mapping[ir.Node, tuple[ir.Value, Array]]  # that give angles, each with its operand and its turns
+    angle_nodes: Mapping[ir.Node, tuple[ir.Value, Array]]  # each with its operand and its turns
     rounded: list[ir.Value]  # the inputs that are taken to have lost digits
     _values: dict[ir.Value, ir.Value] = attrs.field(factory=dict)  # none for a value that is exact
     _tame: set[ir.Value] = attrs.field(factory=set)  # off by a few units in their own last place at most
@@ -92,8 +92,8 @@ class Shadow:
             self._require(node, given, functools.partial(self._reorders, node))
         if op in IGNORES_DIGITS or _counts(node) or (op in RANKS and op != "TopK"):
             return
-        if node in self.products:
-            self._follow_angle(node, *self.products[node])
+        if node in self.angle_nodes:
+            self._follow_angle(node, *self.angle_nodes[node])
         elif not self._angles.isdisjoint(given):
             self._read_angle(b, node, given)
         elif op == "Cast" and not given:

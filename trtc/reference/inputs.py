@@ -127,7 +127,8 @@ def _indexed_lengths(program: Program, start: ir.Value) -> Iterator[dims.Dim]:
             yield from program.fact(depth).ints or ()
         elif node.op_type == "Equal" and (classes := constant_of(node.inputs[1 - position])) is not None:
             is_one_hot = classes.size > 1 and np.array_equal(classes.ravel(), np.arange(classes.size))
-            yield from [classes.size] * is_one_hot
+            if is_one_hot:
+                yield classes.size
 
 
 def _switch_values(program: Program, start: ir.Value) -> Iterator[int]:

@@ -37,7 +37,7 @@ Variant: TypeAlias = Callable[[onnx.ModelProto], onnx.ModelProto]  # it may chan
 
 @attrs.frozen
 class Trial:
-    """Inputs, and the original's answers to them."""
+    """Inputs, and the original's outputs for them."""
 
     feed: Feed
     expected: Feed
@@ -95,7 +95,7 @@ class Loaded:
 
     def outcome(self, trial: Trial) -> Outcome:
         try:
-            return trial.judge(answers(self.result, self._sessions, trial.feed))
+            return trial.judge(run_assembly(self.result, self._sessions, trial.feed))
         except SizeOutOfRange as error:
             return error
         except RunError as error:
@@ -114,7 +114,7 @@ def is_fault(outcome: Outcome) -> bool:
     return isinstance(outcome, Difference) and not outcome.agrees
 
 
-def answers(result: Assembly, sessions: Sequence[Runnable], feed: Feed) -> Feed:
+def run_assembly(result: Assembly, sessions: Sequence[Runnable], feed: Feed) -> Feed:
     """The outputs, with types converted on the way in and out as the runtime does."""
 
     def run(index: int, given: Feed) -> Feed:

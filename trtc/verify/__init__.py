@@ -1,1 +1,1 @@
-"""Evidence that the answers are unchanged."""
+"""Evidence that the outputs are unchanged."""

@@ -1,4 +1,4 @@
-"""Finding the first rewrite that changed the answers."""
+"""Finding the first rewrite that changed the outputs."""
 
 from __future__ import annotations
 
@@ -67,7 +67,7 @@ def _evaluator_agrees(original: Original, result: Assembly, trial: Trial) -> boo
     if original.runtime == EVALUATOR or is_large(model):
         return False
     try:
-        expected = original.answer(guarded(lambda: Evaluated(to_proto(model)), _EVALUATOR_SECONDS), trial.feed)
+        expected = original.outputs(guarded(lambda: Evaluated(to_proto(model)), _EVALUATOR_SECONDS), trial.feed)
     except RunError:
         return False
     return _agrees(result, Trial(trial.feed, expected))

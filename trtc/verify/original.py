@@ -1,4 +1,4 @@
-"""The model as the user gave it, and its answers to the inputs that verification tries."""
+"""The model as the user gave it, and its outputs for the inputs that verification tries."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ import attrs
 import numpy as np
 import onnx_ir as ir
 
-from trtc.accuracy.check_inputs import Noise, check_specs, generated_samples
+from trtc.accuracy.check_inputs import Noise, check_specs, cost, generated_samples
 from trtc.accuracy.samples import PERIOD, Answers, Sample
 from trtc.accuracy.selections import row_axes
 from trtc.analysis.dims import interval
@@ -20,7 +20,7 @@ from trtc.batch.stacked_reference import Stacking
 from trtc.errors import RunError, UsageError
 from trtc.files.npz import describe_feed
 from trtc.ir.dtypes import BF16, F16, F32
-from trtc.ir.nodes import all_values, operands, producer, walk
+from trtc.ir.flow import look_through
 from trtc.onnx_io.forked import Runnable
 from trtc.onnx_io.load import Source
 from trtc.profiles.choose import corners
@@ -100,13 +100,10 @@ class Original:
 
     def __str__(self) -> str:
         name = "the original, with its integer types repaired," if self.source.is_repaired else "the original"
-        return (
-            f"stacked batch-{stacking.exported} runs of {name}"
-            if (stacking := self.program.attached(Stacking))
-            else name
-        )
+        stacking = self.program.attached(Stacking)
+        return f"stacked batch-{stacking.exported} runs of {name}" if stacking else name
 
-    def answer(self, session: Runnable, feed: Feed, inner: Mapping[str, str] | None = None) -> Feed:
+    def outputs(self, session: Runnable, feed: Feed, inner: Mapping[str, str] | None = None) -> Feed:
         """`session` holds the original or a variant of it, and `feed` is for the compiled model.
 
         `inner` has the variant's further inputs, each with the tensor that it stands for.
@@ -127,11 +124,11 @@ class Original:
             session = load_reference(self.source.model, None if self.source.is_repaired else self.source.path)
         except RunError as error:
             raise RunError(f"the original cannot be run: {error}") from None
-        run, small = _remembering(functools.partial(self.answer, session)), input_specs(self.program, self.roles)
+        run, small = _remembering(functools.partial(self.outputs, session)), input_specs(self.program, self.roles)
         is_dynamic = len({tuple((each.shape, each.elements) for each in specs) for specs in small}) > 1
         runs = Runs(session.runtime, is_dynamic, {each.name for each in small[0] if each.elements is not None})
         try:
-            runs.trials += [Trial(feed, self.answer(session, feed), self.coarseness) for feed in self.feeds]
+            runs.trials += [Trial(feed, self.outputs(session, feed), self.coarseness) for feed in self.feeds]
         except RunError as error:
             raise UsageError(f"the original model fails on the inputs given: {error}") from None
         attempts = (guesses(specs, seed) for seed, specs in enumerate(small if len(small) > 1 else [*small, *small]))
@@ -162,7 +159,7 @@ class Original:
         failures: dict[str, RunError],
         is_good: Callable[[Feed], bool],
     ) -> Iterator[Trial]:
-        """For each shape, the first guess whose answers are good; failing that, the one with the fewest NaN."""
+        """For each shape, the first guess whose outputs are good; failing that, the one with the fewest NaN."""
         for feeds in attempts:
             tried = []
             for feed in feeds:
@@ -181,8 +178,8 @@ class Original:
 
     def _is_cheap(self, specs: Sequence[InputSpec]) -> bool:
         elements = {each.name: each.elements for each in specs if each.elements}
-        work, graph = work_on(self.program, {each.name: each.shape for each in specs}, elements), self.program.graph
-        multiply_adds, computed = sum(map(work.multiply_adds, walk(graph))), sum(map(work.elements, all_values(graph)))
+        work = work_on(self.program, {each.name: each.shape for each in specs}, elements)
+        multiply_adds, computed, _ = cost(self.program, work.sizes)
         return multiply_adds <= _CHEAP_MULTIPLY_ADDS and computed <= _CHEAP_ELEMENTS
 
     def _is_informative(self, outputs: Feed) -> bool:
@@ -216,7 +213,7 @@ def _describe(specs: Sequence[InputSpec]) -> str:
 
 
 def _remembering(run: Callable[[Feed], Feed]) -> Callable[[Feed], Feed]:
-    """`run`, which answers or fails only once for equal inputs."""
+    """`run`, which runs only once for equal inputs."""
     known: dict[object, tuple[Feed, Feed | RunError]] = {}
 
     def remembered(feed: Feed) -> Feed:
@@ -226,9 +223,9 @@ def _remembering(run: Callable[[Feed], Feed]) -> Callable[[Feed], Feed]:
                 known[key] = feed, run(feed)
             except RunError as error:
                 known[key] = feed, error
-        if isinstance(answer := known[key][1], RunError):
-            raise answer
-        return answer
+        if isinstance(outcome := known[key][1], RunError):
+            raise outcome
+        return outcome
 
     return remembered
 
@@ -237,8 +234,6 @@ def _coarseness(program: Program) -> Iterator[tuple[str, float]]:
     """A float16 model with float32 inputs and outputs is no more precise than one without."""
     for node in program.graph:
         if node.op_type in ("Identity", "Cast") and program.fact(wide := node.outputs[0]).dtype == F32:
-            value = wide
-            while source := producer(value, "Identity", "Cast"):
-                value = operands(source)[0]
-            if (dtype := program.fact(value).dtype) in (F16, BF16):
+            dtype = program.fact(look_through(wide, "Identity", "Cast")).dtype
+            if dtype in (F16, BF16):
                 yield wide.name or "", TOLERANCE[dtype.numpy().name]

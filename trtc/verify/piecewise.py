@@ -23,7 +23,7 @@ from trtc.ir.dtypes import F16, FLOATS, LIMITS
 from trtc.ir.nodes import entering_dtypes
 from trtc.onnx_io.forked import Runnable
 from trtc.reference.cut import cut, given, resumed, showing
-from trtc.reference.running import Trial, answers, load_reference
+from trtc.reference.running import Trial, load_reference, run_assembly
 from trtc.rewrite.program import Program, widened_name
 from trtc.runtime.stages import SizeOutOfRange
 from trtc.stages.assemble import Assembly
@@ -36,7 +36,7 @@ MOST_ELEMENTS = 1 << 28  # in all the tensors that are cut at
 
 
 @attrs.frozen
-class _Twin:
+class _Peer:
     """The result's tensor that holds the values of one of the original's."""
 
     name: str
@@ -73,7 +73,7 @@ class Pieces:
         names = self._affordable(trial.feed)
         if (key := ("showing", *names)) not in self._sessions:
             self._sessions[key] = load_reference(showing(self.original.source.model, set(names)))
-        seen = self.original.answer(self._sessions[key], trial.feed)
+        seen = self.original.outputs(self._sessions[key], trial.feed)
         cuts = [name for name in names if self._shared[name].stands_for(name, seen[name])]
         values = {name: seen[name] for name in cuts}
         if self._has_halves:  # onnxruntime hands on more digits than the tensors that it shows have
@@ -89,7 +89,7 @@ class Pieces:
     def _affordable(self, feed: Feed) -> list[str]:
         """All are held at once, so of a large trial's tensors the largest are left inside longer pieces."""
         work = work_on(self.program, {name: array.shape for name, array in feed.items()}, {})
-        sizes = {name: work.elements(twin.value) for name, twin in self._shared.items()}
+        sizes = {name: work.elements(peer.value) for name, peer in self._shared.items()}
         rising = sorted(sizes, key=sizes.__getitem__)
         kept = set(rising[: bisect.bisect(list(itertools.accumulate(map(sizes.__getitem__, rising))), MOST_ELEMENTS)])
         return [name for name in self._shared if name in kept]
@@ -101,20 +101,20 @@ class Pieces:
             model = cut(self.original.source.model, values, _declared(values))
             self._sessions[key] = load_reference(model, variant=variant)
         inner = {given(name): name for name in values}
-        return self.original.answer(self._sessions[key], feed | {given(name): values[name] for name in values}, inner)
+        return self.original.outputs(self._sessions[key], feed | {given(name): values[name] for name in values}, inner)
 
     def _run_result(self, feed: Feed, values: Feed) -> Feed:
         """With the original's `values` to carry on from. Its own are given in the original's names and types."""
-        twins = {name: self._shared[name] for name in values}
-        own = {twin.name: values[name].astype(twin.dtype.numpy(), copy=False) for name, twin in twins.items()}
+        peers = {name: self._shared[name] for name in values}
+        own = {peer.name: values[name].astype(peer.dtype.numpy(), copy=False) for name, peer in peers.items()}
         pieces = resumed(self.result, own, _declared(own))
         keys = [("stage", index, *values) for index in range(len(pieces.models))]
         for key, model in zip(keys, pieces.models):
             if key not in self._sessions:
                 self._sessions[key] = load_reference(model)
         sessions = [self._sessions[key] for key in keys]
-        found = answers(pieces, sessions, feed | {given(name): array for name, array in own.items()})
-        return found | {name: found[twin.name].astype(values[name].dtype, copy=False) for name, twin in twins.items()}
+        found = run_assembly(pieces, sessions, feed | {given(name): array for name, array in own.items()})
+        return found | {name: found[peer.name].astype(values[name].dtype, copy=False) for name, peer in peers.items()}
 
     def _differences(self, trial: Trial, expected: Feed, actual: Feed) -> Iterator[Difference]:
         for name in (name for name in self._shared if name in expected):
@@ -127,7 +127,7 @@ class Pieces:
         return F16 in entering_dtypes(self.original.source.model)
 
     @functools.cached_property
-    def _shared(self) -> dict[str, _Twin]:
+    def _shared(self) -> dict[str, _Peer]:
         """The original's tensors to cut at, in order. A tensor keeps its name only while it keeps its value."""
         named = {value.name: value for value in self.program.named if value.graph is not None}
         facts = {name: self.program.fact(value) for name, value in named.items()}
@@ -137,9 +137,9 @@ class Pieces:
         shared = {}
         for node in self.original.source.model.graph:
             for name in (value.name for value in node.outputs if value.name and not value.is_graph_output()):
-                twin = next((each for each in (name, widened_name(name)) if each in facts and each in theirs), None)
-                if twin and _is_data(facts[twin]) and self._may_differ(name, node, theirs[twin]):
-                    shared[name] = _Twin(twin, facts[twin].dtype, named[twin])
+                peer = next((each for each in (name, widened_name(name)) if each in facts and each in theirs), None)
+                if peer and _is_data(facts[peer]) and self._may_differ(name, node, theirs[peer]):
+                    shared[name] = _Peer(peer, facts[peer].dtype, named[peer])
         return shared
 
     def _may_differ(self, name: str, ours: ir.Node, theirs: ir.Node) -> bool:

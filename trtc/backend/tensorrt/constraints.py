@@ -34,9 +34,10 @@ def obey_types(api: Api, network: Any, config: Any, dtypes: set[ir.DataType]) ->
 
 
 def allow_fp16_anywhere(api: Api, config: Any, dtypes: set[ir.DataType]) -> None:
-    flags = ["FP16", *["INT8"] * (I8 in dtypes)] if api.has_precision_flags else []
-    for name in flags:
-        config.set_flag(getattr(api.trt.BuilderFlag, name))
+    if api.has_precision_flags:
+        config.set_flag(api.trt.BuilderFlag.FP16)
+        if I8 in dtypes:
+            config.set_flag(api.trt.BuilderFlag.INT8)
 
 
 def _float32_layers(trt: Any, network: Any) -> Iterator[Layer]:

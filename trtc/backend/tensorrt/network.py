@@ -172,7 +172,7 @@ class Network:
         return self.cast(self._viewed(value, ()), fact.dtype, dtype or fact.dtype)
 
     def at_rank(self, value: ir.Value | None, rank: int) -> Tensor:
-        """With the leading axes that broadcasting implies, which TensorRT wants spelled out."""
+        """With the leading axes that broadcasting implies, which TensorRT wants explicit."""
         shape = self._b.shape(value)
         return self._viewed(value, (1,) * (rank - len(shape)) + shape)
 

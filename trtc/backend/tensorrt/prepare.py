@@ -23,13 +23,13 @@ def prepare(source: Source, inputs: Sequence[StageInput], target: Target) -> Pro
     while lacking := [node for node in program.nodes() if converter_of(node) is None]:
         for node in lacking:
             if node.graph is not None and all(each.apply(program, node) for each in rewrites_of(op_of(node))):
-                raise TrtcError(f"{describe(node)} has no converter, and no rule spells it out; try --parser")
+                raise TrtcError(f"{describe(node)} has no converter, and no rule decomposes it; try --parser")
     program.refresh()
     return program
 
 
 def rewrites_of(op: str) -> list[Pattern]:
-    """The rules that spell `op` out for releases that lack it. With no layer for it, they do so on every release."""
+    """The rules that decompose `op` for releases that lack it. With no layer for it, they do so on every release."""
     from trtc.pipeline.default import default_pipeline  # only now, as reading the rules takes time
 
     return [each for each in default_pipeline().patterns if each.kind == "legalize" and op in each.roots]

@@ -35,7 +35,7 @@ def cost(excerpt: Excerpt, sizes: Mapping[Symbol, int]) -> int:
 
 
 class SizeChooser:
-    """Facts hold only at sizes that the whole graph accepts, so every choice meets its demands."""
+    """Facts hold only at sizes that the whole graph accepts, so every choice meets its shape constraints."""
 
     def __init__(self, program: Program) -> None:
         self._profile = program.inputs.choose()

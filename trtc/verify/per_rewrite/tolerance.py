@@ -1,4 +1,4 @@
-"""Which elements of a replacement's answers are wrong, and not merely different.
+"""Which elements of a replacement's outputs are wrong, and not merely different.
 
 An element may differ where the original is undefined, and by as much as rounding could move that very element.
 """

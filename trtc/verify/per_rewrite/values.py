@@ -117,9 +117,9 @@ class Drawer:
 
     def draws(self, sizes: Sizes) -> list[Draw]:
         """The most telling first."""
-        free = {name: fact for name, fact in self._excerpt.inputs.items() if not _is_fixed(fact, sizes)}
-        integers = [name for name, fact in free.items() if fact.dtype in LIMITS]
-        floats = [name for name in free if name not in integers]
+        drawn_inputs = {name: fact for name, fact in self._excerpt.inputs.items() if not _is_fixed(fact, sizes)}
+        integers = [name for name, fact in drawn_inputs.items() if fact.dtype in LIMITS]
+        floats = [name for name in drawn_inputs if name not in integers]
         lengths = sorted({size for fact in self._excerpt.facts for size in _lengths(fact, sizes)})
         lengths = [*lengths[:_MOST_LENGTHS], *(each for each in self._weight_lengths() if each not in lengths)]
         near = [each for each in self._constants if abs(each) < _LARGEST][:_MOST_CONSTANTS]

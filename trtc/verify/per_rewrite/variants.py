@@ -1,4 +1,4 @@
-"""Variants of a small model that show which elements of its answers a right replacement may change.
+"""Variants of a small model that show which elements of its outputs a right replacement may change.
 
 Each takes a further input, so that one session serves several runs.
 """

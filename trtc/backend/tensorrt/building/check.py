@@ -1,4 +1,4 @@
-"""Holding engines to the original model's answers, end to end."""
+"""Holding engines to the original model's outputs, end to end."""
 
 from __future__ import annotations
 
@@ -65,9 +65,8 @@ class Check:
         except RunError as error:
             raise CannotRun(f"the host cannot run the model: {error}") from None
         if not (samples := [each for each in samples if each.expected]):
-            raise CannotRun(
-                "its outputs are random" if host.noise.outputs else "no generated input runs; give --inputs"
-            )
+            why = "its outputs are random" if host.noise.outputs else "no generated input runs; give --inputs"
+            raise CannotRun(why)
         return attrs.evolve(stored, samples=sorted(samples, key=lambda each: sum(x.size for x in each.feed.values())))
 
     def fault(self, run: RunStage) -> Fault | None:
@@ -95,17 +94,15 @@ class Check:
     def summary(self) -> str:
         """Of the latest check that passed."""
         if not self._passed:
-            return "not checked: rounding alone changes its answers to every input tried; give real ones with --inputs"
+            return "not checked: rounding alone changes its outputs for every input tried; give real ones with --inputs"
         samples, compared = [each for each, _ in self._passed], {name for _, each in self._passed for name in each}
         shapes = len({tuple(x.shape for x in each.feed.values()) for each in samples})
         given = sum(each.is_given for each in samples)
-        inputs = f", with {given} given input{'s' * (given > 1)}" * bool(given)
+        inputs = f", with {_counted(given, 'given input')}" if given else ""
         least = min(each.snr_db for _, found in self._passed for each in found.values())
         left_out = ", ".join(f'"{each.name}"' for each in self.host.manifest.outputs if each.name not in compared)
-        return (
-            f"agrees with {self.answers.standard} at {shapes} shape{'s' * (shapes > 1)}{inputs}, to {least:.0f} dB"
-            + f"; not compared, as noise or rounding decides it: {left_out}" * bool(left_out)
-        )
+        text = f"agrees with {self.answers.standard} at {_counted(shapes, 'shape')}{inputs}, to {least:.0f} dB"
+        return f"{text}; not compared, as noise or rounding decides it: {left_out}" if left_out else text
 
     def outputs(self, run: RunStage, feed: Feed) -> Feed:
         stages = self.host.manifest.stages
@@ -139,7 +136,7 @@ class Check:
         found, beyond = sample.judge(actual, rows, self._limits.get(index) or self._strict(sample))
         if sample.is_given and self._budget.metric:
             is_good = self._budget.metric(sample.expected, {name: actual[name] for name in sample.expected})
-            return found, None if is_good else "the metric refuses its answers"
+            return found, None if is_good else "the metric refuses its outputs"
         if beyond and sample.limits is None and index not in self._limits:
             self._limits[index] = self._allowing_for_ties(sample)
             found, beyond = sample.judge(actual, rows, self._limits[index])
@@ -180,6 +177,10 @@ class Check:
         is_coarse = self._noise > FLOAT32_NOISE or any(F16 in each for each in self.host.dtypes)
         names = [each.name for each in manifest.outputs]
         return Budget.read(self.accuracy, names, FP16_DB if is_coarse else _FLOAT32_DB)
+
+
+def _counted(count: int, noun: str) -> str:
+    return f"1 {noun}" if count == 1 else f"{count} {noun}s"
 
 
 def _is_near(found: Deviation, limit: Limit) -> bool:

@@ -1,4 +1,4 @@
-"""A compiled folder's stages in float32 on the host: the standard for whatever the stored answers do not cover."""
+"""A compiled folder's stages in float32 on the host: the standard for whatever the stored outputs do not cover."""
 
 from __future__ import annotations
 

@@ -44,8 +44,8 @@ class Repair:
         program, fault = self.engines.host.programs[self.index], self.fault
         layers = layers_by_sensitivity(self.engines.host.sources[self.index].model)
         # TF32 is for the whole engine, so it stays off if a layer was kept in float32 without it.
-        products = (node for node in program.nodes() if node.op_type in GEMMS | RECURRENT)
-        tf32 = self.wrong.options.tf32 or all(program.fact(node.outputs[0]).dtype != F32 for node in products)
+        gemms = (node for node in program.nodes() if node.op_type in GEMMS | RECURRENT)
+        tf32 = self.wrong.options.tf32 or all(program.fact(node.outputs[0]).dtype != F32 for node in gemms)
         for count in sorted({math.ceil(share * len(layers)) for share in _WIDENED_SHARES} - {0}):
             names = [name for layer in layers[:count] for name in layer]
             options = attrs.evolve(self.wrong.options, widened=frozenset(names), tf32=tf32)
@@ -135,6 +135,5 @@ class Repair:
         program = self.engines.host.programs[self.index]
         nodes = {node.name: node for node in program.graph}
         sources = [f'"{each}"' for each in program.sources.of(nodes[name] for name in names if name in nodes)]
-        return ", ".join(sources[:_MOST_NAMED]) + f" and {len(sources) - _MOST_NAMED} more" * (
-            len(sources) > _MOST_NAMED
-        )
+        more = f" and {len(sources) - _MOST_NAMED} more" if len(sources) > _MOST_NAMED else ""
+        return ", ".join(sources[:_MOST_NAMED]) + more

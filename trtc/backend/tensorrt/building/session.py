@@ -43,8 +43,9 @@ class Session:
             if self.feeds:
                 raise UsageError(f"--inputs: the engine cannot be checked, as {reason}") from None
             found = f"not checked: {reason}"
-        for index in range(len(self._built)) if self.tuning and found.startswith("agrees") else ():
-            found = self._check.summary() if self._tune(index) else found
+        if self.tuning and found.startswith("agrees"):
+            for index in range(len(self._built)):
+                found = self._check.summary() if self._tune(index) else found
         return [attrs.evolve(each, stage=attrs.evolve(each.stage, check=found)) for each in self._built]
 
     @functools.cached_property

@@ -69,7 +69,7 @@ def pool(net: Network, b: Builder, node: ir.Node) -> Result:
     pooled = net.add("pooling_nd", net.image(x), kind, _planar(kernel, 1), **properties)
     if rounds_up and any(not dims.at_most(each.after + each.stride, each.reach) for each in windows):
         # The layer keeps a last window that starts in the padding, and ONNX drops it.
-        shape = [*b.shape(x)[:2], *(each.output for each in windows), *[1] * (len(sizes) == 1)]
+        shape = [*b.shape(x)[:2], *(each.output for each in windows), *([1] if len(sizes) == 1 else [])]
         pooled = net.slice(pooled, [0] * len(shape), shape)
     return net.from_image(node.outputs[0], pooled)
 

@@ -1,4 +1,4 @@
-"""Matrix products."""
+"""MatMul, Gemm and Einsum."""
 
 from __future__ import annotations
 
@@ -37,11 +37,9 @@ def gemm(net: Network, b: Builder, node: ir.Node) -> Result:
         return b.Mul(value, attribute(node, name)) if name in node.attributes else value
 
     flips = attribute(node, "transA"), attribute(node, "transB")
-    product = scaled(
-        b.MatMul(*(b.Transpose(x, perm=[1, 0]) if flip else x for x, flip in zip(node.inputs, flips))), "alpha"
-    )
-    bias = operand(node, 2)
-    return product if bias is None or attribute(node, "beta") == 0 else b.Add(product, scaled(bias, "beta"))
+    y = b.MatMul(*(b.Transpose(x, perm=[1, 0]) if flip else x for x, flip in zip(node.inputs, flips)))
+    y, bias = scaled(y, "alpha"), operand(node, 2)
+    return y if bias is None or attribute(node, "beta") == 0 else b.Add(y, scaled(bias, "beta"))
 
 
 @converts("Einsum")

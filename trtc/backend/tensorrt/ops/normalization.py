@@ -26,7 +26,7 @@ def batch_norm(net: Network, b: Builder, node: ir.Node) -> Result:
 
 @converts("InstanceNormalization GroupNormalization")
 def group_norm(net: Network, b: Builder, node: ir.Node) -> Result:
-    """Spelled out, which the builder fuses. NVIDIA's plugin for it would need cuDNN."""
+    """Decomposed, and Myelin fuses it again. NVIDIA's plugin for it would need cuDNN."""
     x, scale, bias = operands(node)
     wide, shape = b.cast(x, F32), b.shape(x)
     if groups := attribute(node, "num_groups"):
