@@ -37,7 +37,7 @@ def test_a_helper_serves_the_users_rules_and_is_type_checked(tmp_path):
 def test_a_package_ships_rules_through_an_entry_point(tmp_path, monkeypatch):
     (info := tmp_path / "acme_rules-1.0.dist-info").mkdir()
     (info / "METADATA").write_text("Metadata-Version: 2.1\nName: acme-rules\nVersion: 1.0\n")
-    (info / "entry_points.txt").write_text("[trtc.pipeline.extensions]\nacme = acme_rules:extension\n")
+    (info / "entry_points.txt").write_text("[trtc.extensions]\nacme = acme_rules:extension\n")
     (tmp_path / "acme_rules.py").write_text(
         f"import trtc\nextension = trtc.Extension([{str(EXAMPLES / 'snake.pat')!r}])"
     )

@@ -15,7 +15,7 @@ from trtc.pass_manager.manager import Pass
 from trtc.pat.load import load_rules
 from trtc.rewrite.patterns import Pattern
 
-ENTRY_POINT_GROUP = "trtc.pipeline.extensions"
+ENTRY_POINT_GROUP = "trtc.extensions"
 
 
 @attrs.frozen
