@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import trtc
+from fake_gpu import load_on_fake_gpu
 from support import assert_same, floats, needs_gpu, parse, run
 from trtc.backend.tensorrt import build_folder
 from trtc.cli import main
@@ -16,14 +17,14 @@ RANGE = "g (int64 count) => (int64[?] y) <int64 zero = {0}, int64 one = {1}> { y
 on_gpu = [pytest.mark.gpu, needs_gpu]
 
 
-@pytest.fixture(scope="module", params=["onnxruntime", pytest.param("tensorrt", marks=on_gpu)])
+@pytest.fixture(scope="module", params=["onnxruntime", "fake_gpu", pytest.param("tensorrt", marks=on_gpu)])
 def loaded(request, tmp_path_factory):
     def compile_and_load(graph, **settings):
         folder = tmp_path_factory.mktemp("compiled")
         trtc.compile(parse(graph, 17), "native" if request.param == "tensorrt" else "orin", **settings).save(folder)
         if request.param == "tensorrt":
             build_folder(folder, in_process=True)
-        return trtc.load(folder, request.param)
+        return load_on_fake_gpu(folder) if request.param == "fake_gpu" else trtc.load(folder, request.param)
 
     return compile_and_load
 
@@ -152,12 +153,12 @@ def two_stages(folder, target):
     )
 
 
-@pytest.mark.parametrize("backend", ["onnxruntime", pytest.param("tensorrt", marks=on_gpu)])
+@pytest.mark.parametrize("backend", ["onnxruntime", "fake_gpu", pytest.param("tensorrt", marks=on_gpu)])
 def test_tensors_pass_between_stages(backend, tmp_path):
     two_stages(tmp_path / "out", "native" if backend == "tensorrt" else "orin")
     if backend == "tensorrt":
         build_folder(tmp_path / "out")
-    model = trtc.load(tmp_path / "out", backend)
+    model = load_on_fake_gpu(tmp_path / "out") if backend == "fake_gpu" else trtc.load(tmp_path / "out", backend)
     for seed, size in enumerate([3, 3, 3, 999, 999, 999, 3]):
         x = floats(size, seed=seed)
         assert_same([model.run({"x": x})["y"]], [-x * x])

@@ -27,12 +27,16 @@ def load_engines(folder: Path, manifest: Manifest, cuda_graphs: bool) -> list[En
     release = release_for(manifest.target)
     if not has_gpu():
         raise TrtcError("an engine needs a GPU to run, and there is none here")
-    api, stream, results = Library(release), Stream(), {each.name for each in manifest.outputs}
+    return load_on(Library(release), Stream(), paths, manifest, cuda_graphs)
+
+
+def load_on(api: Library, stream: Stream, paths: list[Path], manifest: Manifest, record: bool) -> list[EngineRunner]:
+    results = {each.name for each in manifest.outputs}
     for stage in manifest.stages:  # the host reads these, so they come back along with the stage's own work
         results |= {size.name for size in stage.sizes or ()} | {each.trim.count for each in stage.outputs if each.trim}
     # A recording is never tried on the off chance: one that fails inside a conditional aborts TensorRT 8.5.
     return [
-        EngineRunner(api, str(path), path.read_bytes(), stream, results, cuda_graphs and bool(stage.cuda_graph))
+        EngineRunner(api, str(path), path.read_bytes(), stream, results, record and bool(stage.cuda_graph))
         for stage, path in zip(manifest.stages, paths)
     ]
 
@@ -44,7 +48,7 @@ class _Port:
     name: str
     dtype: np.dtype[Any]
     on_host: bool  # TensorRT reads and writes shape tensors there
-    buffer: Buffer = attrs.field(factory=Buffer)
+    buffer: Buffer
     shape: tuple[int, ...] = ()
     allocator: object = None  # for an output whose shape depends on data
 
@@ -70,7 +74,7 @@ class EngineRunner:
         for tensor in map(engine.get_tensor_name, range(engine.num_io_tensors)):
             on_host = engine.get_tensor_location(tensor) == api.trt.TensorLocation.HOST
             ports = self._inputs if engine.get_tensor_mode(tensor) == api.trt.TensorIOMode.INPUT else self._outputs
-            ports.append(_Port(tensor, api.numpy_dtype(engine.get_tensor_dtype(tensor)), on_host))
+            ports.append(_Port(tensor, api.numpy_dtype(engine.get_tensor_dtype(tensor)), on_host, Buffer(stream.cuda)))
         self._may_record = cuda_graphs
         self._profile = 0
         self._bound: object = None  # the shapes and addresses that the context has now
@@ -84,8 +88,9 @@ class EngineRunner:
 
     def run(self, feed: Mapping[str, Any], profile: int = 0) -> Mapping[str, Any]:
         self._api.errors.clear()
+        bound, self._bound = self._bound, None  # a run that fails may have moved a buffer, so the next binds afresh
         if profile != self._profile:
-            self._bound = self._replay = None
+            bound = self._replay = None
             if not self._context.set_optimization_profile_async(profile, int(self._stream.handle)):
                 raise self._api.failure(f"cannot select profile {profile} of {self._name}")
             self._profile = profile
@@ -96,10 +101,9 @@ class EngineRunner:
             (each.shape, each.pinned().tobytes() if port.on_host else each.buffer.device)
             for port, each in zip(self._inputs, inputs)
         ]
-        if binding != self._bound:
-            self._bound = self._replay = None
+        if binding != bound:
+            self._replay = None
             self._bind(inputs)
-            self._bound = binding
         elif self._may_record and self._replay is None:
             if self._can_capture():
                 self._replay = self._stream.record(lambda: self._enqueue(uploads))
@@ -108,9 +112,9 @@ class EngineRunner:
         if self._replay:
             self._replay()
         elif not self._enqueue(uploads):
-            self._bound = None
             raise self._api.failure(f"cannot run {self._name}")
         self._stream.wait()
+        self._bound = binding
         return {
             port.name: self._view(port).pinned().copy() if self._comes_back(port) else self._view(port)
             for port in self._outputs

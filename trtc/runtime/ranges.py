@@ -71,11 +71,11 @@ def check_result(declared: Tensor, array: Any, inputs: Iterable[Any]) -> None:
         )
 
 
-def is_raised(flag: Flag, values: Mapping[str, Any]) -> bool:
-    """`values` are the model's inputs, in their own types, and the stages' outputs."""
-    if not np.asarray(values[flag.name]).any():
+def is_raised(flag: Flag, value: Any, inputs: Mapping[str, Any]) -> bool:
+    """`inputs` are the model's, in their own types. An output of the same name has been rounded."""
+    if not np.asarray(value).any():
         return False
-    return not flag.unless_exact or not all(_is_exact(values[name]) for name in flag.unless_exact)
+    return not flag.unless_exact or not all(_is_exact(inputs[name]) for name in flag.unless_exact)
 
 
 def _is_exact(array: Any) -> bool:

@@ -27,7 +27,7 @@ def run_stages(
     values = dict(feed)
     for index, stage in enumerate(stages):
         values.update(run(index, {each.name: values[each.name] for each in stage.inputs}))
-        if flag := next((each for each in stage.flags or () if is_raised(each, values)), None):
+        if flag := next((each for each in stage.flags or () if is_raised(each, values[each.name], feed)), None):
             raise FlagRaised(f"for this input {flag.reason}\n  help: {flag.help}")
         for size in stage.sizes or ():
             values[size.name] = np.asarray(values[size.name])

@@ -19,11 +19,7 @@ from trtc.support.arrays import numpy_dtype
 
 _NUMPY_NAMES = {"FLOAT": "float32", "HALF": "float16", "BF16": "bfloat16"}
 _OLDEST = (8, 5)
-
-
 _MAX_QUOTED_ERRORS = 3
-
-
 _MULTIPROCESSOR_COUNT = 16  # among the driver's device attributes
 
 
