@@ -25,6 +25,13 @@ from trtc.targets.operators import SINCE
 STATIC = ("reshapes", "slices", "pads", "uneven_pools", "cumulative", "lstm_in_full", "counted_loop")
 VARIANTS = [pytest.param(name, False, id=name) for name in CASES | REWRITTEN]
 VARIANTS += [pytest.param(name, True, id=f"{name}-static") for name in STATIC]
+# On TensorRT-RTX every node of these becomes layers directly, so only a GPU can check their values.
+NOT_DECOMPOSED = (
+    "activations", "branches", "bytes", "casts", "counted_loop", "cumulative", "empty", "fractional_resize", "gathers",
+    "grid_samples", "half", "hyperbolic", "large_numbers", "logic", "pads", "passthrough", "quantized", "random",
+    "resizes", "reverse_sequence", "rounding", "scan", "scatters", "shape_tensors", "slices", "stft", "top_k_computed",
+    "trigonometry", "volumes", "while_loop",
+)  # fmt: skip
 
 
 def case_folder(name, folder, static=False):
@@ -72,14 +79,15 @@ def test_engine_agrees(name, static, way, tmp_path, worker):
 
 @needs_builder
 @pytest.mark.parametrize("name", CASES)
-def test_spelled_out_operators_agree(name, tmp_path, monkeypatch):
-    """Many converters spell their operator out in simpler ones, and that much can be run without a GPU."""
-    case, spelled = case_folder(name, tmp_path), []
+def test_decompositions_agree(name, tmp_path, monkeypatch):
+    """Many converters decompose their operator into simpler ones, and that much can be run without a GPU."""
+    case, decomposed = case_folder(name, tmp_path), []
 
     def recording(converter, net, b, node):
         results = converter(net, b, node)
         pairs = zip(node.outputs, results if isinstance(results, (list, tuple)) else [results])
-        spelled.extend((old, new) for old, new in pairs if isinstance(new, ir.Value))
+        # A graph's outputs come from an Identity, which is no decomposition.
+        decomposed.extend((old, new) for old, new in pairs if isinstance(new, ir.Value) and not old.is_graph_output())
         return results
 
     for op, converter in CONVERTERS.items():
@@ -89,12 +97,15 @@ def test_spelled_out_operators_agree(name, tmp_path, monkeypatch):
     inputs = read_manifest(tmp_path / "out").stages[0].inputs
     program = prepare(load(case / "model.onnx"), inputs, find_target("native"))
     Network(api, api.create_network(), program).define()
-    for old, new in spelled:
-        if not old.is_graph_output():
-            old.replace_all_uses_with(new)
+    is_compared = any(old.uses() for old, _ in decomposed)
+    assert is_compared == (name not in NOT_DECOMPOSED) or not api.release.rtx, "bring NOT_DECOMPOSED up to date"
+    if not is_compared:
+        pytest.skip("nothing is decomposed, so the model would be compared with itself")
+    for old, new in decomposed:
+        old.replace_all_uses_with(new)
     program.graph.sort()
     program.target = None
-    result = Reference(emit(program), threads=1)
+    result = Reference(ir.to_proto(emit(program)), threads=1)
     for feed, expected in answers(case):
         difference = compare(expected, result.run(feed))
         assert difference.agrees, difference.detail
