@@ -84,7 +84,8 @@ def test_a_bundle_is_small_and_its_models_answer_nearly_the_same(workload, model
     assert (tmp_path / "bundle.zip").stat().st_size < model.stat().st_size / 2
     feed = copy.feeds(3)[3]
     assert feed["x"].shape == (3, 64, 5)
-    np.testing.assert_allclose(run(copy.model, **feed)[0], run(model, **feed)[0], atol=1)
+    (got,), (wanted,) = run(copy.model, **feed), run(model, **feed)
+    assert np.linalg.norm(got - wanted) < 0.015 * np.linalg.norm(wanted)  # the weights have 8 bits
     with pytest.raises(UsageError, match="not a bundle"):
         unpack(model, tmp_path / "elsewhere")
 

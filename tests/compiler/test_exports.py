@@ -5,25 +5,11 @@ import pytest
 
 import trtc
 from control_support import compiled_ops
-from support import assert_same, floats, parse, run
-
-
-@pytest.fixture
-def agrees(tmp_path):
-    def check(model, *feeds, target="orin", **settings):
-        result = trtc.compile(model, target, **settings)
-        assert result.manifest.verification.verified, result.manifest.verification.detail
-        result.save(tmp_path / "out")
-        loaded = trtc.load(tmp_path / "out", backend="onnxruntime")
-        for feed in feeds:
-            assert_same(list(loaded.run(feed).values()), run(model, **feed))
-        return result
-
-    return check
+from support import assert_same, compiled_alike, floats, parse, run
 
 
 @pytest.mark.parametrize("past", ["past_length", "s14"])
-def test_a_mask_that_is_cut_to_the_keys_leaves_room_for_a_past(agrees, past):
+def test_a_mask_that_is_cut_to_the_keys_leaves_room_for_a_past(past):
     model = parse(
         f"""g (float[1, 1, tokens, 2] new, int64[1, 1, total, 1] mask, float[1, 1, {past}, 2] past) => (float[] y) {{
             keys = Concat<axis = 2>(past, new)
@@ -39,10 +25,10 @@ def test_a_mask_that_is_cut_to_the_keys_leaves_room_for_a_past(agrees, past):
         {"new": floats(1, 1, new, 2), "mask": np.ones((1, 1, old + new, 1), np.int64), "past": floats(1, 1, old, 2)}
         for old, new in ((0, 17), (1000, 1))
     ]
-    agrees(model, *feeds)
+    compiled_alike(model, *feeds)
 
 
-def test_windows_that_tile_an_image_move_both_its_sides(agrees):
+def test_windows_that_tile_an_image_move_both_its_sides():
     model = parse(
         """g (float[height, width] x) => (float[] y) {
             size = Shape(x)
@@ -52,34 +38,34 @@ def test_windows_that_tile_an_image_move_both_its_sides(agrees):
         }""",
         eight=8,
     )
-    (x,) = agrees(model, {"x": floats(16, 24)}).manifest.stages[0].inputs
+    (x,) = compiled_alike(model, {"x": floats(16, 24)}).manifest.stages[0].inputs
     assert x.min == [8, 8]
 
 
 @pytest.mark.parametrize(("name", "window"), [("x", 400), ("audio", 3)])
-def test_a_waveform_gets_a_range_of_seconds(agrees, name, window):
+def test_a_waveform_gets_a_range_of_seconds(name, window):
     model = parse(
         f"g (float[batch, sequence] {name}) => (float[] y) {{ a = Unsqueeze({name}, one) y = Conv<strides = [320]>(a, w) }}",
         one=[1],
         w=floats(2, 1, window),
     )
-    agrees(model, {name: floats(2, 80000)})
+    compiled_alike(model, {name: floats(2, 80000)})
 
 
-def test_a_bare_squeeze_keeps_a_free_batch_where_the_rank_is_restored(agrees):
+def test_a_bare_squeeze_keeps_a_free_batch_where_the_rank_is_restored():
     model = parse(
         "g (float[batch, 4, 1] x) => (float[] y) { s = Squeeze(x) m = MatMul(s, w) y = Reshape(m, rows) }",
         w=floats(4, 3),
         rows=[-1, 3],
     )
-    agrees(model, {"x": floats(1, 4, 1)}, {"x": floats(5, 4, 1)})
+    compiled_alike(model, {"x": floats(1, 4, 1)}, {"x": floats(5, 4, 1)})
 
 
-def test_a_bare_squeeze_of_an_output_states_which_sizes_are_one(agrees):
+def test_a_bare_squeeze_of_an_output_states_which_sizes_are_one():
     model = parse(
         "g (float[batch, 1, height, width] x) => (float[] y) { p = MaxPool<kernel_shape = [3, 3]>(x) y = Squeeze(p) }"
     )
-    result = agrees(model, {"x": floats(1, 1, 30, 40)})
+    result = compiled_alike(model, {"x": floats(1, 1, 30, 40)})
     assert [text.partition(",")[0] for text in result.manifest.preconditions] == [
         "batch is 1",
         "height - 2 is not 1",
@@ -144,14 +130,14 @@ PASTE = """g (float[n, 1, 1, 4, 5] masks, float[n, 4] corners, float[height, wid
 
 
 @pytest.mark.parametrize("mode", ["linear", "nearest", "cubic"])
-def test_masks_are_resized_to_their_boxes_and_pasted(agrees, mode):
+def test_masks_are_resized_to_their_boxes_and_pasted(mode):
     constants = {"zero": [0], "one": [1], "leading": [0, 1], "origin": [0, 0], "far": [2**63 - 1] * 2, "true": True}
     corners = np.float32([[0, 0, 3, 4], [2, 1, 8, 6], [1, 3, 30, 40], [0, 0, 0, 0]])
     feed = {"masks": floats(4, 1, 1, 4, 5), "corners": corners, "image": floats(12, 10)}
-    assert "paste_on_canvas" in agrees(parse(PASTE.replace("MODE", mode), **constants), feed).manifest.rules
+    assert "paste_on_canvas" in compiled_alike(parse(PASTE.replace("MODE", mode), **constants), feed).manifest.rules
 
 
-def test_a_guard_on_the_joined_rows_of_several_classes_is_dropped(agrees):
+def test_a_guard_on_the_joined_rows_of_several_classes_is_dropped():
     model = parse(
         """g (float[6] a, float[6] b) => (float[] y) {
             in_a = Greater(a, none)
@@ -171,7 +157,9 @@ def test_a_guard_on_the_joined_rows_of_several_classes_is_dropped(agrees):
         nothing=np.float32([]),
     )
     low = -np.ones(6, np.float32)
-    assert "needless_empty_guard" in agrees(model, {"a": low, "b": floats(6)}, {"a": low, "b": low}).manifest.rules
+    assert (
+        "needless_empty_guard" in compiled_alike(model, {"a": low, "b": floats(6)}, {"a": low, "b": low}).manifest.rules
+    )
 
 
 def test_an_unknown_operator_is_not_blamed_on_the_nodes_after_it():
@@ -238,7 +226,7 @@ def test_a_fixed_batch_is_freed_through_a_pair_that_shares_an_encoder():
     assert_same(run(result.model, left=left, right=right), [np.concatenate(each)])
 
 
-def test_a_mask_that_is_only_summed_is_as_long_as_its_waveform(agrees):
+def test_a_mask_that_is_only_summed_is_as_long_as_its_waveform():
     model = parse(
         """g (float[s0, s1] audio, int64[s0, s2] mask) => (float[] y) {
             total = ReduceMax(audio, one)
@@ -248,7 +236,7 @@ def test_a_mask_that_is_only_summed_is_as_long_as_its_waveform(agrees):
         }""",
         one=[1],
     )
-    agrees(model, {"audio": floats(2, 16000), "mask": np.ones((2, 16000), np.int64)})
+    compiled_alike(model, {"audio": floats(2, 16000), "mask": np.ones((2, 16000), np.int64)})
 
 
 def test_an_elu_after_a_recurrent_layer_builds_on_rtx():

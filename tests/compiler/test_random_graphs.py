@@ -3,8 +3,10 @@
 import os
 
 import numpy as np
+import onnx_ir as ir
 import pytest
 from graphgen import SELECTIONS, Generator
+from onnx_ir.passes.common import RemoveUnusedNodesPass
 
 import trtc
 from control_support import compiled_ops
@@ -30,7 +32,7 @@ def check_graph(seed, folder):
     for index, feed in enumerate(generator.feeds):
         results = compiled.run(feed)
         for output in outputs:
-            tolerance = 0 if output.exact else 1e-3
+            tolerance = 0 if output.exact else 1e-4  # the limit of verification itself
             np.testing.assert_allclose(
                 results[output.name], output.arrays[index], tolerance, tolerance, err_msg=f"seed {seed}", strict=True
             )
@@ -82,4 +84,6 @@ def test_the_same_input_gives_the_same_bytes(seed, tmp_path):
 @pytest.mark.parametrize("seed", range(280, 290))
 def test_random_graphs_build_both_ways(seed):
     generator = Generator(seed)
-    compiled_ops(generator.generate()[0], generator.feeds, "rtx")
+    # No builder sees a dead node, and onnxruntime would run it at the profile's maximum: a cubic Resize takes minutes.
+    model = RemoveUnusedNodesPass()(ir.from_proto(generator.generate()[0])).model
+    compiled_ops(model, generator.feeds, "rtx")

@@ -2,6 +2,7 @@
 
 import json
 import os
+import tempfile
 from pathlib import Path
 
 import numpy as np
@@ -88,10 +89,22 @@ def contents(folder):
     return {path.relative_to(folder).as_posix(): path.is_file() and path.read_bytes() for path in paths}
 
 
-def verified(model, target="orin", **settings):
-    """The result of a compilation whose verification ran."""
+def verified(model, target="orin", level="end_to_end", **settings):
+    """The result of a compilation whose verification reached just this level, with every rule that fired left in."""
     result = trtc.compile(model, target, **settings)
-    assert result.manifest.verification.verified
+    found = result.manifest.verification
+    assert found.level == level and "left out" not in found.detail, found
+    return result
+
+
+def compiled_alike(model, *feeds, target="orin", expected=None, tolerance=1e-5, verify=True, **settings):
+    """Compile, run the folder as a user would, and compare with `expected`, or else with the original's outputs."""
+    result = verified(model, target, **settings) if verify else trtc.compile(model, target, verify=False, **settings)
+    with tempfile.TemporaryDirectory() as scratch:
+        loaded = saved_and_loaded(result, Path(scratch))
+        for feed in feeds:
+            wanted = run(model, **feed) if expected is None else [np.asarray(each) for each in expected]
+            assert_same(list(loaded.run(feed).values()), wanted, tolerance)
     return result
 
 

@@ -1,28 +1,16 @@
-"""Compiling a small model and running it as a user would, with the original's types."""
-
-import tempfile
-from pathlib import Path
+"""What the tests of element types share."""
 
 import numpy as np
 
-import trtc
-from support import assert_same, run, saved_and_loaded
+from support import compiled_alike
 from trtc.targets import find_target
 
 TARGETS = ["orin", "rtx"]
 
 
-def answers(compiled, **feed):
-    with tempfile.TemporaryDirectory() as scratch:
-        return list(saved_and_loaded(compiled, Path(scratch)).run(feed).values())
-
-
 def check(model, target, expected=None, tolerance=1e-5, **feed):
-    """Compile, and compare with `expected`, or else with the original in onnxruntime."""
-    compiled = trtc.compile(model, target, verify=False)
-    expected = run(model, **feed) if expected is None else [np.asarray(each) for each in expected]
-    assert_same(answers(compiled, **feed), expected, tolerance)
-    return compiled
+    """`compiled_alike` for one feed, and unverified: onnxruntime lacks or gets wrong many of these types."""
+    return compiled_alike(model, feed, target=target, expected=expected, tolerance=tolerance, verify=False)
 
 
 def integers(dtype, *shape, seed=0, target=None):

@@ -133,7 +133,8 @@ def test_a_loop_with_no_condition_runs_as_often_as_data_says(target):
 
 def test_a_slice_along_an_axis_that_is_an_input_builds():
     model = parse("g (float[n, t] x, int64[1] axis) => (float[?, ?] y) { y = Slice(x, a, b, axis) }", a=[1], b=[3])
-    compiled_ops(model, [{"x": floats(4, 5), "axis": np.int64([axis])} for axis in (0, -1)], "rtx")
+    feeds = [{"x": floats(4, 5), "axis": np.int64([axis])} for axis in (0, -1)]
+    compiled_ops(model, feeds, "rtx", level="partial")  # some generated values of `axis` are no axis
 
 
 @pytest.mark.parametrize("mode", ["linear", "cubic"])

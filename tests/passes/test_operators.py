@@ -6,7 +6,18 @@ import pytest
 from operator_cases import CASES
 
 import trtc
-from support import ROOT, assert_same, corpus_cases, floats, needs_builder, ops, parse, run, skip_on_old_onnxruntime
+from support import (
+    ROOT,
+    assert_same,
+    compiled_alike,
+    corpus_cases,
+    floats,
+    needs_builder,
+    ops,
+    parse,
+    run,
+    skip_on_old_onnxruntime,
+)
 from trtc.bench.harness import PASSED, Trial, judge, judge_in
 from trtc.onnx_io.lift import lift
 from trtc.pipeline.operator_table import operator_table
@@ -49,12 +60,6 @@ def test_the_documented_table_is_current():
     assert operator_table() in page, "paste the output of `trtc targets --operators` into docs/operators.md"
 
 
-def compiled_alike(model, target="orin", tolerance=1e-5, **feed):
-    result = trtc.compile(model, target, inputs=feed, verify=False).model
-    assert_same(run(result, **feed), run(model, **feed), tolerance)
-    return result
-
-
 def largest_tensor(model):
     program = lift(model)
     sizes = (program.fact(value).size for node in program.nodes() for value in node.outputs)
@@ -66,15 +71,19 @@ def test_scatter_of_many_edges_needs_little_memory():
         y = ScatterND <reduction="add"> (x, i, u) }""")
     edges = np.random.default_rng(0).integers(0, 10_000, (100_000, 1))
     edges[::3] = 7
-    result = compiled_alike(model, x=floats(10_000, 2), i=edges, u=floats(100_000, 2), tolerance=1e-4)
-    assert largest_tensor(result) < 3 * 100_000
+    result = compiled_alike(
+        model, {"x": floats(10_000, 2), "i": edges, "u": floats(100_000, 2)}, tolerance=1e-4, verify=False
+    )
+    assert largest_tensor(result.model) < 3 * 100_000
 
 
 @pytest.mark.parametrize("rows", [4, 3_000_000])
 def test_scatter_keeps_infinities_in_their_own_row(rows):
     model = parse(f"""g (float[{rows}] x, int64[4] i, float[4] u) => (float[{rows}] y) {{
         y = ScatterElements <reduction="add"> (x, i, u) }}""")
-    compiled_alike(model, x=floats(rows), i=np.array([1, -1, 1, 2]), u=np.float32([np.inf, np.nan, 1, 2]))
+    compiled_alike(
+        model, {"x": floats(rows), "i": np.array([1, -1, 1, 2]), "u": np.float32([np.inf, np.nan, 1, 2])}, verify=False
+    )
 
 
 @pytest.mark.parametrize(("target", "largest"), [("orin", 1), ("nano", 0)])
@@ -84,7 +93,7 @@ def test_large_top_k_keeps_the_order_of_ties_and_infinities(target, largest):
     )
     x = np.round(floats(9000, 2))
     x[::3], x[1::3] = -np.inf, np.inf
-    compiled_alike(parse(text, k=[8000]), target, x=x)
+    compiled_alike(parse(text, k=[8000]), {"x": x}, target=target, verify=False)
 
 
 def test_dft_of_a_long_signal_that_varies_needs_little_memory():
@@ -122,14 +131,15 @@ def test_generated_divisors_hold_no_zero():
 def test_roi_align_takes_no_regions(ratio):
     model = parse(f"""g (float[1, 2, 5, 5] x, float[r, 4] boxes, int64[r] i) => (float[r, 2, 1, 1] y) {{
         y = RoiAlign <sampling_ratio={ratio}> (x, boxes, i) }}""")
-    compiled_alike(model, x=floats(1, 2, 5, 5), boxes=floats(0, 4), i=np.zeros(0, np.int64))
+    feed = {"x": floats(1, 2, 5, 5), "boxes": floats(0, 4), "i": np.zeros(0, np.int64)}
+    compiled_alike(model, feed, inputs=feed, verify=False)
 
 
 @pytest.mark.parametrize("padding", ["zeros", "border", "reflection"])
 def test_cubic_grid_sample_where_there_is_no_layer(padding):
     model = parse(f"""g (float[2, 2, 4, 5] x, float[2, 6, 6, 2] grid) => (float[2, 2, 6, 6] y) {{
         y = GridSample <mode="bicubic", padding_mode="{padding}"> (x, grid) }}""")
-    compiled_alike(model, "nano", x=floats(2, 2, 4, 5), grid=floats(2, 6, 6, 2))
+    compiled_alike(model, {"x": floats(2, 2, 4, 5), "grid": floats(2, 6, 6, 2)}, target="nano")
 
 
 @pytest.mark.parametrize(
@@ -146,4 +156,5 @@ def test_a_layer_is_kept_where_it_is_right(body, kept):
         scales=np.float32([2, 3]),
         w=floats(2, 2, 3, 3),
     )
-    assert ops(compiled_alike(model, x=floats(1, 2, 6, 7))) == [kept]
+    feed = {"x": floats(1, 2, 6, 7)}
+    assert ops(compiled_alike(model, feed, inputs=feed, verify=False).model) == [kept]

@@ -159,6 +159,8 @@ def test_an_unknown_rule_cannot_be_disabled():
 
 def test_a_rewrite_whose_rounding_the_model_magnifies_is_left_out():
     graph = "g (float[n, 4, 64] x) => (y) { a = Conv(x, w)  s = Mul(a, c)  y = Sin(s) }"
-    result = trtc.compile(parse(graph, w=floats(4, 4, 3), c=np.float32(1e5 / 3)), "orin")
+    result = trtc.compile(model := parse(graph, w=floats(4, 4, 3), c=np.float32(1e5 / 3)), "orin")
     assert ops(result.model) == ["Conv", "Mul", "Sin"]
     assert "fold_into_weights had been left out" in result.manifest.verification.detail
+    with pytest.raises(AssertionError, match="left out"):  # else every test here would pass with its rule broken
+        verified(model)

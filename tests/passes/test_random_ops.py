@@ -1,4 +1,5 @@
 import numpy as np
+import onnx_ir as ir
 import pytest
 
 import trtc
@@ -62,4 +63,4 @@ def test_bernoulli_and_multinomial_follow_their_probabilities():
 
 def test_onnxruntime_can_run_noise_that_was_compiled_for_the_newest_target():
     model = parse("g (float[n, 4] x) => (float[n, 4] y) { r = RandomNormalLike(x)  y = Add(x, r) }")
-    assert Reference(trtc.compile(model, "rtx").model).runtime == ONNXRUNTIME
+    assert Reference(ir.to_proto(trtc.compile(model, "rtx").model)).runtime == ONNXRUNTIME

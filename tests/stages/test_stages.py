@@ -45,7 +45,8 @@ def test_a_size_from_data_cuts_the_graph_once(target, tmp_path):
 
 
 def test_going_past_the_range_names_the_flag(tmp_path):
-    compiled = loaded(parse(DURATIONS), tmp_path, dims={"length": "1:50:200"})
+    # Verification's own longer inputs go past it too.
+    compiled = loaded(parse(DURATIONS), tmp_path, dims={"length": "1:50:200"}, level="partial")
     assert_runs_alike(parse(DURATIONS), compiled, **SPEECH)
     with pytest.raises(
         trtc.TrtcError, match=r"outside the compiled range 1 to 200; compile with --dim length=1:50:\d+"

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import trtc
-from support import floats, parse, verified
+from support import floats, parse, run, verified
 from trtc.rewrite.patterns import simplify
 from trtc.runtime.host import Reference
 
@@ -17,7 +17,7 @@ def test_a_row_that_is_all_padding_attends_evenly():
     lowest = np.finfo(np.float32).min
     feed = {"q": floats(1, 1, 2, 2), "k": floats(1, 1, 3, 2), "mask": np.float32([[[[lowest] * 3, [0, lowest, 0]]]])}
     result = verified(parse(graph, opset=23), inputs=feed)
-    np.testing.assert_allclose(Reference(result.model).run(feed)["y"][0, 0, 0], feed["k"][0, 0].mean(0), rtol=1e-5)
+    np.testing.assert_allclose(run(result.model, **feed)[0][0, 0, 0], feed["k"][0, 0].mean(0), rtol=1e-5)
 
 
 def test_an_infinite_scale_is_named():
@@ -68,7 +68,7 @@ ROTARY = parse(
 
 
 def test_float16_that_onnxruntime_rounds_elsewhere_is_compared_in_pieces():
-    assert verified(ROTARY).manifest.verification.level == "piecewise"
+    verified(ROTARY, level="piecewise")
     with pytest.raises(trtc.VerificationError):
         trtc.compile(ROTARY, "orin", rules=[off_by_a_little("Cos")])
 
@@ -80,8 +80,7 @@ def test_ties_tipped_by_a_spelled_out_layer_need_no_allowance():
         gain=np.linspace(1, 2, 256, dtype=np.float32),
         step=np.float32(0.01),
     )
-    verification = verified(model).manifest.verification
-    assert verification.level == "piecewise" and verification.largest_error > 1e-3
+    assert verified(model, level="piecewise").manifest.verification.largest_error > 1e-3
 
 
 def test_a_float16_attention_with_every_key_masked_attends_evenly():
