@@ -7,22 +7,19 @@ import pytest
 
 from support import ROOT
 from trtc import TrtcError, load_rules
-from trtc.pat.examples import run_examples
 from trtc.pat.load import parse_rules
-from trtc.pat.rule import Rule
 from trtc.pat.syntax import PatError
 from trtc.pipeline.default import shipped_patterns
+from trtc.verify.examples import examples_of, run_examples
 
 
 def failures(text):
     return [outcome.failure for rule in parse_rules(text) for outcome in run_examples(rule)]
 
 
-@pytest.mark.parametrize(
-    "rule", [each for each in shipped_patterns() if isinstance(each, Rule)], ids=lambda rule: rule.name
-)
+@pytest.mark.parametrize("rule", shipped_patterns(), ids=lambda rule: rule.name)
 def test_every_shipped_rule_has_an_example_and_passes_its_own(rule):
-    assert any(example.fires for example in rule.syntax.examples)
+    assert any(example.fires for example in examples_of(rule))
     assert [f"{each.example.span} {each.variant}: {each.failure}" for each in run_examples(rule) if each.failure] == []
 
 
@@ -99,7 +96,7 @@ FAULTS = [
     ("match Relu(x)\nlet x = Neg(x)\nrewrite x", "x", "already bound"),
     ("match Relu(x)\nrewrite x, x", "x", "fewer results"),
     ("match x\nrewrite x", "x", "starts with an operator"),
-    ("match Relu(x\nrewrite x", "rewrite", "expected `)`"),
+    ("match Relu(x\nrewrite x", "rewrite", "or `)` or"),
     ("match Relu(x)\nrewrite $", "$", "unexpected character"),
     ("match Relu(x)\nrewrite x\nexample (x: f32[n]) => Relu(z)", "z", "unknown name"),
 ]

@@ -13,8 +13,8 @@ import pytest
 from support import ROOT, floats, parse
 from trtc.bench.models import MODELS
 from trtc.cli import main
-from trtc.pat.examples import run_examples
 from trtc.pat.load import parse_rules
+from trtc.verify.examples import run_examples
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 IMAGE_MODEL = "g (float[batch,3,height,width] pixels) => (float[batch,2,h,w] y) { c = Conv(pixels, k)  y = Relu(c) }"

@@ -56,15 +56,15 @@ def _helpers(args: argparse.Namespace) -> int:
 
 
 def _test(args: argparse.Namespace) -> int:
-    from trtc.pat.examples import run_examples
     from trtc.pat.rule import Rule
+    from trtc.verify.examples import examples_of, run_examples
 
-    rules = [each for each in _patterns(args.files) if isinstance(each, Rule)]
+    rules = [each for each in _patterns(args.files) if isinstance(each, Rule) or examples_of(each)]
     if not rules:
-        raise UsageError(f"there is no .pat rule to test in {', '.join(args.files)}")
+        raise UsageError(f"there is no rule to test in {', '.join(args.files)}")
     passed = failed = 0
     for rule in rules:
-        if not any(example.fires for example in rule.syntax.examples):
+        if isinstance(rule, Rule) and not any(example.fires for example in rule.syntax.examples):
             failed += 1
             say(f"{rule.syntax.span}: rule {rule.name} has no example, so nothing shows that it is right")
         for outcome in run_examples(rule):

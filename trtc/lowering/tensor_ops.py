@@ -48,14 +48,17 @@ def clamped(b: Builder, x: ir.Value, lo: Operand, hi: Operand) -> ir.Value:
 
 
 def sliced(b: Builder, x: ir.Value | None, axis: int, start: Dim, stop: Dim) -> ir.Value:
+    """The part from `start` to `stop` along one axis."""
     return b.Slice(x, [start], [stop], [axis])
 
 
 def mirrored(b: Builder, x: ir.Value, axis: int) -> ir.Value:
+    """Reversed along one axis."""
     return b.Slice(x, [-1], [-INT32_MAX], [axis], [-1])
 
 
 def padded(b: Builder, x: ir.Value | None, axis: int, before: Dim, after: Dim, fill: float = 0) -> ir.Value:
+    """With `fill` before and after the elements of one axis."""
     rank = rank_of(b, x)
     amounts: list[Dim] = [0] * (2 * rank)
     amounts[axis % rank], amounts[rank + axis % rank] = before, after

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import attrs
@@ -49,15 +49,42 @@ class Evaluator:
         """UNKNOWN if the facts do not settle it."""
         match expression:
             case s.Name(_, name):
-                return self.names[name] if name in self.names else BUILTINS[name][1]
+                # A variable that only another alternative binds is absent.
+                return BUILTINS[name][1] if name in BUILTINS and name not in self.names else self.names.get(name)
             case s.Constant(_, value):
                 return value
             case s.List(_, items):
-                return self._items(items)
+                return self.items(items)
+            case s.Comprehension():
+                return self._comprehension(expression)
+            case s.Subgraph():
+                return self._subgraph(expression)
+            case s.Call(_, _, arguments, _, _, definition) if definition:
+                given = [self.value(each) for each in arguments if not isinstance(each, s.Spread)]
+                inner = Evaluator(self.b, self.helpers, {p.name: x for p, x in zip(definition.parameters, given)})
+                for step in definition.steps:
+                    inner.step(step)
+                return inner.value(definition.result)
             case s.Call(_, callee):
                 return self.results(expression, 1)[0] if is_operator(callee.name) else self._call_helper(expression)
             case s.Operation():
                 return self._operation(expression)
+
+    def step(self, step: s.When | s.Let) -> None:
+        """Declines unless a guard is true."""
+        if isinstance(step, s.Let):
+            self.names.update(zip((name.name for name in step.names), self.results(step.value, len(step.names))))
+        elif (answer := self.value(step.condition)) is UNKNOWN or not answer:
+            outcome = "could not be proved" if answer is UNKNOWN else "is false"
+            raise Decline(step.reason or f"{step.condition.span.text} {outcome}")
+
+    def each(self, each: s.Each, items: Sequence[Any]) -> Iterator[Evaluator]:
+        """With the names bound to each item in turn."""
+        for item in items:
+            parts = item if len(each.names) > 1 else [item]
+            if not isinstance(parts, list) or len(parts) != len(each.names):
+                raise Decline(f"an item of {each.items.span.text} is not a list of {len(each.names)}")
+            yield attrs.evolve(self, names=self.names | {name.name: part for name, part in zip(each.names, parts)})
 
     def results(self, expression: s.Expression, count: int) -> Sequence[Any]:
         """The first `count` results of an operator, or the items of a list."""
@@ -67,8 +94,8 @@ class Evaluator:
                 raise Decline(f"{expression.span.text} has {len(found)} items, not {count}")
             return [found] * count if count == 1 or found is UNKNOWN else list(found)
         op = self.names.get(expression.callee.name, expression.callee.name)
-        operands = self._items(expression.arguments)
-        given = dict(self.names[expression.other_attributes.name]) if expression.other_attributes else {}
+        operands = self.items(expression.arguments)
+        given = dict(self.value(expression.other_attributes) or {}) if expression.other_attributes else {}
         given |= {name.name: self.value(value) for name, value in expression.keywords}
         if operands is UNKNOWN or any(value is UNKNOWN for value in given.values()):
             return [UNKNOWN] * count
@@ -84,18 +111,40 @@ class Evaluator:
             least = sizes if isinstance(sizes, int) else least
         return self.b.ops(op, max(count, least), operands, given)[:count]
 
-    def _items(self, items: Sequence[s.Expression | s.Spread]) -> Any:
+    def _comprehension(self, form: s.Comprehension) -> Any:
+        if (items := self.value(form.each.items)) is UNKNOWN:
+            return UNKNOWN
+        found: list[Any] = []
+        for inner in self.each(form.each, _guarded(form, list, items)):
+            is_kept = inner.value(form.condition) if form.condition else True
+            if is_kept is UNKNOWN or (own := inner.items([form.item]) if is_kept else []) is UNKNOWN:
+                return UNKNOWN
+            found += own
+            _check_length(len(found))
+        _check_length(_weight(found))
+        return found
+
+    def _subgraph(self, form: s.Subgraph) -> ir.Graph:
+        def body(b: Builder, *inputs: ir.Value) -> list[ir.Value]:
+            names = self.names | {name.name: value for (name, _), value in zip(form.inputs, inputs)}
+            if (outputs := Evaluator(b, self.helpers, names).items(form.outputs)) is UNKNOWN:
+                raise Decline(f"{form.span.text} needs a fact that is unknown")
+            return [each if isinstance(each, ir.Value) else b.constant(each) for each in outputs]
+
+        return self.b.subgraph([ir.TensorType(self.value(dtype)) if dtype else None for _, dtype in form.inputs], body)
+
+    def items(self, items: Sequence[s.Expression | s.Spread]) -> Any:
         found: list[Any] = []
         for item in items:
             value = self.value(item.items if isinstance(item, s.Spread) else item)
             if value is UNKNOWN:
                 return UNKNOWN
-            found += value if isinstance(item, s.Spread) else [value]
+            found += _guarded(item.items, list, value) if isinstance(item, s.Spread) else [value]
         _check_length(_weight(found))
         return found
 
     def _call_helper(self, call: s.Call) -> Any:
-        arguments = self._items(call.arguments)
+        arguments = self.items(call.arguments)
         if arguments is UNKNOWN:
             return UNKNOWN
         result = _guarded(call, self.helpers[call.callee.name].function, self.b, *arguments)

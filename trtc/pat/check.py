@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+
+import attrs
 
 from trtc.errors import suggest
-from trtc.ir.schema import Schema, schema_of, standard_ops
+from trtc.ir.schema import Schema, standard_ops
 from trtc.pat import syntax as s
 from trtc.pat import types as t
+from trtc.pat.declared import find_schema
 from trtc.pat.helpers import Helper
 from trtc.pat.syntax import PatError
 from trtc.pat.types import ANY, DTYPE, NUMBER, TENSOR, TRUTH, Type, fits, list_of
@@ -17,40 +20,46 @@ _MAX_RUNS = 2
 _COMPARISONS = ("<", "<=", ">", ">=")
 
 
-def check_rule(
-    rule: s.Rule, operators: Mapping[str, str], given: Mapping[str, Type], helpers: Mapping[str, Helper]
-) -> None:
-    """`operators` and `given` hold what the rule's `for` clause binds in the copy that is being checked."""
-    scope = Checker(helpers, operators, given)
-    root = s.root_of(rule.pattern)
-    if root is None:
-        raise PatError(rule.pattern.span, "a pattern starts with an operator, as in Add(x, y)")
-    scope.pattern(rule.pattern)
-    pattern = rule.pattern
-    scope.roots = {name.name for name in root.result_names}
-    while isinstance(pattern, (s.Alias, s.Once)):
-        scope.roots |= {pattern.name} if isinstance(pattern, s.Alias) else set()
-        pattern = pattern.pattern
-    for step in rule.steps:
-        if isinstance(step, s.When):
-            scope.expect(step.condition, TRUTH)
-        else:
-            scope.let(step)
-    schema = scope.schema(root.op)
-    if schema and len(rule.results) >= schema.output_count.stop:
-        raise PatError(rule.results[-1].span, f"{root.op.name} has fewer results than this")
-    for result in rule.results:
-        scope.operand(result)
-    for example in rule.examples:
-        Checker(helpers, operators, given).example(example)
-
-
+@attrs.define
 class Checker:
-    def __init__(self, helpers: Mapping[str, Helper], operators: Mapping[str, str], given: Mapping[str, Type]) -> None:
-        self.helpers = helpers
-        self.operators = operators
-        self.names = dict(given)
-        self.roots: set[str] = set()  # what the rewrite replaces, and so cannot read
+    """`operators` and `names` start with what the rule's `for` clause binds in the copy that is being checked."""
+
+    helpers: Mapping[str, Helper]
+    declared: Mapping[str, s.Node]
+    operators: Mapping[str, str] = attrs.field(factory=dict)
+    names: dict[str, Type] = attrs.field(factory=dict, converter=lambda names: dict(names))  # its own copy
+    roots: set[str] = attrs.field(factory=set)  # what the rewrite replaces, and so cannot read
+
+    def rule(self, rule: s.Rule) -> None:
+        for top in s.tops(rule.pattern):
+            if not isinstance(top, s.Node):
+                raise PatError(top.span, "a pattern starts with an operator, as in Add(x, y)")
+        scope = attrs.evolve(self, roots=set(_own_names(rule.pattern)))
+        scope.pattern(rule.pattern)
+        scope.steps(rule.steps)
+        for root in s.roots_of(rule.pattern):
+            if (schema := scope.schema(root.op)) and len(rule.results) >= schema.output_count.stop:
+                raise PatError(rule.results[-1].span, f"{root.op.name} has fewer results than this")
+        for result in rule.results:
+            scope.operand(result)
+        for example in rule.examples:
+            attrs.evolve(self).example(example)
+
+    def named_pattern(self, named: s.NamedPattern) -> list[Type]:
+        """The types of its parameters."""
+        inner = Checker(self.helpers, self.declared)
+        inner.pattern(named.pattern)
+        if unbound := [each for each in named.parameters if each.name not in inner.names]:
+            raise PatError(unbound[0].span, f'the pattern does not bind "{unbound[0].name}"')
+        return [inner.names[each.name] for each in named.parameters]
+
+    def definition(self, definition: s.Definition, arguments: Iterable[Type]) -> Type:
+        """The type of its result, for arguments of these types."""
+        inner = Checker(self.helpers, self.declared)
+        for parameter, kind in zip(definition.parameters, arguments):
+            inner._bind_new(parameter, ANY if kind == t.NONE else kind)
+        inner.steps(definition.steps)
+        return inner.expression(definition.result)
 
     # Patterns
 
@@ -75,6 +84,18 @@ class Checker:
                 self.pattern(inner)
             case s.Node():
                 self._node(pattern)
+            case s.Either(_, choices):
+                for each in choices:
+                    self.pattern(each)
+            case s.Use(span, named, arguments):
+                _check_count(span, named.parameters, arguments)
+                for argument, kind in zip(arguments, self.named_pattern(named)):
+                    if isinstance(argument, s.Variable) and argument.type is None:
+                        self._bind(argument.span, argument.name, kind)
+                    elif kind == TENSOR:
+                        self.pattern(argument)
+                    else:
+                        raise PatError(argument.span, f"this is {kind}, so it can only be given a name")
 
     def _node(self, node: s.Node) -> None:
         schema = self.schema(node.op)
@@ -120,7 +141,19 @@ class Checker:
         if name != "_" and not fits(self.names.setdefault(name, kind), kind):
             raise PatError(span, f'"{name}" is {self.names[name]} elsewhere, and {kind} here')
 
+    def _bind_new(self, name: s.Name, kind: Type) -> None:
+        if name.name in self.names:
+            raise PatError(name.span, f'"{name.name}" is already bound')
+        self._bind(name.span, name.name, kind)
+
     # Clauses
+
+    def steps(self, steps: Iterable[s.When | s.Let]) -> None:
+        for step in steps:
+            if isinstance(step, s.When):
+                self.expect(step.condition, TRUTH)
+            else:
+                self.let(step)
 
     def let(self, step: s.Let) -> None:
         kind = self.expression(step.value)
@@ -132,13 +165,12 @@ class Checker:
             if schema and len(step.names) not in schema.output_count:
                 raise PatError(step.span, f"{step.value.callee.name} does not give {len(step.names)} results")
         for name in step.names:
-            if name.name in self.names:
-                raise PatError(name.span, f'"{name.name}" is already bound')
-            self._bind(name.span, name.name, kind)
+            self._bind_new(name, kind)
 
     def each(self, each: s.Each) -> None:
         element = self.expect(each.items, list_of(ANY)).element or ANY
         for name in each.names:
+            self.names.pop(name.name, None)
             self._bind(name.span, name.name, element if len(each.names) == 1 else ANY)
 
     def example(self, example: s.Example) -> None:
@@ -151,9 +183,7 @@ class Checker:
                 if isinstance(number, s.Name) and is_new and number in declared.dims and not declared.is_constant:
                     self._bind(number.span, number.name, NUMBER)
                 self.expect(number, NUMBER)
-            if declared.name in self.names:
-                raise PatError(declared.span, f'"{declared.name}" is already bound')
-            self._bind(declared.span, declared.name, TENSOR)
+            self._bind_new(s.Name(declared.span, declared.name), TENSOR)
         for output in (*example.outputs, *example.expected):
             self.expect(output, TENSOR)
 
@@ -189,6 +219,25 @@ class Checker:
             case s.List(_, items):
                 kinds = {self._item(item) for item in items}
                 return list_of(kinds.pop() if len(kinds) == 1 else ANY)
+            case s.Comprehension(_, item, each, condition):
+                (inner := attrs.evolve(self)).each(each)
+                if condition:
+                    inner.expect(condition, TRUTH)
+                return list_of(inner._item(item))
+            case s.Subgraph(_, inputs, outputs):
+                inner = attrs.evolve(self)
+                for input_, dtype in inputs:
+                    inner._bind_new(input_, TENSOR)
+                    if dtype:
+                        self.expect(dtype, DTYPE)
+                for output in outputs:
+                    inner.operand(output)
+                return t.SUBGRAPH
+            case s.Call(span, _, arguments, keywords, others, definition) if definition:
+                if keywords or others or any(isinstance(each, s.Spread) for each in arguments):
+                    raise PatError(span, "a definition takes its arguments by position, and with no `*`")
+                _check_count(span, definition.parameters, arguments)
+                return self.definition(definition, [self._item(each) for each in arguments])
             case s.Call():
                 return self._op_call(expression) if self._is_op(expression) else self._helper_call(expression)
             case s.Operation(_, symbol, operands):
@@ -238,9 +287,9 @@ class Checker:
         return isinstance(expression, s.Call) and is_operator(expression.callee.name)
 
     def schema(self, op: s.Name) -> Schema | None:
-        """None for an operator of another domain."""
+        """None for an operator of another domain that has not been declared."""
         name = self.operators.get(op.name, op.name)
-        schema = schema_of(name)
+        schema = find_schema(name, self.declared)
         if schema is None and "." not in name:
             hint = suggest(name, standard_ops()) or "; write a custom one with its domain, as in my.domain.Op"
             raise PatError(op.span, f'unknown operator "{name}"{hint}')
@@ -304,9 +353,26 @@ class Checker:
         for position, argument in enumerate(call.arguments):
             if isinstance(argument, s.Spread) or spreads:
                 self._item(argument)
-            else:
+            elif not (isinstance(argument, s.Name) and argument.name == "none"):
                 self.expect(argument, parameters[min(position, len(parameters) - 1)][1])
         return result
+
+
+def _own_names(pattern: s.Syntax) -> Iterator[str]:
+    match pattern:
+        case s.Alias(_, name, inner):
+            yield from (name, *_own_names(inner))
+        case s.Once(_, inner):
+            yield from _own_names(inner)
+        case s.Either(_, (first, second)):
+            yield from (*_own_names(first), *_own_names(second))
+        case s.Node(result_names=names):
+            yield from (each.name for each in names)
+
+
+def _check_count(span: s.Span, parameters: Sequence[s.Name], arguments: Sequence[object]) -> None:
+    if len(arguments) != len(parameters):
+        raise PatError(span, f"it takes ({', '.join(each.name for each in parameters)})")
 
 
 def _check_runs(items: Sequence[s.Syntax]) -> None:

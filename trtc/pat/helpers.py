@@ -141,6 +141,12 @@ def present(b: Builder, x: Any) -> bool:
 
 
 @_builtin
+def results(b: Builder, x: ir.Value) -> Sequence[ir.Value] | None:
+    """Every result of the node that computes a tensor."""
+    return None if (node := x.producer()) is None else list(node.outputs)
+
+
+@_builtin
 def used(b: Builder, x: Any) -> bool:
     """Whether anything reads this result."""
     return isinstance(x, ir.Value) and use_count(x) > 0
@@ -322,6 +328,30 @@ def inverse(b: Builder, permutation: Sequence[int]) -> Sequence[int]:
 
 
 @_builtin
+def zip_(b: Builder, *lists: Sequence[Any]) -> Sequence[Sequence[Any]]:
+    """The first items of some lists, then the second ones, and so on."""
+    return [list(items) for items in zip(*lists, strict=True)]
+
+
+@_builtin
+def chunks(b: Builder, items: Sequence[Any], length: int) -> Sequence[Sequence[Any]]:
+    """A list cut into lists of this length."""
+    return [items[start : start + length] for start in range(0, len(items), length)]
+
+
+@_builtin
+def sum_(b: Builder, numbers: Sequence[Dim]) -> Dim:
+    """The sum of a list."""
+    return sum(numbers)
+
+
+@_builtin
+def all_(b: Builder, conditions: Sequence[bool]) -> bool:
+    """Whether every condition in a list is true."""
+    return all(conditions)
+
+
+@_builtin
 def default(b: Builder, given: Any, fallback: Any) -> Any:
     """An optional operand or attribute, or the fallback if it is absent."""
     return fallback if given is None else given
@@ -340,12 +370,6 @@ def tensor(b: Builder, elements: Any, of: ir.DataType) -> ir.Value:
 def reshaped(b: Builder, x: ir.Value, sizes: Sequence[Dim]) -> ir.Value:
     """The tensor in this shape, by the plainest Reshape that is right even for sizes of 0."""
     return b.reshape(x, sizes)
-
-
-@_builtin
-def along(b: Builder, vector: ir.Value, axis: int, count: int) -> ir.Value:
-    """A vector laid along one of `count` axes, ready to broadcast."""
-    return tensor_ops.along(b, vector, axis, count)
 
 
 @_builtin
@@ -372,3 +396,15 @@ def assuming(b: Builder, x: ir.Value, precondition: str) -> ir.Value:
     if isinstance(b, Edit):
         b.assume(precondition)
     return x
+
+
+# The lowering library. A function's docstring is its entry in the manual.
+for _function in (
+    tensor_ops.along,
+    tensor_ops.sliced,
+    tensor_ops.padded,
+    tensor_ops.mirrored,
+    tensor_ops.moved,
+    tensor_ops.accumulated,
+):
+    _builtin(_function)

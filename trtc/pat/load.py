@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
@@ -12,10 +13,14 @@ from trtc.ir.schema import RECENT_OPS, schema_of
 from trtc.pat import syntax as s
 from trtc.pat import types as t
 from trtc.pat.build import Bindings
-from trtc.pat.check import check_rule
+from trtc.pat.check import Checker
+from trtc.pat.declared import declared_schema, find_schema, literal
 from trtc.pat.helpers import HELPERS, Helper
 from trtc.pat.rule import Rule
 from trtc.pat.syntax import File, PatError
+from trtc.rewrite.patterns import PythonPattern
+
+_LITERAL_TYPES: dict[type, t.Type] = {str: t.TEXT, list: t.list_of(t.ANY)}
 
 
 def load_rules(paths: Iterable[str | os.PathLike[str]], helpers: Sequence[Callable[..., Any]] = ()) -> list[Rule]:
@@ -28,13 +33,36 @@ def parse_rules(text: str, file_name: str = "<rules>", helpers: Sequence[Callabl
     from trtc.pat.parse import parse  # lark is slow to start, and the shipped rules are cached
 
     known = HELPERS | {Helper(function).name: Helper(function) for function in helpers}
-    return _distinct([_checked(rule, known) for rule in parse(File(file_name, text)) if not _is_too_new(rule)])
+    rules, declared = [], {}
+    for item in parse(File(file_name, text)):
+        match item:
+            case s.Node(op=op):
+                declared_schema(item)
+                declared[op.name] = item
+            case s.NamedPattern():
+                Checker(known, declared).named_pattern(item)
+            case s.Definition():
+                Checker(known, declared).definition(item, itertools.repeat(t.ANY))
+            case s.Rule() if not _is_too_new(item):
+                rules.append(_checked(item, known))
+    return _distinct(rules)
+
+
+def parse_examples(pattern: PythonPattern) -> list[s.Example]:
+    """Those of `@legalize(..., example=...)`. They can name the pattern's own operators, whoever defines those."""
+    from trtc.pat.parse import parse
+
+    file = File(f"the example of {pattern.name}", f"example {pattern.example}")
+    examples = parse(file, "examples") if pattern.example else []
+    for example in examples:
+        Checker(HELPERS, {}, {op: f".{op}" for op in pattern.roots if not schema_of(op)}).example(example)
+    return examples
 
 
 def _is_too_new(rule: s.Rule) -> bool:
     """The installed onnx lacks the operator that the rule matches, so no model that it reads can have one."""
-    root = s.root_of(rule.pattern)
-    return root is not None and root.op.name in RECENT_OPS and schema_of(root.op.name) is None
+    ops = [root.op.name for root in s.roots_of(rule.pattern)]
+    return any(op in RECENT_OPS and find_schema(op, rule.declared) is None for op in ops)
 
 
 def _read(path: Path) -> str:
@@ -57,21 +85,17 @@ def _checked(rule: s.Rule, helpers: Mapping[str, Helper]) -> Rule:
     copies: dict[str, list[Bindings]] = {}
     for bound in _copies(rule.each):
         operators = {name: value for name, (kind, value) in bound.items() if kind == t.OPERATOR}
-        check_rule(rule, operators, {name: kind for name, (kind, _) in bound.items()}, helpers)
-        root = s.root_of(rule.pattern)
-        assert root is not None
-        values = {name: value for name, (_, value) in bound.items()}
-        copies.setdefault(operators.get(root.op.name, root.op.name), []).append(values)
+        Checker(helpers, rule.declared, operators, {name: kind for name, (kind, _) in bound.items()}).rule(rule)
+        for op in dict.fromkeys(operators.get(root.op.name, root.op.name) for root in s.roots_of(rule.pattern)):
+            copies.setdefault(op, []).append({name: value for name, (_, value) in bound.items()})
     return Rule.of(rule, helpers, copies)
 
 
 def _copies(each: s.Each | None) -> list[dict[str, tuple[t.Type, Any]]]:
     if each is None:
         return [{}]
-    if not isinstance(each.items, s.List) or not each.items.items:
-        raise PatError(each.items.span, "expected a list, as in [Add, Sub]")
     copies = []
-    for item in each.items.items:
+    for item in _items(each.items):
         parts = item.items if isinstance(item, s.List) and len(each.names) > 1 else (item,)
         if len(parts) != len(each.names):
             raise PatError(item.span, f"expected a list of {len(each.names)}")
@@ -79,12 +103,16 @@ def _copies(each: s.Each | None) -> list[dict[str, tuple[t.Type, Any]]]:
     return copies
 
 
-def _literal(item: s.Expression | s.Spread) -> tuple[t.Type, Any]:
-    match item:
-        case s.Name(_, name):
-            return t.BUILTINS.get(name, (t.OPERATOR, name))
-        case s.Constant(_, value):
-            return t.TEXT if isinstance(value, str) else t.NUMBER, value
-        case s.Operation(_, "negate", (inner,)) if _literal(inner)[0] == t.NUMBER:
-            return t.NUMBER, -_literal(inner)[1]
-    raise PatError(item.span, "expected an operator, a dtype, a number or a text")
+def _items(listed: s.Syntax) -> list[s.Syntax]:
+    match listed:
+        case s.Name(span, name) if name in t.OPERATOR_CLASSES:
+            return [s.Name(span, op) for op in sorted(t.OPERATOR_CLASSES[name]) if schema_of(op)]
+        case s.List(_, items) if items:
+            return [x for item in items for x in (_items(item.items) if isinstance(item, s.Spread) else [item])]
+    raise PatError(listed.span, f"expected a list, as in [Add, Sub], or one of {', '.join(t.OPERATOR_CLASSES)}")
+
+
+def _literal(item: s.Syntax) -> tuple[t.Type, Any]:
+    if isinstance(item, s.Name):
+        return t.BUILTINS.get(item.name, (t.OPERATOR, item.name))
+    return _LITERAL_TYPES.get(type(value := literal(item)), t.NUMBER), value

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -12,8 +12,10 @@ import onnx_ir as ir
 from trtc.analysis.facts import Fact
 from trtc.ir.dtypes import BF16, BY_SHORT_NAME, F16, FLOATS, UNDEFINED
 from trtc.ir.nodes import attribute, constant_of, op_of, operands, use_count
+from trtc.ir.schema import is_default
 from trtc.pat import syntax as s
 from trtc.pat.build import Bindings, same
+from trtc.pat.declared import find_schema
 from trtc.pat.types import BUILTINS, DTYPE_ATTRIBUTES, FAMILIES
 from trtc.rewrite.program import Program
 
@@ -29,8 +31,11 @@ _USUAL_ROUNDING = 1e-6
 class Matcher:
     """Remembers the failure that came latest in the pattern, which is the one worth reporting."""
 
-    def __init__(self, program: Program, evaluate: Callable[[s.Expression, Bindings], Any]) -> None:
+    def __init__(
+        self, program: Program, declared: Mapping[str, s.Node], evaluate: Callable[[s.Expression, Bindings], Any]
+    ) -> None:
         self._program = program
+        self._declared = declared
         self._evaluate = evaluate
         self.failure: tuple[s.Syntax, Callable[[], str]] | None = None
 
@@ -42,6 +47,8 @@ class Matcher:
                 default = pattern.default and self._evaluate(pattern.default, names)
                 return self._bind(pattern, pattern.variable.name, default, names)
             pattern = pattern.variable
+        if isinstance(pattern, s.Either):
+            return (y for each in pattern.choices for y in self.operand(each, value, names, reader))
         if value is None:
             if isinstance(pattern, s.Variable) and pattern.name == "_":
                 return iter((names,))
@@ -60,10 +67,22 @@ class Matcher:
                 if use_count(value) > 1:
                     return self._fail(pattern, lambda: "the value has other uses")
                 return self.operand(inner, value, names, reader)
+            case s.Use():
+                return self._use(pattern, value, names, reader)
             case s.Number():
                 if self._is_number(pattern, value, names, reader):
                     return iter((names,))
                 return self._fail(pattern, lambda: "the operand is not that constant")
+
+    def _use(self, use: s.Use, value: ir.Value, names: Bindings, reader: ir.Node | None) -> Matches:
+        def match_one(argument: s.Operand, found: Any, names: Bindings) -> Matches:
+            if isinstance(argument, s.Variable) and argument.type is None:
+                return self._bind(argument, argument.name, found, names)
+            return self.operand(argument, found, names)
+
+        for inner in self.operand(use.named.pattern, value, {MATCHED: names.get(MATCHED, ())}, reader):
+            found = [inner.get(each.name) for each in use.named.parameters]
+            yield from self._sequence(use, use.arguments, found, {**names, MATCHED: inner[MATCHED]}, match_one)
 
     def _result(self, pattern: s.Node, value: ir.Value, names: Bindings) -> Matches:
         node = value.producer()
@@ -112,10 +131,13 @@ class Matcher:
             self._fail(whole, lambda: "it has fewer than that")
 
     def _attributes(self, pattern: s.Node, node: ir.Node, names: Bindings) -> Matches:
-        others = dict(node.attributes)
+        others, defaults = dict(node.attributes), dict[str, Any]()
+        if op_of(node) in self._declared and (schema := find_schema(op_of(node), self._declared)):
+            others = {name: each for name, each in others.items() if not is_default(schema, name, each.value)}
+            defaults.update(schema.defaults)
         for key, wanted in pattern.attributes:
             others.pop(key.name, None)
-            found = _attribute_value(node, key.name)
+            found = _attribute_value(node, key.name, defaults.get(key.name))
             if isinstance(wanted, s.Name) and wanted.name not in BUILTINS:
                 bound = next(self._bind(wanted, wanted.name, found, names), None)
             else:
@@ -187,8 +209,8 @@ class Matcher:
         return iter(())
 
 
-def _attribute_value(node: ir.Node, name: str) -> Any:
-    found = attribute(node, name)
+def _attribute_value(node: ir.Node, name: str, default: Any) -> Any:
+    found = attribute(node, name, default)
     if name in DTYPE_ATTRIBUTES and isinstance(found, int):
         return ir.DataType(found)
     if name in node.attributes and node.attributes[name].type == ir.AttributeType.TENSOR:

@@ -8,6 +8,7 @@ from typing import Any
 import attrs
 import lark
 
+from trtc.errors import suggest
 from trtc.pat import syntax as s
 from trtc.pat.syntax import File, PatError, Span
 
@@ -15,17 +16,19 @@ _MAX_NESTING = 60
 _TOKEN_WORDS = {
     "NAME": "a name",
     "OP": "an operator",
+    "QUALIFIED": "a name",
     "STRING": "a quoted text",
     "INT": "a number",
     "FLOAT": "a number",
 }
 _TOKEN_WORDS |= {"KIND": "a new rule", "TEST": "an example", "$END": "the end of the file"}
-_INFIX = {"OR", "AND", "IN", "PLUS", "MINUS", "STAR", "POWER", "DIVIDE", "COMPARE", "IF"}
+_INFIX = {"OR", "AND", "IN", "PLUS", "MINUS", "STAR", "POWER", "DIVIDE", "COMPARE", "IF", "VBAR"}
 
 
-def parse(file: File) -> list[s.Rule]:
+def parse(file: File, start: str = "start") -> list[Any]:
+    """The rules and definitions of a file; from the start "examples", the examples of a Python pattern."""
     try:
-        tree = _parser().parse(file.text)
+        tree = _parser().parse(file.text, start=start)
     except lark.UnexpectedCharacters as error:
         at = error.pos_in_stream or 0
         what = "this quote is never closed" if error.char == '"' else f"unexpected character {error.char!r}"
@@ -34,7 +37,7 @@ def parse(file: File) -> list[s.Rule]:
         raise _unexpected(file, error) from None
     _check_nesting(file, tree)
     try:
-        rules: list[s.Rule] = _Builder(file).transform(tree)
+        rules: list[Any] = _Builder(file).transform(tree)
     except lark.exceptions.VisitError as error:
         raise error.orig_exc from None
     return rules
@@ -42,7 +45,9 @@ def parse(file: File) -> list[s.Rule]:
 
 @functools.cache
 def _parser() -> lark.Lark:
-    return lark.Lark.open("grammar.lark", rel_to=__file__, parser="lalr", propagate_positions=True)
+    return lark.Lark.open(
+        "grammar.lark", rel_to=__file__, parser="lalr", start=["start", "examples"], propagate_positions=True
+    )
 
 
 def _unexpected(file: File, error: lark.UnexpectedToken) -> PatError:
@@ -86,6 +91,9 @@ class _Builder(lark.Transformer[lark.Token, Any]):
     def __init__(self, file: File) -> None:
         super().__init__(visit_tokens=False)
         self._file = file
+        # Each is known from where it stands on, so none can refer to itself.
+        self._named: dict[str, s.NamedPattern | s.Definition] = {}
+        self._declared: dict[str, s.Node] = {}
 
     def _at(self, place: Any) -> Span:
         return Span(self._file, place.start_pos, place.end_pos)
@@ -104,8 +112,27 @@ class _Builder(lark.Transformer[lark.Token, Any]):
         keywords = tuple((item.name, item.value) for item in items if isinstance(item, _Keyword))
         return positional, keywords, others[0] if others else None
 
-    def start(self, meta: Any, *rules: s.Rule) -> list[s.Rule]:
-        return list(rules)
+    def _define(self, name: lark.Token, named: s.NamedPattern | s.Definition) -> s.Syntax:
+        if self._named.setdefault(str(name), named) is not named:
+            raise PatError(self._at(name), f'"{name}" is already defined, at {self._named[name].span}')
+        if not name[0].islower():
+            raise PatError(self._at(name), "start this name with a small letter, as only operators have a capital")
+        return named
+
+    def start(self, meta: Any, *items: s.Syntax) -> list[s.Syntax]:
+        return list(items)
+
+    examples = start
+
+    def named_pattern(self, meta: Any, name: lark.Token, parameters: Any, pattern: s.Operand) -> s.Syntax:
+        return self._define(name, s.NamedPattern(self._at(meta), parameters or (), pattern))
+
+    def definition(self, meta: Any, name: lark.Token, parameters: Any, *parts: Any) -> s.Syntax:
+        return self._define(name, s.Definition(self._at(meta), parameters or (), parts[:-1], parts[-1]))
+
+    def declaration(self, meta: Any, node: s.Node) -> s.Node:
+        self._declared = self._declared | {node.op.name: node}
+        return node
 
     def rule(self, meta: Any, kind: Any, name: lark.Token, description: str, *parts: Any) -> s.Rule:
         each, (pattern, *clauses) = (parts[0], parts[1:]) if isinstance(parts[0], s.Each) else (None, parts)
@@ -119,13 +146,14 @@ class _Builder(lark.Transformer[lark.Token, Any]):
             tuple(clause for clause in clauses if isinstance(clause, (s.When, s.Let))),
             next(clause for clause in clauses if isinstance(clause, tuple)),
             tuple(clause for clause in clauses if isinstance(clause, s.Example)),
+            self._declared,
         )
 
     def each(self, meta: Any, names: tuple[s.Name, ...], items: s.Expression) -> s.Each:
         return s.Each(self._at(meta), names, items)
 
-    def when(self, meta: Any, condition: s.Expression) -> s.When:
-        return s.When(self._at(meta), condition)
+    def when(self, meta: Any, condition: s.Expression, reason: str | None) -> s.When:
+        return s.When(self._at(meta), condition, reason and reason[1:-1])
 
     def let(self, meta: Any, names: tuple[s.Name, ...], value: s.Expression) -> s.Let:
         return s.Let(self._at(meta), names, value)
@@ -135,10 +163,11 @@ class _Builder(lark.Transformer[lark.Token, Any]):
 
     gives = rewrite
 
-    def example(self, meta: Any, keyword: str, *parts: Any) -> s.Example:
+    def example(self, meta: Any, keyword: str, target: str | None, *parts: Any) -> s.Example:
         return s.Example(
             self._at(meta),
             keyword == "example",
+            target and target[1:-1],
             parts[0] if isinstance(parts[0], s.Each) else None,
             tuple(part for part in parts if isinstance(part, s.Input)),
             tuple(part for part in parts if isinstance(part, s.Expression)),
@@ -163,6 +192,14 @@ class _Builder(lark.Transformer[lark.Token, Any]):
 
     def once(self, meta: Any, pattern: s.Operand) -> s.Once:
         return s.Once(self._at(meta), pattern)
+
+    def either(self, meta: Any, first: s.Operand, second: s.Operand) -> s.Either:
+        return s.Either(self._at(meta), (first, second))
+
+    def use(self, meta: Any, name: lark.Token, *arguments: s.Operand | None) -> s.Use:
+        if not isinstance(named := self._named.get(name), s.NamedPattern):
+            raise PatError(self._at(name), f"there is no `pattern {name}` above" + suggest(name, self._named))
+        return s.Use(self._at(meta), named, tuple(filter(None, arguments)))
 
     def nth_result(self, meta: Any, node: s.Node, index: str) -> s.Node:
         return attrs.evolve(node, result=int(index))
@@ -231,7 +268,21 @@ class _Builder(lark.Transformer[lark.Token, Any]):
         return s.Operation(self._at(meta), "[:]", (items, start or absent, end or absent))
 
     def call(self, meta: Any, callee: lark.Token, *items: Any) -> s.Call:
-        return s.Call(self._at(meta), self._name(callee), *self._split(items))
+        named = self._named.get(callee)
+        definition = _as_definition(named) if isinstance(named, s.NamedPattern) else named
+        return s.Call(self._at(meta), self._name(callee), *self._split(items), definition)
+
+    def comprehension(self, meta: Any, item: Any, names: Any, items: Any, condition: Any) -> s.Comprehension:
+        if isinstance(item, (_Keyword, _Others)):
+            raise PatError(self._at(meta), "a list cannot hold attributes")
+        return s.Comprehension(self._at(meta), item, self.each(meta, names, items), condition)
+
+    def subgraph(self, meta: Any, *parts: Any) -> s.Subgraph:
+        inputs = tuple(part for part in parts if isinstance(part, tuple))
+        return s.Subgraph(self._at(meta), inputs, tuple(part for part in parts if isinstance(part, s.Expression)))
+
+    def parameter(self, meta: Any, name: lark.Token, dtype: lark.Token | None) -> tuple[s.Name, s.Name | None]:
+        return self._name(name), None if dtype is None else self._name(dtype)
 
     def items(self, meta: Any, *items: Any) -> s.List:
         positional, keywords, others = self._split(items)
@@ -253,3 +304,24 @@ class _Builder(lark.Transformer[lark.Token, Any]):
 
     def real(self, meta: Any, digits: str) -> s.Constant:
         return s.Constant(self._at(meta), float(digits))
+
+
+def _as_definition(named: s.NamedPattern) -> s.Definition:
+    return s.Definition(named.span, named.parameters, (), _as_expression(named.pattern))
+
+
+def _as_expression(pattern: s.Syntax) -> s.Expression:
+    """What builds a graph that the pattern matches, by its first alternatives."""
+    match pattern:
+        case s.Variable(span, name, _):
+            return s.Name(span, name)
+        case s.Number(_, value):
+            return value
+        case s.Alias(pattern=inner) | s.Once(pattern=inner) | s.Either(choices=(inner, _)):
+            return _as_expression(inner)
+        case s.Use(span, named, arguments):
+            given = tuple(map(_as_expression, arguments))
+            return s.Call(span, s.Name(span, "pattern"), given, (), None, _as_definition(named))
+        case s.Node(span, op, operands, attributes, others, result=0):
+            return s.Call(span, op, tuple(map(_as_expression, operands)), attributes, others)
+    raise PatError(pattern.span, "a pattern with this in it can be matched, but not built")

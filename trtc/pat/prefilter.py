@@ -18,28 +18,38 @@ class Outline(NamedTuple):
 
     @classmethod
     def of(cls, rule: s.Rule, helpers: Mapping[str, Helper]) -> Outline:
-        root = s.root_of(rule.pattern)
-        assert root is not None
-        feeders = frozenset(filter(None, map(_feeder, root.operands)))
+        roots = s.roots_of(rule.pattern)
+        feeders = frozenset.intersection(*(frozenset(filter(None, map(_feeder, root.operands))) for root in roots))
         called = {each.callee.name for each in _parts((rule.steps, rule.results)) if isinstance(each, s.Call)}
         is_local = all(helpers[name].is_local for name in called & helpers.keys())
-        return cls(feeders, _height(root) if is_local else REACH)
+        return cls(feeders, _height(rule.pattern) - 1 if is_local else REACH)
 
 
 def _feeder(operand: s.Syntax) -> str | None:
-    match operand:
+    def of(top: s.Syntax) -> str | None:
+        match top:
+            case s.Node(op=op):
+                return op.name
+            case s.Number() | s.Variable(type=s.TensorType(is_constant=True)):
+                return CONSTANT
+        return None
+
+    first, *others = {*map(of, s.tops(operand))}
+    return None if others else first
+
+
+def _height(pattern: s.Syntax) -> int:
+    """In nodes, at most."""
+    match pattern:
         case s.Alias(pattern=inner) | s.Once(pattern=inner):
-            return _feeder(inner)
-        case s.Node(op=op):
-            return op.name
-        case s.Number() | s.Variable(type=s.TensorType(is_constant=True)):
-            return CONSTANT
-    return None
-
-
-def _height(node: s.Node) -> int:
-    nested = [s.root_of(each) for each in node.operands if isinstance(each, s.Operand)]
-    return max((1 + _height(each) for each in nested if each), default=0)
+            return _height(inner)
+        case s.Either(_, choices):
+            return max(map(_height, choices))
+        case s.Use(_, named, arguments):
+            return _height(named.pattern) + max(map(_height, arguments), default=0)
+        case s.Node(operands=operands):
+            return 1 + max(map(_height, operands), default=0)
+    return 0
 
 
 def _parts(tree: object) -> Iterator[s.Syntax]:

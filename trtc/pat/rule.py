@@ -64,7 +64,7 @@ class Rule:
         def evaluate(expression: s.Expression, names: Bindings) -> Any:
             return Evaluator(Builder(program, program.graph), self.helpers, names).value(expression)
 
-        matcher, nearest = Matcher(program, evaluate), None
+        matcher, nearest = Matcher(program, self.syntax.declared, evaluate), None
         for given in self.copies.get(op_of(node), ()):
             for names in matcher.operand(self.syntax.pattern, node.outputs[0], given):
                 rewrite = _Rewrite(self, dict(names))
@@ -103,21 +103,15 @@ class _Rewrite:
         evaluator = Evaluator(edit, self.rule.helpers, self.names)
         for step in self.rule.syntax.steps:
             self.progress += 1
-            if isinstance(step, s.Let):
-                self.names.update(
-                    zip((name.name for name in step.names), evaluator.results(step.value, len(step.names)))
-                )
-            elif (answer := evaluator.value(step.condition)) is UNKNOWN or not answer:
-                raise Decline(
-                    f"{step.condition.span.text} {'could not be proved' if answer is UNKNOWN else 'is false'}"
-                )
+            evaluator.step(step)
         self.progress += 1
         expressions = self.rule.syntax.results
-        if len(expressions) == 1:
+        results: Any
+        if len(expressions) == 1 and not isinstance(expressions[0], s.Spread):
             results = evaluator.results(expressions[0], self._result_count(expressions[0], node))
         else:
-            results = [evaluator.value(expression) for expression in expressions]
-        if any(result is UNKNOWN for result in results):
+            results = evaluator.items(expressions)
+        if results is UNKNOWN or any(result is UNKNOWN for result in results):
             raise Decline("the rewrite needs a fact that is unknown")
         return [_as_tensor(edit, result, old) for result, old in zip(results, node.outputs)]
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+from collections.abc import Mapping
 from typing import Literal, TypeAlias
 
 import attrs
@@ -85,12 +86,28 @@ class List(Syntax):
 
 @attrs.frozen(slots=False)
 class Call(Syntax):
-    """A helper, or an operator to build."""
+    """A helper, a definition, or an operator to build."""
 
     callee: Name
     arguments: tuple[Expression | Spread, ...]
     keywords: tuple[tuple[Name, Expression], ...]
     other_attributes: Name | None
+    definition: Definition | None = None
+
+
+@attrs.frozen(slots=False)
+class Comprehension(Syntax):
+    item: Expression | Spread
+    each: Each
+    condition: Expression | None
+
+
+@attrs.frozen(slots=False)
+class Subgraph(Syntax):
+    """A branch or a loop body."""
+
+    inputs: tuple[tuple[Name, Name | None], ...]  # each with its dtype, unless it is a sequence
+    outputs: tuple[Expression, ...]
 
 
 @attrs.frozen(slots=False)
@@ -101,7 +118,7 @@ class Operation(Syntax):
     operands: tuple[Expression, ...]
 
 
-Expression: TypeAlias = Constant | Name | List | Call | Operation
+Expression: TypeAlias = Constant | Name | List | Call | Comprehension | Subgraph | Operation
 
 
 # Patterns
@@ -163,7 +180,26 @@ class Once(Syntax):
     pattern: Operand
 
 
-Operand: TypeAlias = Variable | Number | Node | Alias | Once
+@attrs.frozen(slots=False)
+class Either(Syntax):
+    choices: tuple[Operand, Operand]
+
+
+@attrs.frozen(slots=False)
+class NamedPattern(Syntax):
+    parameters: tuple[Name, ...]
+    pattern: Operand
+
+
+@attrs.frozen(slots=False)
+class Use(Syntax):
+    """A named pattern. Each argument is matched against what its parameter was bound to."""
+
+    named: NamedPattern
+    arguments: tuple[Operand, ...]
+
+
+Operand: TypeAlias = Variable | Number | Node | Alias | Once | Either | Use
 
 
 # Rules
@@ -180,12 +216,20 @@ class Each(Syntax):
 @attrs.frozen(slots=False)
 class When(Syntax):
     condition: Expression
+    reason: str | None
 
 
 @attrs.frozen(slots=False)
 class Let(Syntax):
     names: tuple[Name, ...]
     value: Expression
+
+
+@attrs.frozen(slots=False)
+class Definition(Syntax):
+    parameters: tuple[Name, ...]
+    steps: tuple[When | Let, ...]
+    result: Expression
 
 
 @attrs.frozen(slots=False)
@@ -200,6 +244,7 @@ class Input(Syntax):
 @attrs.frozen(slots=False)
 class Example(Syntax):
     fires: bool
+    target: str | None
     each: Each | None
     inputs: tuple[Input, ...]
     outputs: tuple[Expression, ...]
@@ -214,11 +259,20 @@ class Rule(Syntax):
     each: Each | None
     pattern: Operand
     steps: tuple[When | Let, ...]
-    results: tuple[Expression, ...]
+    results: tuple[Expression | Spread, ...]
     examples: tuple[Example, ...]
+    declared: Mapping[str, Node]  # the operators that its file has declared so far
 
 
-def root_of(pattern: Operand) -> Node | None:
-    while isinstance(pattern, (Alias, Once)):
-        pattern = pattern.pattern
-    return pattern if isinstance(pattern, Node) else None
+def tops(pattern: Syntax) -> list[Syntax]:
+    """What the value itself must match, in each alternative."""
+    match pattern:
+        case Alias(pattern=inner) | Once(pattern=inner) | Use(named=NamedPattern(pattern=inner)):
+            return tops(inner)
+        case Either(_, choices):
+            return [top for each in choices for top in tops(each)]
+    return [pattern]
+
+
+def roots_of(pattern: Syntax) -> list[Node]:
+    return [top for top in tops(pattern) if isinstance(top, Node)]

@@ -6,13 +6,17 @@ import collections.abc
 import math
 import types
 import typing
+from collections.abc import Collection
 from typing import Any, Final
 
 import attrs
 import onnx_ir as ir
 
 from trtc.analysis.dims import Expr
+from trtc.analysis.ops.elementwise import BROADCASTING, UNARY
 from trtc.ir import dtypes
+from trtc.ir.schema import REDUCTIONS
+from trtc.ir.traits import COMPARISONS, MOVES
 
 
 @attrs.frozen
@@ -26,7 +30,7 @@ class Type:
 
 ANY, NONE, TENSOR = Type("anything"), Type("none"), Type("a tensor")
 NUMBER, TRUTH, TEXT, DTYPE = Type("a number"), Type("a condition"), Type("a text"), Type("a dtype")
-OPERATOR, ATTRIBUTES = Type("an operator"), Type("a set of attributes")
+OPERATOR, ATTRIBUTES, SUBGRAPH = Type("an operator"), Type("a set of attributes"), Type("a subgraph")
 
 
 def list_of(element: Type) -> Type:
@@ -34,7 +38,7 @@ def list_of(element: Type) -> Type:
 
 
 def fits(given: Type, wanted: Type) -> bool:
-    if ANY in (given, wanted) or given == wanted:
+    if ANY in (given, wanted) or given == wanted or (given, wanted) == (OPERATOR, TEXT):
         return True
     return given.element is not None and wanted.element is not None and fits(given.element, wanted.element)
 
@@ -68,6 +72,7 @@ ATTRIBUTE_TYPES = {
     ir.AttributeType.INTS: list_of(NUMBER),
     ir.AttributeType.FLOATS: list_of(NUMBER),
     ir.AttributeType.STRINGS: list_of(TEXT),
+    ir.AttributeType.GRAPH: SUBGRAPH,
 }
 DTYPE_ATTRIBUTES = frozenset({"to", "dtype", "stash_type", "output_dtype", "output_datatype", "softmax_precision"})
 
@@ -76,6 +81,15 @@ FAMILIES: dict[str, frozenset[ir.DataType]] = {
     "int": dtypes.INTEGERS,
     "signed": dtypes.SIGNED,
     "unsigned": dtypes.UNSIGNED,
+}
+
+# What a rule's `for` clause can run over.
+OPERATOR_CLASSES: dict[str, Collection[str]] = {
+    "unary": UNARY,
+    "broadcasting": BROADCASTING,
+    "comparisons": COMPARISONS,
+    "reductions": REDUCTIONS,
+    "data_movement": MOVES,
 }
 
 # Each built-in name, with its type and value.

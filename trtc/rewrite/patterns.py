@@ -90,6 +90,7 @@ class PythonPattern:
     roots: Sequence[str]
     function: Function
     fed_by: frozenset[str] = frozenset()
+    example: str = ""  # what follows the word `example` in a `.pat` rule; further examples and rejects may follow
     group: str = attrs.field(kw_only=True)  # a further name for `--disable`
     reassociates: bool = attrs.field(default=False, kw_only=True)  # it rounds in another order, and may be left out
 
@@ -113,14 +114,14 @@ class PythonPattern:
         return None if reason is None else Miss(reason, 1) if reason else _OTHER_FORM
 
 
-def legalize(*ops: str) -> Callable[[Function], PythonPattern]:
+def legalize(*ops: str, example: str = "") -> Callable[[Function], PythonPattern]:
     """Make a function a pattern for illegal nodes of `ops`, or of any operator if none is named."""
-    return lambda function: PythonPattern("legalize", ops or (ANY_OP,), function)
+    return lambda function: PythonPattern("legalize", ops or (ANY_OP,), function, example=example)
 
 
-def simplify(*ops: str, fed_by: Collection[str] = ()) -> Callable[[Function], PythonPattern]:
+def simplify(*ops: str, fed_by: Collection[str] = (), example: str = "") -> Callable[[Function], PythonPattern]:
     """Make a function a pattern for every node of `ops`, or of any operator if none is named.
 
     With `fed_by` it is tried only where one of those operators computes an operand, which saves time.
     """
-    return lambda function: PythonPattern("simplify", ops or (ANY_OP,), function, frozenset(fed_by))
+    return lambda function: PythonPattern("simplify", ops or (ANY_OP,), function, frozenset(fed_by), example)

@@ -14,18 +14,22 @@ from trtc.errors import TrtcError
 from trtc.ir.dtypes import LIMITS
 from trtc.ir.nodes import op_of
 from trtc.onnx_io.emit import emit
-from trtc.onnx_io.forked import Runnable, guarded
 from trtc.onnx_io.lift import lift
 from trtc.pat import syntax as s
 from trtc.pat.build import Bindings, Evaluator
+from trtc.pat.helpers import HELPERS
+from trtc.pat.load import parse_examples
 from trtc.pat.rule import Rule
 from trtc.pat.types import BUILTINS, UNKNOWN
+from trtc.reference.running import load_reference
 from trtc.rewrite.builder import Builder, Decline
 from trtc.rewrite.driver import Driver
+from trtc.rewrite.patterns import ANY_OP, Pattern, PythonPattern
 from trtc.rewrite.program import Program
-from trtc.runtime.host import Reference, RunError
+from trtc.runtime.host import RunError
 from trtc.support.arrays import Array
 from trtc.support.compare import compare
+from trtc.targets import find_target
 
 _SIZES = ((3, 5, 2, 4), (1, 1, 1, 1), (6, 2, 7, 3))  # of the free dimensions, in each run
 _USUAL_INTEGERS = (-100, 100)
@@ -39,33 +43,28 @@ class Outcome:
     failure: str | None
 
 
-def run_examples(rule: Rule) -> Iterator[Outcome]:
-    for example, given in itertools.product(rule.syntax.examples, itertools.chain(*rule.copies.values())):
-        for names in _variants(rule, example, given):
-            variant = ", ".join(f"{name} = {getattr(value, 'name', value)}" for name, value in names.items())
+def examples_of(pattern: Pattern) -> Sequence[s.Example]:
+    if isinstance(pattern, Rule):
+        return pattern.syntax.examples
+    return parse_examples(pattern) if isinstance(pattern, PythonPattern) else ()
+
+
+def run_examples(pattern: Pattern) -> Iterator[Outcome]:
+    copies = [each for own in pattern.copies.values() for each in own] if isinstance(pattern, Rule) else [{}]
+    for example, given in itertools.product(examples_of(pattern), {repr(each): each for each in copies}.values()):
+        static = _evaluator(pattern, given)
+        for each in static.each(example.each, static.value(example.each.items)) if example.each else [static]:
+            variant = ", ".join(f"{name} = {getattr(value, 'name', value)}" for name, value in each.names.items())
             try:
-                failure = _Case(rule, example, names).run()
+                failure = _Case(pattern, example, each).run()
             except (TrtcError, Decline) as error:
                 failure = str(error)
             yield Outcome(example, variant, failure)
 
 
-def _variants(rule: Rule, example: s.Example, given: Bindings) -> list[Bindings]:
-    if example.each is None:
-        return [given]
-    items = _evaluator(rule, given).value(example.each.items)
-    names = [name.name for name in example.each.names]
-    return [given | dict(zip(names, item if len(names) > 1 else [item])) for item in items]
-
-
-def _evaluator(rule: Rule, names: Bindings) -> Evaluator:
+def _evaluator(pattern: Pattern, names: Bindings) -> Evaluator:
     program = lift(_model([]))
-    return Evaluator(Builder(program, program.graph), rule.helpers, names)
-
-
-def _loaded(program: Program) -> Runnable:
-    model = ir.to_proto(emit(program))
-    return guarded(lambda: Reference(model, threads=1))
+    return Evaluator(Builder(program, program.graph), pattern.helpers if isinstance(pattern, Rule) else HELPERS, names)
 
 
 def _model(inputs: Sequence[ir.Value]) -> ir.Model:
@@ -73,17 +72,16 @@ def _model(inputs: Sequence[ir.Value]) -> ir.Model:
 
 
 class _Case:
-    def __init__(self, rule: Rule, example: s.Example, names: Bindings) -> None:
-        self._rule, self._example, self._names = rule, example, names
-        self._static = _evaluator(rule, names)
+    def __init__(self, rule: Pattern, example: s.Example, static: Evaluator) -> None:
+        self._rule, self._example, self._static, self._names = rule, example, static, static.names
         self._fed = [each for each in example.inputs if not each.is_constant]
         labels = (dim.name for each in self._fed for dim in each.dims if isinstance(dim, s.Name))
-        self._free = [label for label in dict.fromkeys(labels) if label not in names and label not in BUILTINS]
+        self._free = [label for label in dict.fromkeys(labels) if label not in static.names and label not in BUILTINS]
 
     def run(self) -> str | None:
-        program = self._program(self._example.outputs)
+        program = self._program(self._example.outputs, self._example.target)
         meaning = self._program(self._example.expected or self._example.outputs)
-        candidates = [node for node in program.nodes() if op_of(node) in self._rule.roots]
+        candidates = [node for node in program.nodes() if not {op_of(node), ANY_OP}.isdisjoint(self._rule.roots)]
         misses = [
             self._rule.apply(program, node, dry_run=True) or self._rule.apply(program, node)
             for node in candidates
@@ -99,10 +97,11 @@ class _Case:
 
     def _compare(self, meaning: Program, program: Program) -> str | None:
         try:
-            before = _loaded(meaning)
+            before = load_reference(emit(meaning))
         except RunError as error:
             return f"{error}; say what a custom operator means by ending the example with `gives EXPRESSION`"
-        after = _loaded(program)
+        program.target = None  # after one rule, other nodes may still need a newer opset than the target's
+        after = load_reference(emit(program))
         smallest = {symbol.name: symbol.lo for symbol in meaning.inputs.symbols}
         for seed, sizes in enumerate(_SIZES):
             chosen = {
@@ -116,7 +115,7 @@ class _Case:
                 return f"the answers differ{' at ' + at if at else ''}: {difference.detail}"
         return None
 
-    def _program(self, outputs: Sequence[s.Expression]) -> Program:
+    def _program(self, outputs: Sequence[s.Expression], target: str | None = None) -> Program:
         free = {label: label for label in self._free}
         declared = [
             ir.Value(
@@ -126,7 +125,7 @@ class _Case:
             )
             for each in self._fed
         ]
-        program = lift(_model(declared))
+        program = lift(_model(declared), find_target(target) if target else None)
         b = Builder(program, program.graph, folds=False)
         names = self._names | {value.name or "": value for value in program.graph.inputs}
         names |= {symbol.name: symbol.dim for symbol in program.inputs.symbols}
@@ -134,7 +133,7 @@ class _Case:
         names |= {
             each.name: b.constant(self._sample(each, {}, random)) for each in self._example.inputs if each.is_constant
         }
-        evaluator = Evaluator(b, self._rule.helpers, names)
+        evaluator = Evaluator(b, self._static.helpers, names)
         for index, expression in enumerate(outputs):
             if (value := evaluator.value(expression)) is UNKNOWN:
                 raise Decline(f"{expression.span.text} needs a fact that is unknown")
