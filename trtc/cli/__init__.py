@@ -34,9 +34,24 @@ class _JsonParser(argparse.ArgumentParser):
         raise UsageError(message)
 
 
+class _PrintVersion(argparse.Action):
+    """Looks the version up only when asked, since importing `importlib.metadata` would slow every command."""
+
+    def __call__(self, parser: argparse.ArgumentParser, *unused: object, **more: object) -> NoReturn:
+        from importlib.metadata import PackageNotFoundError, version
+
+        try:
+            print(f"trtc {version('trtc')}")
+        except PackageNotFoundError:
+            print("trtc (not installed, so of no known version)")
+        parser.exit()
+
+
 def main(argv: Sequence[str] | None = None) -> int:
     about = "Make ONNX models build on NVIDIA TensorRT, and show that the answers are unchanged."
-    return dispatch(argparse.ArgumentParser(prog="trtc", description=about), __name__, _COMMANDS, argv)
+    parser = argparse.ArgumentParser(prog="trtc", description=about)
+    parser.add_argument("--version", action=_PrintVersion, nargs=0, help="show trtc's version and exit")
+    return dispatch(parser, __name__, _COMMANDS, argv)
 
 
 def dispatch(
