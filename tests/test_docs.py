@@ -1,6 +1,9 @@
 """What the docs show works: their commands and code run, their tables are current, and their links lead somewhere."""
 
+import argparse
+import importlib.metadata
 import re
+import runpy
 import shlex
 import shutil
 import subprocess
@@ -33,7 +36,7 @@ def blocks(page, *languages):
 
 
 @pytest.fixture
-def workspace(page, tmp_path, monkeypatch):
+def workspace(tmp_path, monkeypatch):
     """A folder with the files that the pages speak of."""
     monkeypatch.chdir(tmp_path)
     shutil.copytree(ROOT / "examples", "examples")
@@ -43,10 +46,9 @@ def workspace(page, tmp_path, monkeypatch):
         onnx.save(image, name)
     for name in ("feed.npz", "real.npz", "cases/image/feed0.npz"):
         np.savez(name, pixels=floats(2, 3, 8, 8))
-    if page.stem == "control-flow":
-        onnx.save(parse(SWITCHED_MODEL), "model.onnx")
-        onnx.save(parse(PLUGIN_MODEL, domains=["acme"]), "warp.onnx")
-        onnx.save(parse(SPEECH_MODEL), "silero_vad.onnx")
+    onnx.save(parse(SWITCHED_MODEL), "switched.onnx")
+    onnx.save(parse(PLUGIN_MODEL, domains=["acme"]), "warp.onnx")
+    onnx.save(parse(SPEECH_MODEL), "silero_vad.onnx")
 
 
 def shortened(benchmark):
@@ -55,7 +57,7 @@ def shortened(benchmark):
         return f"{benchmark} --only ^abs$ --jobs 1"
     if "bench corpus" in benchmark:
         return re.sub(r"bench corpus \S+", "bench corpus cases", benchmark) + " --only image --jobs 1"
-    rest = re.sub(rf"(?<= )({'|'.join(MODELS)}|mine.onnx)(?!\S)|\S*CORPUS\S*|--section \w+", "", benchmark)
+    rest = re.sub(rf"(?<= )({'|'.join(MODELS)}|mine.onnx)(?!\S)|--section \w+", "", benchmark)
     return rest.replace("trtc.bench", "trtc.bench mine.onnx") + " --section build"
 
 
@@ -99,8 +101,77 @@ def test_generated_tables_are_current(page, command, capsys):
     assert [line for line in printed if line not in text] == [], f"paste the output of `trtc {command}`"
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_links_lead_somewhere(page):
+def sections(page):
+    """The text under each heading, by the anchor that GitHub gives it."""
+    text = re.sub(r"```.*?```", "", page.read_text(encoding="utf-8"), flags=re.DOTALL)
+    _, *parts = re.split(r"^#+ (.*)\n", text, flags=re.MULTILINE)
+    return {
+        re.sub(r"[^\w -]", "", title.lower()).replace(" ", "-"): body for title, body in zip(parts[::2], parts[1::2])
+    }
+
+
+def links(page):
+    """Each file that a page links to, and the anchor in it."""
     prose = re.sub(r"```.*?```|`[^`\n]*`", "", page.read_text(encoding="utf-8"), flags=re.DOTALL)
-    targets = [target for target in re.findall(r"\]\(([^)#]+)", prose) if "://" not in target]
-    assert [target for target in targets if not (page.parent / target).exists()] == []
+    targets = [target.partition("#") for target in re.findall(r"\]\(([^)]+)", prose) if "://" not in target]
+    return [((page.parent / file).resolve() if file else page, anchor) for file, _, anchor in targets]
+
+
+@pytest.mark.parametrize("page", [*PAGES, ROOT / "CHANGELOG.md"], ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    broken = [(to, anchor) for to, anchor in links(page) if not to.exists() or (anchor and anchor not in sections(to))]
+    assert broken == []
+
+
+def test_the_readme_lists_every_page():
+    assert set(PAGES[1:]) <= {to for to, _ in links(PAGES[0])}
+
+
+def run_bench(arguments):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(sys, "argv", ["trtc.bench", *arguments])
+        runpy.run_module("trtc.bench", run_name="__main__")
+
+
+def parser_of(program, *command):
+    """A program fills in only the parser of the command that it is given, so ask for that command's help."""
+    asked = []
+    with pytest.MonkeyPatch.context() as patch, pytest.raises(SystemExit):
+        patch.setattr(argparse.ArgumentParser, "print_help", lambda parser: asked.append(parser))
+        program([*command, "--help"])
+    return asked[0]
+
+
+def subcommands(parser):
+    return [name for each in parser._actions if isinstance(each, argparse._SubParsersAction) for name in each.choices]
+
+
+def flags_and_subcommands(program, *command):
+    parser = parser_of(program, *command)
+    flags = {flag for action in parser._actions for flag in action.option_strings} - {"-h", "--help"}
+    return flags.union(*({name, *flags_and_subcommands(program, *command, name)} for name in subcommands(parser)))
+
+
+def documented(heading):
+    """The words in code spans under a heading of the command reference, and under the shared flags that it links to."""
+    reference = sections(ROOT / "docs" / "commands.md")
+    (own,) = (body for anchor, body in reference.items() if re.fullmatch(rf"{heading}(-model|-folder)?", anchor))
+    text = own + "".join(reference[anchor] for anchor in re.findall(r"\(#(\w+-flags)\)", own))
+    return {word for span in re.findall(r"`([^`]*)`", text) for word in span.split()}
+
+
+@pytest.mark.parametrize("command", [*subcommands(parser_of(main)), "bench"])
+def test_the_reference_has_every_flag_and_no_other(command):
+    if command == "bench":
+        real, words = flags_and_subcommands(run_bench), documented("python--m-trtcbench")
+    else:
+        real, words = flags_and_subcommands(main, command), documented(f"trtc-{command}")
+    assert real - words == set()
+    assert {word for word in words if word.startswith("-")} - real == set()
+
+
+def test_the_version_is_printed_and_documented(capsys):
+    with pytest.raises(SystemExit) as stopped:
+        main(["--version"])
+    assert (stopped.value.code, capsys.readouterr().out) == (0, f"trtc {importlib.metadata.version('trtc')}\n")
+    assert "--version" in documented("commands")

@@ -1,4 +1,4 @@
-"""`--json`: one object on standard output, whatever happens. docs/serving.md lists its keys, which only ever grow."""
+"""`--json`: one object on standard output, whatever happens. docs/commands.md lists its keys, which only ever grow."""
 
 from __future__ import annotations
 
