@@ -20,6 +20,10 @@ _MAX_RUNS = 2
 _COMPARISONS = ("<", "<=", ">", ">=")
 
 
+def _own_copy(names: Mapping[str, Type]) -> dict[str, Type]:
+    return dict(names)
+
+
 @attrs.define
 class Checker:
     """`operators` and `names` start with what the rule's `for` clause binds in the copy that is being checked."""
@@ -27,7 +31,7 @@ class Checker:
     helpers: Mapping[str, Helper]
     declared: Mapping[str, s.Node]
     operators: Mapping[str, str] = attrs.field(factory=dict)
-    names: dict[str, Type] = attrs.field(factory=dict, converter=lambda names: dict(names))  # its own copy
+    names: dict[str, Type] = attrs.field(factory=dict, converter=_own_copy)
     roots: set[str] = attrs.field(factory=set)  # what the rewrite replaces, and so cannot read
 
     def rule(self, rule: s.Rule) -> None:
