@@ -1,4 +1,4 @@
-legalize snake "Spell out the Snake activation."
+legalize snake "Decompose the Snake activation."
   match   acme.Snake(x: float, alpha=alpha)
   when    alpha != 0
   let     wave = Sin(Mul(x, alpha))
