@@ -86,8 +86,8 @@ def test_commands_and_code_run(page, workspace):
 def test_the_tutorial_ends_in_an_engine(tmp_path):
     pytest.importorskip("tensorrt_rtx")
     subprocess.run([sys.executable, ROOT / "examples" / "custom_operator.py"], cwd=tmp_path, check=True)
-    ((_, rule),) = blocks(ROOT / "docs" / "rules.md", "pat")
-    assert [each.failure for each in run_examples(*parse_rules(rule))] == [None, None]
+    (_, rule), (_, definitions) = blocks(ROOT / "docs" / "rules.md", "pat")
+    assert [each.failure for one in parse_rules(rule + definitions) for each in run_examples(one)] == [None] * 4
     (tmp_path / "snake.pat").write_text(rule)
     assert main(f"compile {tmp_path}/snake.onnx -t rtx --rules {tmp_path}/snake.pat -o {tmp_path}/out".split()) == 0
     assert (tmp_path / "out" / "model.engine").stat().st_size > 0
