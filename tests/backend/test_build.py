@@ -48,7 +48,7 @@ def layers(graph, **weights):
     ],
 )
 def test_says_why_it_cannot_build(installed, target, message, monkeypatch, tmp_path):
-    monkeypatch.setattr(api, "installed_releases", lambda: installed)
+    monkeypatch.setattr("trtc.runtime.tensorrt.installed_releases", lambda: installed)
     monkeypatch.setattr(api, "has_gpu", lambda: False)
     assert message in why_cannot_build(target)
     with pytest.raises(TrtcError, match="cannot build"):

@@ -169,7 +169,7 @@ def test_a_damaged_file_of_answers_is_an_error(compiled):
 def test_it_needs_no_onnxruntime(compiled):
     script = f"""import sys
 sys.modules["onnxruntime"] = None
-sys.path.insert(0, {str(ROOT / "tests")!r})
+sys.path.insert(0, {str(ROOT / "tests" / "helpers")!r})
 import pathlib, numpy, device_support
 folder = pathlib.Path({str(compiled(LAYER, precision="fp16"))!r})
 print(device_support.build_on(device_support.HostDevice(), folder, {{"x": numpy.ones((2, 8))}})[0].check)"""

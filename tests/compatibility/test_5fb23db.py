@@ -14,7 +14,6 @@ from fake_gpu import load_on_fake_gpu
 from support import ROOT, assert_same, needs_rtx, ops, parse
 from trtc.backend.tensorrt import build_folder
 from trtc.cli import main
-from trtc.pat.examples import run_examples
 
 OLD = ROOT / "tests" / "fixtures" / "5fb23db"
 CASES, NAMES = (json.loads((OLD / name).read_text()) for name in ("calls.json", "names.json"))
@@ -77,12 +76,9 @@ def test_a_folder_can_be_compiled_into_again(name, folder):
 
 
 @pytest.mark.parametrize("path", RULE_FILES, ids=lambda path: path.name)
-def test_a_rule_file_loads_and_fires_on_its_examples(path):
-    rules = trtc.load_rules([path])
-    assert rules
-    for rule in rules:
-        outcomes = list(run_examples(rule))
-        assert outcomes and [each.failure for each in outcomes if each.failure] == [], rule.name
+def test_a_rule_file_loads_and_fires_on_its_examples(path, capsys):
+    status = main(["rules", "test", str(path)])  # it fails for a file with no rule, and a rule with no example
+    assert status == 0, capsys.readouterr().out
 
 
 def test_an_extension_still_applies():
