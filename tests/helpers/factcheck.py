@@ -6,11 +6,12 @@ import numpy as np
 import onnx
 
 from trtc.analysis import dims
+from trtc.errors import RunError
 from trtc.ir.dtypes import UNDEFINED
 from trtc.ir.nodes import describe, use_count
 from trtc.onnx_io.emit import emit
 from trtc.onnx_io.save import to_proto
-from trtc.runtime.host import Reference, RunError
+from trtc.runtime.host import Reference
 from trtc.support.worker import CrashError
 
 

@@ -8,7 +8,8 @@ import onnx
 import onnx.parser
 from onnx import helper, numpy_helper
 
-from trtc.runtime.host import Reference, RunError
+from trtc.errors import RunError
+from trtc.runtime.host import Reference
 
 SIZES = ({"n": 2, "t": 5}, {"n": 3, "t": 8}, {"n": 1, "t": 4})
 # Every other graph is also run further up its profile, where float32 rounds sizes and positions differently.

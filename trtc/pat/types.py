@@ -13,10 +13,8 @@ import attrs
 import onnx_ir as ir
 
 from trtc.analysis.dims import Expr
-from trtc.analysis.ops.elementwise import BROADCASTING, UNARY
 from trtc.ir import dtypes
-from trtc.ir.schema import REDUCTIONS
-from trtc.ir.traits import COMPARISONS, MOVES
+from trtc.ir.traits import BROADCASTING, COMPARISONS, MOVES, REDUCTIONS, UNARY
 
 
 @attrs.frozen
