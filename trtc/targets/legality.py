@@ -57,9 +57,9 @@ class Legality:
             return self._limit_objection(site)
         if op in self._target.plugins:
             if any(fact.dtype == UNDEFINED or fact.shape is None for fact in results):
-                return Objection(self._oldest, "the model must declare the type and shape of a plugin's results")
+                return Objection(self._oldest, "the model must declare the type and shape of a plugin's outputs")
         elif not has_operator(self._oldest, op):
-            return Objection(self._oldest, "it has no such operator", is_missing=True)
+            return Objection(self._oldest, "the operator is not supported", is_missing=True)
         for fact in (*site.facts, *results):
             if reason := self._tensor_objection(site, fact, results):
                 return Objection(self._oldest, reason)
@@ -78,30 +78,30 @@ class Legality:
                 if limit.test(site):
                     return Objection(release, limit.reason)
             except NotInferable:
-                return Objection(release, f"{limit.reason}, and too little is known here to rule that out")
+                return Objection(release, f"{limit.reason} (shape and value inference cannot rule this out)")
         return None
 
     def _tensor_objection(self, site: Site, fact: Fact, results: list[Fact]) -> str | None:
         if not fact.is_tensor:
-            return "it has no sequences or optionals"
+            return "sequence and optional types are not supported"
         if math.prod(size for size in fact.shape or () if isinstance(size, int)) > MAX_ELEMENTS:
-            return f"a tensor is {fact}, and the most that one can hold is {MAX_ELEMENTS:,} elements"
+            return f"a tensor is {fact}, and tensor volume is limited to {MAX_ELEMENTS:,} elements"
         if fact.shape is not None and len(fact.shape) > MAX_RANK:
-            return f"a tensor has rank {len(fact.shape)}, and the most is {MAX_RANK}"
+            return f"a tensor has {len(fact.shape)} dimensions, and at most {MAX_RANK} are supported"
         if computes_in(self._target, fact.dtype) or fact.dtype == UNDEFINED:
             return None
         if fact.dtype == I8 and site.node.op_type in ("QuantizeLinear", "DequantizeLinear"):
             return None
         if fact.dtype == U8 and self._target.has_uint8_boundary and _converts_at_boundary(site, results[0]):
             return None
-        return f"it cannot compute with {dtype_name(fact.dtype)}"
+        return f"{dtype_name(fact.dtype)} tensors are not supported"
 
     def _operand_objection(self, site: Site) -> str | None:
         node = site.node
         if any(site.analysis.fact(value).origin == Origin.DATA for value in shape_operands(node)):
-            return "a size must follow from the inputs' shapes, and here it depends on data"
+            return "the output shape is data-dependent, and a shape tensor cannot be computed from tensor data"
         if not self._target.has_int64 and wide_constants(site):
-            return "it has 32-bit integers only, and a constant here does not fit"
+            return "int64 is cast down to int32, and a constant input does not fit"
         return None
 
 

@@ -62,16 +62,16 @@ def why_inexpressible(node: ir.Node, opset: int, fact: Callable[[ir.Value], Fact
     if schema is None:
         return None if node.domain else f"opset {opset} has no such operator"
     if op == "GroupNormalization" and opset < 21:
-        return f"opset {opset} scales by group, and not by channel"
+        return f"opset {opset} takes a scale per group, not per channel"
     moved = [each.index for each in still_attributes(op, opset)] if op in MOVED else ()
     for index, value in enumerate(node.inputs):
         if value is None:
             continue
         if index in moved:
             if value.const_value is None:
-                return f"opset {opset} needs operand {index} to be a constant"
+                return f"opset {opset} needs input {index} to be a constant"
         elif index >= schema.input_count.stop - 1:
-            return f"opset {opset} has no operand {index}"
+            return f"opset {opset} has no input {index}"
         elif (
             (known := fact(value)).dtype not in schema.input(index).dtypes
             and known.is_tensor
@@ -79,7 +79,7 @@ def why_inexpressible(node: ir.Node, opset: int, fact: Callable[[ir.Value], Fact
         ):
             return f"opset {opset} does not allow {dtype_name(known.dtype)} for {schema.input(index).name}"
     if any(map(use_count, node.outputs[schema.output_count.stop - 1 :])):
-        return f"opset {opset} gives fewer results"
+        return f"opset {opset} has fewer outputs"
     implied = IMPLIED.get(op, {})
     for name in {*node.attributes.data, *implied} - schema.attribute_types.keys():
         if name == "num_outputs" and _splits_evenly(node, fact):

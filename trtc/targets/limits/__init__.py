@@ -1,4 +1,4 @@
-"""The forms of each operator that a release refuses, or builds and gets wrong. One table a family."""
+"""The forms of each operator that a release rejects or miscompiles, in one table for each family."""
 
 from trtc.targets.limits import control, data_dependent, myelin, operands, rtx_branches, spatial, types
 from trtc.targets.limits.predicates import Limit

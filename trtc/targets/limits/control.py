@@ -18,9 +18,8 @@ from trtc.targets.limits.shapes import shape_operands
 
 _RNNS = "RNN GRU LSTM"
 _PLAIN_ACTIVATIONS = frozenset({"Sigmoid", "Tanh", "Relu", "Softsign"})
-_SAME_DEFAULTS = frozenset(
-    {"HardSigmoid", "LeakyRelu", "Elu"}
-)  # for their parameters, as in onnxruntime's GRU and LSTM
+# Their default alpha and beta are those of onnxruntime's GRU and LSTM.
+_SAME_DEFAULTS = frozenset({"HardSigmoid", "LeakyRelu", "Elu"})
 
 
 def _branch_results(site: Site) -> Iterator[tuple[Fact, Fact]]:
@@ -89,14 +88,16 @@ def _squeezes_in_branch(site: Site) -> bool:
     return _is_in_branch(site) and site.node in site.analysis.conditional_demands
 
 
-def _drops_stack_in_branch(site: Site) -> bool:
+def _drops_scan_output_in_branch(site: Site) -> bool:
     stacks = site.node.outputs[_carried_count(site) :] if site.node.op_type == "Scan" else site.node.outputs[:1]
     return _is_in_branch(site) and not all(map(use_count, stacks))
 
 
 def unread_in_branch(site: Site) -> list[int]:
-    """The carried values of a Loop that its branch computes the start of, and does not read the end of."""
-    pairs = enumerate(zip(site.node.inputs[2:], site.node.outputs) if _is_in_branch(site) else ())
+    """The loop-carried values whose initial value an If branch computes, and whose final value it never reads."""
+    if not _is_in_branch(site):
+        return []
+    pairs = enumerate(zip(site.node.inputs[2:], site.node.outputs))
     return [at for at, (start, end) in pairs if start and start.graph is site.node.graph and not use_count(end)]
 
 
@@ -130,16 +131,16 @@ def _sizes_vary(site: Site) -> bool:
     return any(varies(site, size) for size in {size for shape in shapes for size in shape})
 
 
-def _stacks(site: Site) -> bool:
+def _has_scan_outputs(site: Site) -> bool:
     return len(site.node.outputs) > _carried_count(site)
 
 
-def _stacks_unknown_count(site: Site) -> bool:
-    return _stacks(site) and not (site.has(0) and runs_every_trip(site.node) and site[0].origin < Origin.DATA)
+def _scan_length_is_unknown(site: Site) -> bool:
+    return _has_scan_outputs(site) and not (site.has(0) and runs_every_trip(site.node) and site[0].origin < Origin.DATA)
 
 
 def _trips_are_unusable(site: Site) -> bool:
-    """The parsers take the largest int32, or more, for no count at all, and then keep no iteration number."""
+    """The parsers read a trip count of INT32_MAX or more as none, and then provide no iteration number."""
     if site.has(0):
         return (site[0].ints or (0,))[0] >= INT32_MAX
     return use_count(site.attr("body").inputs[0]) > 0
@@ -171,33 +172,39 @@ def _misreads_activations(site: Site) -> bool:
 
 # fmt: off
 LIMITS = (
-    Limit("If", before(8, 2), computed(0), "the condition must be a constant"),
-    Limit("If", every, _ranks_differ, "both branches must give the same ranks"),
-    Limit("If", every, _sizes_differ, "both branches must give the same shapes"),
+    Limit("If", before(8, 2), computed(0), "the condition must be a constant (an initializer)"),
+    Limit("If", every, _ranks_differ, "the outputs of then_branch and else_branch must have the same rank"),
+    Limit("If", every, _sizes_differ, "the outputs of then_branch and else_branch must have the same shape"),
     Limit("If", every, branches_exclude_each_other,
-          "it checks the shapes of both branches on every run, and no input suits both"),
-    Limit("If", rtx, _tests_shape_tensor, "it fails if the input tested also sets a size"),
-    Limit("Elu Selu", rtx, _is_in_branch, "in a branch, it may fail to build"),
-    Limit(f"{_RNNS} Scan", every, _drops_stack_in_branch, "in a branch, it fails if nothing reads the steps"),
-    Limit("Squeeze", every, _squeezes_in_branch, "it needs the axis to be 1 even when the other branch runs"),
-    Limit("Pad", rtx, _pads_slice_in_branch, "in a branch, it fails on computed amounts after a Slice"),
-    Limit("Loop Scan", every, _carried_shape_changes, "a carried value must keep its shape"),
-    Limit("Loop Scan", every, _sizes_vary, "every shape must be the same on each iteration"),
-    Limit("Loop", every, _stacks_unknown_count, "a scan output needs a length that is known before the loop runs"),
-    Limit("Loop", every, _trips_are_unusable, "it needs a trip count that fits in 32 bits"),
-    Limit("Loop", every, _lacks_condition, "it needs the condition to be given"),
-    Limit("Loop", rtx, _counts_in_branch, "in a branch, it fails on the iteration number of a constant trip count"),
-    Limit("Loop", rtx, unread_in_branch, "in a branch, it fails if nothing reads the last of a carried value"),
-    Limit("Scan", every, lambda s: not _carried_count(s), "it needs a state to carry"),
-    Limit("Scan", every, _scans_negative_axis, "it misreads a negative axis"),
-    Limit(_RNNS, every, given("layout"), "it ignores layout"),
-    Limit(_RNNS, every, lambda s: not given("hidden_size")(s), "it needs hidden_size to be given"),
+          "the shapes of both branches are checked on every run, and no input shape satisfies both"),
+    Limit("If", rtx, _tests_shape_tensor,
+          "the build fails if the condition depends on an input that is also a shape tensor"),
+    Limit("Elu Selu", rtx, _is_in_branch, "the build can fail inside an If branch"),
+    Limit(f"{_RNNS} Scan", every, _drops_scan_output_in_branch,
+          "the build fails inside an If branch if the per-step output is unused"),
+    Limit("Squeeze", every, _squeezes_in_branch,
+          "inside an If branch, the squeezed dimension must be 1 even when the other branch runs"),
+    Limit("Pad", rtx, _pads_slice_in_branch, "the build fails inside an If branch on non-constant pads after a Slice"),
+    Limit("Loop Scan", every, _carried_shape_changes, "a loop-carried tensor must keep its shape across iterations"),
+    Limit("Loop Scan", every, _sizes_vary, "shapes in the body must not change between iterations"),
+    Limit("Loop", every, _scan_length_is_unknown, "a scan output needs a trip count that is known before the loop runs"),
+    Limit("Loop", every, _trips_are_unusable, "the loop needs a trip count that fits in int32"),
+    Limit("Loop", every, _lacks_condition, "the cond input is required"),
+    Limit("Loop", rtx, _counts_in_branch,
+          "the build fails inside an If branch if the body reads the iteration number and the trip count is constant"),
+    Limit("Loop", rtx, unread_in_branch,
+          "the build fails inside an If branch if the final value of a loop-carried tensor is unused"),
+    Limit("Scan", every, lambda s: not _carried_count(s), "at least one state variable is required"),
+    Limit("Scan", every, _scans_negative_axis, "negative scan_input_axes and scan_output_axes are misread"),
+    Limit(_RNNS, every, given("layout"), "the layout attribute is ignored"),
+    Limit(_RNNS, every, lambda s: not given("hidden_size")(s), "the hidden_size attribute is required"),
     Limit(_RNNS, every, _directions_differ, "both directions must have the same activations"),
-    Limit(_RNNS, every, _misreads_activations, "it lacks this activation, or misreads its parameters"),
-    Limit(_RNNS, every, lambda s: s.has(4) and s[0].dtype != F32, "it takes sequence lengths in float32 only"),
-    Limit("Elu", rtx, _follows_recurrence, "after a recurrent layer, it may fail to build"),
-    Limit(_RNNS, every, _may_keep_initial_state, "for a length of 0 it gives the initial state, and not zeros"),
-    Limit("LSTM", every, given("input_forget"), "it cannot couple the input and forget gates"),
-    Limit("LSTM", every, given("clip"), "it clips the cell state too, which onnxruntime does not"),
+    Limit(_RNNS, every, _misreads_activations, "this activation is not supported, or its alpha and beta are misread"),
+    Limit(_RNNS, every, lambda s: s.has(4) and s[0].dtype != F32, "sequence_lens is supported only with float32 data"),
+    Limit("Elu", rtx, _follows_recurrence, "the build can fail after an RNN, GRU or LSTM"),
+    Limit(_RNNS, every, _may_keep_initial_state,
+          "a sequence length of 0 gives the initial state, where onnxruntime gives zeros"),
+    Limit("LSTM", every, given("input_forget"), "input_forget=1 is not supported"),
+    Limit("LSTM", every, given("clip"), "clip is applied to the cell state too, unlike in onnxruntime"),
 )
 # fmt: on

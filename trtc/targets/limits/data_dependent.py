@@ -11,13 +11,15 @@ _MAX_NMS_BOXES = 5000
 
 # fmt: off
 LIMITS = (
-    Limit(_LIKE, before(10, 0), lambda s: s.attr("dtype", s[0].dtype) != s[0].dtype, "it ignores dtype"),
-    Limit(_LIKE, every, lambda s: not computed(0)(s), "its operand must not be a constant"),
-    Limit("NonZero", every, lambda s: not s.shape(), "it does not take a scalar"),
-    Limit(_NMS, every, lambda s: s.shape(1)[1] != 1, "it orders the boxes by score across classes, not class by class"),
+    Limit(_LIKE, before(10, 0), lambda s: s.attr("dtype", s[0].dtype) != s[0].dtype, "the dtype attribute is ignored"),
+    Limit(_LIKE, every, lambda s: not computed(0)(s), "the input must not be a constant (an initializer)"),
+    Limit("NonZero", every, lambda s: not s.shape(), "a scalar input is not supported"),
+    Limit(_NMS, every, lambda s: s.shape(1)[1] != 1,
+          "the output is sorted by score across classes, where onnxruntime groups it by class"),
     Limit(_NMS, every, lambda s: not dims.at_most(s.shape(1)[2], _MAX_NMS_BOXES),
-          f"it looks at the best {_MAX_NMS_BOXES} boxes only"),
-    Limit(_NMS, every, lambda s: not s.has(4), "it takes a missing score threshold for 0"),
-    Limit(_NMS, every, lambda s: not s.has(2) or computed(2)(s), "the number of boxes must be a constant"),
+          f"only the {_MAX_NMS_BOXES} highest-scoring boxes are considered"),
+    Limit(_NMS, every, lambda s: not s.has(4), "a missing score_threshold is taken as 0, which drops negative scores"),
+    Limit(_NMS, every, lambda s: not s.has(2) or computed(2)(s),
+          "max_output_boxes_per_class must be a constant (an initializer)"),
 )
 # fmt: on

@@ -1,4 +1,4 @@
-"""What TensorRT 8's fusing compiler builds and gets wrong. Each was seen on 8.5.2, and is assumed of its relatives."""
+"""What Myelin, TensorRT's fusion compiler, miscompiles. Each was seen on 8.5.2, and is assumed up to TensorRT 10."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ _ELEMENTWISE = "Add And Div Equal Greater GreaterOrEqual Less LessOrEqual Max Me
 _FILLING = "Clip Concat ConstantOfShape Expand Gather Loop Pad Scan ScatterElements ScatterND Tile"
 BROADCASTING = frozenset(_ELEMENTWISE.split())
 _FUSED = BROADCASTING | {"Abs", "Cast", "Expand", "Neg", "Not", "Reshape", "Squeeze", "Transpose", "Unsqueeze"}
-_FUSED_DEPTH = 8  # as far as the driver lets a change be noticed
+_FUSED_DEPTH = 8  # the rewrite driver does not revisit a node for a change further above it
 
 
 def is_lone_infinity(tensor: ir.TensorProtocol | None) -> bool:
@@ -39,7 +39,7 @@ def _pairs_every_element(site: Site, node: ir.Node) -> bool:
     return False
 
 
-def _casts_table_of_pairs(site: Site) -> bool:
+def _casts_pairwise_mask(site: Site) -> bool:
     if site[0].dtype != BOOL or site[0].static_shape is not None:
         return False
     nodes = {site.node}
@@ -54,8 +54,8 @@ def _casts_table_of_pairs(site: Site) -> bool:
 # fmt: off
 LIMITS = (
     Limit(f"{_ELEMENTWISE} {_FILLING}", before(10, 0), _reads_lone_infinity,
-          "it can take a constant of one infinite element for a finite number"),
-    Limit("Cast", before(10, 0), _casts_table_of_pairs,
-          "it can reduce wrongly what is cast from a comparison of every pair along free axes"),
+          "Myelin can miscompile a one-element infinite constant as a finite number"),
+    Limit("Cast", before(10, 0), _casts_pairwise_mask,
+          "Myelin can miscompile a reduction over a Cast of a bool mask broadcast as [N,1] x [1,M], if dynamic"),
 )
 # fmt: on

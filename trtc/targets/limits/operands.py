@@ -1,4 +1,4 @@
-"""Operands that must be constants, and attributes that are refused or ignored."""
+"""Operands that must be constants, and attributes that are rejected or ignored."""
 
 from __future__ import annotations
 
@@ -34,7 +34,7 @@ def _top_k_limit(most: int) -> Limit:
 
 
 def _plain_einsum(site: Site) -> bool:
-    """Two operands at most, each with distinct small letters that stand for the same sizes in both."""
+    """Two operands at most, each with distinct lower-case labels that stand for the same sizes in both."""
     terms = site.attr("equation").replace(" ", "").partition("->")[0].split(",")
     if len(terms) > 2 or not all(each.isalpha() and each.islower() and len(set(each)) == len(each) for each in terms):
         return False
@@ -61,11 +61,11 @@ def _bounds_cross(site: Site) -> bool:
     return lo is not None and hi is not None and bool(lo > hi)
 
 
-def _repeats_free_axis(site: Site) -> bool:
+def _tiles_dynamic_axis(site: Site) -> bool:
     return any(count != 1 and not isinstance(size, int) for size, count in zip(site.shape(), site.dims(1)))
 
 
-def _joins_bools_on_free_axis(site: Site) -> bool:
+def _concats_dynamic_bools(site: Site) -> bool:
     axis = site.attr("axis")
     return site[0].dtype == BOOL and any(not isinstance(site.shape(i)[axis], int) for i in range(len(site.facts)))
 
@@ -73,75 +73,85 @@ def _joins_bools_on_free_axis(site: Site) -> bool:
 # fmt: off
 LIMITS = (
     # Constant operands
-    Limit(f"{_REDUCTIONS} Squeeze Unsqueeze", every, computed(1), "the axes must be a constant"),
-    Limit("Slice", every, computed(3), "the axes must be a constant"),
-    Limit("CumSum", every, computed(1), "the axis must be a constant"),
-    Limit("OneHot", every, computed(1), "the depth must be a constant"),
-    Limit("TopK", before(8, 6), computed(1), "K must be a constant"),
-    Limit("Clip Pad", before(8, 2), computed(1, 2), "its limits must be constants"),
-    Limit("BlackmanWindow HammingWindow HannWindow", every, computed(0), "the size must be a constant"),
-    Limit("STFT", every, computed(1, 2, 3), "the step and window must be constants"),
+    Limit(f"{_REDUCTIONS} Squeeze Unsqueeze", every, computed(1), "the axes input must be a constant (an initializer)"),
+    Limit("Slice", every, computed(3), "the axes input must be a constant (an initializer)"),
+    Limit("CumSum", every, computed(1), "the axis input must be a constant (an initializer)"),
+    Limit("OneHot", every, computed(1), "the depth input must be a constant (an initializer)"),
+    Limit("TopK", before(8, 6), computed(1), "K must be a constant (an initializer)"),
+    Limit("Clip Pad", before(8, 2), computed(1, 2),
+          "the min, max, pads and value inputs must be constants (initializers)"),
+    Limit("BlackmanWindow HammingWindow HannWindow", every, computed(0),
+          "the size input must be a constant (an initializer)"),
+    Limit("STFT", every, computed(1, 2, 3),
+          "the frame_step, window and frame_length inputs must be constants (initializers)"),
 
     # Shapes and layout
-    Limit("Shape", before(10, 0), given("start", "end"), "it ignores start and end"),
-    Limit("Reshape", before(8, 2), given("allowzero"), "it ignores allowzero"),
-    Limit("Squeeze", every, lambda s: not s.has(1), "it needs the axes to be given"),
+    Limit("Shape", before(10, 0), given("start", "end"), "the start and end attributes are ignored"),
+    Limit("Reshape", before(8, 2), given("allowzero"), "the allowzero attribute is ignored"),
+    Limit("Squeeze", every, lambda s: not s.has(1), "the axes input is required"),
     Limit("Slice", every, lambda s: not s.has(3) and (s.has(4) or s.shape(1) != (len(s.shape()),)),
-          "it needs the axes to be given"),
-    Limit("Pad", every, lambda s: s.has(3), "it does not take axes"),
-    Limit("Pad", every, lambda s: s.has(2) and s.shape(2) != (), "the value must be a scalar"),
-    Limit("Pad", before(10, 0), lambda s: s.attr("mode") == "wrap", "it has no wrap mode"),
+          "the axes input is required"),
+    Limit("Pad", every, lambda s: s.has(3), "the axes input is not supported"),
+    Limit("Pad", every, lambda s: s.has(2) and s.shape(2) != (), "constant_value must be a scalar"),
+    Limit("Pad", before(10, 0), lambda s: s.attr("mode") == "wrap", "mode=wrap is not supported"),
     Limit("Pad", before(10, 0), lambda s: s[1].origin == Origin.CONSTANT and _crops(s),
-          "it does not take negative amounts"),
+          "negative pads are not supported"),
     Limit("Pad", every, lambda s: s.attr("mode") != "constant" and s[1].content and _crops(s),
-          "it repeats elements that a negative amount should have cut off"),
-    Limit("Trilu", _before_rtx, always, "it takes the lower half by default, and clears infinities to NaN"),
-    Limit("EyeLike", every, lambda s: s[0].static_shape is None, "it takes static shapes only"),
-    Limit("OneHot", every, lambda s: max(fact.origin for fact in s.facts) < Origin.DATA, "it cannot give a size"),
-    Limit("ReverseSequence", before(10, 0), always, "it takes static shapes only, and reads the lengths as sizes"),
+          "negative pads give wrong values unless mode=constant"),
+    Limit("Trilu", _before_rtx, always, "upper defaults to 0, where ONNX has 1, and masked infinities become NaN"),
+    Limit("EyeLike", every, lambda s: s[0].static_shape is None, "dynamic shapes are not supported"),
+    Limit("OneHot", every, lambda s: max(fact.origin for fact in s.facts) < Origin.DATA,
+          "the output cannot be a shape tensor"),
+    Limit("ReverseSequence", before(10, 0), always,
+          "dynamic shapes are not supported, and sequence_lens is read as a shape tensor"),
 
     # Indexing and selection
-    Limit("ScatterND ScatterElements", every, given("reduction"), "it has no reductions, or ignores them"),
-    Limit("ScatterND ScatterElements GatherND", before(10, 0), _may_be_negative,
-          "it does not define negative indices"),
-    Limit("ScatterElements", every, _outnumbers_data, "it takes no more updates than the axis is long"),
-    Limit("Gather", before(10, 0), lambda s: s.result.rank == 8, "its result can have seven axes at most"),
+    Limit("ScatterND ScatterElements", every, given("reduction"), "the reduction attribute is rejected or ignored"),
+    Limit("ScatterND ScatterElements GatherND", before(10, 0), _may_be_negative, "negative indices are not supported"),
+    Limit("ScatterElements", every, _outnumbers_data, "updates must not be longer than data along the axis"),
+    Limit("Gather", before(10, 0), lambda s: s.result.rank == 8, "the output can have at most 7 dimensions"),
     _top_k_limit(3840),
     _top_k_limit(1024),
     Limit(_SELECTIONS, _before_rtx, lambda s: s.axis(s.attr("axis"), len(s.shape())) < len(s.shape()) - 4,
           "the axis must be one of the last four"),
-    Limit("ArgMax ArgMin Hardmax Softmax", every, lambda s: len(s.shape()) < 2, "it needs two axes at least"),
+    Limit("ArgMax ArgMin Hardmax Softmax", every, lambda s: len(s.shape()) < 2,
+          "the input must have at least 2 dimensions"),
 
     # Arithmetic
-    Limit(_REDUCTIONS, every, given("noop_with_empty_axes"), "it ignores noop_with_empty_axes"),
-    Limit(_REDUCTIONS, every, lambda s: s[0].rank == 0 or (s.has(1) and s[1].size == 0), "it needs an axis to reduce"),
-    Limit("ReduceLogSumExp", _before_rtx, always, "it overflows for large elements"),
+    Limit(_REDUCTIONS, every, given("noop_with_empty_axes"), "the noop_with_empty_axes attribute is ignored"),
+    Limit(_REDUCTIONS, every, lambda s: s[0].rank == 0 or (s.has(1) and s[1].size == 0),
+          "reducing a scalar, or over an empty list of axes, is not supported"),
+    Limit("ReduceLogSumExp", _before_rtx, always,
+          "it is computed as Log(Sum(Exp(x))), which overflows for large inputs"),
     Limit("Softmax", before(8, 2), lambda s: s.attr("axis") not in (-1, len(s.shape()) - 1),
-          "it flattens the axes from `axis` on"),
-    Limit("LogSoftmax", every, always, "it takes the Log of a Softmax, which gives -inf for a small probability"),
+          "the input is flattened to 2-D at the axis, as before opset 13"),
+    Limit("LogSoftmax", every, always, "it is computed as Log(Softmax(x)), which gives -inf for small probabilities"),
     Limit("Selu", every, lambda s: not {"alpha", "gamma"} <= s.node.attributes.keys(),
-          "its default coefficients have five digits only"),
-    Limit("Clip", every, _bounds_cross, "it gives the minimum where that is above the maximum"),
+          "the default alpha and gamma are accurate to only five digits"),
+    Limit("Clip", every, _bounds_cross, "with min > max the output is min, where ONNX gives max"),
     Limit("MatMul", every, lambda s: s[0].rank == 1 and len(s.shape(1)) > 2,
-          "it drops the wrong axis from a vector times a batch of matrices"),
+          "a vector times a batch of matrices gets the wrong output shape"),
     Limit("MatMul", before(8, 6), _is_inner_product,
-          "the builder can crash on a product with weights that gives one number"),
-    Limit("Gemm", every, lambda s: s[0].rank not in (2, None), "it takes matrices only"),
+          "the builder can crash on a MatMul with constant weights and a one-element output"),
+    Limit("Gemm", every, lambda s: s[0].rank not in (2, None), "input A must be 2-D"),
     Limit("Einsum", every, lambda s: not _plain_einsum(s),
-          "it takes two operands at most, with no ellipsis, diagonal or broadcasting"),
+          "the equation can have at most 2 inputs, and no ellipsis, diagonal, upper case or broadcasting"),
     Limit("STFT", every, lambda s: s.shape()[2:] != (1,) or not (s.has(2) and s.has(3)),
-          "it needs a real signal of rank 3, a window and a length"),
+          "the signal must be real and 3-D, and window and frame_length are required"),
 
     # Layers
-    Limit("BatchNormalization", every, given("training_mode"), "it has no training mode"),
-    Limit("InstanceNormalization", before(10, 0), always, "it is a plugin there, which needs cuDNN"),
-    Limit("GroupNormalization", every, lambda s: len(s.shape()) < 3, "it needs three axes at least"),
-    Limit("MeanVarianceNormalization", every, always, "it ignores epsilon"),
-    Limit("LayerNormalization", every, uses_result(1), "it cannot give the mean or deviation"),
-    Limit("Attention", every, always, "it builds only where a fused kernel fits the types and sizes"),
-    Limit("RotaryEmbedding", every, lambda s: len(s.shape()) != 4, "it takes rank 4 only"),
-    Limit("Hardmax", every, lambda s: not isinstance(s.shape()[s.attr("axis")], int), "the axis must be static"),
-    Limit("Tile", before(10, 0), _repeats_free_axis, "it can repeat a free axis at the wrong period"),
-    Limit("Concat", before(8, 6), _joins_bools_on_free_axis, "it cannot join bools along a free axis"),
+    Limit("BatchNormalization", every, given("training_mode"), "training_mode=1 is not supported"),
+    Limit("InstanceNormalization", before(10, 0), always, "it runs as a plugin, which needs cuDNN"),
+    Limit("GroupNormalization", every, lambda s: len(s.shape()) < 3, "the input must have at least 3 dimensions"),
+    Limit("MeanVarianceNormalization", every, always, "epsilon is ignored"),
+    Limit("LayerNormalization", every, uses_result(1), "the Mean and InvStdDev outputs are not supported"),
+    Limit("Attention", every, always,
+          "the build fails unless a fused attention kernel exists for the types and shapes"),
+    Limit("RotaryEmbedding", every, lambda s: len(s.shape()) != 4, "the input must be 4-D"),
+    Limit("Hardmax", every, lambda s: not isinstance(s.shape()[s.attr("axis")], int),
+          "the axis must not be a dynamic dimension"),
+    Limit("Tile", before(10, 0), _tiles_dynamic_axis, "tiling a dynamic dimension can give wrong values"),
+    Limit("Concat", before(8, 6), _concats_dynamic_bools,
+          "bool tensors cannot be concatenated along a dynamic dimension"),
 )
 # fmt: on

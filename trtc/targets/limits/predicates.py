@@ -1,4 +1,4 @@
-"""The terms in which limits are written."""
+"""`Limit`, and the predicates that the tables share."""
 
 from __future__ import annotations
 

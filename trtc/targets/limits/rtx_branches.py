@@ -25,11 +25,12 @@ def _is_data(site: Site, value: ir.Value) -> bool:
 
 def _uses_more_than_data(site: Site, loop: ir.Node) -> bool:
     """The builder places a layer in a branch by the data that reaches it, and none reaches these parts of a loop."""
-    (body,), is_loop = subgraphs(loop), loop.op_type == "Loop"
-    trips = operand(loop, 0) if is_loop else None
-    if is_loop and (use_count(body.inputs[0]) or (trips and trips.const_value is None and not runs_every_trip(loop))):
-        return True
-    if not all(value and _is_data(site, value) for value in loop.inputs[2 * is_loop :]):
+    (body,), states = subgraphs(loop), loop.inputs
+    if loop.op_type == "Loop":
+        trips, states = operand(loop, 0), states[2:]
+        if use_count(body.inputs[0]) or (trips and trips.const_value is None and not runs_every_trip(loop)):
+            return True
+    if not all(value and _is_data(site, value) for value in states):
         return True
     working = (node for node in walk(body) if not is_anchor(node) and _is_data(site, node.outputs[0]))
     read = (value for node in working for value in operands(node) if value not in shape_operands(node))
@@ -41,7 +42,7 @@ def _holds_fragile_loop(site: Site) -> bool:
     return bool(loops) and (any(_inside(site.node, "Range")) or any(_uses_more_than_data(site, each) for each in loops))
 
 
-def _holds_if_of_free_shape(site: Site) -> bool:
+def _holds_dynamic_if(site: Site) -> bool:
     results = (value for node in _inside(site.node, "If") for value in node.outputs)
     return any(site.analysis.fact(value).static_shape is None for value in results)
 
@@ -50,12 +51,12 @@ def _holds_varying_top_k(site: Site) -> bool:
     return any(operands(node)[1].const_value is None for node in _inside(site.node, "TopK"))
 
 
-def _holds_free_kernel(site: Site) -> bool:
+def _holds_dynamic_kernel(site: Site) -> bool:
     kernels = (operands(node)[1] for node in _inside(site.node, "Conv", "ConvTranspose"))
     return any(site.analysis.fact(value).static_shape is None for value in kernels)
 
 
-def _cuts_to_size_of_unread(site: Site) -> bool:
+def _slices_to_unread_size(site: Site) -> bool:
     bounds = (site.analysis.fact(value) for node in _inside(site.node, "Slice") for value in shape_operands(node))
     wanted = {each for fact in bounds if fact.origin < Origin.DATA for each in dims.symbols(*fact.content or ())}
     if not wanted:
@@ -68,10 +69,12 @@ def _cuts_to_size_of_unread(site: Site) -> bool:
 # fmt: off
 LIMITS = (
     Limit("If", rtx, _holds_fragile_loop,
-          "it fails on a loop in a branch that counts, starts from a constant, or works with positions or sizes"),
-    Limit("If", rtx, _holds_if_of_free_shape, "it fails on an If in a branch, unless its results have static shapes"),
-    Limit("If", rtx, _holds_varying_top_k, "it fails on a TopK in a branch, unless K is a constant"),
-    Limit("If", rtx, _holds_free_kernel, "it crashes on a convolution in a branch, unless the kernel's size is static"),
-    Limit("If", rtx, _cuts_to_size_of_unread, "it crashes if a branch slices to a size that none of its data has"),
+          "the build fails on a Loop or Scan in a branch that uses a counter, a constant initial value or shapes"),
+    Limit("If", rtx, _holds_dynamic_if, "the build fails on a nested If whose outputs have dynamic shapes"),
+    Limit("If", rtx, _holds_varying_top_k, "the build fails on a TopK in a branch unless K is a constant"),
+    Limit("If", rtx, _holds_dynamic_kernel,
+          "the builder crashes on a Conv or ConvTranspose in a branch whose weights have a dynamic shape"),
+    Limit("If", rtx, _slices_to_unread_size,
+          "the builder crashes on a Slice in a branch whose bounds use a dimension that no tensor read there has"),
 )
 # fmt: on

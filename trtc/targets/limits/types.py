@@ -13,7 +13,7 @@ from trtc.analysis.solver import Analysis
 from trtc.ir.dtypes import BF16, BOOL, F32, FLOATS, I8, I32, I64, INTEGERS, fits
 from trtc.ir.nodes import operands, producer
 from trtc.ir.schema import REDUCTIONS
-from trtc.targets.limits.predicates import Limit, before, computed, every, given, typed
+from trtc.targets.limits.predicates import Limit, always, before, computed, every, given, typed
 
 _REDUCTIONS = " ".join(REDUCTIONS)
 _QDQ = "QuantizeLinear DequantizeLinear"
@@ -32,7 +32,7 @@ def _is_wide(fact: Fact) -> bool:
 
 
 def _overflows(site: Site) -> bool:
-    """Whether a product of narrow data, such as bytes being packed into a word, can go beyond 32 bits."""
+    """Whether a Mul of narrow data, such as bytes being packed into a word, can go beyond 32 bits."""
     if site[0].dtype != I64 or site.result.origin <= Origin.SHAPE:
         return False
     sizes = [max(map(abs, known(fact.value_range))) for fact in site.facts]
@@ -57,7 +57,7 @@ def _divides_roughly(site: Site) -> bool:
 
 
 def rough_quotient(analysis: Analysis, node: ir.Node) -> ir.Node | None:
-    """The float32 Div whose result `node` makes a whole number of, if its last bits may be off."""
+    """The float32 Div whose result `node` rounds to an integer, if its last bits may be off."""
     division, (result,) = producer(node.inputs[0], "Div"), node.outputs
     if division is None or analysis.fact(division.outputs[0]).dtype != F32:
         return None
@@ -82,41 +82,47 @@ def _reads_loose_int8(site: Site) -> bool:
 
 # fmt: off
 LIMITS = (
-    Limit("MatMul Gemm Einsum PRelu Relu", every, typed(INTEGERS), "it takes floats only"),
-    Limit("ArgMax ArgMin TopK", before(10, 0), typed(INTEGERS), "it takes floats only, or computes in them"),
-    Limit("Sign", before(10, 0), typed(INTEGERS), "it takes floats only"),
+    Limit("MatMul Gemm Einsum PRelu Relu", every, typed(INTEGERS),
+          "integer inputs are not supported, only floating-point ones"),
+    Limit("ArgMax ArgMin TopK", before(10, 0), typed(INTEGERS),
+          "integer inputs are rejected, or compared in float32, which is inexact above 2^24"),
+    Limit("Sign", before(10, 0), typed(INTEGERS), "integer inputs are not supported, only floating-point ones"),
     Limit("Pow", every, lambda s: s[0].dtype not in FLOATS or s[1].dtype != s[0].dtype,
-          "it takes two floats of one type"),
+          "the base and the exponent must have the same floating-point type"),
     Limit("Clip Shrink Erf ReduceL2 ReduceLogSum ReduceLogSumExp ReduceMean Resize", every, typed(INTEGERS),
-          "it takes floats only, or rounds integers differently"),
-    Limit(f"{_REDUCTIONS} DepthToSpace SpaceToDepth Resize Pad", every, typed({BOOL}), "it does not take bools"),
+          "integer inputs are rejected, or rounded differently from ONNX"),
+    Limit(f"{_REDUCTIONS} DepthToSpace SpaceToDepth Resize Pad", every, typed({BOOL}), "bool inputs are not supported"),
     Limit("Equal ScatterND ScatterElements Trilu ReverseSequence", before(10, 0), typed({BOOL}),
-          "it does not take bools"),
-    Limit("Gather GatherND GatherElements", before(8, 5), typed({BOOL}), "it does not take bools"),
-    Limit("Where", before(8, 5), typed({BOOL}, 1), "it does not take bools"),
-    Limit("Cast", before(8, 5), lambda s: s.attr("to") == BOOL, "it cannot give bools"),
-    Limit("Mod", every, _has_negatives, "its remainder of negative integers cannot be relied on"),
+          "bool inputs are not supported"),
+    Limit("Gather GatherND GatherElements", before(8, 5), typed({BOOL}), "bool inputs are not supported"),
+    Limit("Where", before(8, 5), typed({BOOL}, 1), "bool inputs are not supported"),
+    Limit("Cast", before(8, 5), lambda s: s.attr("to") == BOOL, "casting to bool is not supported"),
+    Limit("Mod", every, _has_negatives, "the remainder of negative integers can be wrong"),
     Limit("Mod", every, lambda s: s[0].dtype in FLOATS and not _is_plain_fmod(s),
-          "it takes floats only with fmod, and gives NaN for an infinite divisor"),
+          "floating-point inputs need fmod=1, and an infinite divisor gives NaN"),
     Limit("Mod", every, lambda s: s[0].dtype in FLOATS and _divides_roughly(s),
-          "its remainder of floats loses a digit for each that the quotient has"),
+          "the floating-point remainder loses precision as the quotient grows"),
     Limit("Floor Ceil Round Cast", every, lambda s: rough_quotient(s.analysis, s.node),
-          "its division is approximate, so a whole quotient can round to its neighbour"),
+          "float32 Div is approximate, so rounding an exact quotient can be off by one"),
     Limit("GridSample", every, lambda s: s[0].dtype not in FLOATS or s[1].dtype != s[0].dtype,
-          "it takes two floats of one type"),
-    Limit(_WITHOUT_BFLOAT16, every, typed({BF16}), "it does not take bfloat16"),
-    Limit("Range", before(8, 5), typed(FLOATS), "it takes integers only"),
-    Limit("Mul", before(9, 0), _overflows, "it has 32-bit integers only, and this product can be larger"),
+          "the input and the grid must have the same floating-point type"),
+    Limit(_WITHOUT_BFLOAT16, every, typed({BF16}), "bfloat16 inputs are not supported"),
+    Limit("Range", before(8, 5), typed(FLOATS), "floating-point inputs are not supported, only integer ones"),
+    Limit("Mul", before(9, 0), _overflows, "int64 is cast down to int32, and this multiplication can overflow it"),
     Limit("ConstantOfShape", before(9, 0), lambda s: s.attr("value") and _is_wide(constant_fact(s.attr("value"))),
-          "it has 32-bit integers only, and the value does not fit"),
-    Limit(_QDQ, every, computed(1, 2), "the scale and zero point must be constants"),
-    Limit(_QDQ, every, lambda s: not _is_symmetric_int8(s), "only int8 with a given zero point of 0 is supported"),
-    Limit(_QDQ, every, lambda s: not _has_plain_scale(s), "it needs an axis, and a positive scale of the data's type"),
-    Limit(_QDQ, every, given("block_size", "precision"), "it has no blocks of int8, and no choice of precision"),
-    Limit(_QDQ, before(10, 0), lambda s: s[1].dtype != F32, "it reads every scale as float32"),
+          "int64 is cast down to int32, and the fill value does not fit"),
+    Limit(_QDQ, every, computed(1, 2), "the scale and the zero point must be constants (initializers)"),
+    Limit(_QDQ, every, lambda s: not _is_symmetric_int8(s),
+          "only symmetric int8 Q/DQ is supported: the zero point must be given, and be 0"),
+    Limit(_QDQ, every, lambda s: not _has_plain_scale(s),
+          "the scale must be positive and of the data's type, and the data must not be a scalar"),
+    Limit(_QDQ, every, given("block_size", "precision"),
+          "the block_size and precision attributes are not supported for int8"),
+    Limit(_QDQ, before(10, 0), lambda s: s[1].dtype != F32, "the scale must be float32"),
     Limit(_QDQ, before(10, 0), lambda s: s[1].size != 1 and "axis" not in s.node.attributes,
-          "it takes 0 for the default axis"),
-    Limit(_QDQ, before(8, 0), lambda s: True, "it has no explicit quantization"),
-    Limit("DequantizeLinear", every, _reads_loose_int8, "int8 must come from a constant or from QuantizeLinear"),
+          "per-channel Q/DQ defaults to axis=0, where ONNX defaults to axis=1"),
+    Limit(_QDQ, before(8, 0), always, "explicit quantization (Q/DQ) is not supported"),
+    Limit("DequantizeLinear", every, _reads_loose_int8,
+          "the int8 input must be a constant or the output of a QuantizeLinear"),
 )
 # fmt: on
