@@ -21,7 +21,10 @@ from trtc.targets.limits import SHAPE_OPERANDS, shape_operands
 
 @attrs.frozen
 class CutStages(Pass):
-    """Acts only in a compilation, since the result of a cut is no longer one ONNX model."""
+    """Output the data-dependent size, for the runtime to trim a result by or to feed to the next engine.
+
+    Acts only in a compilation, since the result of a cut is no longer one ONNX model.
+    """
 
     group = "cut_stages"
 

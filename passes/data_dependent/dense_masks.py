@@ -43,7 +43,7 @@ def compress_by_positions(b: Edit, node: ir.Node) -> Results:
 
 @attrs.frozen
 class DenseMasks(Pass):
-    """Removes each NonZero whose rows are only worked on one by one, then written back or reduced."""
+    """Compute on the whole tensor and apply the mask afterwards, in place of selecting rows with NonZero."""
 
     group = "dense_masks"
 

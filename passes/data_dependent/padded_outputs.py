@@ -67,7 +67,7 @@ _SOURCES: dict[str, Callable[[PaddedRows, ir.Node], Sequence[Rows | ir.Value]]] 
 
 @attrs.frozen
 class BoundSelections(Pass):
-    """Leaves a graph alone if the target runs all of it as it is."""
+    """Pad each data-dependent tensor to its maximum size, and keep a count of its valid rows."""
 
     group = "bounded"
 

@@ -19,7 +19,7 @@ _RULE = "widen_boundary"
 
 @attrs.frozen
 class WidenBoundaries(Pass):
-    """Casts at the edges of the model and of each If, Loop and Scan, for the widening patterns to remove."""
+    """Give the inputs and outputs of the model, and of each If, Loop and Scan, a type that the target has."""
 
     group = "boundary_types"
 

@@ -228,7 +228,7 @@ def test_interacting_samples_are_refused_by_node(body, op, exported):
     [
         ("y = Add(x, w)", {"w": floats(2, 1, 6)}, "may differ among the 2 places"),
         ("y = Gather(x, w)", {"w": [1, 0]}, "samples would interact"),
-        ("y = Reshape(x, w)", {"w": [3, 16]}, "no axis of their own"),
+        ("y = Reshape(x, w)", {"w": [3, 16]}, "has no batch dimension"),
     ],
 )
 def test_an_export_that_tells_its_samples_apart_is_refused(body, constants, reason):
@@ -262,7 +262,7 @@ def test_command_line(tmp_path, capsys):
     onnx.save(swin(1), path)
     command = ["compile", str(path), "-t", "orin", "--emit", "onnx", "-o", str(out)]
     assert main([*command, "--max-shapes", "image:8x3x16x16"]) == 2
-    assert "--batch MIN:OPT:MAX frees a fixed batch" in capsys.readouterr().err
+    assert "--batch MIN:OPT:MAX makes a fixed batch dynamic" in capsys.readouterr().err
     assert main([*command, "--batch", "0:4:8"]) == 2
     assert main([*command, "--batch", "1:4:8"]) == 0
     assert trtc.load(out, "onnxruntime").run({"image": floats(7, 3, 16, 16)})["logits"].shape == (7, 5)

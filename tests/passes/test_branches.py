@@ -221,7 +221,7 @@ def test_branches_that_no_one_shape_suits_are_refused():
         v=floats(3, 2),
         w=floats(5, 2),
     )
-    with pytest.raises(IllegalModel, match=r"(?s)no input suits both.*--fix-input"):
+    with pytest.raises(IllegalModel, match=r"(?s)no input shape satisfies both.*--fix-input"):
         trtc.compile(model, "rtx")
 
 

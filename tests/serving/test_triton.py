@@ -88,9 +88,13 @@ def test_integers_are_as_wide_as_the_engines(serve, target, dtype):
         ("g (float[batch, 4] x, float[4] w) => (float[] y) { y = Mul(x, w) }", {}, "differ in the range of axis 0"),
         ("g (float[3, n] x) => (float[] y) { y = Transpose(x) }", {}, 'axis 0 of output "y"'),
         ("g (float[batch, 4] x) => (float[] y) { y = Transpose(x) }", {}, 'axis 0 of output "y"'),
-        ("g (float[batch, 4] x) => (float[] y) { y = Concat<axis = 0>(x, x) }", {}, "samples affect each other"),
-        ("g (float[batch, 4] x) => (float[] y) { y = Softmax<axis = 0>(x) }", {}, "samples affect each other"),
-        ("g (float[batch, 4] x) => (float[] y) { t = Transpose(x) y = MatMul(x, t) }", {}, "samples affect each other"),
+        ("g (float[batch, 4] x) => (float[] y) { y = Concat<axis = 0>(x, x) }", {}, "samples may affect each other"),
+        ("g (float[batch, 4] x) => (float[] y) { y = Softmax<axis = 0>(x) }", {}, "samples may affect each other"),
+        (
+            "g (float[batch, 4] x) => (float[] y) { t = Transpose(x) y = MatMul(x, t) }",
+            {},
+            "samples may affect each other",
+        ),
         ("g (float[batch, 9] x, int64[1] k) => (float[] y) { y, i = TopK(x, k) }", {}, '"k" has no batch axis'),
     ],
 )

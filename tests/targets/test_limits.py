@@ -3,8 +3,8 @@
 import functools
 
 import pytest
-from support import parse
 
+from support import parse
 from trtc.onnx_io.lift import lift
 from trtc.pipeline.blockers import find_blockers
 from trtc.targets import find_target

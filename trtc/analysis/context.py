@@ -90,7 +90,7 @@ class Site:
         return result
 
     def same(self, left: Dim, right: Dim) -> Dim:
-        """Demand that two sizes be equal, and give the plainer one."""
+        """Demand that two sizes be equal, and give the simpler one."""
         left, right = self._met(left, right)
         if left == right:
             return left
@@ -99,8 +99,9 @@ class Site:
 
     def line_up(self, *shapes: Sequence[Dim] | None) -> None:
         """Say that axes of one name in these shapes belong together, where no demand says so."""
-        for left, right in itertools.combinations(shapes if self.analysis.namesakes else (), 2):
-            self.analysis.namesakes.line_up(left or (), right or ())
+        if self.analysis.namesakes:
+            for left, right in itertools.combinations(shapes, 2):
+                self.analysis.namesakes.line_up(left or (), right or ())
 
     def at_least(self, left: Dim, right: Dim) -> None:
         if not at_most(right, left):

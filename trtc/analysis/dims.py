@@ -85,7 +85,7 @@ class Apply:
         return symbols(self.left, self.right)
 
     @name.default
-    def _spell(self) -> str:
+    def _format(self) -> str:
         if self.kind == "//":
             return f"({_grouped(self.left)} // {_grouped(self.right)})"
         return f"{self.kind}({self.left}, {self.right})"
@@ -128,7 +128,7 @@ class Expr:
     def complexity(self) -> int:
         if self._complexity is None:
             atoms = [atom for monomial in self.terms for atom in monomial]
-            self._complexity = len(self.terms) + sum(8 + len(a.name) * isinstance(a, Apply) for a in atoms)
+            self._complexity = len(self.terms) + sum(8 + len(a.name) if isinstance(a, Apply) else 8 for a in atoms)
         return self._complexity
 
     def sorted_terms(self) -> list[tuple[Monomial, int]]:
@@ -186,7 +186,9 @@ class Expr:
     def __repr__(self) -> str:
         text = ""
         for monomial, factor in self.sorted_terms():
-            parts = [str(abs(factor))] * (abs(factor) != 1 or not monomial) + [atom.name for atom in monomial]
+            parts = [atom.name for atom in monomial]
+            if abs(factor) != 1 or not monomial:
+                parts.insert(0, str(abs(factor)))
             text += (" - " if factor < 0 else " + ") + "*".join(parts)
         return text[3:] if text[1] == "+" else "-" + text[3:]
 
@@ -430,7 +432,9 @@ def _extreme(kind: Literal["min", "max"], left: Dim, right: Dim) -> Dim:
 def factored(dim: Dim) -> tuple[Dim, Dim] | None:
     """A sum as a product, if its terms share an atom. `n * (t - 1)` shows its sign, and `n*t - n` does not."""
     first, *others = _terms(dim)
-    for atom in sorted(first if others else (), key=lambda each: each.name):
+    if not others:
+        return None
+    for atom in sorted(first, key=lambda each: each.name):
         if all(atom in monomial for monomial in others) and (rest := exact_quotient(dim, shared := Expr({(atom,): 1}))):
             return shared, rest
     return None

@@ -111,7 +111,7 @@ def _declared_result(site: Site, value: ir.Value) -> Fact:
     fact = declared_fact(value)
     if value.shape is None or not fact.is_tensor:
         return fact
-    # Only its declaration says anything of this result, so here a name is taken at its word.
+    # Only its declaration says anything of this result, so here equal names are taken for equal sizes.
     for dim in value.shape:
         site.analysis.namesakes.trust(str(dim))
     inputs = {symbol.name: symbol.dim for symbol in site.analysis.homes if symbol.is_input and symbol.is_size}

@@ -19,7 +19,7 @@ _MAX_STEPS = 32
 
 
 def greatest_element(analysis: Analysis, value: ir.Value, steps: int = _MAX_STEPS) -> Dim | None:
-    """That of rising Ranges, seen through reshapes, sums and positive factors. All of these keep it the last one."""
+    """The largest element of an increasing Range, through reshapes, sums and positive factors, which keep it last."""
     node, fact = value.producer(), analysis.fact(value)
     if fact.dtype not in (I32, I64) or fact.size is None or not dims.at_most(1, fact.size):
         return None

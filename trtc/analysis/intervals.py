@@ -155,7 +155,7 @@ _rule = _RULES.register
 
 
 def _common(one: Bounds, other: Bounds) -> Bounds:
-    """Intervals that do not meet belong to a run that is refused, so either will do."""
+    """The intersection. Disjoint intervals occur only in a run that is refused, so then either will do."""
     lo, hi = max(one[0], other[0]), min(one[1], other[1])
     return (lo, hi) if lo <= hi else one
 
@@ -229,7 +229,7 @@ _rule("Range")(lambda _, start, limit, stride: _joined(start, limit))
 
 @_rule("ReduceMax ReduceMin")
 def _extreme(step: _Step, x: Bounds) -> Bounds:
-    """That of no elements is the type's limit, which is another one in 32 bits."""
+    """The min or max of an empty tensor is the limit of its type, which differs between int64 and int32."""
     source, result = step.intervals.fact(step.node.inputs[0]), step.intervals.fact(step.result)
     may_be_empty = source.size is None or step.intervals.of_size(source.size)[0] < 1
     return ANY if may_be_empty and result.dtype == I64 else x
@@ -252,7 +252,9 @@ def _difference(step: _Step, x: Bounds, y: Bounds) -> Bounds:
 def _remainder_by(subtraction: ir.Node) -> ir.Value | None:
     """The `n` of `x - x / n * n`."""
     product = producer(subtraction.inputs[1], "Mul")
-    for quotient, divisor in (product.inputs, product.inputs[::-1]) if product else ():
+    if product is None:
+        return None
+    for quotient, divisor in (product.inputs, product.inputs[::-1]):
         division = producer(quotient, "Div")
         if division and tuple(division.inputs) == (subtraction.inputs[0], divisor):
             return divisor

@@ -53,7 +53,8 @@ def find_selections(analysis: Analysis, nodes: Iterable[ir.Node]) -> list[Select
         if (count := _count(analysis, node)) is not None:
             mask, width = _plainest_mask(analysis, operands(node)[0])
             sources, widths = groups.setdefault((mask, node.graph), ([], {}))
-            sources += [node] * (node.op_type == "NonZero")
+            if node.op_type == "NonZero":
+                sources.append(node)
             widths[count] = width
     return [Selection(mask, sources, widths) for (mask, _), (sources, widths) in groups.items() if sources]
 

@@ -65,7 +65,7 @@ class Namesakes:
                     self._tie([each for each in family if each in used])
 
     def trust(self, label: str) -> None:
-        """Take a name at its word."""
+        """Assume that axes with the same name are equal."""
         for symbol in (symbol for symbol, own in self._labels.items() if own == label):
             self._tie([*self._families.get(symbol, ())])
 

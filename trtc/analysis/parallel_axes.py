@@ -2,7 +2,7 @@
 
 A lane is one such axis, followed from the operands to the results. Position i of a result depends on position i of the
 lane's operands and on the whole of the others, and neither on i nor on how many positions there are. So positions can
-be added, dropped or reordered before the node as well as after it. An operand that spells out the result's sizes
+be added, dropped or reordered before the node as well as after it. An operand that gives the result's shape
 (Reshape's, Expand's, Slice's, Resize's) still has to be told the new length.
 """
 
@@ -56,7 +56,9 @@ def reduced_axes(site: Site) -> set[int]:
     """The axes that a Reduce operator, ArgMax or ArgMin combines."""
     rank = len(site.shape())
     named = [site.attr("axis")] if site.node.op_type.startswith("Arg") else site.ints(1) if site.has(1) else ()
-    return {site.axis(axis, rank) for axis in named or (() if site.attr("noop_with_empty_axes") else range(rank))}
+    if named or site.attr("noop_with_empty_axes"):
+        return {site.axis(axis, rank) for axis in named}
+    return set(range(rank))
 
 
 _Finder: TypeAlias = Callable[[Site], Iterable[Lane]]

@@ -1,4 +1,4 @@
-"""Canonical nodes as text, spelled as a rule would match them."""
+"""Canonical nodes as text, written as a rule would match them."""
 
 from __future__ import annotations
 

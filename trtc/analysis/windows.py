@@ -1,4 +1,4 @@
-"""The geometry of convolutions and pools, with every default and `auto_pad` spelled out."""
+"""The geometry of convolutions and pools, with every default and `auto_pad` resolved."""
 
 from __future__ import annotations
 

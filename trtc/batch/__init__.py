@@ -1,1 +1,1 @@
-"""`--batch`: the range of the batch, and making it free where the exporter fixed it."""
+"""`--batch`: the range of the batch, and making it dynamic where the exporter fixed it."""

@@ -8,7 +8,7 @@ from trtc.analysis.dims import as_symbol
 from trtc.analysis.parallel_axes import has_lanes
 from trtc.batch.inputs import BatchAxes
 from trtc.batch.rebuild import rebuild
-from trtc.batch.stacked_reference import FREE_BATCH, Stacking
+from trtc.batch.stacked_reference import DYNAMIC_BATCH, Stacking
 from trtc.errors import UsageError
 from trtc.onnx_io.evaluate import evaluate_node
 from trtc.onnx_io.lift import free_inputs, lift, lift_checked
@@ -37,23 +37,23 @@ def lift_with_batch(
     if exported < 1:
         raise UsageError("--batch: the model's first axis is empty")
 
-    freed = batch.freed(declared)
-    original = lift_checked(source, target, batch.pinned(request, exported), declarations=freed)
+    made_dynamic = batch.made_dynamic(declared)
+    original = lift_checked(source, target, batch.pinned(request, exported), declarations=made_dynamic)
     survey = Survey.of(original)
-    _spell_out(original, pipeline)
+    _decompose(original, pipeline)
     program = Program(source.model, target, evaluate_node, fuel)
-    program.graph.inputs.extend(program.inputs.declare(freed, batch.ranged(request)))
+    program.graph.inputs.extend(program.inputs.declare(made_dynamic, batch.ranged(request)))
     outputs = rebuild(original, program, batch.axes, exported)
-    program.journal += [*original.journal, Rewrite(FREE_BATCH, "the inputs")]
+    program.journal += [*original.journal, Rewrite(DYNAMIC_BATCH, "the inputs")]
     program.preconditions |= original.preconditions
-    shared = [f'all samples share the input "{value.name}"' for value in freed if value.name not in batch.axes]
+    shared = [f'all samples share the input "{value.name}"' for value in made_dynamic if value.name not in batch.axes]
     program.preconditions |= dict.fromkeys(shared)
     _keep_ceilings(original, program)
     program.attach(Stacking(exported, batch.axes, outputs))
     return program, survey
 
 
-def _spell_out(original: Program, pipeline: PassManager) -> None:
+def _decompose(original: Program, pipeline: PassManager) -> None:
     """Rewrite only the operators that samples cannot be followed through: other rules may exploit the fixed batch."""
     patterns = [each for each in pipeline.patterns if ANY_OP not in each.roots and not any(map(has_lanes, each.roots))]
     PassManager(patterns, [each for each in pipeline.passes if each.goes_first(original)]).run(original)
@@ -61,7 +61,7 @@ def _spell_out(original: Program, pipeline: PassManager) -> None:
 
 
 def _only_batch(source: Source, batch: BatchAxes, request: ShapeRequest) -> int | None:
-    """The one size that works, where the file calls the batch free and the graph has it baked in."""
+    """The one size that works, where the file calls the batch dynamic and the graph has it baked in."""
     program = lift(source, request=attrs.evolve(request, is_fact=False, further=(), min={}, opt={}, max={}, dims={}))
     ranges = program.inputs.choose()
     for value in (value for value in program.graph.inputs if value.name in batch.axes):
@@ -72,6 +72,6 @@ def _only_batch(source: Source, batch: BatchAxes, request: ShapeRequest) -> int 
 
 
 def _keep_ceilings(original: Program, program: Program) -> None:
-    ceilings = {symbol.name: wish.ceiling for symbol, wish in original.inputs.symbols.items()}
-    for symbol, wish in program.inputs.symbols.items():
-        program.inputs.symbols[symbol] = attrs.evolve(wish, ceiling=ceilings.get(symbol.name))
+    ceilings = {symbol.name: requested.ceiling for symbol, requested in original.inputs.symbols.items()}
+    for symbol, requested in program.inputs.symbols.items():
+        program.inputs.symbols[symbol] = attrs.evolve(requested, ceiling=ceilings.get(symbol.name))

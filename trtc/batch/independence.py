@@ -1,8 +1,8 @@
-"""Proving that each sample of a free batch gets the answer that it would get alone.
+"""Proving that each sample of a dynamic batch gets the outputs that it would get alone.
 
 Each value is one of three kinds. A shared one is the same whatever the samples are, and however many. One with a layout
 holds a part for each sample, which depends on that sample alone: not on the others, their number, or its place among
-them. Any other is mixed. That does no harm unless it reaches an output: the size of the batch may spell out a shape,
+them. Any other is mixed. That does no harm unless it reaches an output: the size of the batch may be part of a shape,
 and a sample's place may find its own row.
 """
 
@@ -20,7 +20,7 @@ from trtc.batch.offsets import Offset, Offsets
 from trtc.ir.nodes import attribute, captures, describe, is_random, op_of, operand, operands
 from trtc.rewrite.program import Program
 
-# The operand that only spells out the sizes of the result.
+# The operand that only gives the result's shape.
 _SIZES = {"Reshape": 1, "Expand": 1, "ConstantOfShape": 0, "Resize": 3, "Tile": 1}
 
 
@@ -91,7 +91,7 @@ class _Proof:
                 self.rows[result] = layouts[0]
 
     def _looked_up(self, node: ir.Node, read: dict[int, Layout | Mixed]) -> list[Layout] | None:
-        """That of the result of indexing the batch's own axis, if each sample reaches only its own part."""
+        """The layout of the result of indexing the batch's own axis, if each sample reaches only its own part."""
         op, data, at = op_of(node), read.get(0), operand(node, 1)
         if not isinstance(data, Layout) or at is None or data.outer != 1:
             return None
@@ -108,13 +108,13 @@ class _Proof:
         if earlier := next((each for each in read if isinstance(each, Mixed)), None):
             return earlier
         if op_of(node) in ("Shape", "Size"):
-            return Mixed(f"the size of the batch, which {describe(node)} reads, goes into the answer")
+            return Mixed(f"the batch size, which {describe(node)} reads, affects the outputs")
         if has_lanes(op_of(node)):
             return Mixed(f"{describe(node)} works across the batch")
         return Mixed(f"trtc does not follow them through {describe(node)}")
 
     def _layouts(self, node: ir.Node, read: dict[int, Layout | Mixed]) -> list[Layout] | None:
-        """Those of the results, if the node keeps the samples apart and the results' shapes bear that out."""
+        """The results' layouts, if the node keeps the samples apart and the results' shapes confirm it."""
         op = op_of(node)
         data = {index: each for index, each in read.items() if index != _SIZES.get(op)}
         if op == "Slice" and isinstance(first := read.get(0), Layout) and self._cuts_steadily(node, first.axis):

@@ -26,20 +26,20 @@ class BatchAxes:
         tensors = [Declared.read(value, request) for value in inputs if isinstance(value.type, ir.TensorType)]
         if not any(each.axes for each in tensors):
             raise UsageError("--batch: no input of the model has an axis")
-        free = [each.place(axis) for each in tensors for axis, size in enumerate(each.axes) if isinstance(size, str)]
-        named = any("batch" in each.label.lower() for each in free)
+        dynamic = [each.place(axis) for each in tensors for axis, size in enumerate(each.axes) if isinstance(size, str)]
+        named = any("batch" in each.label.lower() for each in dynamic)
         main = max(tensors, key=lambda each: len(each.axes))
         place = int(len(main.axes) == 3 and _is_time_first(main, next(v for v in inputs if v.name == main.name)))
         size = main.axes[place]
         if isinstance(size, int) and not named:
             fixed = {each.name: axis for each in tensors if (axis := _fixed_axis(each, size)) is not None}
             return cls({**fixed, main.name: place}, size)
-        chosen = [each for each in free if _is_batch(each, None if named else str(size))]
+        chosen = [each for each in dynamic if _is_batch(each, None if named else str(size))]
         own = {} if named else {main.name: place}
         return cls({**{each.input: each.index for each in reversed(chosen)}, **own}, None)
 
-    def freed(self, inputs: Sequence[ir.Value]) -> list[ir.Value]:
-        """The inputs, declared with one free dimension on these axes."""
+    def made_dynamic(self, inputs: Sequence[ir.Value]) -> list[ir.Value]:
+        """The inputs, declared with one dynamic dimension on these axes."""
         return [
             ir.Value(name=value.name, type=value.type, shape=ir.Shape([*shape[:axis], _LABEL, *shape[axis + 1 :]]))
             if (shape := value.shape) is not None and (axis := self.axes.get(value.name or "")) is not None

@@ -40,7 +40,7 @@ class Offsets:
         self._clamped: dict[ir.Value, Bounds] = {}
 
     def after(self, node: ir.Node) -> Offset | None:
-        """That of the result of a node that reads one."""
+        """The offset of the result of a node that reads an offset."""
         op, read = op_of(node), operands(node)
         if self._fact(node.outputs[0]).dtype not in (I32, I64) or sum(each in self.known for each in read) != 1:
             return None

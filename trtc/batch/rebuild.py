@@ -1,4 +1,4 @@
-"""Copying a program with a fixed batch into one with a free batch, following the samples from node to node.
+"""Copying a program with a fixed batch into one with a dynamic batch, following the samples from node to node.
 
 A value that no sample flows into is copied as it is, sizes included: it keeps the meaning that it had in one run of the
 original. Every other value has a layout, and each node must have a lane along which the samples pass side by side.
@@ -29,7 +29,7 @@ from trtc.rewrite.program import Program
 
 
 class BatchRefused(TrtcError):
-    """The batch cannot be made free. `node` is where the samples stop being apart."""
+    """The batch cannot be made dynamic. `node` is where the samples stop being apart."""
 
     def __init__(self, node: str, reason: str) -> None:
         super().__init__(node, reason)
@@ -103,7 +103,7 @@ class _Rebuild:
         read = node.inputs[:1] if node.op_type == "CastLike" else node.inputs
         batched = {index: self.batched[value] for index, value in enumerate(read) if value in self.batched}
         if not self.batched.keys().isdisjoint(captures(node)):
-            raise Decline("trtc does not follow samples into a branch or a loop")
+            raise Decline("trtc does not follow samples into an If, Loop or Scan")
         if is_random(node) and not node.domain:
             raise Decline("it draws random numbers for a fixed number of samples")
         if not batched:
@@ -143,7 +143,7 @@ class _Rebuild:
             return False
         for old, new in zip(node.outputs, results or ()):
             if not (shape := self._shape(old)):
-                raise Decline("it gives a scalar, which leaves the samples no axis of their own")
+                raise Decline("its output is a scalar, which has no batch dimension")
             data = Batched(new, (1, *shape), Layout(0), self.samples, is_guess=True, is_unbatched=True)
             self.batched[old] = data.moved(b, shape, Layout(0, inner=shape[0]))
         return results is not None
@@ -184,7 +184,7 @@ class _Rebuild:
         shape = self._shape(node.outputs[0])
         found = placements(shape, data.layout.before(data.shape), self.exported)
         if not found:
-            raise Decline(f"the shape {list(shape)} leaves the samples no axis of their own")
+            raise Decline(f"the shape {list(shape)} has no dimension that can be the batch")
         is_guess = data.is_guess or sum(each.is_alone for each in found) != 1
         drops_axis = self.exported == 1 and op_of(node) in ("Squeeze", "Gather") and not found[0].is_alone
         self.batched[node.outputs[0]] = attrs.evolve(
@@ -233,7 +233,7 @@ class _Rebuild:
         if axis is None and (is_stack or op_of(node) in BROADCASTING):
             shape, axis = (1,) * lacking + shape, lane.results[0]
         if axis is None or (self.exported > 1 and (index not in lane.operands or data.layout != layout.at(axis))):
-            raise Decline(f"samples would interact: each would see operand {index} of the others")
+            raise Decline(f"samples would interact: each would see input {index} of the others")
         if index in lane.operands:
             return data.moved(b, shape, layout.at(axis)).value
         return data.moved(b, shape, Layout(axis)).stretched(b, layout.at(axis))
@@ -242,11 +242,11 @@ class _Rebuild:
         value = self._value(old)
         assert value is not None
         if not is_uniform(self.program.analysis, value, layout, self.exported):
-            raise Decline(f"one of its operands may differ among the {self.exported} places of the batch")
+            raise Decline(f"one of its inputs may differ among the {self.exported} samples of the exported batch")
         return spread(b, value, layout, self.exported, self.samples)
 
     def _resize_operands(self, b: Builder, node: ir.Node, inputs: list[Operand], layout: Layout) -> None:
-        """Tell the operands that spell out the result's sizes of the new batch."""
+        """Tell the operands that give the result's shape about the new batch size."""
         if node.op_type == "Expand":
             inputs[1] = layout.sized(self._shape(node.outputs[0]), self.samples)
         elif node.op_type == "Resize" and operand(node, 3) is not None:
@@ -286,7 +286,7 @@ class _Rebuild:
 
     def _translated(self, sizes: Sequence[Dim] | None) -> Shape:
         if sizes is None or not dims.symbols(*sizes) <= self.sizes.keys():
-            raise Decline("its shape cannot be told, so the samples cannot be followed through it")
+            raise Decline("its shape cannot be inferred, so the samples cannot be followed through it")
         return tuple(dims.evaluate(size, self.sizes) for size in sizes)
 
     def _learn_sizes(self, old: ir.Value, new: ir.Value, batch_axis: int | None = None) -> None:

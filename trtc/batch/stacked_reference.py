@@ -1,4 +1,4 @@
-"""What a freed batch must give: the original's answers, run a few samples at a time and joined."""
+"""What a batch made dynamic must give: the original's outputs, run a few samples at a time and joined."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ import numpy as np
 
 from trtc.support.arrays import Array
 
-FREE_BATCH = "dynamic_batch"  # the name of the change, among the rules that fired
+DYNAMIC_BATCH = "dynamic_batch"  # the name of the change, among the rules that fired
 
 
 @attrs.frozen

@@ -34,8 +34,9 @@ def main(args: argparse.Namespace) -> int:
     if args.json:
         print_json({"model": args.model, "target": args.target, **of_diagnosis(diagnosis)}, error)
         return int(remaining > 0)
-    found = f"{fixed} node{'s' * (fixed != 1)} that `trtc compile` fixes, and {remaining or 'none'} that it cannot"
-    say(f"{args.model} on {args.target}: {found if fixed or remaining else 'every node is legal'}")
+    nodes = "1 node" if fixed == 1 else f"{fixed} nodes"
+    found = f"{nodes} that `trtc compile` fixes, and {remaining or 'none'} that it cannot"
+    say(f"{args.model} on {args.target}: {found if fixed or remaining else 'every node is supported'}")
     show_diagnosis(diagnosis)
     if error:
         say(f"error: {error}")

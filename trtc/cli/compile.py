@@ -41,9 +41,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--inputs", action="append", metavar="FEED.npz", help="real inputs to verify with")
     fp16 = parser.add_argument_group("fp16", "A NODE is an operator or a node's name, and may have wildcards.")
     add_accuracy_flag(fp16)
-    fp16.add_argument("--fp32-nodes", action="append", default=[], metavar="NODE", help="keep these in float32")
-    fp16.add_argument("--fp16-nodes", action="append", default=[], metavar="NODE", help="put these in fp16")
-    parser.add_argument("--no-verify", action="store_true", help="do not compare the answers with the original's")
+    fp16.add_argument("--fp32-nodes", action="append", default=[], metavar="NODE", help="keep these nodes in float32")
+    fp16.add_argument("--fp16-nodes", action="append", default=[], metavar="NODE", help="run these nodes in fp16")
+    parser.add_argument("--no-verify", action="store_true", help="do not compare the outputs with the original's")
     parser.add_argument(
         "--require",
         metavar="LEVEL",
@@ -80,7 +80,9 @@ def main(args: argparse.Namespace) -> int:
         return 0
     show_compiled(args.model, result.diagnosis, manifest)
     files = [name for stage in manifest.stages for name in (stage.onnx, stage.engine) if name]
-    section("wrote", [f"{folder}: {', '.join(files)}, manifest.json", *[f"no engine: {no_engine}"] * bool(no_engine)])
+    section("wrote", [f"{folder}: {', '.join(files)}, manifest.json"])
+    if no_engine:
+        section("", [f"no engine: {no_engine}"])
     show_repository(repository)
     section("next", [f"{following}   (on the device)" if no_engine else following])
     show_commands(by_hand, folder, repository)

@@ -27,7 +27,7 @@ def add_model_flags(parser: argparse.ArgumentParser, default_target: str | None 
         "--rules", action="append", default=[], metavar="FILE", help="a .pat file, a folder of them, or a .py extension"
     )
     parser.add_argument(
-        "--disable", action="append", default=[], metavar="RULE", help="switch off a rule, or a file of them by name"
+        "--disable", action="append", default=[], metavar="RULE", help="switch off a rule, a pass or a group, by name"
     )
     parser.add_argument(
         "--fix-input", action="append", default=[], metavar="NAME=VALUE", help="freeze an input, as in sr=16000"
@@ -39,15 +39,15 @@ def add_model_flags(parser: argparse.ArgumentParser, default_target: str | None 
         metavar="DOMAIN.OP",
         help="a custom operator that you supply as a plugin",
     )
-    shapes = parser.add_argument_group("shapes", "Every free dimension gets a default range; these change it.")
+    shapes = parser.add_argument_group("shapes", "Every dynamic dimension gets a default range; these change it.")
     add = functools.partial(shapes.add_argument, action=_InOrder, dest="shape_flags", default=[])
     add(
         "--batch",
         metavar="MIN:OPT:MAX",
-        help="the range of the batch; frees it if the model was exported with it fixed",
+        help="the range of the batch; makes it dynamic if the model was exported with it fixed",
     )
     add("--dim", metavar="NAME=MIN:OPT:MAX", help="the range of a named dimension")
-    for corner, meaning in (("min", "smallest"), ("opt", "most usual"), ("max", "largest")):
+    for corner, meaning in (("min", "smallest"), ("opt", "optimum (tuned for)"), ("max", "largest")):
         add(
             f"--{corner}-shapes", f"--{corner}Shapes", metavar="SHAPES", help=f"the {meaning} shapes, as in a:1x3x8,b:1"
         )
@@ -60,7 +60,7 @@ def add_accuracy_flag(parser: argparse._ActionsContainer) -> None:
         "--accuracy",
         action="append",
         metavar="[OUTPUT=]DB",
-        help="the least signal-to-noise ratio of each output, or of the one named",
+        help="the minimum signal-to-noise ratio, in dB, of each output, or of the one named",
     )
 
 

@@ -43,7 +43,7 @@ def main(args: argparse.Namespace) -> int:
             )
             for each in found["dimensions"]
         ]
-        section("free", columns(spans))
+        section("dynamic", columns(spans))
         section("opset", [str(found["opset"])])
         section("nodes", [", ".join(f"{count} {op}" for op, count in found["operators"].items())])
     return 0

@@ -20,7 +20,7 @@ def say(text: str = "", file: TextIO | None = None) -> None:
 
 def section(label: str, lines: Iterable[str]) -> None:
     """Lines beside a label. Nothing, if there are none."""
-    for line in lines:
+    for line in (part for text in lines for part in text.split("\n")):
         say(f"{label:<{_LABEL_WIDTH}}{line}")
         label = ""
 

@@ -66,7 +66,8 @@ def next_command(folder: Path, has_engines: bool, repository: Repository | None)
     words = ["trtc", "build", str(folder)]
     if repository:
         words += ["--triton", str(repository.path), "--model-name", repository.name]
-        words += ["--deepstream"] * bool(repository.deepstream)
+        if repository.deepstream:
+            words.append("--deepstream")
     return shlex.join(words)
 
 
@@ -74,20 +75,15 @@ def show_repository(repository: Repository | None) -> None:
     if repository is None:
         return
     count, batch = len(repository.plans), repository.max_batch_size
-    kind = (
-        f"an ensemble of {count} engines"
-        if count > 1
-        else f"dynamic batches of up to {batch}"
-        if batch
-        else "no batching"
-    )
+    batching = f"dynamic batches of up to {batch}" if batch else "no batching"
+    kind = f"an ensemble of {count} engines" if count > 1 else batching
     lacks = "" if repository.has_plans else "; no plan yet"
     pipeline = [f"DeepStream: {repository.deepstream}"] if repository.deepstream else []
     section("triton", [f"{repository.path / repository.name}: {kind}{lacks}", *pipeline, *repository.notes])
 
 
 def show_commands(commands: Sequence[Command], folder: Path, repository: Repository | None) -> None:
-    """Long ones are left to `inspect`, unless a repository waits for their plans: only these name its places."""
+    """Long commands are left to `inspect`, unless they must write a repository's plans, whose paths it lacks."""
     lines = list(trtexec_lines(commands))
     if sum(map(len, lines)) > _MAX_COMMANDS_LENGTH and (repository is None or repository.has_plans):
         inspect = shlex.join(["trtc", "inspect", str(folder), "--trtexec"])
@@ -102,7 +98,8 @@ def trtexec_lines(commands: Sequence[Command], names_releases: bool = False) -> 
     """Each command on a line of its own, so that it can be copied whole."""
     for each in commands:
         has_rivals = names_releases or sum(other.onnx == each.onnx for other in commands) > 1
-        if remarks := [*(["on " + ", ".join(each.releases)] * has_rivals), *([each.note] if each.note else [])]:
-            yield "# " + ": ".join(remarks)
+        releases = f"on {', '.join(each.releases)}" if has_rivals else None
+        if remarks := ": ".join(filter(None, (releases, each.note))):
+            yield f"# {remarks}"
         if each.arguments:
             yield str(each)

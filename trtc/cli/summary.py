@@ -7,7 +7,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 
 from trtc.cli.output import columns, say, section
-from trtc.pipeline.blockers import BY_OPERANDS, Blocker, grouped, name_nodes
+from trtc.pipeline.blockers import Blocker, describe_fix, grouped, name_nodes
 from trtc.pipeline.diagnosis import Diagnosis
 from trtc.runtime.manifest import Manifest, Trim, Verification
 from trtc.stages.manifest_entries import Dimension
@@ -17,7 +17,7 @@ _MAX_NAMES = 3  # in a list within a line
 
 
 def show_diagnosis(diagnosis: Diagnosis) -> None:
-    fixes = (f"{name_nodes(each, most=1)}: {each[0].reason} -> {each[0].fixed_by}" for each in grouped(diagnosis.fixed))
+    fixes = (_fix(name_nodes(group, most=1), group) for group in grouped(diagnosis.fixed))
     section("fixable", [*_opset(diagnosis), *fixes])
     section("profile", _profile(diagnosis.dimensions))
     section("assumes", diagnosis.preconditions)
@@ -26,7 +26,7 @@ def show_diagnosis(diagnosis: Diagnosis) -> None:
 def show_compiled(model: str, diagnosis: Diagnosis, manifest: Manifest) -> None:
     before, after = (sum(counts.values()) for counts in (diagnosis.operators_before, diagnosis.operators_after))
     say(f"compiled {model} for {manifest.target}: {before} nodes -> {after}")
-    section("fixed", _shortened([*_opset(diagnosis), *_fixes_by_reason(diagnosis.fixed)]))
+    section("fixed", _shortened([*_opset(diagnosis), *_fixes(diagnosis.fixed)]))
     section("profile", _shortened(_profile(diagnosis.dimensions)))
     section("assumes", diagnosis.preconditions)
     section("stages", _stages(manifest))
@@ -41,7 +41,7 @@ def show_compiled(model: str, diagnosis: Diagnosis, manifest: Manifest) -> None:
 
 def _show_verification(outcome: Verification) -> None:
     if outcome.verified:
-        section("verified", [f"{outcome.detail}; largest error {outcome.largest_error:.1g} of the peak"])
+        section("verified", [f"{outcome.detail}; largest error {outcome.largest_error:.1g} of the max absolute value"])
         section("level", [outcome.level or ""])
     else:
         section("warning", [f"not verified: {outcome.detail}"])
@@ -58,25 +58,29 @@ def show_engines(manifest: Manifest) -> None:
 def _opset(diagnosis: Diagnosis) -> Iterator[str]:
     original, readable = diagnosis.opsets
     if original > readable:
-        yield f"opset {original}: the target misreads or refuses what is newer than {readable} -> lowered"
+        yield f"opset {original}: the target's ONNX parser is reliable up to opset {readable} -> converted"
 
 
-def _fixes_by_reason(fixed: Sequence[Blocker]) -> Iterator[str]:
-    by_reason: dict[str, list[Blocker]] = defaultdict(list)
-    for each in fixed:
-        by_reason[each.reason].append(each)
-    for reason, group in by_reason.items():
+def _fixes(fixed: Sequence[Blocker]) -> Iterator[str]:
+    """One for each reason and step, the costly ones first. What went in passing joins the first of its reason."""
+    groups: dict[tuple[str, str | None], list[Blocker]] = defaultdict(list)
+    for each in sorted(fixed, key=lambda each: each.step is None):
+        first_step = next((step for reason, step in groups if reason == each.reason), None)
+        groups[each.reason, each.step or first_step].append(each)
+    for group in sorted(groups.values(), key=lambda group: not any(each.cost.remarks() for each in group)):
         counts = Counter(each.op for each in group).most_common()
-        rules = dict.fromkeys(each.fixed_by for each in group if each.fixed_by and each.fixed_by != BY_OPERANDS)
-        yield f"{_few(f'{count} {op}' for op, count in counts)}: {reason} -> {_few(rules) or BY_OPERANDS}"
+        yield _fix(_few(f"{count} {op}" for op, count in counts), group)
+
+
+def _fix(nodes: str, group: Sequence[Blocker]) -> str:
+    return f"{nodes}: {group[0].reason}\n  -> " + describe_fix(group).replace("\n", "\n     ")
 
 
 def _stages(manifest: Manifest) -> Iterator[str]:
     for stage in manifest.stages:
         if stage.sizes:
-            sizes, are_many = _few(f'"{each.name}"' for each in stage.sizes), len(stage.sizes) > 1
-            taken = "them as inputs" if are_many else "it as an input"
-            yield f"{stage.name} computes the size{'s' * are_many} {sizes} from data, and later stages take {taken}"
+            sizes = _few(f'"{each.name}"' for each in stage.sizes)
+            yield f"{stage.name} computes {sizes} from data, which later stages take as a shape"
         padded: dict[Trim, list[str]] = defaultdict(list)
         for tensor in stage.outputs:
             if tensor.trim:
@@ -88,7 +92,7 @@ def _stages(manifest: Manifest) -> Iterator[str]:
 
 def _few(names: Iterable[str]) -> str:
     listed = list(names)
-    return ", ".join(listed[:_MAX_NAMES]) + ", ..." * (len(listed) > _MAX_NAMES)
+    return ", ".join([*listed[:_MAX_NAMES], "..."] if len(listed) > _MAX_NAMES else listed)
 
 
 def _shortened(lines: Sequence[str], where: str = "`trtc check`") -> Sequence[str]:

@@ -1,4 +1,4 @@
-"""The way through: lift, rewrite, cut into stages, profile, emit, verify."""
+"""The steps of a compilation: lift, rewrite, cut into stages, profile, emit, verify."""
 
 from __future__ import annotations
 
@@ -32,7 +32,7 @@ if TYPE_CHECKING:
 def compile(
     model: ModelLike, target: str | Target, *, progress: Progress = silent, **settings: Unpack[Settings]
 ) -> Compiled:
-    """Make `model` legal on `target`, and verify that its answers are unchanged. `model` is left as it was."""
+    """Make `model` legal on `target`, and verify that its outputs are unchanged. `model` is left as it was."""
     return _compile(Job.read(model, target, settings, progress))
 
 

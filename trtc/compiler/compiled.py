@@ -30,7 +30,7 @@ class Compiled:
     stages: Sequence[ir.Model]
     manifest: Manifest
     diagnosis: Diagnosis
-    answers: Answers | None = None  # which the engines will be held to
+    answers: Answers | None = None  # which engines are checked against
     remainders: Mapping[str, Array] = attrs.field(factory=dict)  # of the weights that were rounded to fp16
 
     @property

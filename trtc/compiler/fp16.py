@@ -50,7 +50,7 @@ class Narrowed:
 
 
 def in_fp16(wide: Assembly, manifest: Manifest, options: Options, original: Original, progress: Progress) -> Narrowed:
-    """Without verification, the inputs still show which values fit, but the answers are not compared."""
+    """Without verification, the inputs still show which values fit, but the outputs are not compared."""
     target, budget = options.target, Budget.read(options.accuracy, [each.name for each in manifest.outputs])
     progress("measuring each tensor's range", None)
     programs = lift_stages(wide, target)
@@ -75,7 +75,7 @@ def in_fp16(wide: Assembly, manifest: Manifest, options: Options, original: Orig
         rows, simulation = row_axes(programs, wide.stages), Simulation(host, lift_stages(host, target), plan.fp16)
         outcome = Search(plan, simulation, _fitting(judged, simulation), rows, budget, manifest, progress).run()
         if not target.plugins:
-            progress("allowing for near ties", None)
+            progress("allowing for near-equal scores", None)
             checks = Answers(standard, _with_limits(stored, rows, simulation, outcome, budget, judged), rows)
 
     progress("finding the inputs' ranges", None)
@@ -98,7 +98,7 @@ def in_fp16(wide: Assembly, manifest: Manifest, options: Options, original: Orig
 
 
 def _samples(original: Original, host: Assembly, manifest: Manifest) -> tuple[str, list[Sample], list[Sample]]:
-    """Whose answers they have; those that verification tried, the user's first; and those for checking engines."""
+    """The reference, the inputs that verification tried (the user's first), and those for checking engines."""
     if original.why_too_large:
         raise TrtcError(f"--precision fp16 has to see which values fit, and {original.why_too_large}")
     try:
@@ -118,7 +118,7 @@ def _samples(original: Original, host: Assembly, manifest: Manifest) -> tuple[st
 
 
 def _unflagged(host: Assembly, samples: list[Sample]) -> list[Sample]:
-    """Less the generated inputs that the runtime would refuse."""
+    """Without the generated inputs that the runtime would refuse."""
     if not any(stage.flags for stage in host.stages):
         return samples
     sessions, kept = list(map(load_reference, host.models)), []
@@ -175,7 +175,7 @@ def _describe(outcome: Outcome, budget: Budget, judged: Sequence[Sample], output
     return Accuracy(
         budget_db=dict(budget.snr_db),
         snr_db={name: round(each.snr_db, 1) for name, each in sorted(measured, key=lambda pair: -pair[1].snr_db)},
-        judged_on=f"{given} given input{'s' * (given > 1)}" if given else "generated inputs",
+        judged_on={0: "generated inputs", 1: "1 given input"}.get(given, f"{given} given inputs"),
         multiply_adds=sum(each.multiply_adds for each in narrowed) / work if work else 0.0,
         fp16_layers=len(narrowed),
         layers=len(layers),

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 import attrs
 
 from trtc.compiler.options import Options, Settings
-from trtc.errors import UsageError, suggest
+from trtc.errors import UsageError
 from trtc.ir.dtypes import FLOATS, LIMITS, fits_32_bits
 from trtc.ir.nodes import walk
 from trtc.onnx_io.emit import Part
@@ -23,7 +23,7 @@ from trtc.pass_manager.disable import without
 from trtc.pass_manager.manager import PassManager
 from trtc.pipeline.blockers import explain_remaining
 from trtc.pipeline.diagnosis import Diagnosis, Survey, diagnose
-from trtc.profiles.request import ShapeRequest
+from trtc.profiles.request import ShapeRequest, check_input_names
 from trtc.rewrite.program import OutOfFuel, Program
 from trtc.runtime.validate import check_shape, without_fixed
 from trtc.stages.assemble import give_ranges
@@ -86,7 +86,7 @@ class Job:
             doubted, _ = self._lift_with(self.options.pipeline, attrs.evolve(self.options.shapes, is_fact=False), None)
             doubted.inputs.check_profiles()
         program.inputs.check_dim_names()
-        return diagnose(program, self.options.target, before, remaining), parts
+        return diagnose(program, self.options.target, self.options.pipeline, before, remaining), parts
 
     def replay(self, rewrites: int) -> Program:
         """The program as it was after that many rewrites."""
@@ -141,10 +141,9 @@ def _typed(feed: Feed, source: Source) -> Feed:
 def _check_feeds(program: Program, options: Options) -> None:
     names = [value.name or "" for value in program.graph.inputs]
     for feed in options.feeds:
-        for name in feed.keys() - set(names):
-            raise UsageError(f'--inputs: the model has no input "{name}"' + suggest(name, names))
-        for name in (name for name in names if name not in feed):
-            raise UsageError(f'--inputs: there is no array for the input "{name}"')
+        check_input_names("--inputs", feed, names)
+        if missing := [name for name in names if name not in feed]:
+            raise UsageError(f'--inputs: there is no array for the input "{missing[0]}"')
         for each in tensors(program, program.graph.inputs):
             check_shape(each, feed[each.name])
 

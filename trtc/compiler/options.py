@@ -60,8 +60,8 @@ class Options:
 
     @classmethod
     def read(cls, target: str | Target, settings: Settings) -> Options:
-        for name in settings.keys() - Settings.__optional_keys__:
-            raise TypeError(f'unknown keyword "{name}"' + suggest(name, sorted(Settings.__optional_keys__)))
+        if unknown := sorted(settings.keys() - Settings.__optional_keys__):
+            raise TypeError(f'unknown keyword "{unknown[0]}"' + suggest(unknown[0], sorted(Settings.__optional_keys__)))
         found = find_target(target)
         precision = settings.get("precision", "fp32")
         if precision not in PRECISIONS:

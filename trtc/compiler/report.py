@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from trtc.files.html import Html, section, table, tag, write_page
-from trtc.pipeline.blockers import Blocker, grouped, name_nodes
+from trtc.pipeline.blockers import Blocker, describe_fix, grouped, name_nodes
 from trtc.pipeline.diagnosis import Diagnosis
 from trtc.precision.describe import describe_accuracy
 from trtc.runtime.manifest import Accuracy, Manifest
@@ -38,7 +38,7 @@ def _precision(accuracy: Accuracy) -> Html:
 
     outputs = [(name, snr, accuracy.budget_db[name]) for name, snr in accuracy.snr_db.items()]
     kept = [(reason, len(names), listed(names)) for reason, names in accuracy.float32.items()]
-    tables = table(["Output", "Signal to noise, dB", "Budget"], outputs), table(["Float32, as", "Nodes", "Which"], kept)
+    tables = table(["Output", "SNR, dB", "Budget"], outputs), table(["Kept in float32 because", "Nodes", "Which"], kept)
     return tag("div", *(tag("p", line) for line in describe_accuracy(accuracy)), *filter(None, tables))
 
 
@@ -56,11 +56,11 @@ def _verdict(diagnosis: Diagnosis, manifest: Manifest | None) -> Html:
 
 
 def _blockers(blockers: Sequence[Blocker], last_heading: str) -> Html | None:
-    def outcome(each: Blocker) -> Html:
-        notes = filter(None, (*each.misses, each.help))
-        return tag("code", each.fixed_by) if each.fixed_by else tag("div", *(tag("div", note) for note in notes))
+    def outcome(group: Sequence[Blocker]) -> Html:
+        notes = describe_fix(group).splitlines() if group[0].fixed_by else (*group[0].misses, group[0].help)
+        return tag("div", *(tag("div", note) for note in notes if note))
 
-    rows = [(name_nodes(group), group[0].release, group[0].reason, outcome(group[0])) for group in grouped(blockers)]
+    rows = [(name_nodes(group), group[0].release, group[0].reason, outcome(group)) for group in grouped(blockers)]
     return table(["Nodes", "Release", "Why", last_heading], rows)
 
 
@@ -71,7 +71,7 @@ def _profile(manifest: Manifest) -> Html | None:
         for each in stage.inputs
         for span in [each.values or each]
     ]
-    return table(["Stage", "Input", "Type", "Smallest", "Tuned for", "Largest"], rows)
+    return table(["Stage", "Input", "Type", "Min", "Opt", "Max"], rows)
 
 
 def _operators(diagnosis: Diagnosis) -> Html | None:

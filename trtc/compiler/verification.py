@@ -28,7 +28,7 @@ class Retry(Exception):
 
 
 def verification(job: Job, original: Original, assembly: Assembly, manifest: Manifest) -> Verification:
-    """Raises a VerificationError if the answers differ, or less was shown than the job requires."""
+    """Raises a VerificationError if the outputs differ, or less was shown than the job requires."""
     job.progress("verifying", None)
     unchecked = _unchecked_rules(_firings(job))
     level, found = _of_whole_model(job, original, assembly, manifest)
@@ -53,7 +53,7 @@ def _unchecked_rules(firings: Sequence[Firing], is_strict: bool = False) -> list
     for verdict in check_rewrites(firings, is_strict):
         if verdict.fault:
             why = "is off by more than rounding, and the model magnifies that" if is_strict else "is wrong"
-            raise VerificationError(f"the answers changed: {verdict.firing}, {why}\n  {verdict.fault}")
+            raise VerificationError(f"the outputs changed: {verdict.firing}, {why}\n  {verdict.fault}")
         if verdict.obstacle:
             unchecked[verdict.firing.rewrite.rule].append(verdict)
     return [f"{first.firing}, was not checked on its own: {first.obstacle}" for first, *_ in unchecked.values()]
@@ -73,7 +73,7 @@ def _of_whole_model(job: Job, original: Original, assembly: Assembly, manifest: 
             raise Retry(job.without(optional))
         culprit = blame(original, assembly, found.fault.trial, job.replay)
         raise VerificationError(
-            f"the answers changed: {found.fault.detail}\n  for inputs {found.fault.trial}\n  {culprit}"
+            f"the outputs changed: {found.fault.detail}\n  for inputs {found.fault.trial}\n  {culprit}"
         )
     if found.magnified:
         _unchecked_rules(_firings(job), is_strict=True)
@@ -83,12 +83,12 @@ def _of_whole_model(job: Job, original: Original, assembly: Assembly, manifest: 
     if found.why_unverified:
         return Level.UNVERIFIED, Verification(False, found.why_unverified, gaps=found.gaps)
     check_in_32_bits(found, assembly)
-    left_out = f", once {', '.join(job.left_out)} had been left out, since the answers differed" if job.left_out else ""
+    left_out = f", once {', '.join(job.left_out)} had been left out, since the outputs differed" if job.left_out else ""
     return found.level, Verification(True, f"{found}{left_out}", found.largest_error, gaps=found.gaps)
 
 
 def _agrees(job: Job, trials: Sequence[Trial]) -> bool:
-    """Whether the job's result gives the original's answers from end to end."""
+    """Whether the job's result gives the original's outputs from end to end."""
     try:
         program, before = job.lift()
         _, parts = job.legalize(program, before)

@@ -44,6 +44,10 @@ class Pass(ir.passes.FunctionalPass):
         """What a trace calls it."""
         return type(self).__name__
 
+    @property
+    def description(self) -> str:
+        return (self.__doc__ or "").partition("\n")[0]
+
     @abc.abstractmethod
     def run(self, program: Program) -> None:
         """Change `program`, through `program.edit`."""
@@ -92,6 +96,7 @@ class PassManager(Pass):
                 with trace.timing(each.title):
                     each.run(program)
                 if len(program.journal) > before:
+                    program.passes.update({rewrite.rule: each.name for rewrite in program.journal[before:]})
                     trace.finished(program, each.title)
                     break
             else:

@@ -11,6 +11,7 @@ import onnx_ir as ir
 from trtc.analysis.dims import Origin, origin_of
 from trtc.ir.nodes import captures, describe, is_anchor, op_of, walk
 from trtc.ir.schema import schema_of
+from trtc.pipeline.costs import Cost
 from trtc.rewrite.driver import PatternIndex
 from trtc.rewrite.patterns import Pattern
 from trtc.rewrite.program import Program
@@ -32,6 +33,9 @@ class Blocker:
     misses: tuple[str, ...] = ()  # the rules that came nearest
     help: str | None = None
     place: str = ""  # the branches and bodies that it is in, innermost first
+    step: str | None = None  # what `--disable` calls the rule or pass of `fixed_by`
+    fix: str = ""  # the description of that step
+    cost: Cost = attrs.field(default=Cost(), eq=False)
 
     @property
     def subject(self) -> str:
@@ -58,7 +62,8 @@ def with_fixes(blockers: Sequence[Blocker], program: Program, remaining: Sequenc
 def explain_remaining(program: Program, patterns: Sequence[Pattern]) -> list[Blocker]:
     """The nodes that are illegal after rewriting, each with why the rules for its operator did not apply."""
     index, explained, illegal = PatternIndex(patterns), [], _illegal_nodes(program)
-    obscured = _obscured_values(program, {node for node, _ in illegal if schema_of(op_of(node)) is None})
+    unknown = {node for node, _ in illegal if schema_of(op_of(node)) is None}
+    obscured = _obscured_values(program, unknown) if unknown else set()
     for node, blocker in illegal:
         if schema_of(op_of(node)) and not obscured.isdisjoint([*node.inputs, *captures(node)]):
             continue
@@ -89,25 +94,20 @@ def _illegal_nodes(program: Program) -> list[tuple[ir.Node, Blocker]]:
     program.refresh()
     objections = {node: objection for node in walk(program.graph) if (objection := program.objection(node))}
     return [
-        (
-            node,
-            Blocker(
-                "output" if is_anchor(node) else op_of(node),
-                node.name or "",
-                str(each.release),
-                each.reason,
-                place=_place(program, node),
-            ),
-        )
+        (node, Blocker(_op_name(node), node.name or "", str(each.release), each.reason, place=_place(program, node)))
         for node, each in objections.items()
         if not (is_anchor(node) and node.inputs[0] is not None and node.inputs[0].producer() in objections)
     ]
 
 
+def _op_name(node: ir.Node) -> str:
+    return "output" if is_anchor(node) else op_of(node)
+
+
 def _obscured_values(program: Program, unknown: set[ir.Node]) -> set[ir.Value]:
-    """The values whose sizes are lost behind these operators. Their readers cannot be judged until those are gone."""
+    """The values whose shapes are unknown because of these operators. Their consumers cannot be judged yet."""
     obscured: set[ir.Value] = set()
-    for node in walk(program.graph) if unknown else ():
+    for node in walk(program.graph):
         if node in unknown or not obscured.isdisjoint([*node.inputs, *captures(node)]):
             facts = {value: program.fact(value) for value in node.outputs}
             obscured.update(
@@ -128,17 +128,25 @@ def _place(program: Program, node: ir.Node) -> str:
 def _help(program: Program, node: ir.Node) -> str:
     if schema_of(op_of(node)) is None:
         if program.target and op_of(node) in program.target.plugins:
-            return "add a value_info entry for each of its results, with a type that TensorRT has"
-        return f"if you have a plugin for it, give --plugin {op_of(node)}; or spell it out with a rule (--rules)"
+            return "add a value_info entry for each of its outputs, with a type that TensorRT has"
+        return f"if you have a plugin for it, give --plugin {op_of(node)}; or decompose it with a rule (--rules)"
     if node.op_type == "If":
-        return "--fix-input or --dim can decide its condition, which leaves one branch"
+        return "--fix-input or --dim can make its condition a constant, which removes the If"
     if node.graph is not program.graph and any(program.fact(v).origin == Origin.DATA for v in shape_operands(node)):
-        return "a branch or a loop cannot be cut into stages; export the model without this step, and do it on the host"
+        return "an If or Loop cannot be split across engines; export the model without this step, and do it on the host"
     facts = ", ".join(str(program.fact(value)) for value in node.inputs if value is not None)
-    return f"its operands are {facts}; a rule of your own (--rules) can offer another form"
+    return f"its inputs are {facts or 'none'}; a rule of your own (--rules) can rewrite it"
+
+
+def describe_fix(group: Sequence[Blocker]) -> str:
+    """What was done to blockers that one step fixed, its name, and the largest cost among them if that matters."""
+    first = group[0]
+    text = f"{first.fix} [{first.step}]".lstrip() if first.step else first.fix
+    remarks = Cost(*map(max, zip(*(attrs.astuple(each.cost) for each in group)))).remarks()
+    return f"{text}\ncost: {'; '.join(remarks)}" if remarks else text
 
 
 def explain(target: str, group: Sequence[Blocker]) -> str:
     first = group[0]
     lines = [f"{name_nodes(group)} cannot run on {target} ({first.release})", first.reason, *first.misses]
-    return "\n  ".join(lines + [f"help: {first.help}"] * bool(first.help))
+    return "\n  ".join([*lines, f"help: {first.help}"] if first.help else lines)

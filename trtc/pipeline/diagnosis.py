@@ -1,4 +1,4 @@
-"""What was wrong with a model, what rewriting did about it, and what the result takes for granted."""
+"""What was wrong with a model, what rewriting did about it, and what the result assumes."""
 
 from __future__ import annotations
 
@@ -11,15 +11,23 @@ from trtc.analysis.dims import Origin
 from trtc.errors import TrtcError
 from trtc.ir.dtypes import F32, I32, I64, fits
 from trtc.ir.nodes import READ_BACK, all_values, is_anchor, op_of, walk
-from trtc.pipeline.blockers import Blocker, explain, find_blockers, grouped, with_fixes
+from trtc.pass_manager.manager import PassManager
+from trtc.pipeline.blockers import BY_OPERANDS, Blocker, explain, find_blockers, grouped, with_fixes
+from trtc.pipeline.costs import costs
 from trtc.preconditions.int64 import int64_limits
+from trtc.rewrite.driver import FOLD, MERGE
 from trtc.rewrite.program import Program
 from trtc.runtime.manifest import ValueRange
 from trtc.stages.cuts import Cuts
 from trtc.stages.manifest_entries import Dimension, dimensions
 from trtc.targets import Target
 
-_FITS_32_BITS = "int64 values fit in 32 bits, as TensorRT 8 has no wider integers"
+_FITS_32_BITS = "int64 values fit in 32 bits, as TensorRT 8 casts them down to int32"
+_WITHOUT_A_RULE = {
+    BY_OPERANDS: "It is legal, or unused, once the nodes around it are rewritten.",
+    FOLD: "Fold it into a constant.",
+    MERGE: "Merge it with an identical node.",
+}
 
 
 @attrs.frozen
@@ -41,21 +49,25 @@ class Survey:
 
     blockers: Sequence[Blocker]
     operators: Mapping[str, int]
+    ops_by_name: Mapping[str, str]
 
     @classmethod
     def of(cls, program: Program) -> Survey:
-        return cls(find_blockers(program), _count_operators(program))
+        ops_by_name = {node.name or "": op_of(node) for node in walk(program.graph) if not is_anchor(node)}
+        return cls(find_blockers(program), _count_operators(program), ops_by_name)
 
     def continued_in(self, program: Program) -> Survey:
         """For a program rebuilt from this one: its own blockers, after those that were rewritten on the way."""
         rewritten = {each.node for each in program.journal}
         gone = [each for each in self.blockers if each.subject in rewritten]
-        return Survey(list(dict.fromkeys([*gone, *find_blockers(program)])), self.operators)
+        return attrs.evolve(self, blockers=list(dict.fromkeys([*gone, *find_blockers(program)])))
 
 
-def diagnose(program: Program, target: Target, before: Survey, remaining: Sequence[Blocker]) -> Diagnosis:
+def diagnose(
+    program: Program, target: Target, pipeline: PassManager, before: Survey, remaining: Sequence[Blocker]
+) -> Diagnosis:
     return Diagnosis(
-        fixed=with_fixes(before.blockers, program, remaining),
+        fixed=list(_described(with_fixes(before.blockers, program, remaining), program, pipeline, before)),
         remaining=remaining,
         dimensions=dimensions(program),
         preconditions=[*program.preconditions, *_checked(program, target)],
@@ -63,6 +75,17 @@ def diagnose(program: Program, target: Target, before: Survey, remaining: Sequen
         operators_before=before.operators,
         operators_after=_count_operators(program),
     )
+
+
+def _described(fixed: Sequence[Blocker], program: Program, pipeline: PassManager, before: Survey) -> Iterator[Blocker]:
+    steps = {each.name: each for each in pipeline.steps}
+    cost = costs(program, {each.node for each in fixed}, before.ops_by_name) if fixed else {}
+    for each in fixed:
+        rule = each.fixed_by or ""
+        if step := steps.get(program.passes.get(rule, rule)):
+            yield attrs.evolve(each, step=step.name, fix=step.description, cost=cost[each.node])
+        else:
+            yield attrs.evolve(each, fix=_WITHOUT_A_RULE.get(rule, rule), cost=cost[each.node])
 
 
 def _checked(program: Program, target: Target) -> Iterator[str]:
@@ -76,7 +99,7 @@ def _checked(program: Program, target: Target) -> Iterator[str]:
     for flag in guards.flags:
         names[flag.reason].append(f'"{flag.name}"')
     for reason, flags in names.items():
-        yield f"the network's output {' or '.join(flags)} tells when {reason}; trtc's runtime then refuses the input"
+        yield f"the extra output {' or '.join(flags)} is set when {reason}; trtc's runtime then refuses the input"
 
 
 def describe_ranges(ranges: Mapping[str, ValueRange]) -> Iterator[str]:
@@ -103,7 +126,7 @@ def _has_wide_data(program: Program) -> bool:
 
 
 class IllegalModel(TrtcError):
-    """Some nodes stay illegal whatever the rules do. `blockers` has them all, and `diagnosis` the rest of the story."""
+    """Some nodes stay illegal whatever the rules do. `blockers` has them all, and `diagnosis` the details."""
 
     def __init__(self, target: str, diagnosis: Diagnosis) -> None:
         self.target, self.diagnosis, self.blockers = target, diagnosis, tuple(diagnosis.remaining)

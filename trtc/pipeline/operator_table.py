@@ -14,7 +14,7 @@ from trtc.targets.operators import has_operator
 
 # One device for each oldest release, which is what decides.
 _COLUMNS = ("nano", "orin", "orin-jp6", "thor", "orin-jp7", "rtx")
-# No pattern has these as its root: lifting, a pass or the rewrite of their readers removes them.
+# No pattern has these as its root: lifting, a pass or the rewrite of their consumers removes them.
 _REMOVED_OTHERWISE = frozenset(
     {"Constant", "Scatter", "Upsample"}
     | {"NonMaxSuppression", "NonZero", "Unique"}

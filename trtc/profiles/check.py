@@ -12,22 +12,22 @@ from trtc.analysis.dims import Dim, Symbol
 from trtc.analysis.facts import Demand
 from trtc.ir.nodes import describe
 from trtc.profiles.choose import CORNER_NAMES, Profile, RangeRefused, corners
-from trtc.profiles.dim_request import Wish
+from trtc.profiles.dim_request import RequestedRange
 from trtc.profiles.explain import needs
 from trtc.profiles.solve import Group, accepted, count_at, holds, involved, linked_groups
 from trtc.targets.legality import MAX_ELEMENTS
 
 
-def check_corners(profile: Profile, wishes: Mapping[Symbol, Wish], demands: Sequence[Demand]) -> None:
+def check_corners(profile: Profile, requests: Mapping[Symbol, RequestedRange], demands: Sequence[Demand]) -> None:
     """A demand on a computed size is left out: it may come from a node that ran in an earlier stage, or is gone."""
     for name, sizes in zip(CORNER_NAMES, corners(profile)):
         for demand in demands:
-            used = [symbol for symbol in wishes if symbol in involved(demand)] if not holds(demand, sizes) else []
-            if used and not any(wishes[symbol].is_computed for symbol in used):
+            used = [symbol for symbol in requests if symbol in involved(demand)] if not holds(demand, sizes) else []
+            if used and not any(requests[symbol].is_computed for symbol in used):
                 flags = " ".join(f"--dim {symbol}=MIN:OPT:MAX" for symbol in used)
                 raise RangeRefused(
                     f"no range was found for {' and '.join(map(str, used))}: {needs(demand)}, "
-                    f"which fails at the {name} {_spelled(used, sizes)}\n"
+                    f"which fails at the {name} {_listed(used, sizes)}\n"
                     f"  help: give sizes that the model runs at, with {flags} or one --inputs file"
                 )
 
@@ -46,16 +46,16 @@ def check_volumes(profile: Profile, volumes: Mapping[Dim, ir.Value], demands: Se
     volume, sizes = worst
     used = [symbol for symbol in profile if symbol in dims.sources(volume)]
     groups = [group for group in linked_groups(list(profile), demands) if not set(group).isdisjoint(used)]
-    # The longest axes give way together, as the sides of an image do. Shorter ones join them if that is not enough.
+    # The longest axes shrink together, as the sides of an image do. Shorter ones join them if that is not enough.
     way_out = "use smaller sizes"
     for shortest in sorted({sizes[symbol] for symbol in used}, reverse=True):
         moved = [symbol for group in groups for symbol in group if sizes[symbol] >= shortest]
         if (size := _largest_fitting(moved, sizes, volumes, demands)) is not None:
             way_out = f"{' = '.join(map(str, moved))} = {size} is the largest that fits"
             break
-    tensor = f"the result of {describe(node)}" if (node := volumes[volume].producer()) else f'"{volumes[volume].name}"'
+    tensor = f"the output of {describe(node)}" if (node := volumes[volume].producer()) else f'"{volumes[volume].name}"'
     raise RangeRefused(
-        f"at {_spelled(used, sizes)}, {tensor} has {count_at(volume, sizes):,} elements, "
+        f"at {_listed(used, sizes)}, {tensor} has {count_at(volume, sizes):,} elements, "
         f"and the most that TensorRT allows is {MAX_ELEMENTS:,}; {way_out}"
     )
 
@@ -69,7 +69,7 @@ def _largest_fitting(
         return any(count_at(volume, {**sizes, **dict.fromkeys(moved, size)}) > MAX_ELEMENTS for volume in changing)
 
     most = bisect.bisect(range(1, max(sizes[symbol] for symbol in moved) + 1), False, key=is_too_large)
-    # A size that only follows from these, as a mask's length does, is left to give way too.
+    # A size that only follows from these, as a mask's length does, is left to shrink too.
     own = [each for each in demands if involved(each).issubset(moved)]
     stand_ins = {symbol: Symbol(symbol.name, 1).dim for symbol in moved}  # without the bounds that the user gave
     unbounded = [
@@ -80,5 +80,5 @@ def _largest_fitting(
     return int(working[working <= most].max(initial=0)) or None
 
 
-def _spelled(used: Sequence[Symbol], sizes: Mapping[Symbol, int]) -> str:
+def _listed(used: Sequence[Symbol], sizes: Mapping[Symbol, int]) -> str:
     return " and ".join(f"{symbol} = {sizes[symbol]}" for symbol in used)

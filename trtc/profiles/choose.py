@@ -1,4 +1,4 @@
-"""Choosing a range for each free dimension, within what the user asks and what the graph demands."""
+"""Choosing a range for each dynamic dimension, within what the user asks and what the graph demands."""
 
 from __future__ import annotations
 
@@ -12,8 +12,8 @@ from trtc.analysis import dims
 from trtc.analysis.dims import Dim, Symbol
 from trtc.analysis.facts import Demand
 from trtc.errors import UsageError
-from trtc.profiles.defaults import BATCH, MOST_THRIFT, Axis, Role
-from trtc.profiles.dim_request import Wish
+from trtc.profiles.defaults import BATCH, LAST_SHRINK_LEVEL, Axis, Role
+from trtc.profiles.dim_request import RequestedRange
 from trtc.profiles.explain import refusal
 from trtc.profiles.request import Range
 from trtc.profiles.solve import Group, Side, count_at, decidable, holds, involved, linked_groups, solve
@@ -33,12 +33,12 @@ class RangeRefused(UsageError):
 
 
 def choose_profiles(
-    wishes: Mapping[Symbol, Wish], demands: Iterable[Demand], volumes: Collection[Dim], count: int
+    requests: Mapping[Symbol, RequestedRange], demands: Iterable[Demand], volumes: Collection[Dim], count: int
 ) -> list[Profile]:
     """Ranges whose smallest, usual and largest shapes the graph accepts. `volumes` count its tensors' elements."""
-    usable = decidable(demands, wishes)
-    groups = _groups(wishes, usable)
-    return [_Chooser(wishes, usable, groups, index, count).profile(volumes) for index in range(count)]
+    usable = decidable(demands, requests)
+    groups = _groups(requests, usable)
+    return [_Chooser(requests, usable, groups, index, count).profile(volumes) for index in range(count)]
 
 
 def corners(profile: Profile) -> list[dict[Symbol, int]]:
@@ -46,17 +46,19 @@ def corners(profile: Profile) -> list[dict[Symbol, int]]:
     return [{symbol: attrs.astuple(span)[at] for symbol, span in profile.items()} for at in range(len(CORNER_NAMES))]
 
 
-def sample_sizes(ranges: Profile, wishes: Mapping[Symbol, Wish], demands: Iterable[Demand]) -> list[dict[Symbol, int]]:
+def sample_sizes(
+    ranges: Profile, requests: Mapping[Symbol, RequestedRange], demands: Iterable[Demand]
+) -> list[dict[Symbol, int]]:
     """Small sizes that differ from one dimension to the next, so that mixing two up shows; then the smallest."""
     usable = decidable(demands, ranges)
     # Axes of one name and range stay equal here, in case the model needs that in a way that the analysis cannot see.
-    namesakes = ((each, wishes[each].namesake or each) for each in ranges)
+    namesakes = ((each, requests[each].namesake or each) for each in ranges)
     alike = [Demand("==", each.dim, first.dim, "") for each, first in namesakes if ranges[each] == ranges[first]]
-    groups = _groups({symbol: wishes[symbol] for symbol in ranges}, [*usable, *alike])
+    groups = _groups({symbol: requests[symbol] for symbol in ranges}, [*usable, *alike])
     for symbol, span in ranges.items():
         usable += [Demand(">=", symbol.dim, span.min, ""), Demand(">=", span.max, symbol.dim, "")]
     # What size the model will compute is unknown, so only 1 is sure to be expanded to it.
-    computed = {symbol for symbol in ranges if wishes[symbol].is_computed}
+    computed = {symbol for symbol in ranges if requests[symbol].is_computed}
     expanded = (each for each in usable if each.expands and computed & dims.sources(each.right))
     ones = {axis: 1 for each in expanded if (axis := dims.as_symbol(each.left)) and ranges[axis].min == 1}
     samples: list[dict[Symbol, int]] = []
@@ -66,20 +68,20 @@ def sample_sizes(ranges: Profile, wishes: Mapping[Symbol, Wish], demands: Iterab
             span = ranges[group[0]]
             if span.min < 0:
                 size = span.opt + batch_step if step else span.min
-            elif span.max <= BATCH.max(0) or _role(group, wishes) == BATCH:
+            elif span.max <= BATCH.max() or _role(group, requests) == BATCH:
                 size = span.min + batch_step
             else:
-                size = span.min + step + (step > 0) * (3 * index + span.min // 2)
+                size = span.min + step + 3 * index + span.min // 2 if step else span.min
             wanted.append((group, size))
         if (sizes := solve(wanted, ones, usable, "either")) not in samples:
             samples.append(sizes)
     return samples
 
 
-def _groups(wishes: Mapping[Symbol, Wish], demands: Sequence[Demand]) -> list[Group]:
-    """The linked dimensions. A mask that the graph ties to nothing, as it only sums it, goes with what it masks."""
+def _groups(requests: Mapping[Symbol, RequestedRange], demands: Sequence[Demand]) -> list[Group]:
+    """The linked dimensions. A mask that the graph only sums is linked to the input that it masks."""
     tied = {symbol for demand in demands if len(involved(demand)) > 1 for symbol in involved(demand)}
-    axes = {symbol: wish.place for symbol, wish in wishes.items() if isinstance(wish.place, Axis)}
+    axes = {symbol: requested.place for symbol, requested in requests.items() if isinstance(requested.place, Axis)}
     masks = {symbol: axis for symbol, axis in axes.items() if "mask" in axis.input.lower() and not axis.is_float}
     likely = []
     for symbol, mask in masks.items():
@@ -90,21 +92,21 @@ def _groups(wishes: Mapping[Symbol, Wish], demands: Sequence[Demand]) -> list[Gr
         ]
         if symbol not in tied and len(alike) == 1:
             likely.append(Demand("==", symbol.dim, alike[0].dim, ""))
-    return linked_groups(list(wishes), [*demands, *likely])
+    return linked_groups(list(requests), [*demands, *likely])
 
 
-def _role(group: Group, wishes: Mapping[Symbol, Wish]) -> Role:
-    """That of the input with the most axes, which says most: `length[n]` follows `audio[n, 80, frames]`."""
-    named = [wishes[symbol].namesake or symbol for symbol in group]
-    telling = max(named, key=lambda symbol: getattr(wishes[symbol].place, "rank", 0))
-    return wishes[telling].role(telling.lo)
+def _role(group: Group, requests: Mapping[Symbol, RequestedRange]) -> Role:
+    """The role in the input of highest rank, the best hint: `length[n]` follows `audio[n, 80, frames]`."""
+    named = [requests[symbol].namesake or symbol for symbol in group]
+    telling = max(named, key=lambda symbol: getattr(requests[symbol].place, "rank", 0))
+    return requests[telling].role(telling.lo)
 
 
 @attrs.frozen
 class _Chooser:
     """Chooses profile `index` of `count`."""
 
-    wishes: Mapping[Symbol, Wish]
+    requests: Mapping[Symbol, RequestedRange]
     demands: Sequence[Demand]
     groups: Sequence[Group]
     index: int
@@ -114,7 +116,7 @@ class _Chooser:
         smallest = self._corner(0, [self._wanted(group, 0).min for group in self.groups])
         largest = self._largest(volumes)
         usual = self._corner(1, [self._usual(group, smallest[group[0]], largest[group[0]]) for group in self.groups])
-        spans = {symbol: (smallest[symbol], max(smallest[symbol], largest[symbol])) for symbol in self.wishes}
+        spans = {symbol: (smallest[symbol], max(smallest[symbol], largest[symbol])) for symbol in self.requests}
         ranges = {symbol: Range(lo, min(max(usual[symbol], lo), hi), hi) for symbol, (lo, hi) in spans.items()}
         while True:
             fixed = ranges | {symbol: Range(*[usual[symbol]] * 3) for symbol in self._without_room(ranges, usual)}
@@ -123,19 +125,19 @@ class _Chooser:
             ranges = fixed
 
     def _without_room(self, ranges: Profile, usual: Mapping[Symbol, int]) -> Iterator[Symbol]:
-        """Those that no range with valid corners was found for, as for the factors of a fixed volume."""
+        """The dimensions for which no range is valid at min, opt and max, such as the factors of a fixed volume."""
         chosen = corners(ranges)
         for demand in self.demands:
-            wishes = [self.wishes[symbol] for symbol in involved(demand)]
-            is_open = all(len({*wish.stated, *wish.seen}) <= 1 for wish in wishes)
+            requests = [self.requests[symbol] for symbol in involved(demand)]
+            is_open = all(len({*requested.stated, *requested.seen}) <= 1 for requested in requests)
             if is_open and holds(demand, usual) and not all(holds(demand, sizes) for sizes in chosen):
                 yield from (each for group in self.groups if involved(demand).intersection(group) for each in group)
 
     def _largest(self, volumes: Collection[Dim]) -> dict[Symbol, int]:
         """The most generous maxima that keep the tensors small; if none do, that keep them within TensorRT's limit."""
         tried: dict[tuple[int, ...], dict[Symbol, int]] = {}
-        for thrift in range(MOST_THRIFT + 1):
-            if (wanted := tuple(self._wanted(group, thrift).max for group in self.groups)) not in tried:
+        for shrink_level in range(LAST_SHRINK_LEVEL + 1):
+            if (wanted := tuple(self._wanted(group, shrink_level).max for group in self.groups)) not in tried:
                 sizes = tried[wanted] = self._corner(2, wanted)
                 if not _above(_LARGEST_TENSOR, volumes, sizes):
                     return sizes
@@ -153,7 +155,7 @@ class _Chooser:
                 0 if crowded.isdisjoint(group) else size - floor
                 for group, size, floor in zip(self.groups, wanted, floors)
             ]
-            # Long axes give way first, by an eighth at a time.
+            # Long axes shrink first, by an eighth at a time.
             steps = [min(size // 8, room) for size, room in zip(wanted, spare)]
             if not any(steps := steps if any(steps) else [min(room, 1) for room in spare]):
                 return sizes
@@ -161,9 +163,9 @@ class _Chooser:
 
     def _least_maximum(self, group: Group) -> int:
         given = (
-            size for symbol in group for size in (*self.wishes[symbol].asked[self.index], *self.wishes[symbol].seen)
+            size for symbol in group for size in (*self.requests[symbol].asked[self.index], *self.requests[symbol].seen)
         )
-        span = self._wanted(group, MOST_THRIFT)
+        span = self._wanted(group, LAST_SHRINK_LEVEL)
         return min(max([span.min, 1, *filter(None, given)]), span.max)
 
     def _usual(self, group: Group, lo: int, hi: int) -> int:
@@ -173,53 +175,59 @@ class _Chooser:
         # The graph takes only a narrow band, and was most likely trained on a round size inside it.
         return min(max(round(math.sqrt(lo * hi) / _ROUND) * _ROUND, lo), hi) if lo >= _ROUND else hi
 
-    def _wanted(self, group: Group, thrift: int) -> Range:
-        members, role = [self.wishes[symbol] for symbol in group], _role(group, self.wishes)
-        seen = [size for wish in members for size in wish.seen]
-        asked = zip(*(wish.asked[self.index] for wish in members))
+    def _wanted(self, group: Group, shrink_level: int) -> Range:
+        members, role = [self.requests[symbol] for symbol in group], _role(group, self.requests)
+        seen = [size for requested in members for size in requested.seen]
+        asked = zip(*(requested.asked[self.index] for requested in members))
         smallest, usual, largest = (next((size for size in sizes if size is not None), None) for sizes in asked)
         known = [size for size in (smallest, usual, largest) if size is not None]
         if smallest is None:
             smallest = min([role.min, *seen, *known])
         if largest is None:
-            ceilings = [wish.ceiling for wish in members if wish.ceiling is not None]
-            largest = min([max([role.max(thrift), *seen, *known]), *ceilings])
+            ceilings = [requested.ceiling for requested in members if requested.ceiling is not None]
+            largest = min([max([role.max(shrink_level), *seen, *known]), *ceilings])
         if usual is None:
             usual = min(max(seen[0] if seen else role.opt, smallest), largest)
         return Range(smallest, usual, largest)
 
     def _corner(self, corner: int, wanted: Sequence[int]) -> dict[Symbol, int]:
         name, side = CORNER_NAMES[corner], _SIDES[corner]
-        asked = {symbol: wish.asked[self.index][corner] for symbol, wish in self.wishes.items()}
+        asked = {symbol: requested.asked[self.index][corner] for symbol, requested in self.requests.items()}
         given = {symbol: size for symbol, size in asked.items() if size is not None}
         pinned = self._unexpanded() | given if side == "above" else dict(given)
         sizes = solve(list(zip(self.groups, wanted)), pinned, self.demands, side)
-        while shut_out := self._shut_out(sizes, pinned, side):
-            pinned |= shut_out
+        while excluded := self._excluded_samples(sizes, pinned, side):
+            pinned |= excluded
             sizes = solve(list(zip(self.groups, wanted)), pinned, self.demands, side)
         for demand in self.demands:
             if not involved(demand).isdisjoint(given) and not holds(demand, sizes):
-                is_range = any(len({*self.wishes[each].asked[self.index]}) > 1 for each in involved(demand))
+                is_range = any(len({*self.requests[each].asked[self.index]}) > 1 for each in involved(demand))
                 where = f"at the {name}" if is_range else "at"
                 where = f"in profile {self.index} {where}" if self.count > 1 else where
                 raise RangeRefused(refusal(demand, self.demands, self.groups, sizes, given, where))
         return sizes
 
     def _unexpanded(self) -> dict[Symbol, int]:
-        """Axes that an Expand brings to a fixed size, and nothing else constrains, may be 1: so is a first state."""
+        """Dimensions that may be 1, as in an initial state: only an Expand to a fixed size constrains them."""
         expanded = {dims.as_symbol(each.left) for each in self.demands if each.expands and isinstance(each.right, int)}
         return {
             symbol: 1
-            for symbol in self.wishes
+            for symbol in self.requests
             if symbol in expanded and symbol.lo <= 1
             if all(holds(each, {symbol: 1}) for each in self.demands if involved(each) == {symbol})
             if not any(involved(each) > {symbol} for each in self.demands)
         }
 
-    def _shut_out(self, sizes: Mapping[Symbol, int], pinned: Collection[Symbol], side: Side) -> dict[Symbol, int]:
+    def _excluded_samples(
+        self, sizes: Mapping[Symbol, int], pinned: Collection[Symbol], side: Side
+    ) -> dict[Symbol, int]:
         """The sizes in the user's own inputs that this corner of a default range would refuse."""
         outermost = min if side == "above" else max
-        seen = {symbol: outermost(wish.seen) for symbol, wish in self.wishes.items() if wish.seen and side != "either"}
+        seen = {
+            symbol: outermost(requested.seen)
+            for symbol, requested in self.requests.items()
+            if requested.seen and side != "either"
+        }
         return {
             symbol: size
             for symbol, size in seen.items()

@@ -13,11 +13,11 @@ from trtc.analysis.dims import MAX_SIZE
 from trtc.errors import UsageError
 from trtc.ir.dtypes import FLOATS, INTEGERS
 from trtc.profiles.defaults import SIZE, Axis, Role
-from trtc.profiles.dim_request import Asked, Wish, in_order
+from trtc.profiles.dim_request import Asked, RequestedRange, in_order
 from trtc.profiles.request import CORNER_FLAGS, ShapeRequest
 from trtc.support.arrays import Array
 
-# Names that exporters give to any free axis, so that two axes with one of them need not be equal.
+# Names that exporters give to any dynamic axis, so that two axes with one of them need not be equal.
 _PLACEHOLDER = re.compile(r"(?i)[\W_]*(|-?1|none|null|unk|unknown|dyn|dynamic|dim|any|var|variable)[\W_]*")
 
 
@@ -25,7 +25,7 @@ _PLACEHOLDER = re.compile(r"(?i)[\W_]*(|-?1|none|null|unk|unknown|dyn|dynamic|di
 class Declared:
     name: str
     dtype: ir.DataType
-    axes: Sequence[int | str]  # a size, or the label of a free axis
+    axes: Sequence[int | str]  # a size, or the label of a dynamic axis
     request: ShapeRequest
 
     @classmethod
@@ -64,39 +64,46 @@ class Declared:
         return any(list(shape) != self.axes for shape in stated) and all(len(shape) == length for shape in stated)
 
     def check_flags(self) -> None:
-        for flag, shape in [] if self.flags_give_values else self._stated():
+        if self.flags_give_values:
+            return
+        for flag, shape in self._stated():
             wrong = [axis for axis, (size, got) in enumerate(zip(self.axes, shape)) if size not in (got, str(size))]
             if wrong or len(shape) != len(self.axes) or not all(0 <= size <= MAX_SIZE for size in shape):
                 expected, got = ("x".join(str(n) or "?" for n in each) or "a scalar" for each in (self.axes, shape))
-                hint = "; --batch MIN:OPT:MAX frees a fixed batch" * (wrong == [0] and len(shape) == len(self.axes))
+                is_batch = wrong == [0] and len(shape) == len(self.axes)
+                hint = "; --batch MIN:OPT:MAX makes a fixed batch dynamic" if is_batch else ""
                 raise UsageError(f'{flag}: input "{self.name}" is {expected}, which {got} does not fit{hint}')
 
-    def axis_wish(self, axis: int) -> Wish:
+    def axis_range(self, axis: int) -> RequestedRange:
         seen = [array.shape[axis] for array in self._samples() if array.ndim == len(self.axes)]
         names = self.own_name(axis), str(self.axes[axis])
-        wish = self._wish(f'axis {axis} of "{self.name}"', names, axis, self.place(axis), seen)
-        if min(wish.stated, default=0) < 0:
+        requested = self._requested(f'axis {axis} of "{self.name}"', names, axis, self.place(axis), seen)
+        if min(requested.stated, default=0) < 0:
             raise UsageError(f'--dim: axis {axis} of "{self.name}" cannot have a negative size')
-        return wish
+        return requested
 
     def element_name(self, index: int) -> str:
         return f"{self.name}[{index}]" if self.axes else self.name
 
-    def element_wish(self, index: int) -> Wish:
+    def element_range(self, index: int) -> RequestedRange:
         seen = [int(array.flat[index]) for array in self._samples() if list(array.shape) == self.axes]
         name = self.element_name(index)
-        return self._wish(f'the value of "{name}"', [name], index if self.flags_give_values else None, SIZE, seen)
+        return self._requested(f'the value of "{name}"', [name], index if self.flags_give_values else None, SIZE, seen)
 
-    def _wish(self, what: str, names: Sequence[str], index: int | None, place: Axis | Role, seen: list[int]) -> Wish:
-        wish = Wish([self._asked(profile, names, index) for profile in self.request.profiles], place, tuple(seen))
-        for asked in wish.asked:
+    def _requested(
+        self, what: str, names: Sequence[str], index: int | None, place: Axis | Role, seen: list[int]
+    ) -> RequestedRange:
+        requested = RequestedRange(
+            [self._asked(profile, names, index) for profile in self.request.profiles], place, tuple(seen)
+        )
+        for asked in requested.asked:
             if not in_order(asked):
                 stated = ", ".join(f"{c} {n}" for c, n in zip(("min", "opt", "max"), asked) if n is not None)
                 raise UsageError(f"{what} needs min <= opt <= max, and has {stated}")
         for size in seen:
-            if not any(in_order((asked[0], size, asked[2])) for asked in wish.asked):
+            if not any(in_order((asked[0], size, asked[2])) for asked in requested.asked):
                 raise UsageError(f"--inputs: {what} is {size}, which is outside the range asked for")
-        return wish
+        return requested
 
     def _asked(self, profile: ShapeRequest, names: Sequence[str], index: int | None) -> Asked:
         named = next((attrs.astuple(profile.dims[name]) for name in names if name in profile.dims), (None,) * 3)

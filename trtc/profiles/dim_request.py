@@ -1,4 +1,4 @@
-"""What the user asked of one free dimension."""
+"""What the user asked of one dynamic dimension."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ Asked: TypeAlias = tuple[int | None, ...]  # a minimum, an optimum and a maximum
 
 
 @attrs.frozen
-class Wish:
+class RequestedRange:
     asked: Sequence[Asked]  # in each profile
     place: Axis | Role = SIZE  # the first axis that has it; for an element of a shape tensor, what it is used as
     seen: tuple[int, ...] = ()  # its sizes in the user's sample inputs
@@ -38,8 +38,8 @@ class Wish:
     def role(self, smallest: int = 1) -> Role:
         return self.place if isinstance(self.place, Role) else self.place.role(smallest)
 
-    def merged(self, other: Wish) -> Wish | None:
-        """One wish for two axes, unless the user gave them different sizes."""
+    def merged(self, other: RequestedRange) -> RequestedRange | None:
+        """One requested range for two axes, unless the user gave them different sizes."""
         profiles = [list(zip(mine, theirs)) for mine, theirs in zip(self.asked, other.asked)]
         if any(None not in pair and pair[0] != pair[1] for pairs in profiles for pair in pairs):
             return None

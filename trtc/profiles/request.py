@@ -1,4 +1,4 @@
-"""The sizes that the user asks for, and the flags that spell them."""
+"""The sizes that the user asks for, and the flags that give them."""
 
 from __future__ import annotations
 
@@ -74,8 +74,8 @@ class ShapeRequest:
     def read(cls, common: ProfileSettings, profiles: Sequence[ProfileSettings] = ()) -> ShapeRequest:
         """One profile for each of `profiles`, which take from `common` whatever they leave out."""
         known = sorted(ProfileSettings.__optional_keys__)
-        for name in (name for each in profiles for name in each if name not in known):
-            raise TypeError(f'unknown keyword "{name}" in a profile' + suggest(name, known))
+        if unknown := [name for each in profiles for name in each if name not in known]:
+            raise TypeError(f'unknown keyword "{unknown[0]}" in a profile' + suggest(unknown[0], known))
         shared = cast(ProfileSettings, {name: value for name, value in common.items() if name in known})
         base, *own = (cls.parse(**each) for each in (shared, *profiles))
         first, *further = [base._overridden(each) for each in own] or [base]
@@ -100,6 +100,11 @@ class ShapeRequest:
     def _overridden(self, own: ShapeRequest) -> ShapeRequest:
         smallest, usual, largest = ({**mine, **theirs} for mine, theirs in zip(self.corners, own.corners))
         return ShapeRequest(smallest, usual, largest, {**self.dims, **own.dims}, own.batch or self.batch)
+
+
+def check_input_names(flag: str, given: Iterable[str], names: Sequence[str]) -> None:
+    if unknown := [name for name in given if name not in names]:
+        raise UsageError(f'{flag}: the model has no input "{unknown[0]}"' + suggest(unknown[0], names))
 
 
 def parse_shapes(given: ShapesLike, flag: str) -> dict[str, tuple[int, ...]]:

@@ -78,17 +78,19 @@ def solve(
 ) -> dict[Symbol, int]:
     """Sizes near `wanted` that meet every demand, found one group at a time. Those `given` stay."""
     sizes = {symbol: given.get(symbol, size) for group, size in wanted for symbol in group}
-    # A size that follows from others, as a mask's length does from the past and the new tokens, gives way first.
+    # A size that follows from others, as a mask's length does from the past and the new tokens, is adjusted first.
     derived = {symbol for each in demands for symbol in _followers(each)}
     order = sorted(wanted, key=lambda each: not derived.isdisjoint(each[0]))[::-1]
 
     def move(group: Group, size: int, rules: Sequence[Demand], may_broadcast: bool = True) -> bool:
-        free = [symbol for symbol in group if symbol not in given]
-        for strictly in ((True, False) if may_broadcast else (True,)) if free else ():
-            if (found := _search(free, rules, sizes, size, side, strictly)) is not None:
-                sizes.update(dict.fromkeys(free, found))
-                return True
-        return False
+        if not (movable := [symbol for symbol in group if symbol not in given]):
+            return False
+        found = _search(movable, rules, sizes, size, side, strictly=True)
+        if found is None and may_broadcast:
+            found = _search(movable, rules, sizes, size, side, strictly=False)
+        if found is not None:
+            sizes.update(dict.fromkeys(movable, found))
+        return found is not None
 
     def settle() -> None:
         """A size drops to 1, to be broadcast, only after every other has had the chance to meet it."""
@@ -102,8 +104,9 @@ def solve(
     # First each group meets the demands on it alone; then those that it shares, with the others as they stand.
     for group, size in order:
         move(group, size, [each for each in demands if involved(each).issubset(group)])
-    for demand in demands if side == "below" else ():
-        sizes.update(_shares(demand, wanted, given, sizes))
+    if side == "below":
+        for demand in demands:
+            sizes.update(_shares(demand, wanted, given, sizes))
     # A table of 196 patches is for an image of 14 by 14, and not 1 by 196.
     for demand in demands:
         is_open = not holds(demand, sizes, strictly=True) and not any(_followers(demand))
@@ -185,20 +188,22 @@ def _interchangeable(demand: Demand, given: Collection[Symbol]) -> set[Symbol]:
 
 
 def _followers(demand: Demand) -> Iterator[Symbol]:
-    """The one symbol that a side adds to the several on the other side, or that must be at least what others give."""
+    """The symbols that others determine: `total` in `total == past + new`, or in `total >= past + new`."""
     sides = dims.symbols(demand.left), dims.symbols(demand.right)
-    if demand.relation == ">=" and dims.as_symbol(demand.left) and sides[1]:
+    if demand.relation != ">=":
+        for one, other in (sides, sides[::-1]):
+            if len(other) > 1 and len(one - other) == 1:
+                yield from one - other
+    elif dims.as_symbol(demand.left) and sides[1]:
         yield from sides[0] - sides[1]
-    for one, other in (sides, sides[::-1]) if demand.relation != ">=" else ():
-        if len(other) > 1 and len(one - other) == 1:
-            yield from one - other
 
 
 def _search(
     group: Group, demands: Sequence[Demand], sizes: Mapping[Symbol, int], wanted: int, side: Side, strictly: bool
 ) -> int | None:
     """The accepted size nearest to `wanted`. There mostly is one close by, and then no other need be tried."""
-    close = np.arange(wanted - _CLOSE * (side != "above"), wanted + _CLOSE * (side != "below") + 1)
+    last = wanted if side == "below" else wanted + _CLOSE
+    close = np.arange(wanted if side == "above" else wanted - _CLOSE, last + 1)
     found = _passing(close, group, demands, sizes, strictly)
     return nearest(found if found.size else accepted(group, demands, sizes, wanted, strictly), wanted, side)
 

@@ -1,4 +1,4 @@
-"""A symbol for each free dimension of the model's inputs, and the ranges that those symbols get."""
+"""A symbol for each dynamic dimension of the model's inputs, and the ranges that those symbols get."""
 
 from __future__ import annotations
 
@@ -18,8 +18,8 @@ from trtc.profiles.check import check_corners, check_volumes, oversized
 from trtc.profiles.choose import Profile, RangeRefused, choose_profiles, sample_sizes
 from trtc.profiles.declared import Declared
 from trtc.profiles.defaults import SIZE, SWITCH, Role, computed_role
-from trtc.profiles.dim_request import Wish
-from trtc.profiles.request import CORNER_FLAGS, Range, ShapeRequest
+from trtc.profiles.dim_request import RequestedRange
+from trtc.profiles.request import CORNER_FLAGS, Range, ShapeRequest, check_input_names
 from trtc.profiles.solve import decidable, holds, involved
 from trtc.targets.legality import MAX_ELEMENTS
 
@@ -29,8 +29,8 @@ class Inputs:
 
     def __init__(self, analysis: Analysis) -> None:
         self.request = ShapeRequest()
-        self._symbols: dict[Symbol, Wish] = {}
-        self.values: dict[Symbol, Wish] = {}  # the elements of small integer inputs
+        self._symbols: dict[Symbol, RequestedRange] = {}
+        self.values: dict[Symbol, RequestedRange] = {}  # the elements of small integer inputs
         self.roles: dict[ir.Value, Role] = {}  # what the original uses its shape tensors as, which rewriting hides
         self._analysis = analysis
         self._by_name: dict[str, Dim] = {}
@@ -41,8 +41,8 @@ class Inputs:
         self._demand_count: int | None = None  # when `_chosen` was chosen
 
     @property
-    def symbols(self) -> dict[Symbol, Wish]:
-        """The free dimensions. One that the analysis has tied to a namesake is no longer among them."""
+    def symbols(self) -> dict[Symbol, RequestedRange]:
+        """The dynamic dimensions. One that the analysis has tied to a namesake is no longer among them."""
         for symbol in self._analysis.namesakes.tied.keys() & self._symbols.keys():
             del self._symbols[symbol]
             self._demand_count = None
@@ -53,8 +53,7 @@ class Inputs:
         self.request = request
         names = [value.name or "" for value in declared]
         for flag, shapes in (pair for each in request.profiles for pair in zip(CORNER_FLAGS, each.corners)):
-            for name in (name for name in shapes if name not in names):
-                raise UsageError(f'{flag}: the model has no input "{name}"' + suggest(name, names))
+            check_input_names(flag, shapes, names)
         return [self._declare(value) for value in declared]
 
     def heed_branches(self) -> None:
@@ -65,10 +64,10 @@ class Inputs:
         return [*self._analysis.demands, *self._in_branches, *self._of_defaults]
 
     def profiles(self) -> list[Profile]:
-        """For each profile, a range for every free dimension, within what the graph demands."""
-        wishes = self.symbols
+        """For each profile, a range for every dynamic dimension, within what the graph demands."""
+        requests = self.symbols
         if self._demand_count != len(demands := self.demands()):
-            self._chosen = choose_profiles(wishes, demands, self._volumes(), len(self.request.profiles))
+            self._chosen = choose_profiles(requests, demands, self._volumes(), len(self.request.profiles))
             self._demand_count = len(demands)
         return self._chosen
 
@@ -97,7 +96,7 @@ class Inputs:
         }
 
     def seem_refused(self) -> bool:
-        """Whether a demand fails at sizes that the user gave. Taken as facts, those hide what else would work."""
+        """Whether the user's ranges break a shape constraint. Analysing again without them can suggest valid ones."""
         if not self.request.is_fact or not any(each.dims or any(each.corners) for each in self.request.profiles):
             return False
         try:
@@ -107,7 +106,7 @@ class Inputs:
         return not all(involved(demand) or holds(demand, {}) for demand in self._analysis.demands)
 
     def forced_axes(self, inputs: Iterable[ir.Value]) -> dict[str, Range]:
-        """Free axes that the graph equates with a number, as a Conv does channels. A batch stays, to be shown."""
+        """Dynamic dimensions that the graph fixes, as a Conv does its channels. A batch is left, to be reported."""
         equated = [(each.left, each.right) for each in self._analysis.demands if each.relation == "=="]
         shapes = {value.name: self._analysis.fact(value).shape or () for value in inputs}
         leading = {shape[0] for shape in shapes.values() if shape}
@@ -115,8 +114,8 @@ class Inputs:
             dim: Range(size, size, size)
             for sides in equated
             for dim, size in (sides, sides[::-1])
-            if isinstance(size, int) and (symbol := as_symbol(dim)) and (wish := self.symbols.get(symbol))
-            if {*wish.stated, *wish.seen} <= {size} and symbol.lo <= size and dim not in leading
+            if isinstance(size, int) and (symbol := as_symbol(dim)) and (requested := self.symbols.get(symbol))
+            if {*requested.stated, *requested.seen} <= {size} and symbol.lo <= size and dim not in leading
         }
         return {
             f"{name}.{axis}": forced[dim]
@@ -143,17 +142,22 @@ class Inputs:
     def use_as_shape(self, value: ir.Value, role: Role = SIZE) -> None:
         """Give the elements of an input ranges too, as it is a shape tensor."""
         used = symbols(*self._analysis.fact(value).content or ())
-        for symbol, wish in self.values.items():
+        for symbol, requested in self.values.items():
             if symbol in used:
-                self.symbols[symbol] = attrs.evolve(self.symbols.get(symbol, wish), place=self.roles.get(value, role))
+                self.symbols[symbol] = attrs.evolve(
+                    self.symbols.get(symbol, requested), place=self.roles.get(value, role)
+                )
                 self._demand_count = None
 
-    def keep_volume(self, before: Dim, requested: Sequence[Dim], where: str) -> None:
-        """Have default values suit a Reshape. They are positive; the analysis must allow for 0 and -1 too."""
-        wishes = [self.symbols.get(each) for each in symbols(*requested) if not each.is_size]
-        if wishes and all(wish and not wish.stated and min((wish.role().min, *wish.seen)) > 0 for wish in wishes):
-            after = product(size for size in requested if size != -1)
-            volume = before // after * after if -1 in requested else after
+    def keep_volume(self, before: Dim, shape: Sequence[Dim], where: str) -> None:
+        """Make the default values of a Reshape's shape input keep the volume. Unlike facts, they exclude 0 and -1."""
+        requests = [self.symbols.get(each) for each in symbols(*shape) if not each.is_size]
+        if requests and all(
+            requested and not requested.stated and min((requested.role().min, *requested.seen)) > 0
+            for requested in requests
+        ):
+            after = product(size for size in shape if size != -1)
+            volume = before // after * after if -1 in shape else after
             self._of_defaults[Demand("==", before, volume, where)] = None
 
     def is_switch(self, symbol: Symbol) -> bool:
@@ -166,29 +170,29 @@ class Inputs:
         self._dim_names.add(name)
         spans = [each.dims.get(name) for each in self.request.profiles]
         asked = [attrs.astuple(span) if span else (None,) * 3 for span in spans]
-        wish = Wish(asked, computed_role(max(lo, 0), most), is_computed=True)
-        lo, hi = self._narrowed(wish, max(lo, 0), hi)
+        requested = RequestedRange(asked, computed_role(max(lo, 0), most), is_computed=True)
+        lo, hi = self._narrowed(requested, max(lo, 0), hi)
         symbol = Symbol(name, lo, min(hi, MAX_SIZE), is_input=True)
-        self.symbols[symbol] = wish
+        self.symbols[symbol] = requested
         self._demand_count = None
         return symbol
 
     def give_range(self, lost: Symbol) -> None:
-        """Treat a size that inference lost as a free dimension, since a stage's input has it."""
+        """Treat a size that inference lost as a dynamic dimension, since a stage's input has it."""
         if lost not in self.symbols:
             named = self.computed_size((), max(lost.lo, 1), lost.hi, lost.hi)
             lost.name, self.symbols[lost] = named.name, self.symbols.pop(named)
 
     def admit(self, computed: Symbol, size: int, is_random: bool) -> None:
         """Have the default range of a computed size hold `size`. A random one does not set the optimum exactly."""
-        wish, rounded = self.symbols[computed], 1 << (size - 1).bit_length()
-        if wish.stated or not computed.lo <= size <= computed.hi:
+        requested, rounded = self.symbols[computed], 1 << (size - 1).bit_length()
+        if requested.stated or not computed.lo <= size <= computed.hi:
             return
-        if size <= wish.role().max(0):
+        if size <= requested.role().max():
             sizes = [] if is_random else [size]
         else:  # with room to spare, since other inputs of the same shapes give other sizes
             sizes = [min(each, computed.hi) for each in (rounded if is_random else size, 2 * rounded)]
-        self.symbols[computed] = attrs.evolve(wish, seen=(*wish.seen, *sizes))
+        self.symbols[computed] = attrs.evolve(requested, seen=(*requested.seen, *sizes))
         self._demand_count = None
 
     def check_dim_names(self, others: Iterable[str] = ()) -> None:
@@ -196,14 +200,14 @@ class Inputs:
         shown = sorted({*self._by_name, *(symbol.name for symbol in self.symbols), *others})
         for name in (name for each in self.request.profiles for name in each.dims):
             if name not in self._dim_names and name not in shown:
-                hint = suggest(name, shown) if shown else "; it has none, but --batch frees a fixed batch"
-                raise UsageError(f'--dim: the model has no free dimension "{name}"' + hint)
+                hint = suggest(name, shown) if shown else "; it has none, but --batch makes a fixed batch dynamic"
+                raise UsageError(f'--dim: the model has no dynamic dimension "{name}"' + hint)
 
     def _volumes(self) -> dict[Dim, ir.Value]:
-        """The numbers of elements that follow from the free dimensions, each with a tensor that has so many."""
-        wishes = self.symbols
-        volumes = {product(shape): value for shape, value in self._analysis.shapes().items()} if wishes else {}
-        return {size: value for size, value in volumes.items() if sources(size) and sources(size) <= wishes.keys()}
+        """The numbers of elements that follow from the dynamic dimensions, each with a tensor that has so many."""
+        requests = self.symbols
+        volumes = {product(shape): value for shape, value in self._analysis.shapes().items()} if requests else {}
+        return {size: value for size, value in volumes.items() if sources(size) and sources(size) <= requests.keys()}
 
     def _declare(self, original: ir.Value) -> ir.Value:
         value = ir.Value(name=original.name or "", type=original.type, shape=original.shape)
@@ -223,27 +227,27 @@ class Inputs:
         return value
 
     def _dim(self, declared: Declared, axis: int) -> Dim:
-        wish, label = declared.axis_wish(axis), declared.shared_name(axis)
+        requested, label = declared.axis_range(axis), declared.shared_name(axis)
         self._dim_names |= {declared.own_name(axis), str(declared.axes[axis])}
         if label is not None and label in self._by_name:
-            if (shared := self._share(label, declared.own_name(axis), wish)) is not None:
+            if (shared := self._share(label, declared.own_name(axis), requested)) is not None:
                 return shared
             label = None
-        name, (lo, hi) = label or declared.own_name(axis), self._limits(wish)
+        name, (lo, hi) = label or declared.own_name(axis), self._limits(requested)
         if lo == hi:
             return self._by_name.setdefault(name, lo)
         symbol = Symbol(name, lo, hi, is_input=True)
-        self.symbols[symbol] = wish
+        self.symbols[symbol] = requested
         self._by_name[name] = symbol.dim
         return symbol.dim
 
-    def _share(self, label: str, name: str, wish: Wish) -> Dim | None:
+    def _share(self, label: str, name: str, requested: RequestedRange) -> Dim | None:
         """A dimension with the range of the earlier axes of its name, unless the user asked that they differ."""
         first = self._by_name[label]
         symbol = as_symbol(first)
         if symbol is None:
-            return first if {*wish.stated, *wish.seen} <= {first} else None
-        if (merged := self.symbols[symbol].merged(wish)) is None:
+            return first if {*requested.stated, *requested.seen} <= {first} else None
+        if (merged := self.symbols[symbol].merged(requested)) is None:
             return None
         family = [each for each, own in self._symbols.items() if symbol in (each, own.namesake)]
         limits = self._limits(merged)
@@ -251,32 +255,32 @@ class Inputs:
         is_own = not (self.request.trusts_names or is_batch)
         if is_own:
             family.append(Symbol(name, is_input=True))
-            self._symbols[family[-1]] = wish
+            self._symbols[family[-1]] = requested
             self._analysis.namesakes.add(label, symbol, family[-1])
         for each in family:
             self._symbols[each] = attrs.evolve(merged, place=self._symbols[each].place, namesake=symbol)
             each.lo, each.hi = limits
         return family[-1].dim if is_own else first
 
-    def _limits(self, wish: Wish) -> tuple[int, int]:
-        smallest = min(0 if self.request.allow_empty else 1, wish.role().min, *wish.seen, *wish.stated)
-        return self._narrowed(wish, smallest, MAX_SIZE)
+    def _limits(self, requested: RequestedRange) -> tuple[int, int]:
+        smallest = min(0 if self.request.allow_empty else 1, requested.role().min, *requested.seen, *requested.stated)
+        return self._narrowed(requested, smallest, MAX_SIZE)
 
-    def _narrowed(self, wish: Wish, lo: int, hi: int) -> tuple[int, int]:
+    def _narrowed(self, requested: RequestedRange, lo: int, hi: int) -> tuple[int, int]:
         if not self.request.is_fact:
             return lo, hi
-        return lo if wish.least is None else wish.least, hi if wish.most is None else wish.most
+        return lo if requested.least is None else requested.least, hi if requested.most is None else requested.most
 
     def _content(self, declared: Declared, shape: tuple[int, ...] | None) -> tuple[Dim, ...] | None:
         """Symbols for the elements of an input that could serve as a shape tensor."""
         if declared.dtype not in INTEGERS or shape is None or len(shape) > 1 or math.prod(shape) > MAX_CONTENT:
             return None
-        content, wishes = [], [declared.element_wish(index) for index in range(math.prod(shape))]
-        for index, wish in enumerate(wishes):
-            lo, hi = self._narrowed(wish, *LIMITS[declared.dtype])
+        content, requests = [], [declared.element_range(index) for index in range(math.prod(shape))]
+        for index, requested in enumerate(requests):
+            lo, hi = self._narrowed(requested, *LIMITS[declared.dtype])
             symbol = Symbol(declared.element_name(index), lo, hi, Origin.INPUT, is_input=True, is_size=False)
-            self.values[symbol] = wish
-            if any(each.stated for each in wishes):
-                self.symbols[symbol] = wish
+            self.values[symbol] = requested
+            if any(each.stated for each in requests):
+                self.symbols[symbol] = requested
             content.append(symbol.dim)
         return tuple(content)

@@ -110,6 +110,7 @@ class Program:
         self.inputs = Inputs(self.analysis)
         self.enclosing: dict[ir.Graph, ir.Graph] = {}
         self.journal: list[Rewrite] = []
+        self.passes: dict[str, str] = {}  # by a rule in the journal, the name of the pass that it is a part of
         self.preconditions: dict[str, None] = {}
         self.original_dtypes: dict[str, ir.DataType] = {}  # of the inputs and outputs that now have another
         self.fuel = fuel  # how many rewrites may be made; verification bisects on it

@@ -18,7 +18,7 @@ class Unbatchable(Exception):
 
 
 def largest_batch(folder: Path, manifest: Manifest, models: Sequence[ir.Model] = ()) -> int:
-    """The batch up to which any requests of one shape can be joined along axis 0, and their answers split again.
+    """The batch up to which any requests of one shape can be joined along axis 0, and their outputs split again.
 
     `models` stand in for the ONNX of a folder that holds only engines.
     """
@@ -39,7 +39,7 @@ def largest_batch(folder: Path, manifest: Manifest, models: Sequence[ir.Model] =
     program = lift(stage.onnx_in(folder) if stage.onnx else models[0])
     for name, kind in follow_samples(program, largest).items():
         if isinstance(kind, Mixed):
-            raise Unbatchable(f"it may be that samples affect each other: {kind.reason}")
+            raise Unbatchable(f"samples may affect each other: {kind.reason}")
         if kind != Layout(0):
             raise _not_the_batch(name)
     return largest

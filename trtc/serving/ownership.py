@@ -35,7 +35,7 @@ def check_default_name(model: Path, source: SourceFile | None) -> None:
 
 
 def replaceable(repository: Path, owner: str, names: list[str]) -> list[Path]:
-    """The folders that give way to new ones called `names`: those, and any other stage that `owner` had."""
+    """The folders that are replaced by new ones called `names`: those, and any other stage that `owner` had."""
     if not repository.exists():
         return []
     with trying_to(f"read {repository}"):

@@ -10,7 +10,7 @@ from trtc.runtime.manifest import Manifest, Port, Stage
 from trtc.runtime.tensorrt import shadowed_input
 from trtc.targets import find_target
 
-FREE = -1
+DYNAMIC = -1
 
 
 @attrs.frozen
@@ -36,11 +36,11 @@ def bindings(manifest: Manifest, stage: Stage) -> tuple[list[Binding], list[Bind
     inputs = []
     for each in stage.inputs:
         corners = [shape for extent in each.extents for shape in (extent.min, extent.max)]
-        dims = [sizes[0] if len(set(sizes)) == 1 else FREE for sizes in zip(*corners)]
+        dims = [sizes[0] if len(set(sizes)) == 1 else DYNAMIC for sizes in zip(*corners)]
         name = shadowed_input(each.name) if each.name in results else each.name
         inputs.append(binding(name, each.name, each.dtype, dims, each.values is not None))
     outputs = [
-        binding(each.name, each.name, each.dtype, [n if isinstance(n, int) else FREE for n in each.shape or ()])
+        binding(each.name, each.name, each.dtype, [n if isinstance(n, int) else DYNAMIC for n in each.shape or ()])
         for each in (*stage.outputs, *(stage.exposed or ()))
     ]
     return inputs, outputs

@@ -105,7 +105,7 @@ def _notes(manifest: Manifest, has_plans: bool) -> Iterator[str]:
         yield "the types are those of TensorRT 8; on a later release `trtc build --triton` writes them again"
     for stage in manifest.stages:
         for size in stage.sizes or ():
-            yield f'an answer holds only while the output "{size.name}" is in {size.min} to {size.max}'
+            yield f'the outputs are valid only while the output "{size.name}" is in {size.min} to {size.max}'
         for output in stage.outputs:
             if trim := output.trim:
                 yield f'clients keep the first "{trim.count}" entries of "{output.name}" along axis {trim.axis}'

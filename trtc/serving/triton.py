@@ -10,7 +10,7 @@ from trtc.errors import TrtcError
 from trtc.runtime.manifest import Manifest, Stage, by_profile
 from trtc.runtime.tensorrt import shadowed_input
 from trtc.serving.pbtxt import Enum, Message
-from trtc.serving.ports import FREE, Binding, bindings
+from trtc.serving.ports import DYNAMIC, Binding, bindings
 
 _TYPES = {
     "bfloat16": "TYPE_BF16",
@@ -100,7 +100,7 @@ def _tensor(binding: Binding, max_batch_size: int, side: str) -> Message:
     if binding.dtype not in _TYPES:
         raise TrtcError(f'--triton: {side} "{binding.name}" is {binding.dtype}, which Triton cannot give to an engine')
     # Triton has no size 0, and no empty `dims`: a tensor that is only a batch is declared as [1] and reshaped.
-    dims = [size or FREE for size in binding.dims[max_batch_size > 0 :]]
+    dims = [size or DYNAMIC for size in binding.dims[max_batch_size > 0 :]]
     return {
         "name": binding.name,
         "data_type": Enum(_TYPES[binding.dtype]),

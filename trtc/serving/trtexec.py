@@ -65,7 +65,7 @@ def commands(manifest: Manifest, models: Sequence[ir.Model], folder: Path, plans
 
 def _obstacle(stage: Stage, ranged: Sequence[str], release: Release, pinned: Mapping[str, bool]) -> str | None:
     if odd := [name for name in (*ranged, *pinned) if "," in name or "'" in name]:
-        return f'trtexec cannot spell the name "{odd[0]}"'
+        return f'trtexec cannot parse the tensor name "{odd[0]}"'
     if any(len(flag.encode()) >= _LONGEST_ARGUMENT for flag in _constraints(pinned)):
         return "its float32 layers are too many for a command line"
     if ranged and len(by_profile(stage.inputs)) > 1 and release.version < (10, 0):
@@ -77,7 +77,8 @@ def _shape_flags(stage: Stage, ranged: Sequence[str]) -> list[str]:
     """trtexec refuses shapes for a static model, and reads those of a shape tensor as its values."""
     profiles, flags = by_profile(stage.inputs) if ranged else [], []
     for index, extents in enumerate(profiles):
-        flags += [f"--profile={index}"] * (len(profiles) > 1)
+        if len(profiles) > 1:
+            flags.append(f"--profile={index}")
         for corner in ("min", "opt", "max"):
             sizes = {name: getattr(extents[name].values or extents[name], corner) for name in ranged}
             flags.append(
@@ -99,7 +100,7 @@ def _float32_layers(model: ir.Model) -> dict[str, bool]:
 
 
 def _constraints(pinned: Mapping[str, bool]) -> list[str]:
-    """Under `--fp16` alone, TensorRT 8 narrows whatever it likes, casts or no casts."""
+    """Under `--fp16` alone, TensorRT 8 may run any layer in fp16, whatever the graph's casts say."""
     lists = {"--layerPrecisions": list(pinned), "--layerOutputTypes": [name for name in pinned if pinned[name]]}
     flags = [f"{flag}={','.join(f'{name}:fp32' for name in names)}" for flag, names in lists.items() if names]
     return ["--precisionConstraints=obey", *flags] if flags else []
@@ -120,8 +121,8 @@ def _builder_flags(tf32: bool, dtypes: set[ir.DataType], release: Release, previ
 
 def _caveat(manifest: Manifest, dtypes: set[ir.DataType], release: Release, previews: bool) -> str | None:
     caveats = {
-        "if it fails, drop --preview; only `trtc build` checks the answers": previews,
-        "this release's trtexec cannot hold layers to float32, so check its answers": F16 in dtypes
+        "if it fails, drop --preview; only `trtc build` checks the outputs": previews,
+        "this release's trtexec has no --layerPrecisions, so check the outputs": F16 in dtypes
         and release.version < _LAYER_PRECISIONS,
         "add the plugins' library with --plugins": bool(manifest.plugins),
     }

@@ -41,7 +41,8 @@ def give_ranges(program: Program, parts: Sequence[Part]) -> None:
     for part in parts:
         _give_ranges(program, part)
     admit_samples(
-        program, [each for each, wish in program.inputs.symbols.items() if wish.is_computed and each not in known]
+        program,
+        [each for each, requested in program.inputs.symbols.items() if requested.is_computed and each not in known],
     )
 
 

@@ -26,7 +26,7 @@ from trtc.targets.limits import shape_operands
 
 @attrs.frozen
 class Dimension:
-    """A free dimension, the range that it got in the first profile, and whether the user chose any of that."""
+    """A dynamic dimension, the range that it got in the first profile, and whether the user chose any of that."""
 
     name: str
     range: Range
@@ -81,7 +81,7 @@ def stage_inputs(program: Program, part: Part) -> list[manifest.StageInput]:
 
 
 def element_ranges(program: Program, value: ir.Value) -> manifest.Values | None:
-    """Of an input whose elements have ranges. Facts and rules rest on those, even if no shape does."""
+    """The ranges of an input's values. Facts and rules may rely on them, even if no shape does."""
     content, profile = program.fact(value).content or (), program.inputs.choose()
     if not (used := dims.sources(*content)) or not used <= profile.keys():
         return None
@@ -105,10 +105,10 @@ def as_declared(program: Program, described: Sequence[manifest.Tensor]) -> list[
 
 
 def dimensions(program: Program) -> list[Dimension]:
-    """The free dimensions. Those that the graph links count as one, unless the user gave them different ranges."""
-    wishes, profiles = program.inputs.symbols, program.inputs.profiles()
-    demands, described = decidable(program.inputs.demands(), wishes), []
-    for group in linked_groups(list(wishes), demands):
+    """The dynamic dimensions. Those that the graph links count as one, unless the user gave them different ranges."""
+    requests, profiles = program.inputs.symbols, program.inputs.profiles()
+    demands, described = decidable(program.inputs.demands(), requests), []
+    for group in linked_groups(list(requests), demands):
         own = [each for each in demands if involved(each).issubset(group)]
         alike: dict[tuple[Range, ...], list[Symbol]] = defaultdict(list)
         for symbol in group:
@@ -116,7 +116,7 @@ def dimensions(program: Program) -> list[Dimension]:
         for spans, (first, *others) in alike.items():
             working = accepted(group, own, {}, spans[0].opt, strictly=True)
             working = working[(working >= spans[0].min) & (working <= min(spans[0].max, SEARCHED - 1))]
-            is_default = not any(wishes[symbol].stated for symbol in group)
+            is_default = not any(requests[symbol].stated for symbol in group)
             linked = tuple(symbol.name for symbol in others)
             described.append(Dimension(first.name, spans[0], is_default, linked, spans[1:], gaps(working)))
     return described

@@ -16,8 +16,10 @@ from trtc.targets import Target
 
 
 def up_to_plugins(assembly: Assembly, target: Target) -> Assembly:
-    """What no plugin comes before. The floats that the rest reads from it become outputs."""
-    for index, program in enumerate(lift_stages(assembly, target) if target.plugins else ()):
+    """The nodes that depend on no plugin. The float tensors that the other nodes read from them become outputs."""
+    if not target.plugins:
+        return assembly
+    for index, program in enumerate(lift_stages(assembly, target)):
         graph = program.graph
         after = downstream([graph], lambda node: contains(node, lambda x: op_of(x) in target.plugins), lambda _: True)
         if not after:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import TypeAlias
 
-from trtc.batch.stacked_reference import FREE_BATCH
+from trtc.batch.stacked_reference import DYNAMIC_BATCH
 from trtc.errors import TrtcError
 from trtc.onnx_io.forked import guarded
 from trtc.onnx_io.save import is_large, to_proto
@@ -50,7 +50,7 @@ def blame(original: Original, result: Assembly, trial: Trial, replay: Replay) ->
     while bad - good > 1:
         middle = (good + bad) // 2
         good, bad = (middle, bad) if agrees(middle) else (good, middle)
-    if bad == 0 and any(each.rule == FREE_BATCH for each in journal):
+    if bad == 0 and any(each.rule == DYNAMIC_BATCH for each in journal):
         return "--batch changes them, unless the model magnifies how onnxruntime rounds on a batch; see docs/shapes.md"
     if bad == 0 and (runtime := _other_runtime(replay(0), original.runtime)):
         return (

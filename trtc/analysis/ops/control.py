@@ -159,7 +159,7 @@ def loop(site: Site) -> list[Fact]:
     trips = site[0].content[0] if site.has(0) and site[0].content else None
     most = dims.MAX_SIZE if trips is None else max(min(dims.interval(trips)[1], dims.MAX_SIZE), 1)
     iteration = site.unknown(Origin.DATA, hi=most - 1, is_size=False)
-    if trips is not None:  # spelled so that an index is provably within an axis of length `trips`
+    if trips is not None:  # written so that an index is provably within an axis of length `trips`
         iteration = dims.minimum(iteration, dims.maximum(trips - 1, 0))
     counter = Fact(I64, (), (iteration,), (0, most - 1))
     condition = Fact(BOOL, site[1].shape if site.has(1) else ())

@@ -147,7 +147,9 @@ def _scaled_sizes(site: Site) -> Shape | None:
     """The elements of a Cast that is `int(size * scale)`, for constant scales."""
     floor = producer(site.node.inputs[0], "Floor")
     product = producer((floor or site.node).inputs[0], "Mul")
-    for left, right in (product.inputs, product.inputs[::-1]) if product else ():
+    if product is None:
+        return None
+    for left, right in (product.inputs, product.inputs[::-1]):
         widened, scales = producer(left, "Cast"), constant_of(right)
         sizes = Site(site.analysis, widened)[0].content_array() if widened else None
         if sizes is not None and scales is not None and np.all((scales > 0) & np.isfinite(scales)):

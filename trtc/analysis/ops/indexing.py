@@ -129,8 +129,9 @@ def gather_nd(site: Site) -> Fact:
     joined = producer(indices, "Concat")
     is_stacked = joined is not None and attribute(joined, "axis") in (-1, len(lead))
     coordinates = operands(joined) if joined and is_stacked else [indices]
-    for size, positions in zip(site.shape()[skipped:], coordinates if len(coordinates) == used else ()):
-        _demand_room(site, size, positions)
+    if len(coordinates) == used:
+        for size, positions in zip(site.shape()[skipped:], coordinates):
+            _demand_room(site, size, positions)
     if site[1].ints is None or site.attr("batch_dims"):
         return Fact(shape=shape, bounds=site[0].bounds)
     return moved(site[0], shape, lambda array: array[_addressed(site)])

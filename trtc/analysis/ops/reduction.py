@@ -39,7 +39,7 @@ def reduce(site: Site) -> Fact:
     if site.has(1) and site[1].ints is None:
         rank = len(shape) if site.attr("keepdims") else len(shape) - len(site.dims(1))
         return Fact(shape=site.unknowns(rank, site[1]))
-    axes = {site.axis(axis, len(shape)) for axis in (site.ints(1) if site.has(1) else ())}
+    axes = {site.axis(axis, len(shape)) for axis in site.ints(1)} if site.has(1) else set()
     if not axes and not site.attr("noop_with_empty_axes"):
         axes = set(range(len(shape)))
     count = dims.product(shape[axis] for axis in axes)

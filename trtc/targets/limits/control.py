@@ -187,7 +187,7 @@ LIMITS = (
     Limit("Pad", rtx, _pads_slice_in_branch, "the build fails inside an If branch on non-constant pads after a Slice"),
     Limit("Loop Scan", every, _carried_shape_changes, "a loop-carried tensor must keep its shape across iterations"),
     Limit("Loop Scan", every, _sizes_vary, "shapes in the body must not change between iterations"),
-    Limit("Loop", every, _scan_length_is_unknown, "a scan output needs a trip count that is known before the loop runs"),
+    Limit("Loop", every, _scan_length_is_unknown, "a scan output needs a trip count that is known in advance"),
     Limit("Loop", every, _trips_are_unusable, "the loop needs a trip count that fits in int32"),
     Limit("Loop", every, _lacks_condition, "the cond input is required"),
     Limit("Loop", rtx, _counts_in_branch,
