@@ -226,9 +226,9 @@ def test_interacting_samples_are_refused_by_node(body, op, exported):
 @pytest.mark.parametrize(
     ("body", "constants", "reason"),
     [
-        ("y = Add(x, w)", {"w": floats(2, 1, 6)}, "may differ among the 2 places"),
+        ("y = Add(x, w)", {"w": floats(2, 1, 6)}, "may differ among the 2 samples"),
         ("y = Gather(x, w)", {"w": [1, 0]}, "samples would interact"),
-        ("y = Reshape(x, w)", {"w": [3, 16]}, "has no batch dimension"),
+        ("y = Reshape(x, w)", {"w": [3, 16]}, "no dimension that can be the batch"),
     ],
 )
 def test_an_export_that_tells_its_samples_apart_is_refused(body, constants, reason):

@@ -32,12 +32,12 @@ def test_compile_needs_only_a_target(trtc, tmp_path):
     assert manifest["stages"][0]["inputs"] == [
         {"name": "x", "dtype": "float32", "min": [1, 6], "opt": [1, 6], "max": [8, 6]}
     ]
-    assert all(part in out for part in ("MatMul", "-> int_", "--dim batch=1:1:8", "trtc build model.trtc"))
+    assert all(part in out for part in ("MatMul", "[int_", "--dim batch=1:1:8", "trtc build model.trtc"))
 
 
 def test_check_lists_blockers_and_writes_nothing(trtc, tmp_path):
     status, out, _ = trtc("check model.onnx --target orin")
-    assert status == 0 and "MatMul" in out and "-> int_" in out
+    assert status == 0 and "MatMul" in out and "[int_" in out
     assert [path.name for path in tmp_path.iterdir()] == ["model.onnx"]
 
 

@@ -61,7 +61,8 @@ def test_a_recurrent_layer_was_a_loop_already():
 
 
 def test_the_name_shown_for_a_pass_switches_it_off():
-    model = parse("g (float[n] x, bool[n] m) => (float y) { c = Compress(x, m)  y = ReduceSum<keepdims=0>(c) }")
+    model = parse("""g (float[n] x, bool[n] m) => (float y) {
+        at = NonZero(m)  rows = Transpose(at)  c = GatherND(x, rows)  y = ReduceSum<keepdims=0>(c) }""")
     (fixed,) = trtc.check(model, "rtx").fixed
     assert (fixed.fixed_by, fixed.step) == ("dense_mask", "dense_masks") and fixed.fix
     assert "dense_mask" not in [each.fixed_by for each in trtc.check(model, "rtx", disable=fixed.step).fixed]

@@ -208,7 +208,7 @@ def test_an_output_of_two_ranks_is_refused_with_a_way_out():
         y = If(flag) <then_branch = t () => (float[] a) { a = Unsqueeze(x, one) },
                       else_branch = e () => (float[] b) { b = Neg(x) }>
     }""")
-    with pytest.raises(IllegalModel, match=r"(?s)same ranks.*--fix-input"):
+    with pytest.raises(IllegalModel, match=r"(?s)same rank.*--fix-input"):
         trtc.compile(model, "orin")
 
 

@@ -74,7 +74,7 @@ def test_a_branch_that_may_fail_is_refused_with_both_reasons():
     then = "a = Slice(x, #[0], size, #[1])  b = Tile(a, times)  p = ReduceSum(b)"
     model = branched(f"{MATRIX}, int64[1] size, int64[2] times", then, "q = ReduceSum(x)").model()
     with pytest.raises(
-        trtc.TrtcError, match=r"(?s)a branch slices.*Tile.*may fail when its branch is not the one taken"
+        trtc.TrtcError, match=r"(?s)Slice in a branch.*Tile.*may fail when its branch is not the one taken"
     ):
         trtc.compile(model, "rtx")
 

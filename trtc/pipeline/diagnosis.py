@@ -79,11 +79,12 @@ def diagnose(
 
 def _described(fixed: Sequence[Blocker], program: Program, pipeline: PassManager, before: Survey) -> Iterator[Blocker]:
     steps = {each.name: each for each in pipeline.steps}
+    steps = {rule: steps[name] for rule, name in program.passes.items() if name in steps} | steps
     cost = costs(program, {each.node for each in fixed}, before.ops_by_name) if fixed else {}
     for each in fixed:
         rule = each.fixed_by or ""
-        if step := steps.get(program.passes.get(rule, rule)):
-            yield attrs.evolve(each, step=step.name, fix=step.description, cost=cost[each.node])
+        if rule in steps and rule not in _WITHOUT_A_RULE:
+            yield attrs.evolve(each, step=steps[rule].name, fix=steps[rule].description, cost=cost[each.node])
         else:
             yield attrs.evolve(each, fix=_WITHOUT_A_RULE.get(rule, rule), cost=cost[each.node])
 
