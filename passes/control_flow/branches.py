@@ -111,7 +111,7 @@ def both_branches(b: Edit, node: ir.Node) -> Results:
         return None
     for risky in (each for side in _SIDES for each in branch(node, side) if not can_be_disarmed(b, each)):
         raise Decline(f"{describe(risky)} may fail when its branch is not the one taken")
-    # Inlining records what the branches demand as facts, so it waits until the ranks are known to agree.
+    # Inlining records the branches' demands as facts, so it waits until the ranks are known to agree.
     if any(_gap(*map(b.fact, pair)) > _SIZES for pair in zip(*(branch(node, side).outputs for side in _SIDES))):
         return None
     return _choose_between(b, node)

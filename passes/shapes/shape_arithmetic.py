@@ -20,7 +20,7 @@ _MAX_COMPLEXITY = 400
 
 @attrs.frozen
 class FoldShapeArithmetic(Pass):
-    """Replaces each tensor of sizes where it is put to use. The chain that computed it is then dead."""
+    """Compute each shape tensor directly from the inputs' shapes, or fold it into a constant."""
 
     group = "shape_arithmetic"
 

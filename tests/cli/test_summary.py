@@ -55,6 +55,12 @@ def test_a_material_cost_is_shown(printed, graph, words, key):
     assert json.loads(printed(graph, "check m.onnx -t rtx --json"))["fixed"][0]["cost"][key] > 0
 
 
+def test_a_cost_is_charged_only_to_the_node_that_has_it():
+    graph = SUPPRESSION.replace("rows = Non", "at = NonZero(s)  rows = Non").replace("Add(rows, one)", "Relu(rows)")
+    model = parse(graph.replace("int64[m,3] y", "int64[3,k] at, int64[m,3] y"))
+    assert [each.op for each in trtc.check(model, "rtx").fixed if each.cost.added_loops] == ["NonMaxSuppression"]
+
+
 def test_a_recurrent_layer_was_a_loop_already():
     (fixed,) = trtc.check(parse(CLIPPED_LSTM), "rtx").fixed
     assert fixed.fixed_by == "recurrence_as_loop" and fixed.cost.added_loops == 0

@@ -90,7 +90,7 @@ class Site:
         return result
 
     def same(self, left: Dim, right: Dim) -> Dim:
-        """Demand that two sizes be equal, and give the simpler one."""
+        """Require that two sizes be equal, and give the simpler one."""
         left, right = self._met(left, right)
         if left == right:
             return left

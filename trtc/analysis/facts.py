@@ -1,4 +1,4 @@
-"""What is known of one value, and what a node demands of sizes."""
+"""What is known of one value, and the shape constraints that a node imposes."""
 
 from __future__ import annotations
 
@@ -23,7 +23,7 @@ Bounds: TypeAlias = tuple[float, float]  # exact integers for an integer type
 
 @attrs.frozen
 class Fact:
-    """Holds in every run whose inputs meet the graph's demands. None means unknown."""
+    """Holds in every run whose inputs meet the graph's shape constraints. None means unknown."""
 
     dtype: ir.DataType = UNDEFINED
     shape: Shape | None = None

@@ -108,7 +108,7 @@ class Analysis:
                     self.infer(node)
 
     def revisit_extremes(self, graph: ir.Graph) -> None:
-        """Infer again the sizes with a min or max, which the demands of later nodes may have decided. Ends lifting."""
+        """Infer again the sizes with a min or max, which later nodes' demands may have decided. Ends lifting."""
         for node in graph:
             facts = [self.fact(value) for value in node.outputs]
             if any(dims.has_extreme(dim) for fact in facts for dim in (*(fact.shape or ()), *(fact.content or ()))):
@@ -201,7 +201,7 @@ class Analysis:
 
 def _apply_inference(site: Site) -> Sequence[Fact]:
     if site.analysis.namesakes and (site.node.domain or op_of(site.node) not in INFERENCE):
-        # What such an operator demands is unknown, so the names are all there is to go by.
+        # Such an operator's demands are unknown, so the names are all there is to go by.
         site.line_up(*((*(fact.shape or ()), *(fact.content or ())) for fact in site.facts))
     try:
         results = INFERENCE.get(op_of(site.node), infer_with_onnx)(site)

@@ -41,7 +41,9 @@ def show_compiled(model: str, diagnosis: Diagnosis, manifest: Manifest) -> None:
 
 def _show_verification(outcome: Verification) -> None:
     if outcome.verified:
-        section("verified", [f"{outcome.detail}; largest error {outcome.largest_error:.1g} of the max absolute value"])
+        section(
+            "verified", [f"{outcome.detail}; largest error {outcome.largest_error:.1g}, relative to the largest output"]
+        )
         section("level", [outcome.level or ""])
     else:
         section("warning", [f"not verified: {outcome.detail}"])

@@ -3,17 +3,16 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Collection, Mapping
+from collections.abc import Container, Mapping
 
 import attrs
-import onnx_ir as ir
 
 from trtc.analysis.work import PRODUCTS, RECURRENT
 from trtc.ir.nodes import READ_BACK, is_anchor, op_of, walk
 from trtc.rewrite.program import Program
 
 _MANY_NODES = 20  # a normalization or an activation decomposes into fewer
-_LOOPS = RECURRENT | {"Loop", "Scan"}
+_LOOPS = RECURRENT | {"Loop", "Scan"}  # TensorRT runs each as a loop
 
 
 @attrs.frozen
@@ -34,25 +33,25 @@ class Cost:
         return [words for words, applies in material.items() if applies]
 
 
-def costs(program: Program, names: Collection[str], original_ops: Mapping[str, str]) -> dict[str, Cost]:
-    """For each of these nodes of the original. `original_ops` has every node's operator, by name."""
-    descendants: dict[str, list[ir.Node]] = defaultdict(list)
+def costs(program: Program, replaced: Mapping[str, str]) -> dict[str, Cost]:
+    """For nodes of the original, each given by its name and operator."""
+    shares: dict[str, float] = defaultdict(float)
+    built: dict[str | None, list[str]] = defaultdict(list)  # a new node has the name of the one that it was built for
     for node in walk(program.graph):
-        if op_of(node) == READ_BACK or not (is_anchor(node) or program.fact(node.outputs[0]).content):
-            for name in program.sources[node]:
-                descendants[name].append(node)
+        built[node.name].append(op_of(node))
+        if not is_anchor(node) and program.fact(node.outputs[0]).content is None:
+            for name in (sources := program.sources[node]):
+                shares[name] += 1 / len(sources)
 
-    def added(name: str, ops: Collection[str]) -> int:
-        # The first source is the node at which the rewrite fired. The others only went with it.
-        now = [node for node in descendants[name] if op_of(node) in ops and program.sources[node][0] == name]
-        return max(len(now) - sum(original_ops.get(each) in ops for each in program.sources.of(now)), 0)
+    def count(name: str, ops: Container[str]) -> int:
+        return sum(op in ops for op in built[name])
 
     return {
         name: Cost(
-            nodes=round(sum(1 / len(program.sources[node]) for node in descendants[name])),
-            added_matmuls=added(name, PRODUCTS) if original_ops.get(name) in PRODUCTS else 0,
-            added_loops=added(name, _LOOPS),
-            added_read_backs=added(name, [READ_BACK]),
+            nodes=round(shares[name]),
+            added_matmuls=max(count(name, PRODUCTS) - 1, 0) if op in PRODUCTS else 0,
+            added_loops=0 if op in _LOOPS else count(name, _LOOPS),
+            added_read_backs=count(name, [READ_BACK]),
         )
-        for name in names
+        for name, op in replaced.items()
     }

@@ -49,12 +49,10 @@ class Survey:
 
     blockers: Sequence[Blocker]
     operators: Mapping[str, int]
-    ops_by_name: Mapping[str, str]
 
     @classmethod
     def of(cls, program: Program) -> Survey:
-        ops_by_name = {node.name or "": op_of(node) for node in walk(program.graph) if not is_anchor(node)}
-        return cls(find_blockers(program), _count_operators(program), ops_by_name)
+        return cls(find_blockers(program), _count_operators(program))
 
     def continued_in(self, program: Program) -> Survey:
         """For a program rebuilt from this one: its own blockers, after those that were rewritten on the way."""
@@ -67,7 +65,7 @@ def diagnose(
     program: Program, target: Target, pipeline: PassManager, before: Survey, remaining: Sequence[Blocker]
 ) -> Diagnosis:
     return Diagnosis(
-        fixed=list(_described(with_fixes(before.blockers, program, remaining), program, pipeline, before)),
+        fixed=list(_described(with_fixes(before.blockers, program, remaining), program, pipeline)),
         remaining=remaining,
         dimensions=dimensions(program),
         preconditions=[*program.preconditions, *_checked(program, target)],
@@ -77,10 +75,10 @@ def diagnose(
     )
 
 
-def _described(fixed: Sequence[Blocker], program: Program, pipeline: PassManager, before: Survey) -> Iterator[Blocker]:
+def _described(fixed: Sequence[Blocker], program: Program, pipeline: PassManager) -> Iterator[Blocker]:
     steps = {each.name: each for each in pipeline.steps}
     steps = {rule: steps[name] for rule, name in program.passes.items() if name in steps} | steps
-    cost = costs(program, {each.node for each in fixed}, before.ops_by_name) if fixed else {}
+    cost = costs(program, {each.node: each.op for each in fixed}) if fixed else {}
     for each in fixed:
         rule = each.fixed_by or ""
         if rule in steps and rule not in _WITHOUT_A_RULE:

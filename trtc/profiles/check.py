@@ -19,7 +19,7 @@ from trtc.targets.legality import MAX_ELEMENTS
 
 
 def check_corners(profile: Profile, requests: Mapping[Symbol, RequestedRange], demands: Sequence[Demand]) -> None:
-    """A demand on a computed size is left out: it may come from a node that ran in an earlier stage, or is gone."""
+    """Constraints on computed sizes are skipped: their node may have run in an earlier stage, or be gone."""
     for name, sizes in zip(CORNER_NAMES, corners(profile)):
         for demand in demands:
             used = [symbol for symbol in requests if symbol in involved(demand)] if not holds(demand, sizes) else []

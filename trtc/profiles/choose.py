@@ -1,4 +1,4 @@
-"""Choosing a range for each dynamic dimension, within what the user asks and what the graph demands."""
+"""Choosing a range for each dynamic dimension, within the user's request and the graph's shape constraints."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Finding sizes that meet a graph's demands, by trying many at once."""
+"""Finding sizes that meet a graph's shape constraints, by trying many at once."""
 
 from __future__ import annotations
 
@@ -101,7 +101,7 @@ def solve(
         for group, size in [each for each in tied if not move(*each, demands, may_broadcast=False)]:
             move(group, size, demands)
 
-    # First each group meets the demands on it alone; then those that it shares, with the others as they stand.
+    # First each group meets its own demands; then those that it shares, with the others as they stand.
     for group, size in order:
         move(group, size, [each for each in demands if involved(each).issubset(group)])
     if side == "below":

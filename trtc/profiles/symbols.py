@@ -64,7 +64,7 @@ class Inputs:
         return [*self._analysis.demands, *self._in_branches, *self._of_defaults]
 
     def profiles(self) -> list[Profile]:
-        """For each profile, a range for every dynamic dimension, within what the graph demands."""
+        """For each profile, a range for every dynamic dimension, within the graph's shape constraints."""
         requests = self.symbols
         if self._demand_count != len(demands := self.demands()):
             self._chosen = choose_profiles(requests, demands, self._volumes(), len(self.request.profiles))
