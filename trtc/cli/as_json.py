@@ -28,11 +28,9 @@ def print_json(found: dict[str, Any], error: TrtcError | None = None) -> None:
 
 
 def of_diagnosis(diagnosis: Diagnosis) -> dict[str, Any]:
-    import attrs
-
     return {
-        "fixed": [attrs.asdict(each) for each in diagnosis.fixed],
-        "remaining": [attrs.asdict(each) for each in diagnosis.remaining],
+        "fixed": [_as_dict(each) for each in diagnosis.fixed],
+        "remaining": [_as_dict(each) for each in diagnosis.remaining],
         "dimensions": of_dimensions(diagnosis.dimensions),
         "preconditions": diagnosis.preconditions,
         "operators": {"before": diagnosis.operators_before, "after": diagnosis.operators_after},
@@ -40,15 +38,13 @@ def of_diagnosis(diagnosis: Diagnosis) -> dict[str, Any]:
 
 
 def of_dimensions(dimensions: Sequence[Dimension]) -> list[dict[str, Any]]:
-    import attrs
-
     return [
         {
             "name": each.name,
-            **attrs.asdict(each.range),
+            **_as_dict(each.range),
             "is_default": each.is_default,
             "linked": each.linked,
-            "further_profiles": [attrs.asdict(span) for span in each.further],
+            "further_profiles": [_as_dict(span) for span in each.further],
             "gaps": each.gaps,
         }
         for each in dimensions
@@ -56,18 +52,20 @@ def of_dimensions(dimensions: Sequence[Dimension]) -> list[dict[str, Any]]:
 
 
 def of_serving(commands: Sequence[Command], repository: Repository | None) -> dict[str, Any]:
-    import attrs
-
-    return {"trtexec": [attrs.asdict(each) for each in commands], "triton": repository and attrs.asdict(repository)}
+    return {"trtexec": [_as_dict(each) for each in commands], "triton": repository and _as_dict(repository)}
 
 
 def _error(error: TrtcError) -> dict[str, Any]:
-    import attrs
-
     kinds = {UsageError: "usage", VerificationError: "verification"}
     return {
         "kind": next((kind for base, kind in kinds.items() if isinstance(error, base)), "model"),
         "message": str(error),
         "exit_status": error.exit_status,
-        "blockers": [attrs.asdict(each) for each in getattr(error, "blockers", ())],
+        "blockers": [_as_dict(each) for each in getattr(error, "blockers", ())],
     }
+
+
+def _as_dict(instance: Any) -> dict[str, Any]:
+    import attrs  # only now, so that `--help` stays quick
+
+    return attrs.asdict(instance)

@@ -6,29 +6,23 @@ import argparse
 import time
 from pathlib import Path
 
-from trtc.cli.flags import add_accuracy_flag, add_plugin_library_flag
+from trtc.cli.flags import add_accuracy_flag, add_plugin_library_flag, add_repeatable
 from trtc.cli.output import progress, say
 from trtc.cli.serving import add_serving_flags, next_command, serve, served_name, show_repository
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("folder", type=Path, help="a folder that `trtc compile` made")
-    parser.add_argument(
-        "--timing-cache", type=Path, metavar="FILE", help="tactic timings to reuse and add to (default: in the folder)"
-    )
+    parser.add_argument("--timing-cache", type=Path, metavar="FILE", help="tactic timings (default: in the folder)")
     add_plugin_library_flag(parser)
     parser.add_argument("--parser", action="store_true", help="go through NVIDIA's ONNX parser, for comparison")
     parser.add_argument("--quick", action="store_true", help="build faster, with less tactic timing")
     parser.add_argument("--workspace", type=float, metavar="MIB", help="the limit of the workspace memory pool")
-    parser.add_argument(
-        "--disable", action="append", default=[], metavar="RULE", help='do not try this tuning rule; "tuning" for all'
-    )
+    add_repeatable(parser, "--disable", "RULE", 'do not try this tuning rule; "tuning" for all')
     parser.add_argument("--inputs", action="append", metavar="FEED.npz", help="real inputs to check the engine on too")
     add_accuracy_flag(parser)
     parser.add_argument("--no-check", action="store_true", help="do not compare the engine with the original")
-    parser.add_argument(
-        "--no-preview", action="store_true", help="on 8.5, do not try the fasterDynamicShapes0805 preview"
-    )
+    parser.add_argument("--no-preview", action="store_true", help="on 8.5, never use fasterDynamicShapes0805")
     add_serving_flags(parser)
 
 

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from trtc.cli.as_json import add_json_flag, of_diagnosis, of_serving, print_json
-from trtc.cli.flags import add_accuracy_flag, add_model_flags, settings
+from trtc.cli.flags import add_accuracy_flag, add_model_flags, add_repeatable, settings
 from trtc.cli.output import progress, section
 from trtc.cli.reporting import add_report_flag, check_report, report_on
 from trtc.cli.serving import add_serving_flags, next_command, serve, served_name, show_commands, show_repository
@@ -41,8 +41,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--inputs", action="append", metavar="FEED.npz", help="real inputs to verify with")
     fp16 = parser.add_argument_group("fp16", "A NODE is an operator or a node's name, and may have wildcards.")
     add_accuracy_flag(fp16)
-    fp16.add_argument("--fp32-nodes", action="append", default=[], metavar="NODE", help="keep these nodes in float32")
-    fp16.add_argument("--fp16-nodes", action="append", default=[], metavar="NODE", help="run these nodes in fp16")
+    add_repeatable(fp16, "--fp32-nodes", "NODE", "keep these nodes in float32")
+    add_repeatable(fp16, "--fp16-nodes", "NODE", "run these nodes in fp16")
     parser.add_argument("--no-verify", action="store_true", help="do not compare the outputs with the original's")
     parser.add_argument(
         "--require",

@@ -14,6 +14,10 @@ if TYPE_CHECKING:
     from trtc.profiles.request import ProfileSettings
 
 
+def add_repeatable(parser: argparse._ActionsContainer, flag: str, metavar: str, help: str) -> None:
+    parser.add_argument(flag, action="append", default=[], metavar=metavar, help=help)
+
+
 def add_model_flags(parser: argparse.ArgumentParser, default_target: str | None = None) -> None:
     parser.add_argument("model", help="an ONNX file")
     parser.add_argument(
@@ -23,34 +27,16 @@ def add_model_flags(parser: argparse.ArgumentParser, default_target: str | None 
         default=default_target,
         help="a device or release: see `trtc targets`",
     )
-    parser.add_argument(
-        "--rules", action="append", default=[], metavar="FILE", help="a .pat file, a folder of them, or a .py extension"
-    )
-    parser.add_argument(
-        "--disable", action="append", default=[], metavar="RULE", help="switch off a rule, a pass or a group, by name"
-    )
-    parser.add_argument(
-        "--fix-input", action="append", default=[], metavar="NAME=VALUE", help="freeze an input, as in sr=16000"
-    )
-    parser.add_argument(
-        "--plugin",
-        action="append",
-        default=[],
-        metavar="DOMAIN.OP",
-        help="a custom operator that you supply as a plugin",
-    )
+    add_repeatable(parser, "--rules", "FILE", "a .pat file, a folder of them, or a .py extension")
+    add_repeatable(parser, "--disable", "RULE", "switch off a rule, a pass or a group, by name")
+    add_repeatable(parser, "--fix-input", "NAME=VALUE", "freeze an input, as in sr=16000")
+    add_repeatable(parser, "--plugin", "DOMAIN.OP", "a custom operator that you supply as a plugin")
     shapes = parser.add_argument_group("shapes", "Every dynamic dimension gets a default range; these change it.")
     add = functools.partial(shapes.add_argument, action=_InOrder, dest="shape_flags", default=[])
-    add(
-        "--batch",
-        metavar="MIN:OPT:MAX",
-        help="the range of the batch; makes it dynamic if the model was exported with it fixed",
-    )
+    add("--batch", metavar="MIN:OPT:MAX", help="the range of the batch size; makes a fixed batch dynamic")
     add("--dim", metavar="NAME=MIN:OPT:MAX", help="the range of a named dimension")
-    for corner, meaning in (("min", "smallest"), ("opt", "optimum (tuned for)"), ("max", "largest")):
-        add(
-            f"--{corner}-shapes", f"--{corner}Shapes", metavar="SHAPES", help=f"the {meaning} shapes, as in a:1x3x8,b:1"
-        )
+    for corner, meaning in (("min", "smallest"), ("opt", "optimum"), ("max", "largest")):
+        add(f"--{corner}-shapes", f"--{corner}Shapes", metavar="SHAPES", help=f"{meaning} shapes, as in a:1x3x8,b:1")
     add("--shapes", metavar="SHAPES", help="one fixed shape for each input named")
     add("--profile", metavar="INDEX", help="start profile 0, 1, ...: the shape flags after it are its own")
 
@@ -65,9 +51,7 @@ def add_accuracy_flag(parser: argparse._ActionsContainer) -> None:
 
 
 def add_plugin_library_flag(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "--plugin-library", action="append", default=[], metavar="LIB.so", help="a library of TensorRT plugins to load"
-    )
+    add_repeatable(parser, "--plugin-library", "LIB.so", "a library of TensorRT plugins to load")
 
 
 def settings(args: argparse.Namespace) -> Settings:

@@ -13,9 +13,7 @@ if TYPE_CHECKING:
 
 
 def add_report_flag(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "--report", type=Path, metavar="FILE.html", help="write one self-contained page about the result"
-    )
+    parser.add_argument("--report", type=Path, metavar="FILE.html", help="write a self-contained HTML report")
 
 
 def check_report(args: argparse.Namespace, replaced: Iterable[Path] = ()) -> None:

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
+from trtc.cli.flags import add_repeatable
 from trtc.cli.output import columns, say
 
 if TYPE_CHECKING:
@@ -16,13 +17,9 @@ if TYPE_CHECKING:
 
 def add_trace_flags(parser: argparse.ArgumentParser) -> None:
     group = parser.add_argument_group("debugging rules", "These write to standard error, or to the folder named.")
-    group.add_argument(
-        "--print-after", action="append", default=[], metavar="RULE", help="show each change by RULE, or by `all`"
-    )
+    add_repeatable(group, "--print-after", "RULE", "show each change by RULE, or by `all`")
     group.add_argument("--dump-dir", metavar="FOLDER", help="write the graph as text after each phase")
-    group.add_argument(
-        "--stats", action="store_true", help="show how often each rule was tried and fired, and its time"
-    )
+    group.add_argument("--stats", action="store_true", help="show each rule's tries, firings and time")
 
 
 @contextmanager

@@ -86,7 +86,7 @@ class Job:
             doubted, _ = self._lift_with(self.options.pipeline, attrs.evolve(self.options.shapes, is_fact=False), None)
             doubted.inputs.check_profiles()
         program.inputs.check_dim_names()
-        return diagnose(program, self.options.target, self.options.pipeline, before, remaining), parts
+        return diagnose(program, self.options.pipeline, before, remaining), parts
 
     def replay(self, rewrites: int) -> Program:
         """The program as it was after that many rewrites."""

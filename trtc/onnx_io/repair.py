@@ -1,6 +1,6 @@
 """Repairing a file whose int64 tensors a script cast to int32, which breaks ONNX's type rules.
 
-Casts put back the types that operators demand; inputs and outputs keep those they declare. Values are another matter:
+Casts put back the types that operators need; inputs and outputs keep those they declare. Values are another matter:
 a script that clamped them did no harm, while one that let them wrap around made a different model.
 """
 

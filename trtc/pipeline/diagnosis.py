@@ -7,6 +7,7 @@ from collections.abc import Iterator, Mapping, Sequence
 
 import attrs
 
+from trtc.analysis.context import known
 from trtc.analysis.dims import Origin
 from trtc.errors import TrtcError
 from trtc.ir.dtypes import F32, I32, I64, fits
@@ -61,9 +62,8 @@ class Survey:
         return attrs.evolve(self, blockers=list(dict.fromkeys([*gone, *find_blockers(program)])))
 
 
-def diagnose(
-    program: Program, target: Target, pipeline: PassManager, before: Survey, remaining: Sequence[Blocker]
-) -> Diagnosis:
+def diagnose(program: Program, pipeline: PassManager, before: Survey, remaining: Sequence[Blocker]) -> Diagnosis:
+    target = known(program.target)
     return Diagnosis(
         fixed=list(_described(with_fixes(before.blockers, program, remaining), program, pipeline)),
         remaining=remaining,

@@ -12,13 +12,13 @@ from trtc.analysis.dims import Dim, Symbol
 from trtc.analysis.facts import Demand
 from trtc.ir.nodes import describe
 from trtc.profiles.choose import CORNER_NAMES, Profile, RangeRefused, corners
-from trtc.profiles.dim_request import RequestedRange
+from trtc.profiles.dim_request import Requests
 from trtc.profiles.explain import needs
-from trtc.profiles.solve import Group, accepted, count_at, holds, involved, linked_groups
+from trtc.profiles.solve import Demands, Group, Sizes, accepted, count_at, holds, involved, linked_groups
 from trtc.targets.legality import MAX_ELEMENTS
 
 
-def check_corners(profile: Profile, requests: Mapping[Symbol, RequestedRange], demands: Sequence[Demand]) -> None:
+def check_corners(profile: Profile, requests: Requests, demands: Demands) -> None:
     """Constraints on computed sizes are skipped: their node may have run in an earlier stage, or be gone."""
     for name, sizes in zip(CORNER_NAMES, corners(profile)):
         for demand in demands:
@@ -39,7 +39,7 @@ def oversized(profile: Profile, volumes: Collection[Dim]) -> tuple[Dim, dict[Sym
     return worst if worst and count_at(*worst) > MAX_ELEMENTS else None
 
 
-def check_volumes(profile: Profile, volumes: Mapping[Dim, ir.Value], demands: Sequence[Demand]) -> None:
+def check_volumes(profile: Profile, volumes: Mapping[Dim, ir.Value], demands: Demands) -> None:
     """`volumes` has each number of elements, and a tensor that has it."""
     if (worst := oversized(profile, volumes)) is None:
         return
@@ -60,9 +60,7 @@ def check_volumes(profile: Profile, volumes: Mapping[Dim, ir.Value], demands: Se
     )
 
 
-def _largest_fitting(
-    moved: Group, sizes: Mapping[Symbol, int], volumes: Collection[Dim], demands: Sequence[Demand]
-) -> int | None:
+def _largest_fitting(moved: Group, sizes: Sizes, volumes: Collection[Dim], demands: Demands) -> int | None:
     changing = [volume for volume in volumes if not dims.sources(volume).isdisjoint(moved)]
 
     def is_too_large(size: int) -> bool:
@@ -80,5 +78,5 @@ def _largest_fitting(
     return int(working[working <= most].max(initial=0)) or None
 
 
-def _listed(used: Sequence[Symbol], sizes: Mapping[Symbol, int]) -> str:
+def _listed(used: Sequence[Symbol], sizes: Sizes) -> str:
     return " and ".join(f"{symbol} = {sizes[symbol]}" for symbol in used)

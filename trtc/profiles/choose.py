@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from typing import TypeAlias
 
 import attrs
@@ -13,10 +13,10 @@ from trtc.analysis.dims import Dim, Symbol
 from trtc.analysis.facts import Demand
 from trtc.errors import UsageError
 from trtc.profiles.defaults import BATCH, LAST_SHRINK_LEVEL, Axis, Role
-from trtc.profiles.dim_request import RequestedRange
+from trtc.profiles.dim_request import Requests
 from trtc.profiles.explain import refusal
 from trtc.profiles.request import Range
-from trtc.profiles.solve import Group, Side, count_at, decidable, holds, involved, linked_groups, solve
+from trtc.profiles.solve import Demands, Group, Side, Sizes, count_at, decidable, holds, involved, linked_groups, solve
 from trtc.targets.legality import MAX_ELEMENTS
 
 Profile: TypeAlias = dict[Symbol, Range]
@@ -32,9 +32,7 @@ class RangeRefused(UsageError):
     """The graph does not accept sizes that the user asked for."""
 
 
-def choose_profiles(
-    requests: Mapping[Symbol, RequestedRange], demands: Iterable[Demand], volumes: Collection[Dim], count: int
-) -> list[Profile]:
+def choose_profiles(requests: Requests, demands: Demands, volumes: Collection[Dim], count: int) -> list[Profile]:
     """Ranges whose smallest, usual and largest shapes the graph accepts. `volumes` count its tensors' elements."""
     usable = decidable(demands, requests)
     groups = _groups(requests, usable)
@@ -46,9 +44,7 @@ def corners(profile: Profile) -> list[dict[Symbol, int]]:
     return [{symbol: attrs.astuple(span)[at] for symbol, span in profile.items()} for at in range(len(CORNER_NAMES))]
 
 
-def sample_sizes(
-    ranges: Profile, requests: Mapping[Symbol, RequestedRange], demands: Iterable[Demand]
-) -> list[dict[Symbol, int]]:
+def sample_sizes(ranges: Profile, requests: Requests, demands: Demands) -> list[dict[Symbol, int]]:
     """Small sizes that differ from one dimension to the next, so that mixing two up shows; then the smallest."""
     usable = decidable(demands, ranges)
     # Axes of one name and range stay equal here, in case the model needs that in a way that the analysis cannot see.
@@ -78,7 +74,7 @@ def sample_sizes(
     return samples
 
 
-def _groups(requests: Mapping[Symbol, RequestedRange], demands: Sequence[Demand]) -> list[Group]:
+def _groups(requests: Requests, demands: Demands) -> list[Group]:
     """The linked dimensions. A mask that the graph only sums is linked to the input that it masks."""
     tied = {symbol for demand in demands if len(involved(demand)) > 1 for symbol in involved(demand)}
     axes = {symbol: requested.place for symbol, requested in requests.items() if isinstance(requested.place, Axis)}
@@ -95,7 +91,7 @@ def _groups(requests: Mapping[Symbol, RequestedRange], demands: Sequence[Demand]
     return linked_groups(list(requests), [*demands, *likely])
 
 
-def _role(group: Group, requests: Mapping[Symbol, RequestedRange]) -> Role:
+def _role(group: Group, requests: Requests) -> Role:
     """The role in the input of highest rank, the best hint: `length[n]` follows `audio[n, 80, frames]`."""
     named = [requests[symbol].namesake or symbol for symbol in group]
     telling = max(named, key=lambda symbol: getattr(requests[symbol].place, "rank", 0))
@@ -106,8 +102,8 @@ def _role(group: Group, requests: Mapping[Symbol, RequestedRange]) -> Role:
 class _Chooser:
     """Chooses profile `index` of `count`."""
 
-    requests: Mapping[Symbol, RequestedRange]
-    demands: Sequence[Demand]
+    requests: Requests
+    demands: Demands
     groups: Sequence[Group]
     index: int
     count: int
@@ -124,7 +120,7 @@ class _Chooser:
                 return ranges
             ranges = fixed
 
-    def _without_room(self, ranges: Profile, usual: Mapping[Symbol, int]) -> Iterator[Symbol]:
+    def _without_room(self, ranges: Profile, usual: Sizes) -> Iterator[Symbol]:
         """The dimensions for which no range is valid at min, opt and max, such as the factors of a fixed volume."""
         chosen = corners(ranges)
         for demand in self.demands:
@@ -218,9 +214,7 @@ class _Chooser:
             if not any(involved(each) > {symbol} for each in self.demands)
         }
 
-    def _excluded_samples(
-        self, sizes: Mapping[Symbol, int], pinned: Collection[Symbol], side: Side
-    ) -> dict[Symbol, int]:
+    def _excluded_samples(self, sizes: Sizes, pinned: Collection[Symbol], side: Side) -> dict[Symbol, int]:
         """The sizes in the user's own inputs that this corner of a default range would refuse."""
         outermost = min if side == "above" else max
         seen = {
@@ -237,5 +231,5 @@ class _Chooser:
         }
 
 
-def _above(limit: int, volumes: Iterable[Dim], sizes: Mapping[Symbol, int]) -> list[Dim]:
+def _above(limit: int, volumes: Iterable[Dim], sizes: Sizes) -> list[Dim]:
     return [volume for volume in volumes if count_at(volume, sizes) > limit]

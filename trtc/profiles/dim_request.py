@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import TypeAlias
 
 import attrs
@@ -47,6 +47,9 @@ class RequestedRange:
             return None
         asked = [tuple(theirs if mine is None else mine for mine, theirs in pairs) for pairs in profiles]
         return attrs.evolve(self, asked=asked, seen=self.seen or other.seen) if all(map(in_order, asked)) else None
+
+
+Requests: TypeAlias = Mapping[Symbol, RequestedRange]
 
 
 def in_order(asked: Asked) -> bool:

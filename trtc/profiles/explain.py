@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Sequence
 
 import numpy as np
 
 from trtc.analysis.dims import Symbol
 from trtc.analysis.facts import Demand
-from trtc.profiles.solve import Group, accepted, involved
+from trtc.profiles.solve import Demands, Group, Sizes, accepted, involved
 from trtc.support.arrays import Array
 
 _LONGEST_STEP = 512
@@ -16,9 +16,9 @@ _LONGEST_STEP = 512
 
 def refusal(
     broken: Demand,
-    demands: Sequence[Demand],
+    demands: Demands,
     groups: Sequence[Group],
-    sizes: Mapping[Symbol, int],
+    sizes: Sizes,
     given: Collection[Symbol],
     where: str,
 ) -> str:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import itertools
 import operator
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from typing import Any, Literal, TypeAlias
 
 import numpy as np
@@ -15,6 +15,8 @@ from trtc.analysis.dims import Dim, Symbol
 from trtc.analysis.facts import Demand
 from trtc.support.arrays import Array
 
+Demands: TypeAlias = Collection[Demand]
+Sizes: TypeAlias = Mapping[Symbol, int]
 Group: TypeAlias = Sequence[Symbol]
 Side: TypeAlias = Literal["above", "either", "below"]  # where to look first for a size near a wanted one
 
@@ -31,7 +33,7 @@ def involved(demand: Demand) -> frozenset[Symbol]:
     return dims.sources(demand.left, demand.right)
 
 
-def decidable(demands: Iterable[Demand], known: Collection[Symbol]) -> list[Demand]:
+def decidable(demands: Demands, known: Collection[Symbol]) -> list[Demand]:
     return [each for each in demands if (used := involved(each)) and used.issubset(known)]
 
 
@@ -44,7 +46,7 @@ def holds(demand: Demand, sizes: Mapping[Symbol, Any], strictly: bool = False) -
     return left == right if demand.relation == "==" or strictly else (left == right) | (left == 1) | (right == 1)
 
 
-def count_at(volume: Dim, sizes: Mapping[Symbol, int]) -> int:
+def count_at(volume: Dim, sizes: Sizes) -> int:
     """A number of elements, in Python's integers, which cannot wrap around. It is 0 where it is undefined."""
     try:
         return int(dims.evaluate(volume, sizes, _NUMBER_OPERATIONS))
@@ -52,7 +54,7 @@ def count_at(volume: Dim, sizes: Mapping[Symbol, int]) -> int:
         return 0
 
 
-def linked_groups(symbols: Sequence[Symbol], demands: Iterable[Demand]) -> list[Group]:
+def linked_groups(symbols: Sequence[Symbol], demands: Demands) -> list[Group]:
     """Dimensions that the graph equates or broadcasts against each other, and that therefore share a range."""
     group_of = {symbol: [symbol] for symbol in symbols}
     for demand in decidable(demands, group_of):
@@ -73,16 +75,14 @@ def _equates(demand: Demand, one: Group, other: Group) -> bool:
     return met(sizes, sizes) and not (met(sizes, 2 * sizes) and met(2 * sizes, sizes))
 
 
-def solve(
-    wanted: Sequence[tuple[Group, int]], given: Mapping[Symbol, int], demands: Sequence[Demand], side: Side
-) -> dict[Symbol, int]:
+def solve(wanted: Sequence[tuple[Group, int]], given: Sizes, demands: Demands, side: Side) -> dict[Symbol, int]:
     """Sizes near `wanted` that meet every demand, found one group at a time. Those `given` stay."""
     sizes = {symbol: given.get(symbol, size) for group, size in wanted for symbol in group}
     # A size that follows from others, as a mask's length does from the past and the new tokens, is adjusted first.
     derived = {symbol for each in demands for symbol in _followers(each)}
     order = sorted(wanted, key=lambda each: not derived.isdisjoint(each[0]))[::-1]
 
-    def move(group: Group, size: int, rules: Sequence[Demand], may_broadcast: bool = True) -> bool:
+    def move(group: Group, size: int, rules: Demands, may_broadcast: bool = True) -> bool:
         if not (movable := [symbol for symbol in group if symbol not in given]):
             return False
         found = _search(movable, rules, sizes, size, side, strictly=True)
@@ -132,9 +132,7 @@ def solve(
     return sizes
 
 
-def _search_pair(
-    pair: Sequence[tuple[Group, int]], demands: Sequence[Demand], sizes: Mapping[Symbol, int]
-) -> dict[Symbol, int]:
+def _search_pair(pair: Sequence[tuple[Group, int]], demands: Demands, sizes: Sizes) -> dict[Symbol, int]:
     """The accepted sizes for two groups whose ratios to the wanted ones are nearest to 1; in a tie, landscape."""
     moved = {symbol for group, _ in pair for symbol in group}
     rules = [each for each in demands if not involved(each).isdisjoint(moved)]
@@ -153,7 +151,7 @@ def _search_pair(
 
 
 def _shares(
-    demand: Demand, wanted: Sequence[tuple[Group, int]], given: Collection[Symbol], sizes: Mapping[Symbol, int]
+    demand: Demand, wanted: Sequence[tuple[Group, int]], given: Collection[Symbol], sizes: Sizes
 ) -> dict[Symbol, int]:
     """Sizes that draw on one budget, as a past and new tokens do on a table of positions, cut down in proportion."""
     drawing = [each for each in wanted if involved(demand).intersection(each[0]).difference(given)]
@@ -198,9 +196,7 @@ def _followers(demand: Demand) -> Iterator[Symbol]:
         yield from sides[0] - sides[1]
 
 
-def _search(
-    group: Group, demands: Sequence[Demand], sizes: Mapping[Symbol, int], wanted: int, side: Side, strictly: bool
-) -> int | None:
+def _search(group: Group, demands: Demands, sizes: Sizes, wanted: int, side: Side, strictly: bool) -> int | None:
     """The accepted size nearest to `wanted`. There mostly is one close by, and then no other need be tried."""
     last = wanted if side == "below" else wanted + _CLOSE
     close = np.arange(wanted if side == "above" else wanted - _CLOSE, last + 1)
@@ -208,16 +204,14 @@ def _search(
     return nearest(found if found.size else accepted(group, demands, sizes, wanted, strictly), wanted, side)
 
 
-def accepted(group: Group, demands: Iterable[Demand], sizes: Mapping[Symbol, int], near: int, strictly: bool) -> Array:
+def accepted(group: Group, demands: Demands, sizes: Sizes, near: int, strictly: bool) -> Array:
     """The sizes, in order, that `group` can take while the other symbols keep `sizes`."""
     around = np.arange(near - _NEAR, near + _NEAR)
     tried = np.concatenate([around[around < 0], np.arange(SEARCHED), around[around >= SEARCHED]])
     return _passing(tried, group, demands, sizes, strictly)
 
 
-def _passing(
-    tried: Array, group: Group, demands: Iterable[Demand], sizes: Mapping[Symbol, int], strictly: bool
-) -> Array:
+def _passing(tried: Array, group: Group, demands: Demands, sizes: Sizes, strictly: bool) -> Array:
     found: Array = tried[(tried >= max(each.lo for each in group)) & (tried <= min(each.hi for each in group))]
     for demand in demands:
         if not involved(demand).isdisjoint(group):

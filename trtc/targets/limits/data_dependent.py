@@ -19,7 +19,6 @@ LIMITS = (
     Limit(_NMS, every, lambda s: not dims.at_most(s.shape(1)[2], _MAX_NMS_BOXES),
           f"only the {_MAX_NMS_BOXES} highest-scoring boxes are considered"),
     Limit(_NMS, every, lambda s: not s.has(4), "a missing score_threshold is taken as 0, which drops negative scores"),
-    Limit(_NMS, every, lambda s: not s.has(2) or computed(2)(s),
-          "max_output_boxes_per_class must be a constant (an initializer)"),
+    Limit(_NMS, every, lambda s: not s.has(2) or computed(2)(s), "max_output_boxes_per_class must be a constant"),
 )
 # fmt: on

@@ -64,8 +64,7 @@ def _is_plain_lrn(site: Site) -> bool:
 
 # fmt: off
 LIMITS = (
-    Limit(f"{_CONVOLUTIONS} {_POOLS}", every, lambda s: len(s.shape()) > 5,
-          "at most 3 spatial dimensions are supported"),
+    Limit(f"{_CONVOLUTIONS} {_POOLS}", every, lambda s: len(s.shape()) > 5, "at most 3 spatial axes are supported"),
     Limit(_CONVOLUTIONS, before(8, 5), computed(1, 2), "the weights and the bias must be constants (initializers)"),
     Limit(_CONVOLUTIONS, every, lambda s: not isinstance(s.shape()[1], int) or s[1].static_shape is None,
           "the channel dimension and the shape of the weights must be static"),

@@ -82,11 +82,10 @@ def _reads_loose_int8(site: Site) -> bool:
 
 # fmt: off
 LIMITS = (
-    Limit("MatMul Gemm Einsum PRelu Relu", every, typed(INTEGERS),
-          "integer inputs are not supported, only floating-point ones"),
+    Limit("MatMul Gemm Einsum PRelu Relu", every, typed(INTEGERS), "integer inputs are not supported"),
     Limit("ArgMax ArgMin TopK", before(10, 0), typed(INTEGERS),
           "integer inputs are rejected, or compared in float32, which is inexact above 2^24"),
-    Limit("Sign", before(10, 0), typed(INTEGERS), "integer inputs are not supported, only floating-point ones"),
+    Limit("Sign", before(10, 0), typed(INTEGERS), "integer inputs are not supported"),
     Limit("Pow", every, lambda s: s[0].dtype not in FLOATS or s[1].dtype != s[0].dtype,
           "the base and the exponent must have the same floating-point type"),
     Limit("Clip Shrink Erf ReduceL2 ReduceLogSum ReduceLogSumExp ReduceMean Resize", every, typed(INTEGERS),
@@ -116,13 +115,11 @@ LIMITS = (
           "only symmetric int8 Q/DQ is supported: the zero point must be given, and be 0"),
     Limit(_QDQ, every, lambda s: not _has_plain_scale(s),
           "the scale must be positive and of the data's type, and the data must not be a scalar"),
-    Limit(_QDQ, every, given("block_size", "precision"),
-          "the block_size and precision attributes are not supported for int8"),
+    Limit(_QDQ, every, given("block_size", "precision"), "block_size and precision are not supported for int8"),
     Limit(_QDQ, before(10, 0), lambda s: s[1].dtype != F32, "the scale must be float32"),
     Limit(_QDQ, before(10, 0), lambda s: s[1].size != 1 and "axis" not in s.node.attributes,
           "per-channel Q/DQ defaults to axis=0, where ONNX defaults to axis=1"),
     Limit(_QDQ, before(8, 0), always, "explicit quantization (Q/DQ) is not supported"),
-    Limit("DequantizeLinear", every, _reads_loose_int8,
-          "the int8 input must be a constant or the output of a QuantizeLinear"),
+    Limit("DequantizeLinear", every, _reads_loose_int8, "the int8 input must be a constant or a QuantizeLinear"),
 )
 # fmt: on
