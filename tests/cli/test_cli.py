@@ -82,7 +82,7 @@ def test_rules_are_listed_and_tested(trtc, tmp_path):
     status, out, _ = trtc("rules test mine.pat")
     assert status == 1 and out.startswith("mine.pat:4: rule bad: the answers differ")
     (tmp_path / "mine.pat").write_text("")
-    assert trtc("rules test mine.pat") == (2, "", "error: there is no .pat rule to test in mine.pat\n")
+    assert trtc("rules test mine.pat") == (2, "", "error: there is no rule to test in mine.pat\n")
 
 
 def test_given_inputs_are_verified_with(trtc):
@@ -189,7 +189,7 @@ def test_the_page_takes_nothing_elses_place(trtc, tmp_path, command):
     assert status == 2 and "--report" in err and contents(tmp_path) == before
 
 
-def test_what_is_spelled_out_to_free_a_batch_is_listed_as_fixed(trtc):
+def test_what_is_decomposed_for_a_dynamic_batch_is_listed_as_fixed(trtc):
     onnx.save(parse("g (float[1,3,2,2] x) => (float[1,3] y) { y = Det(x) }"), "fixed.onnx")
     status, out, _ = trtc("compile fixed.onnx -t orin --batch 1:2:4")
     assert status == 0 and "1 nodes ->" in out and "1 Det: " in out

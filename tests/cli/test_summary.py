@@ -37,7 +37,7 @@ def printed(tmp_path, monkeypatch, capsys):
 def test_a_cheap_fix_is_described_and_has_no_cost(printed, command):
     (rule,) = (each for each in default_pipeline().patterns if each.name == "layer_norm")
     text = printed(LAYER_NORM, command)
-    assert f"-> {rule.description} [layer_norm]" in text and "cost:" not in text
+    assert f"-> {rule.description} [layer_norm]" in text and "Cost:" not in text
 
 
 @pytest.mark.parametrize(
@@ -51,7 +51,7 @@ def test_a_cheap_fix_is_described_and_has_no_cost(printed, command):
     ids=["nodes", "matmuls", "stage", "loop"],
 )
 def test_a_material_cost_is_shown(printed, graph, words, key):
-    assert words in printed(graph, "check m.onnx -t rtx").partition("cost:")[2]
+    assert words in printed(graph, "check m.onnx -t rtx").partition("Cost:")[2]
     assert json.loads(printed(graph, "check m.onnx -t rtx --json"))["fixed"][0]["cost"][key] > 0
 
 

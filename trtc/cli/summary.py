@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import bisect
+import itertools
+import math
 import shlex
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
@@ -12,7 +15,7 @@ from trtc.pipeline.diagnosis import Diagnosis
 from trtc.runtime.manifest import Manifest, Trim, Verification
 from trtc.stages.manifest_entries import Dimension
 
-_MAX_LINES = 6  # of fixes, and of the profile
+_MAX_ROWS, _WIDTH = 7, 110  # of a section, beside its label on a terminal of 120 columns
 _MAX_NAMES = 3  # in a list within a line
 
 
@@ -75,7 +78,7 @@ def _fixes(fixed: Sequence[Blocker]) -> Iterator[str]:
 
 
 def _fix(nodes: str, group: Sequence[Blocker]) -> str:
-    return f"{nodes}: {group[0].reason}\n  -> " + describe_fix(group).replace("\n", "\n     ")
+    return f"{nodes}: {group[0].reason}\n  -> {describe_fix(group)}"
 
 
 def _stages(manifest: Manifest) -> Iterator[str]:
@@ -97,10 +100,12 @@ def _few(names: Iterable[str]) -> str:
     return ", ".join([*listed[:_MAX_NAMES], "..."] if len(listed) > _MAX_NAMES else listed)
 
 
-def _shortened(lines: Sequence[str], where: str = "`trtc check`") -> Sequence[str]:
-    if len(lines) <= _MAX_LINES:
-        return lines
-    return [*lines[: _MAX_LINES - 1], f"and {len(lines) - _MAX_LINES + 1} more: {where} lists them all"]
+def _shortened(entries: Sequence[str], where: str = "`trtc check`") -> Sequence[str]:
+    rows = [sum(math.ceil(len(line) / _WIDTH) for line in entry.splitlines()) for entry in entries]
+    if len(entries) == 1 or sum(rows) <= _MAX_ROWS:
+        return entries
+    shown = max(bisect.bisect_left(list(itertools.accumulate(rows)), _MAX_ROWS), 1)
+    return [*entries[:shown], f"and {len(entries) - shown} more: {where} lists them all"]
 
 
 def _profile(dimensions: Sequence[Dimension]) -> list[str]:

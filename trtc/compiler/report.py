@@ -57,7 +57,7 @@ def _verdict(diagnosis: Diagnosis, manifest: Manifest | None) -> Html:
 
 def _blockers(blockers: Sequence[Blocker], last_heading: str) -> Html | None:
     def outcome(group: Sequence[Blocker]) -> Html:
-        notes = describe_fix(group).splitlines() if group[0].fixed_by else (*group[0].misses, group[0].help)
+        notes = [describe_fix(group)] if group[0].fixed_by else (*group[0].misses, group[0].help)
         return tag("div", *(tag("div", note) for note in notes if note))
 
     rows = [(name_nodes(group), group[0].release, group[0].reason, outcome(group)) for group in grouped(blockers)]

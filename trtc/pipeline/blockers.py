@@ -143,7 +143,7 @@ def describe_fix(group: Sequence[Blocker]) -> str:
     first = group[0]
     text = f"{first.fix} [{first.step}]".lstrip() if first.step else first.fix
     remarks = Cost(*map(max, zip(*(attrs.astuple(each.cost) for each in group)))).remarks()
-    return f"{text}\ncost: {'; '.join(remarks)}" if remarks else text
+    return f"{text} Cost: {'; '.join(remarks)}." if remarks else text
 
 
 def explain(target: str, group: Sequence[Blocker]) -> str:
