@@ -11,7 +11,7 @@ import onnx_ir as ir
 from trtc.analysis import dims
 from trtc.analysis.context import Site, known
 from trtc.analysis.dims import Origin
-from trtc.analysis.facts import Demand, Fact
+from trtc.analysis.facts import Constraint, Fact
 from trtc.analysis.fallback import refuses_ranks
 from trtc.ir.nodes import READ_BACK, captures, describe, is_anchor, op_of, operands, producer, use_count
 from trtc.ir.schema import CANONICAL_OPSET
@@ -99,8 +99,8 @@ def pad_branch_results(b: Edit, node: ir.Node) -> Results:
     ]
     results = make_if(b, condition, *graphs)
     unpacked = [each.unpack(b, value) for each, value in zip(packings, results)]
-    if objection := b.program.objection(known(results[0].producer())):
-        raise Decline(f"even then, {objection.reason}")
+    if illegality := b.program.why_illegal(known(results[0].producer())):
+        raise Decline(f"even then, {illegality.reason}")
     return unpacked
 
 
@@ -111,7 +111,7 @@ def both_branches(b: Edit, node: ir.Node) -> Results:
         return None
     for risky in (each for side in _SIDES for each in branch(node, side) if not can_be_disarmed(b, each)):
         raise Decline(f"{describe(risky)} may fail when its branch is not the one taken")
-    # Inlining records the branches' demands as facts, so it waits until the ranks are known to agree.
+    # Inlining records the branches' constraints as facts, so it waits until the ranks are known to agree.
     if any(_gap(*map(b.fact, pair)) > _SIZES for pair in zip(*(branch(node, side).outputs for side in _SIDES))):
         return None
     return _choose_between(b, node)
@@ -131,8 +131,8 @@ def usual_branch(b: Edit, node: ir.Node) -> Results:
         raise Decline(f"the range given for {size} has sizes on both sides")
     is_one = dims.evaluate(size, {symbol: span.opt for symbol, span in inputs.choose().items()}) == 1
     results = inline(b, branch(node, is_one))
-    b.program.analysis.demand(
-        node, Demand("==", size, 1, describe(node)) if is_one else Demand(">=", size, 2, describe(node))
+    b.program.analysis.constraint(
+        node, Constraint("==", size, 1, describe(node)) if is_one else Constraint(">=", size, 2, describe(node))
     )
     b.assume(f"{size} is {'1' if is_one else 'not 1'}, since the rank after {describe(node)} depends on that")
     return results
@@ -163,7 +163,7 @@ def squeeze_by_cases(b: Edit, node: ir.Node) -> Results:
 @legalize("Squeeze")
 def squeeze_in_branch(b: Edit, node: ir.Node) -> Results:
     """Take the first position of each axis, which is valid whatever its size."""
-    if node not in b.program.analysis.conditional_demands:
+    if node not in b.program.analysis.conditional_constraints:
         return None
     result, axes = operands(node)
     rank = len(b.shape(result))
@@ -179,7 +179,7 @@ def _choose_between(b: Builder, node: ir.Node) -> list[ir.Value]:
 
 
 def _is_cheap(b: Builder, node: ir.Node) -> bool:
-    return op_of(node) in CHEAP and not may_fail(b, node) and node not in b.program.analysis.conditional_demands
+    return op_of(node) in CHEAP and not may_fail(b, node) and node not in b.program.analysis.conditional_constraints
 
 
 def _copy_branches(b: Builder, node: ir.Node) -> list[Copier]:

@@ -9,7 +9,7 @@ import onnx_ir as ir
 from trtc.analysis import dims
 from trtc.analysis.context import Site
 from trtc.analysis.dims import Dim
-from trtc.analysis.facts import Demand
+from trtc.analysis.facts import Constraint
 from trtc.analysis.ops.control import is_visible_outside, returned, runs_every_trip
 from trtc.ir.dtypes import F32, I64, INT32_MAX
 from trtc.ir.nodes import attribute, describe, operands, producer, use_count
@@ -164,7 +164,7 @@ def windows_bound_trips(b: Edit, node: ir.Node) -> Results:
             if isinstance(end - start, int) and not isinstance(start, int):
                 most = _iterations_within(b, node, b.shape(cut.inputs[0])[axis] - end)
                 if isinstance(most, int) and most > 0:
-                    b.program.analysis.demand(node, Demand(">=", most, trips, describe(cut)))
+                    b.program.analysis.constraint(node, Constraint(">=", most, trips, describe(cut)))
                     b.assume(f"{symbol} is at most {most}")
                     return make_loop(b, b.Min(loop.trips, most), loop.condition, loop.initial, loop.step)
     return None
@@ -255,5 +255,5 @@ def _iterations_within(b: Builder, node: ir.Node, slack: Dim) -> Dim:
 
 
 def _require_legal(b: Builder, results: list[ir.Value]) -> None:
-    if (node := results[0].producer()) and (objection := b.program.objection(node)):
-        raise Decline(f"even then, {objection.reason}")
+    if (node := results[0].producer()) and (illegality := b.program.why_illegal(node)):
+        raise Decline(f"even then, {illegality.reason}")

@@ -20,9 +20,9 @@ def function_body(b: Edit, node: ir.Node) -> Results:
 
 def _require_progress(b: Edit, node: ir.Node) -> None:
     """Decline a body that holds the operator itself, or only hands its fault (a type, say) on to more nodes."""
-    objection = b.program.objection(node)
+    illegality = b.program.why_illegal(node)
     for built in b.created:
-        if built.graph is None or (fault := b.program.objection(built)) is None:
+        if built.graph is None or (fault := b.program.why_illegal(built)) is None:
             continue
-        if built.op_type == node.op_type or (fault == objection and not fault.is_missing):
+        if built.op_type == node.op_type or (fault == illegality and not fault.is_missing):
             raise Decline(f"{built.op_type} in ONNX's body for it has the same fault")

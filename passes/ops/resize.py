@@ -45,8 +45,8 @@ def resize_every_axis(b: Edit, node: ir.Node) -> Results:
     picks = [rank + listed.index(axis) if axis in listed else axis for axis in range(rank)]
     full = b.Gather(b.Concat(list(b.shape(x)) if sizes else [1] * rank, given, axis=0), picks)
     (y,) = b.copy(node, [x, None, None, full] if sizes else [x, None, full], axes=None)
-    if (objection := b.program.objection(y.producer() or node)) is not None:
-        raise Decline(objection.reason)
+    if (illegality := b.program.why_illegal(y.producer() or node)) is not None:
+        raise Decline(illegality.reason)
     return y
 
 
@@ -58,8 +58,8 @@ def resize_as_image(b: Edit, node: ir.Node) -> Results:
         return None
     given = b.Concat([1] * len(added), sizes or operand(node, 2), axis=0)
     (y,) = b.copy(node, [b.Unsqueeze(x, added), None, *([None, given] if sizes else [given])])
-    if (objection := b.program.objection(y.producer() or node)) is not None:
-        raise Decline(objection.reason)
+    if (illegality := b.program.why_illegal(y.producer() or node)) is not None:
+        raise Decline(illegality.reason)
     return b.Squeeze(y, added)
 
 

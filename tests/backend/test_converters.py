@@ -40,7 +40,7 @@ def case_folder(name, folder, static=False):
     if release.version < case.since:
         pytest.skip(f"{release} lacks this form")
     for node in walk((program := lift(case.model(), find_target("native"))).graph):
-        if (objection := program.objection(node)) and objection.is_missing:
+        if (illegality := program.why_illegal(node)) and illegality.is_missing:
             pytest.skip(f"{release} has no {node.op_type}")
     return case.write(folder / name, static)
 

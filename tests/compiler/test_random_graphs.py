@@ -38,7 +38,7 @@ def check_graph(seed, folder):
             )
 
 
-def hides_demands(node):
+def hides_constraints(node):
     """Its sizes come from data or a ratio of floats, or what it accepts depends on the opset or on onnxruntime."""
     given = {each.name for each in node.attribute if each.i or each.s not in (b"", b"stretch")}
     return node.op_type in (*SELECTIONS, "Split") or given & {"keep_aspect_ratio_policy", "ceil_mode"}
@@ -48,7 +48,7 @@ def check_profile(seed):
     """The original must run at each corner of the default profile."""
     generator = Generator(seed)
     model, _ = generator.generate()
-    if any(map(hides_demands, model.graph.node)):
+    if any(map(hides_constraints, model.graph.node)):
         return
     manifest = trtc.compile(model, TARGETS[seed % 2], verify=False).manifest
     original = guarded(lambda: Reference(model, threads=1))  # some kernels crash on an empty tensor

@@ -11,7 +11,7 @@ import pytest
 import trtc
 from support import corpus_cases, corpus_feeds, corpus_shapes, floats, parse, run
 from trtc.analysis.dims import Symbol
-from trtc.analysis.facts import Demand
+from trtc.analysis.facts import Constraint
 from trtc.bench.models import fetch
 from trtc.cli import main
 from trtc.errors import UsageError
@@ -144,17 +144,17 @@ def test_a_maximum_alone_keeps_the_batch_and_the_length_apart(case):
 def test_sizes_of_very_different_ranges_are_not_tried_in_each_others_place():
     batch, samples = Symbol("batch", 1, 4), Symbol("samples", 400, 16000)
     n, frames = batch.dim, samples.dim // 100
-    tiled = Demand("==", n * frames * (samples.dim // frames), n * samples.dim, "")
-    halved = Demand("==", n * frames, n * 2 * (samples.dim // 200), "")
+    tiled = Constraint("==", n * frames * (samples.dim // frames), n * samples.dim, "")
+    halved = Constraint("==", n * frames, n * 2 * (samples.dim // 200), "")
     assert linked_groups([batch, samples], [tiled, halved]) == [[batch], [samples]]
-    area = Demand("==", n * (samples.dim // frames), 300, "")
+    area = Constraint("==", n * (samples.dim // frames), 300, "")
     assert solve([([batch], 1), ([samples], 800)], {}, [area], "either") == {batch: 3, samples: 800}
 
 
 def test_sizes_whose_difference_divides_are_not_linked():
     long, short = Symbol("long", 9, 16), Symbol("short", 1, 8)
     gap = long.dim - short.dim
-    assert len(linked_groups([long, short], [Demand("==", gap * (long.dim // gap), long.dim, "")])) == 2
+    assert len(linked_groups([long, short], [Constraint("==", gap * (long.dim // gap), long.dim, "")])) == 2
 
 
 @pytest.mark.parametrize("case", [*corpus_cases("idioms"), *corpus_cases("models")])

@@ -65,7 +65,7 @@ def test_namesakes_are_tied_through_a_third_size():
     assert labels(model)[2:] == [["past"]] * 2
 
 
-def test_a_demand_on_one_namesake_leaves_the_other_its_range():
+def test_a_constraint_on_one_namesake_leaves_the_other_its_range():
     model = parse("g (float[n] a, float[n] b) => (float[] p, float[] q) { p = Add(a, t)  q = Relu(b) }", t=floats(77))
     assert ranges(model) == {"n": Range(77, 77, 77), "b.0": Range(1, 128, 512)}
     verified(model)
@@ -148,7 +148,7 @@ def test_sizes_are_asked_for_when_none_are_found():
 
 
 @pytest.mark.parametrize("shrink", ["small = Resize(x, , scales)", "small = Resize(x, , , sizes)"])
-def test_a_demand_reaches_through_a_float_scale(shrink):
+def test_a_constraint_reaches_through_a_float_scale(shrink):
     model = parse(
         f"""g (float[1, 1, length] x) => (float[] y) {{
             own = Shape(x)  wide = Cast <to = 1> (own)  scaled = Mul(wide, scales)  sizes = Cast <to = 7> (scaled)

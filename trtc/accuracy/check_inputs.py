@@ -111,7 +111,7 @@ def _large(program: Program, profile: Profile, usual: Mapping[Symbol, int]) -> M
     if step == _STEPS:
         return sizes
     above = {symbol: Range(sizes[symbol], sizes[symbol], span.max) for symbol, span in profile.items()}
-    accepted = sample_sizes(above, program.inputs.symbols, program.inputs.demands())
+    accepted = sample_sizes(above, program.inputs.symbols, program.inputs.constraints())
     return min(accepted, key=lambda each: sum(each.values()))
 
 

@@ -10,7 +10,7 @@ import onnx_ir as ir
 
 from trtc.analysis import dims
 from trtc.analysis.dims import MAX_SIZE, Dim, Origin, at_most, complexity, equal, maximum, minimum, origin_of
-from trtc.analysis.facts import Demand, Fact, Shape
+from trtc.analysis.facts import Constraint, Fact, Shape
 from trtc.ir.nodes import attribute, constant_of, describe, operand
 from trtc.support.arrays import Array
 from trtc.support.registry import ByOperator
@@ -94,18 +94,18 @@ class Site:
         left, right = self._met(left, right)
         if left == right:
             return left
-        self.analysis.demand(self.node, Demand("==", left, right, describe(self.node)))
+        self.analysis.constraint(self.node, Constraint("==", left, right, describe(self.node)))
         return min(left, right, key=_plainness)
 
     def line_up(self, *shapes: Sequence[Dim] | None) -> None:
-        """Say that axes of one name in these shapes belong together, where no demand says so."""
+        """Say that axes of one name in these shapes belong together, where no constraint says so."""
         if self.analysis.namesakes:
             for left, right in itertools.combinations(shapes, 2):
                 self.analysis.namesakes.line_up(left or (), right or ())
 
     def at_least(self, left: Dim, right: Dim) -> None:
         if not at_most(right, left):
-            self.analysis.demand(self.node, Demand(">=", left, right, describe(self.node)))
+            self.analysis.constraint(self.node, Constraint(">=", left, right, describe(self.node)))
 
     def broadcast(self, shapes: Iterable[Shape]) -> Shape:
         distinct = list(dict.fromkeys(shapes))
@@ -126,8 +126,8 @@ class Site:
         left, right = self._met(left, right)
         if left == right:
             return left
-        self.analysis.demand(
-            self.node, Demand("broadcast", left, right, describe(self.node), self.node.op_type == "Expand")
+        self.analysis.constraint(
+            self.node, Constraint("broadcast", left, right, describe(self.node), self.node.op_type == "Expand")
         )
         if never_one := [dim for dim in (left, right) if equal(dim, 1) is False]:
             return min(never_one, key=_plainness)

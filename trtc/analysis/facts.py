@@ -77,7 +77,7 @@ class Fact:
 
 
 @attrs.frozen
-class Demand:
+class Constraint:
     """A relation between sizes without which a node fails. `broadcast` is `==`, unless a side is 1."""
 
     relation: Literal["==", ">=", "broadcast"]

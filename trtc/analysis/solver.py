@@ -12,7 +12,7 @@ import trtc.analysis.ops  # noqa: F401  (fills INFERENCE)
 from trtc.analysis import dims
 from trtc.analysis.context import INFERENCE, NotInferable, Site
 from trtc.analysis.dims import Dim, Expr, Origin, Symbol
-from trtc.analysis.facts import MAX_CONTENT, Demand, Fact, Shape, all_known, constant_fact
+from trtc.analysis.facts import MAX_CONTENT, Constraint, Fact, Shape, all_known, constant_fact
 from trtc.analysis.fallback import declared_fact, implied_dtype, infer_with_onnx
 from trtc.analysis.namesakes import Namesakes
 from trtc.ir.dtypes import I32, I64, LIMITS, UNDEFINED
@@ -38,9 +38,9 @@ class Analysis:
     """Facts by value. After a change, only `stale` nodes are inferred again."""
 
     def __init__(self, main: ir.Graph) -> None:
-        self.demands: dict[Demand, None] = {}  # those of nodes that always run, in graph order
+        self.constraints: dict[Constraint, None] = {}  # those of nodes that always run, in graph order
         # Those of nodes in a branch or loop body. They are not facts, but TensorRT checks them on every run.
-        self.conditional_demands: dict[ir.Node, list[Demand]] = {}
+        self.conditional_constraints: dict[ir.Node, list[Constraint]] = {}
         self.namesakes = Namesakes()
         self.homes: dict[Symbol, Home] = {}
         self.owners: dict[ir.Graph, ir.Node] = {}  # the If, Loop or Scan of each subgraph
@@ -96,7 +96,7 @@ class Analysis:
     def forget(self, node: ir.Node) -> None:
         self.stale.discard(node)
         self.updated.discard(node)
-        self.conditional_demands.pop(node, None)
+        self.conditional_constraints.pop(node, None)
         for value in node.outputs:
             self._facts.pop(value, None)
 
@@ -108,7 +108,7 @@ class Analysis:
                     self.infer(node)
 
     def revisit_extremes(self, graph: ir.Graph) -> None:
-        """Infer again the sizes with a min or max, which later nodes' demands may have decided. Ends lifting."""
+        """Infer again the sizes with a min or max, which later nodes' constraints may have decided. Ends lifting."""
         for node in graph:
             facts = [self.fact(value) for value in node.outputs]
             if any(dims.has_extreme(dim) for fact in facts for dim in (*(fact.shape or ()), *(fact.content or ()))):
@@ -118,7 +118,7 @@ class Analysis:
 
     def infer(self, node: ir.Node) -> None:
         site = Site(self, node)
-        self.conditional_demands.pop(node, None)
+        self.conditional_constraints.pop(node, None)
         for graph in subgraphs(node):
             self.owners[graph] = node
         results = _apply_inference(site)
@@ -133,7 +133,9 @@ class Analysis:
     def _drop_tied_symbols(self) -> None:
         """Rename them in the inputs' shapes, and infer again what follows from those."""
         gone, self.namesakes.fresh = set(self.namesakes.fresh), []
-        self.demands = {each: None for each in self.demands if gone.isdisjoint(dims.sources(each.left, each.right))}
+        self.constraints = {
+            each: None for each in self.constraints if gone.isdisjoint(dims.sources(each.left, each.right))
+        }
         for value in self._main.inputs:
             if shape := (fact := self.fact(value)).shape:
                 self.set_fact(value, attrs.evolve(fact, shape=tuple(map(self.namesakes.renamed, shape))))
@@ -149,15 +151,15 @@ class Analysis:
         self.homes.pop(symbol, None)
         return symbol.dim
 
-    def demand(self, node: ir.Node, demand: Demand) -> None:
-        if demand in self.demands:
+    def constraint(self, node: ir.Node, constraint: Constraint) -> None:
+        if constraint in self.constraints:
             return
         if node.graph not in self.certain:
-            self.conditional_demands.setdefault(node, []).append(demand)
+            self.conditional_constraints.setdefault(node, []).append(constraint)
             return
-        self.demands[demand] = None
-        slack = demand.left - demand.right
-        if demand.relation == ">=" and len(involved := dims.sources(slack)) == 1:
+        self.constraints[constraint] = None
+        slack = constraint.left - constraint.right
+        if constraint.relation == ">=" and len(involved := dims.sources(slack)) == 1:
             _raise_lower_bound(next(iter(involved)), slack)
 
     def _complete(self, site: Site, index: int, fact: Fact) -> Fact:
@@ -201,7 +203,7 @@ class Analysis:
 
 def _apply_inference(site: Site) -> Sequence[Fact]:
     if site.analysis.namesakes and (site.node.domain or op_of(site.node) not in INFERENCE):
-        # Such an operator's demands are unknown, so the names are all there is to go by.
+        # Such an operator's constraints are unknown, so the names are all there is to go by.
         site.line_up(*((*(fact.shape or ()), *(fact.content or ())) for fact in site.facts))
     try:
         results = INFERENCE.get(op_of(site.node), infer_with_onnx)(site)

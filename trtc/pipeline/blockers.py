@@ -92,11 +92,11 @@ def name_nodes(group: Sequence[Blocker], most: int = _MAX_NAMED) -> str:
 
 def _illegal_nodes(program: Program) -> list[tuple[ir.Node, Blocker]]:
     program.refresh()
-    objections = {node: objection for node in walk(program.graph) if (objection := program.objection(node))}
+    illegalities = {node: illegality for node in walk(program.graph) if (illegality := program.why_illegal(node))}
     return [
         (node, Blocker(_op_name(node), node.name or "", str(each.release), each.reason, place=_place(program, node)))
-        for node, each in objections.items()
-        if not (is_anchor(node) and node.inputs[0] is not None and node.inputs[0].producer() in objections)
+        for node, each in illegalities.items()
+        if not (is_anchor(node) and node.inputs[0] is not None and node.inputs[0].producer() in illegalities)
     ]
 
 

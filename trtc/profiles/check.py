@@ -9,24 +9,28 @@ import onnx_ir as ir
 
 from trtc.analysis import dims
 from trtc.analysis.dims import Dim, Symbol
-from trtc.analysis.facts import Demand
+from trtc.analysis.facts import Constraint
 from trtc.ir.nodes import describe
 from trtc.profiles.choose import CORNER_NAMES, Profile, RangeRefused, corners
 from trtc.profiles.dim_request import Requests
 from trtc.profiles.explain import needs
-from trtc.profiles.solve import Demands, Group, Sizes, accepted, count_at, holds, involved, linked_groups
+from trtc.profiles.solve import Constraints, Group, Sizes, accepted, count_at, holds, involved, linked_groups
 from trtc.targets.legality import MAX_ELEMENTS
 
 
-def check_corners(profile: Profile, requests: Requests, demands: Demands) -> None:
+def check_corners(profile: Profile, requests: Requests, constraints: Constraints) -> None:
     """Constraints on computed sizes are skipped: their node may have run in an earlier stage, or be gone."""
     for name, sizes in zip(CORNER_NAMES, corners(profile)):
-        for demand in demands:
-            used = [symbol for symbol in requests if symbol in involved(demand)] if not holds(demand, sizes) else []
+        for constraint in constraints:
+            used = (
+                [symbol for symbol in requests if symbol in involved(constraint)]
+                if not holds(constraint, sizes)
+                else []
+            )
             if used and not any(requests[symbol].is_computed for symbol in used):
                 flags = " ".join(f"--dim {symbol}=MIN:OPT:MAX" for symbol in used)
                 raise RangeRefused(
-                    f"no range was found for {' and '.join(map(str, used))}: {needs(demand)}, "
+                    f"no range was found for {' and '.join(map(str, used))}: {needs(constraint)}, "
                     f"which fails at the {name} {_listed(used, sizes)}\n"
                     f"  help: give sizes that the model runs at, with {flags} or one --inputs file"
                 )
@@ -39,18 +43,18 @@ def oversized(profile: Profile, volumes: Collection[Dim]) -> tuple[Dim, dict[Sym
     return worst if worst and count_at(*worst) > MAX_ELEMENTS else None
 
 
-def check_volumes(profile: Profile, volumes: Mapping[Dim, ir.Value], demands: Demands) -> None:
+def check_volumes(profile: Profile, volumes: Mapping[Dim, ir.Value], constraints: Constraints) -> None:
     """`volumes` has each number of elements, and a tensor that has it."""
     if (worst := oversized(profile, volumes)) is None:
         return
     volume, sizes = worst
     used = [symbol for symbol in profile if symbol in dims.sources(volume)]
-    groups = [group for group in linked_groups(list(profile), demands) if not set(group).isdisjoint(used)]
+    groups = [group for group in linked_groups(list(profile), constraints) if not set(group).isdisjoint(used)]
     # The longest axes shrink together, as the sides of an image do. Shorter ones join them if that is not enough.
     way_out = "use smaller sizes"
     for shortest in sorted({sizes[symbol] for symbol in used}, reverse=True):
         moved = [symbol for group in groups for symbol in group if sizes[symbol] >= shortest]
-        if (size := _largest_fitting(moved, sizes, volumes, demands)) is not None:
+        if (size := _largest_fitting(moved, sizes, volumes, constraints)) is not None:
             way_out = f"{' = '.join(map(str, moved))} = {size} is the largest that fits"
             break
     tensor = f"the output of {describe(node)}" if (node := volumes[volume].producer()) else f'"{volumes[volume].name}"'
@@ -60,7 +64,7 @@ def check_volumes(profile: Profile, volumes: Mapping[Dim, ir.Value], demands: De
     )
 
 
-def _largest_fitting(moved: Group, sizes: Sizes, volumes: Collection[Dim], demands: Demands) -> int | None:
+def _largest_fitting(moved: Group, sizes: Sizes, volumes: Collection[Dim], constraints: Constraints) -> int | None:
     changing = [volume for volume in volumes if not dims.sources(volume).isdisjoint(moved)]
 
     def is_too_large(size: int) -> bool:
@@ -68,10 +72,12 @@ def _largest_fitting(moved: Group, sizes: Sizes, volumes: Collection[Dim], deman
 
     most = bisect.bisect(range(1, max(sizes[symbol] for symbol in moved) + 1), False, key=is_too_large)
     # A size that only follows from these, as a mask's length does, is left to shrink too.
-    own = [each for each in demands if involved(each).issubset(moved)]
+    own = [each for each in constraints if involved(each).issubset(moved)]
     stand_ins = {symbol: Symbol(symbol.name, 1).dim for symbol in moved}  # without the bounds that the user gave
     unbounded = [
-        Demand(each.relation, dims.substitute(each.left, stand_ins), dims.substitute(each.right, stand_ins), each.node)
+        Constraint(
+            each.relation, dims.substitute(each.left, stand_ins), dims.substitute(each.right, stand_ins), each.node
+        )
         for each in own
     ]
     working = accepted([*dims.symbols(*stand_ins.values())], unbounded, sizes, most, strictly=True)

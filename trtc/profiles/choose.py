@@ -10,13 +10,24 @@ import attrs
 
 from trtc.analysis import dims
 from trtc.analysis.dims import Dim, Symbol
-from trtc.analysis.facts import Demand
+from trtc.analysis.facts import Constraint
 from trtc.errors import UsageError
 from trtc.profiles.defaults import BATCH, LAST_SHRINK_LEVEL, Axis, Role
 from trtc.profiles.dim_request import Requests
 from trtc.profiles.explain import refusal
 from trtc.profiles.request import Range
-from trtc.profiles.solve import Demands, Group, Side, Sizes, count_at, decidable, holds, involved, linked_groups, solve
+from trtc.profiles.solve import (
+    Constraints,
+    Group,
+    Side,
+    Sizes,
+    count_at,
+    decidable,
+    holds,
+    involved,
+    linked_groups,
+    solve,
+)
 from trtc.targets.legality import MAX_ELEMENTS
 
 Profile: TypeAlias = dict[Symbol, Range]
@@ -32,9 +43,11 @@ class RangeRefused(UsageError):
     """The graph does not accept sizes that the user asked for."""
 
 
-def choose_profiles(requests: Requests, demands: Demands, volumes: Collection[Dim], count: int) -> list[Profile]:
+def choose_profiles(
+    requests: Requests, constraints: Constraints, volumes: Collection[Dim], count: int
+) -> list[Profile]:
     """Ranges whose smallest, usual and largest shapes the graph accepts. `volumes` count its tensors' elements."""
-    usable = decidable(demands, requests)
+    usable = decidable(constraints, requests)
     groups = _groups(requests, usable)
     return [_Chooser(requests, usable, groups, index, count).profile(volumes) for index in range(count)]
 
@@ -44,15 +57,15 @@ def corners(profile: Profile) -> list[dict[Symbol, int]]:
     return [{symbol: attrs.astuple(span)[at] for symbol, span in profile.items()} for at in range(len(CORNER_NAMES))]
 
 
-def sample_sizes(ranges: Profile, requests: Requests, demands: Demands) -> list[dict[Symbol, int]]:
+def sample_sizes(ranges: Profile, requests: Requests, constraints: Constraints) -> list[dict[Symbol, int]]:
     """Small sizes that differ from one dimension to the next, so that mixing two up shows; then the smallest."""
-    usable = decidable(demands, ranges)
+    usable = decidable(constraints, ranges)
     # Axes of one name and range stay equal here, in case the model needs that in a way that the analysis cannot see.
     namesakes = ((each, requests[each].namesake or each) for each in ranges)
-    alike = [Demand("==", each.dim, first.dim, "") for each, first in namesakes if ranges[each] == ranges[first]]
+    alike = [Constraint("==", each.dim, first.dim, "") for each, first in namesakes if ranges[each] == ranges[first]]
     groups = _groups({symbol: requests[symbol] for symbol in ranges}, [*usable, *alike])
     for symbol, span in ranges.items():
-        usable += [Demand(">=", symbol.dim, span.min, ""), Demand(">=", span.max, symbol.dim, "")]
+        usable += [Constraint(">=", symbol.dim, span.min, ""), Constraint(">=", span.max, symbol.dim, "")]
     # What size the model will compute is unknown, so only 1 is sure to be expanded to it.
     computed = {symbol for symbol in ranges if requests[symbol].is_computed}
     expanded = (each for each in usable if each.expands and computed & dims.sources(each.right))
@@ -74,9 +87,9 @@ def sample_sizes(ranges: Profile, requests: Requests, demands: Demands) -> list[
     return samples
 
 
-def _groups(requests: Requests, demands: Demands) -> list[Group]:
+def _groups(requests: Requests, constraints: Constraints) -> list[Group]:
     """The linked dimensions. A mask that the graph only sums is linked to the input that it masks."""
-    tied = {symbol for demand in demands if len(involved(demand)) > 1 for symbol in involved(demand)}
+    tied = {symbol for constraint in constraints if len(involved(constraint)) > 1 for symbol in involved(constraint)}
     axes = {symbol: requested.place for symbol, requested in requests.items() if isinstance(requested.place, Axis)}
     masks = {symbol: axis for symbol, axis in axes.items() if "mask" in axis.input.lower() and not axis.is_float}
     likely = []
@@ -87,8 +100,8 @@ def _groups(requests: Requests, demands: Demands) -> list[Group]:
             if (axes[each].index, axes[each].rank) == (mask.index, mask.rank)
         ]
         if symbol not in tied and len(alike) == 1:
-            likely.append(Demand("==", symbol.dim, alike[0].dim, ""))
-    return linked_groups(list(requests), [*demands, *likely])
+            likely.append(Constraint("==", symbol.dim, alike[0].dim, ""))
+    return linked_groups(list(requests), [*constraints, *likely])
 
 
 def _role(group: Group, requests: Requests) -> Role:
@@ -103,7 +116,7 @@ class _Chooser:
     """Chooses profile `index` of `count`."""
 
     requests: Requests
-    demands: Demands
+    constraints: Constraints
     groups: Sequence[Group]
     index: int
     count: int
@@ -123,11 +136,11 @@ class _Chooser:
     def _without_room(self, ranges: Profile, usual: Sizes) -> Iterator[Symbol]:
         """The dimensions for which no range is valid at min, opt and max, such as the factors of a fixed volume."""
         chosen = corners(ranges)
-        for demand in self.demands:
-            requests = [self.requests[symbol] for symbol in involved(demand)]
+        for constraint in self.constraints:
+            requests = [self.requests[symbol] for symbol in involved(constraint)]
             is_open = all(len({*requested.stated, *requested.seen}) <= 1 for requested in requests)
-            if is_open and holds(demand, usual) and not all(holds(demand, sizes) for sizes in chosen):
-                yield from (each for group in self.groups if involved(demand).intersection(group) for each in group)
+            if is_open and holds(constraint, usual) and not all(holds(constraint, sizes) for sizes in chosen):
+                yield from (each for group in self.groups if involved(constraint).intersection(group) for each in group)
 
     def _largest(self, volumes: Collection[Dim]) -> dict[Symbol, int]:
         """The most generous maxima that keep the tensors small; if none do, that keep them within TensorRT's limit."""
@@ -191,27 +204,29 @@ class _Chooser:
         asked = {symbol: requested.asked[self.index][corner] for symbol, requested in self.requests.items()}
         given = {symbol: size for symbol, size in asked.items() if size is not None}
         pinned = self._unexpanded() | given if side == "above" else dict(given)
-        sizes = solve(list(zip(self.groups, wanted)), pinned, self.demands, side)
+        sizes = solve(list(zip(self.groups, wanted)), pinned, self.constraints, side)
         while excluded := self._excluded_samples(sizes, pinned, side):
             pinned |= excluded
-            sizes = solve(list(zip(self.groups, wanted)), pinned, self.demands, side)
-        for demand in self.demands:
-            if not involved(demand).isdisjoint(given) and not holds(demand, sizes):
-                is_range = any(len({*self.requests[each].asked[self.index]}) > 1 for each in involved(demand))
+            sizes = solve(list(zip(self.groups, wanted)), pinned, self.constraints, side)
+        for constraint in self.constraints:
+            if not involved(constraint).isdisjoint(given) and not holds(constraint, sizes):
+                is_range = any(len({*self.requests[each].asked[self.index]}) > 1 for each in involved(constraint))
                 where = f"at the {name}" if is_range else "at"
                 where = f"in profile {self.index} {where}" if self.count > 1 else where
-                raise RangeRefused(refusal(demand, self.demands, self.groups, sizes, given, where))
+                raise RangeRefused(refusal(constraint, self.constraints, self.groups, sizes, given, where))
         return sizes
 
     def _unexpanded(self) -> dict[Symbol, int]:
         """Dimensions that may be 1, as in an initial state: only an Expand to a fixed size constrains them."""
-        expanded = {dims.as_symbol(each.left) for each in self.demands if each.expands and isinstance(each.right, int)}
+        expanded = {
+            dims.as_symbol(each.left) for each in self.constraints if each.expands and isinstance(each.right, int)
+        }
         return {
             symbol: 1
             for symbol in self.requests
             if symbol in expanded and symbol.lo <= 1
-            if all(holds(each, {symbol: 1}) for each in self.demands if involved(each) == {symbol})
-            if not any(involved(each) > {symbol} for each in self.demands)
+            if all(holds(each, {symbol: 1}) for each in self.constraints if involved(each) == {symbol})
+            if not any(involved(each) > {symbol} for each in self.constraints)
         }
 
     def _excluded_samples(self, sizes: Sizes, pinned: Collection[Symbol], side: Side) -> dict[Symbol, int]:

@@ -7,16 +7,16 @@ from collections.abc import Collection, Sequence
 import numpy as np
 
 from trtc.analysis.dims import Symbol
-from trtc.analysis.facts import Demand
-from trtc.profiles.solve import Demands, Group, Sizes, accepted, involved
+from trtc.analysis.facts import Constraint
+from trtc.profiles.solve import Constraints, Group, Sizes, accepted, involved
 from trtc.support.arrays import Array
 
 _LONGEST_STEP = 512
 
 
 def refusal(
-    broken: Demand,
-    demands: Demands,
+    broken: Constraint,
+    constraints: Constraints,
     groups: Sequence[Group],
     sizes: Sizes,
     given: Collection[Symbol],
@@ -29,8 +29,8 @@ def refusal(
     for symbol in reversed(blamed):
         whole = next(group for group in groups if symbol in group)
         for moved in ([each for each in whole if each is symbol or each not in given], whole):
-            # A demand that fails for the sake of another dimension is left for the next message.
-            mine = [each for each in demands if each is broken or involved(each).issubset(whole)]
+            # A constraint that fails for the sake of another dimension is left for the next message.
+            mine = [each for each in constraints if each is broken or involved(each).issubset(whole)]
             working, size = accepted(moved, mine, sizes, sizes[symbol], strictly=True), sizes[symbol]
             if working.size:
                 neighbours = [*working[working < size][-1:], *working[working > size][:1]]
@@ -39,8 +39,10 @@ def refusal(
     return text
 
 
-def needs(demand: Demand) -> str:
-    return f"{demand.node} needs {demand.left} {'>=' if demand.relation == '>=' else '=='} {demand.right}"
+def needs(constraint: Constraint) -> str:
+    return (
+        f"{constraint.node} needs {constraint.left} {'>=' if constraint.relation == '>=' else '=='} {constraint.right}"
+    )
 
 
 def gaps(working: Array) -> str | None:
@@ -56,5 +58,5 @@ def gaps(working: Array) -> str | None:
     return f"only some sizes work: {', '.join(map(str, working[:3]))}, ..."
 
 
-def _touches(demand: Demand, group: Group) -> bool:
-    return not involved(demand).isdisjoint(group)
+def _touches(constraint: Constraint, group: Group) -> bool:
+    return not involved(constraint).isdisjoint(group)

@@ -9,7 +9,7 @@ import attrs
 import onnx_ir as ir
 
 from trtc.analysis.dims import MAX_SIZE, Dim, Origin, Ranges, Symbol, as_symbol, interval, product, sources, symbols
-from trtc.analysis.facts import MAX_CONTENT, Demand, Fact, all_known
+from trtc.analysis.facts import MAX_CONTENT, Constraint, Fact, all_known
 from trtc.analysis.solver import Analysis
 from trtc.errors import UsageError, suggest
 from trtc.ir.dtypes import INTEGERS, LIMITS
@@ -35,17 +35,17 @@ class Inputs:
         self._analysis = analysis
         self._by_name: dict[str, Dim] = {}
         self._dim_names: set[str] = set()  # what `--dim` may name
-        self._in_branches: list[Demand] = []
-        self._of_defaults: dict[Demand, None] = {}
+        self._in_branches: list[Constraint] = []
+        self._of_defaults: dict[Constraint, None] = {}
         self._chosen: list[Profile] = []
-        self._demand_count: int | None = None  # when `_chosen` was chosen
+        self._constraint_count: int | None = None  # when `_chosen` was chosen
 
     @property
     def symbols(self) -> dict[Symbol, RequestedRange]:
         """The dynamic dimensions. One that the analysis has tied to a namesake is no longer among them."""
         for symbol in self._analysis.namesakes.tied.keys() & self._symbols.keys():
             del self._symbols[symbol]
-            self._demand_count = None
+            self._constraint_count = None
         return self._symbols
 
     def declare(self, declared: Sequence[ir.Value], request: ShapeRequest) -> list[ir.Value]:
@@ -58,28 +58,30 @@ class Inputs:
 
     def heed_branches(self) -> None:
         """Have the ranges suit every branch and loop body that is left, as TensorRT checks all of them on each run."""
-        self._in_branches = [each for demands in self._analysis.conditional_demands.values() for each in demands]
+        self._in_branches = [
+            each for constraints in self._analysis.conditional_constraints.values() for each in constraints
+        ]
 
-    def demands(self) -> list[Demand]:
-        return [*self._analysis.demands, *self._in_branches, *self._of_defaults]
+    def constraints(self) -> list[Constraint]:
+        return [*self._analysis.constraints, *self._in_branches, *self._of_defaults]
 
     def profiles(self) -> list[Profile]:
         """For each profile, a range for every dynamic dimension, within the graph's shape constraints."""
         requests = self.symbols
-        if self._demand_count != len(demands := self.demands()):
-            self._chosen = choose_profiles(requests, demands, self._volumes(), len(self.request.profiles))
-            self._demand_count = len(demands)
+        if self._constraint_count != len(constraints := self.constraints()):
+            self._chosen = choose_profiles(requests, constraints, self._volumes(), len(self.request.profiles))
+            self._constraint_count = len(constraints)
         return self._chosen
 
     def check_profiles(self) -> None:
         """Once rewriting is over: refuse ranges that TensorRT cannot build for."""
-        volumes, demands = self._volumes(), decidable(self.demands(), self.symbols)
+        volumes, constraints = self._volumes(), decidable(self.constraints(), self.symbols)
         if any(oversized(profile, volumes) for profile in self.profiles()):
-            self._demand_count = None  # a rewrite may have added the tensor since the defaults were chosen
+            self._constraint_count = None  # a rewrite may have added the tensor since the defaults were chosen
             for profile in self.profiles():
-                check_volumes(profile, volumes, demands)
+                check_volumes(profile, volumes, constraints)
         for profile in self.profiles():
-            check_corners(profile, self.symbols, demands)
+            check_corners(profile, self.symbols, constraints)
 
     def has_oversized_tensor(self) -> bool:
         """Whether a tensor is too large for TensorRT at any sizes."""
@@ -103,11 +105,11 @@ class Inputs:
             self.profiles()
         except RangeRefused:
             return True
-        return not all(involved(demand) or holds(demand, {}) for demand in self._analysis.demands)
+        return not all(involved(constraint) or holds(constraint, {}) for constraint in self._analysis.constraints)
 
     def forced_axes(self, inputs: Iterable[ir.Value]) -> dict[str, Range]:
         """Dynamic dimensions that the graph fixes, as a Conv does its channels. A batch is left, to be reported."""
-        equated = [(each.left, each.right) for each in self._analysis.demands if each.relation == "=="]
+        equated = [(each.left, each.right) for each in self._analysis.constraints if each.relation == "=="]
         shapes = {value.name: self._analysis.fact(value).shape or () for value in inputs}
         leading = {shape[0] for shape in shapes.values() if shape}
         forced = {
@@ -126,7 +128,7 @@ class Inputs:
 
     def sample_sizes(self) -> list[dict[Symbol, int]]:
         """A few different shapes within the ranges that the graph accepts."""
-        return sample_sizes(self.choose(), self.symbols, self.demands())
+        return sample_sizes(self.choose(), self.symbols, self.constraints())
 
     def ranges(self) -> Ranges:
         return {symbol: (each.min, each.max) for symbol, each in self.choose().items()}
@@ -147,7 +149,7 @@ class Inputs:
                 self.symbols[symbol] = attrs.evolve(
                     self.symbols.get(symbol, requested), place=self.roles.get(value, role)
                 )
-                self._demand_count = None
+                self._constraint_count = None
 
     def keep_volume(self, before: Dim, shape: Sequence[Dim], where: str) -> None:
         """Make the default values of a Reshape's shape input keep the volume. Unlike facts, they exclude 0 and -1."""
@@ -158,7 +160,7 @@ class Inputs:
         ):
             after = product(size for size in shape if size != -1)
             volume = before // after * after if -1 in shape else after
-            self._of_defaults[Demand("==", before, volume, where)] = None
+            self._of_defaults[Constraint("==", before, volume, where)] = None
 
     def is_switch(self, symbol: Symbol) -> bool:
         """Whether an element of a shape tensor is only compared, and may be any number."""
@@ -174,7 +176,7 @@ class Inputs:
         lo, hi = self._narrowed(requested, max(lo, 0), hi)
         symbol = Symbol(name, lo, min(hi, MAX_SIZE), is_input=True)
         self.symbols[symbol] = requested
-        self._demand_count = None
+        self._constraint_count = None
         return symbol
 
     def give_range(self, lost: Symbol) -> None:
@@ -193,7 +195,7 @@ class Inputs:
         else:  # with room to spare, since other inputs of the same shapes give other sizes
             sizes = [min(each, computed.hi) for each in (rounded if is_random else size, 2 * rounded)]
         self.symbols[computed] = attrs.evolve(requested, seen=(*requested.seen, *sizes))
-        self._demand_count = None
+        self._constraint_count = None
 
     def check_dim_names(self, others: Iterable[str] = ()) -> None:
         """Refuse a `--dim` that names neither a dimension of an input nor one of `others`."""

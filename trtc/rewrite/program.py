@@ -23,7 +23,7 @@ from trtc.rewrite.sources import Sources
 from trtc.rewrite.trace import Trace
 from trtc.support.arrays import Array
 from trtc.targets import Target
-from trtc.targets.legality import Legality, Objection
+from trtc.targets.legality import Illegality, Legality
 
 T = TypeVar("T")
 Evaluate: TypeAlias = "Callable[[Program, ir.Node], Sequence[Array] | None]"  # runs a node whose operands are constants
@@ -93,8 +93,8 @@ class Edit(Builder):
 
     def require_legal(self) -> None:
         for node in () if self.only_moves else self.created:
-            if node.graph is not None and (objection := self.program.objection(node)):
-                raise Decline(f"it would add {node.op_type}, which is illegal: {objection.reason}")
+            if node.graph is not None and (illegality := self.program.why_illegal(node)):
+                raise Decline(f"it would add {node.op_type}, which is illegal: {illegality.reason}")
 
 
 class Program:
@@ -134,11 +134,11 @@ class Program:
     def attached(self, kind: type[T]) -> T | None:
         return self._attached.get(kind)
 
-    def objection(self, node: ir.Node) -> Objection | None:
-        return self._legality.objection(node) if self._legality else None
+    def why_illegal(self, node: ir.Node) -> Illegality | None:
+        return self._legality.why_illegal(node) if self._legality else None
 
     def is_legal(self, node: ir.Node) -> bool:
-        return self.objection(node) is None
+        return self.why_illegal(node) is None
 
     def nodes(self, *ops: str) -> Iterator[ir.Node]:
         """The nodes there are now, or those of the op types given, each with fresh facts when it is reached."""

@@ -107,9 +107,9 @@ def as_declared(program: Program, described: Sequence[manifest.Tensor]) -> list[
 def dimensions(program: Program) -> list[Dimension]:
     """The dynamic dimensions. Those that the graph links count as one, unless the user gave them different ranges."""
     requests, profiles = program.inputs.symbols, program.inputs.profiles()
-    demands, described = decidable(program.inputs.demands(), requests), []
-    for group in linked_groups(list(requests), demands):
-        own = [each for each in demands if involved(each).issubset(group)]
+    constraints, described = decidable(program.inputs.constraints(), requests), []
+    for group in linked_groups(list(requests), constraints):
+        own = [each for each in constraints if involved(each).issubset(group)]
         alike: dict[tuple[Range, ...], list[Symbol]] = defaultdict(list)
         for symbol in group:
             alike[tuple(profile[symbol] for profile in profiles)].append(symbol)

@@ -26,7 +26,7 @@ MAX_ELEMENTS = 2**31 - 1
 
 
 @attrs.frozen
-class Objection:
+class Illegality:
     release: Release
     reason: str
     is_missing: bool = False  # the release lacks the operator in every form
@@ -46,7 +46,7 @@ class Legality:
                 for op in limit.ops.split():
                     self._limits[op].append((release, limit))
 
-    def objection(self, node: ir.Node) -> Objection | None:
+    def why_illegal(self, node: ir.Node) -> Illegality | None:
         """The first reason for which the node is illegal, if there is one."""
         op, site = op_of(node), Site(self._analysis, node)
         if op == READ_BACK:
@@ -54,34 +54,34 @@ class Legality:
         results = [self._analysis.fact(value) for value in node.outputs]
         state = node.inputs, site.facts, results
         if self._sound.get(node) == state:  # only the table's limits look further than that
-            return self._limit_objection(site)
+            return self._check_limits(site)
         if op in self._target.plugins:
             if any(fact.dtype == UNDEFINED or fact.shape is None for fact in results):
-                return Objection(self._oldest, "the model must declare the type and shape of a plugin's outputs")
+                return Illegality(self._oldest, "the model must declare the type and shape of a plugin's outputs")
         elif not has_operator(self._oldest, op):
-            return Objection(self._oldest, "the operator is not supported", is_missing=True)
+            return Illegality(self._oldest, "the operator is not supported", is_missing=True)
         for fact in (*site.facts, *results):
-            if reason := self._tensor_objection(site, fact, results):
-                return Objection(self._oldest, reason)
-        if objection := self._limit_objection(site):
-            return objection
-        if reason := self._operand_objection(site) or why_inexpressible(node, self._target.opset, site.analysis.fact):
-            return Objection(self._oldest, reason)
+            if reason := self._check_tensors(site, fact, results):
+                return Illegality(self._oldest, reason)
+        if illegality := self._check_limits(site):
+            return illegality
+        if reason := self._check_operands(site) or why_inexpressible(node, self._target.opset, site.analysis.fact):
+            return Illegality(self._oldest, reason)
         # For uint8, and for a further result, it also matters who reads it.
         if len(results) == 1 and U8 not in [fact.dtype for fact in (*site.facts, *results)]:
             self._sound[node] = state
         return None
 
-    def _limit_objection(self, site: Site) -> Objection | None:
+    def _check_limits(self, site: Site) -> Illegality | None:
         for release, limit in self._limits.get(op_of(site.node), ()):
             try:
                 if limit.test(site):
-                    return Objection(release, limit.reason)
+                    return Illegality(release, limit.reason)
             except NotInferable:
-                return Objection(release, f"{limit.reason} (shape and value inference cannot rule this out)")
+                return Illegality(release, f"{limit.reason} (shape and value inference cannot rule this out)")
         return None
 
-    def _tensor_objection(self, site: Site, fact: Fact, results: list[Fact]) -> str | None:
+    def _check_tensors(self, site: Site, fact: Fact, results: list[Fact]) -> str | None:
         if not fact.is_tensor:
             return "sequence and optional types are not supported"
         if math.prod(size for size in fact.shape or () if isinstance(size, int)) > MAX_ELEMENTS:
@@ -96,7 +96,7 @@ class Legality:
             return None
         return f"{dtype_name(fact.dtype)} tensors are not supported"
 
-    def _operand_objection(self, site: Site) -> str | None:
+    def _check_operands(self, site: Site) -> str | None:
         node = site.node
         if any(site.analysis.fact(value).origin == Origin.DATA for value in shape_operands(node)):
             return "the output shape is data-dependent, and a shape tensor cannot be computed from tensor data"

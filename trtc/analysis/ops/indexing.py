@@ -82,7 +82,7 @@ def gather(site: Site) -> Fact:
     if indices.origin == Origin.CONSTANT and indices.bounds and indices.content:
         site.at_least(shape[axis], int(max(indices.bounds[1] + 1, -indices.bounds[0])))
     else:
-        _demand_room(site, shape[axis], known(site.node.inputs[1]))
+        _require_room(site, shape[axis], known(site.node.inputs[1]))
     if indices.ints is None:
         return Fact(shape=result, bounds=site[0].bounds)
     return moved(site[0], result, lambda array: array.take(site.ints(1), axis) if site.ints(1) else array[:0])
@@ -97,7 +97,7 @@ def _line_up_with_mask(site: Site, indexed: Shape) -> None:
         site.line_up(indexed, Site(site.analysis, non_zero)[0].shape)
 
 
-def _demand_room(site: Site, size: Dim, positions: ir.Value) -> None:
+def _require_room(site: Site, size: Dim, positions: ir.Value) -> None:
     if (last := greatest_element(site.analysis, positions)) is not None:
         site.analysis.namesakes.cover(size, last + 1)
         site.at_least(*dims.cancelled(*map(site.analysis.namesakes.renamed, (size, last + 1))))
@@ -131,7 +131,7 @@ def gather_nd(site: Site) -> Fact:
     coordinates = operands(joined) if joined and is_stacked else [indices]
     if len(coordinates) == used:
         for size, positions in zip(site.shape()[skipped:], coordinates):
-            _demand_room(site, size, positions)
+            _require_room(site, size, positions)
     if site[1].ints is None or site.attr("batch_dims"):
         return Fact(shape=shape, bounds=site[0].bounds)
     return moved(site[0], shape, lambda array: array[_addressed(site)])
@@ -143,10 +143,10 @@ def scatter(site: Site) -> Fact:
     content = None
     if site.node.op_type == "ScatterElements":
         _line_up_other_axes(site)
-        _demand_updates(site, site[1].shape)
+        _require_updates(site, site[1].shape)
     elif (data := site[0].shape) and (indices := site[1].shape) and isinstance(depth := indices[-1], int):
         _line_up_with_mask(site, data[:depth])
-        _demand_updates(site, indices[:-1] + data[depth:])
+        _require_updates(site, indices[:-1] + data[depth:])
     if site[0].content and site[1].ints and site[2].content and site.attr("reduction") == "none":
         array, updates = known(site[0].content_array()), known(site[2].content_array())
         array[_addressed(site)] = updates if updates.ndim else updates.item()
@@ -154,7 +154,7 @@ def scatter(site: Site) -> Fact:
     return Fact(shape=site[0].shape, content=content, bounds=None if accumulates else join_bounds([site[0], site[2]]))
 
 
-def _demand_updates(site: Site, shape: Shape | None) -> None:
+def _require_updates(site: Site, shape: Shape | None) -> None:
     for sizes in zip(shape or (), site[2].shape or ()):
         site.same(*sizes)
 

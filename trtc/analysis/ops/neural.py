@@ -30,20 +30,20 @@ def dropout(site: Site) -> list[Fact]:
     return [Fact(shape=site[0].shape)] * 2
 
 
-def _demand_channels(site: Site) -> None:
+def _require_channels(site: Site) -> None:
     for channels, count in zip((site[0].shape or ())[1:2], site[1].shape or ()):
         site.same(channels, count)
 
 
 @infers("InstanceNormalization")
 def instance_normalization(site: Site) -> Fact:
-    _demand_channels(site)
+    _require_channels(site)
     return Fact(shape=site[0].shape)
 
 
 @infers("BatchNormalization")
 def batch_normalization(site: Site) -> list[Fact]:
-    _demand_channels(site)
+    _require_channels(site)
     return [Fact(shape=site[0].shape)] + [Fact(shape=site[3].shape)] * 2
 
 
@@ -60,7 +60,7 @@ def _slide(site: Site, sizes: Shape, kernel: Shape) -> Shape:
     for size, window in zip(sizes, sliding_windows(site.node, sizes, kernel)):
         site.at_least(size, 1)
         site.at_least(window.output, 1)
-    # Computed again, since the demands may have raised an input's smallest size.
+    # Computed again, since the constraints may have raised an input's smallest size.
     return tuple(window.output for window in sliding_windows(site.node, sizes, kernel))
 
 

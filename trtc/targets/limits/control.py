@@ -39,9 +39,13 @@ def branches_exclude_each_other(site: Site) -> bool:
     """Whether the branches pin one size to two different numbers."""
     pinned: dict[dims.Dim, int] = {}
     for node in (*walk(site.attr("then_branch")), *walk(site.attr("else_branch"))):
-        for demand in site.analysis.conditional_demands.get(node, ()):
-            for size, number in ((demand.left, demand.right), (demand.right, demand.left)):
-                if demand.relation == "==" and isinstance(number, int) and pinned.setdefault(size, number) != number:
+        for constraint in site.analysis.conditional_constraints.get(node, ()):
+            for size, number in ((constraint.left, constraint.right), (constraint.right, constraint.left)):
+                if (
+                    constraint.relation == "=="
+                    and isinstance(number, int)
+                    and pinned.setdefault(size, number) != number
+                ):
                     return True
     return False
 
@@ -85,7 +89,7 @@ def _is_in_branch(site: Site) -> bool:
 
 
 def _squeezes_in_branch(site: Site) -> bool:
-    return _is_in_branch(site) and site.node in site.analysis.conditional_demands
+    return _is_in_branch(site) and site.node in site.analysis.conditional_constraints
 
 
 def _drops_scan_output_in_branch(site: Site) -> bool:

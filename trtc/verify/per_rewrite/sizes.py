@@ -10,7 +10,7 @@ from typing import TypeAlias
 
 from trtc.analysis import dims
 from trtc.analysis.dims import Symbol
-from trtc.analysis.facts import Demand
+from trtc.analysis.facts import Constraint
 from trtc.profiles.solve import count_at, decidable, holds, linked_groups, solve
 from trtc.rewrite.program import Program
 from trtc.verify.per_rewrite.excerpt import Excerpt
@@ -35,15 +35,18 @@ def cost(excerpt: Excerpt, sizes: Mapping[Symbol, int]) -> int:
 
 
 class SizeChooser:
-    """Facts hold only at sizes that the whole graph accepts, so every choice meets its demands."""
+    """Facts hold only at sizes that the whole graph accepts, so every choice meets its constraints."""
 
     def __init__(self, program: Program) -> None:
         self._profile = program.inputs.choose()
-        self._all_demands = program.inputs.demands()
-        self._demands = decidable(self._all_demands, self._profile)
-        self._groups = linked_groups(list(self._profile), self._demands)
+        self._all_constraints = program.inputs.constraints()
+        self._constraints = decidable(self._all_constraints, self._profile)
+        self._groups = linked_groups(list(self._profile), self._constraints)
         for symbol, span in self._profile.items():
-            self._demands += [Demand(">=", symbol.dim, span.min, ""), Demand(">=", span.max, symbol.dim, "")]
+            self._constraints += [
+                Constraint(">=", symbol.dim, span.min, ""),
+                Constraint(">=", span.max, symbol.dim, ""),
+            ]
         self._samples = program.inputs.sample_sizes()
         self._solved: dict[tuple[int, ...], Sizes] = {}
 
@@ -96,18 +99,18 @@ class SizeChooser:
     def _accepted(self, wanted: Sizes) -> Sizes | None:
         """Sizes near those wanted, if the graph accepts any."""
         sizes = self._samples[0] | wanted
-        if not all(holds(each, sizes) for each in self._demands):
+        if not all(holds(each, sizes) for each in self._constraints):
             near = tuple(next((wanted[x] for x in group if x in wanted), sizes[group[0]]) for group in self._groups)
             if near not in self._solved:
-                self._solved[near] = solve(list(zip(self._groups, near)), {}, self._demands, "either")
+                self._solved[near] = solve(list(zip(self._groups, near)), {}, self._constraints, "either")
             sizes |= self._solved[near]
-        demands = [*self._demands, *decidable(self._all_demands, sizes)]
-        if not all(holds(each, sizes) for each in demands):
+        constraints = [*self._constraints, *decidable(self._all_constraints, sizes)]
+        if not all(holds(each, sizes) for each in constraints):
             unknown = [each for each in wanted if each not in self._profile]
-            groups = [*linked_groups(unknown, demands), *self._groups]
+            groups = [*linked_groups(unknown, constraints), *self._groups]
             settled = {each: sizes[each] for each in self._profile}
-            sizes = solve([(group, sizes[group[0]]) for group in groups], settled, demands, "either")
-        return sizes if all(holds(each, sizes) for each in demands) else None
+            sizes = solve([(group, sizes[group[0]]) for group in groups], settled, constraints, "either")
+        return sizes if all(holds(each, sizes) for each in constraints) else None
 
 
 def _shrunk(sizes: Sizes, least: Sizes, excess: int) -> Sizes:
