@@ -1,4 +1,4 @@
-"""What was wrong with a model, what rewriting did about it, and what the result takes for granted."""
+"""What was wrong with a model, what rewriting did about it, and what the result assumes."""
 
 from __future__ import annotations
 
@@ -7,19 +7,28 @@ from collections.abc import Iterator, Mapping, Sequence
 
 import attrs
 
+from trtc.analysis.context import known
 from trtc.analysis.dims import Origin
 from trtc.errors import TrtcError
 from trtc.ir.dtypes import F32, I32, I64, fits
 from trtc.ir.nodes import READ_BACK, all_values, is_anchor, op_of, walk
-from trtc.pipeline.blockers import Blocker, explain, find_blockers, grouped, with_fixes
+from trtc.pass_manager.manager import PassManager
+from trtc.pipeline.blockers import BY_OPERANDS, Blocker, explain, find_blockers, grouped, with_fixes
+from trtc.pipeline.costs import costs
 from trtc.preconditions.int64 import int64_limits
+from trtc.rewrite.driver import FOLD, MERGE
 from trtc.rewrite.program import Program
 from trtc.runtime.manifest import ValueRange
 from trtc.stages.cuts import Cuts
 from trtc.stages.manifest_entries import Dimension, dimensions
 from trtc.targets import Target
 
-_FITS_32_BITS = "int64 values fit in 32 bits, as TensorRT 8 has no wider integers"
+_FITS_32_BITS = "int64 values fit in 32 bits, as TensorRT 8 casts them down to int32"
+_WITHOUT_A_RULE = {
+    BY_OPERANDS: "It is legal, or unused, once the nodes around it are rewritten.",
+    FOLD: "Fold it into a constant.",
+    MERGE: "Merge it with an identical node.",
+}
 
 
 @attrs.frozen
@@ -50,12 +59,13 @@ class Survey:
         """For a program rebuilt from this one: its own blockers, after those that were rewritten on the way."""
         rewritten = {each.node for each in program.journal}
         gone = [each for each in self.blockers if each.subject in rewritten]
-        return Survey(list(dict.fromkeys([*gone, *find_blockers(program)])), self.operators)
+        return attrs.evolve(self, blockers=list(dict.fromkeys([*gone, *find_blockers(program)])))
 
 
-def diagnose(program: Program, target: Target, before: Survey, remaining: Sequence[Blocker]) -> Diagnosis:
+def diagnose(program: Program, pipeline: PassManager, before: Survey, remaining: Sequence[Blocker]) -> Diagnosis:
+    target = known(program.target)
     return Diagnosis(
-        fixed=with_fixes(before.blockers, program, remaining),
+        fixed=list(_described(with_fixes(before.blockers, program, remaining), program, pipeline)),
         remaining=remaining,
         dimensions=dimensions(program),
         preconditions=[*program.preconditions, *_checked(program, target)],
@@ -63,6 +73,18 @@ def diagnose(program: Program, target: Target, before: Survey, remaining: Sequen
         operators_before=before.operators,
         operators_after=_count_operators(program),
     )
+
+
+def _described(fixed: Sequence[Blocker], program: Program, pipeline: PassManager) -> Iterator[Blocker]:
+    steps = {each.name: each for each in pipeline.steps}
+    steps = {rule: steps[name] for rule, name in program.passes.items() if name in steps} | steps
+    cost = costs(program, {each.node: each.op for each in fixed}) if fixed else {}
+    for each in fixed:
+        rule = each.fixed_by or ""
+        if rule in steps and rule not in _WITHOUT_A_RULE:
+            yield attrs.evolve(each, step=steps[rule].name, fix=steps[rule].description, cost=cost[each.node])
+        else:
+            yield attrs.evolve(each, fix=_WITHOUT_A_RULE.get(rule, rule), cost=cost[each.node])
 
 
 def _checked(program: Program, target: Target) -> Iterator[str]:
@@ -76,7 +98,7 @@ def _checked(program: Program, target: Target) -> Iterator[str]:
     for flag in guards.flags:
         names[flag.reason].append(f'"{flag.name}"')
     for reason, flags in names.items():
-        yield f"the network's output {' or '.join(flags)} tells when {reason}; trtc's runtime then refuses the input"
+        yield f"the extra output {' or '.join(flags)} is set when {reason}; trtc's runtime then refuses the input"
 
 
 def describe_ranges(ranges: Mapping[str, ValueRange]) -> Iterator[str]:
@@ -103,7 +125,7 @@ def _has_wide_data(program: Program) -> bool:
 
 
 class IllegalModel(TrtcError):
-    """Some nodes stay illegal whatever the rules do. `blockers` has them all, and `diagnosis` the rest of the story."""
+    """Some nodes stay illegal whatever the rules do. `blockers` has them all, and `diagnosis` the details."""
 
     def __init__(self, target: str, diagnosis: Diagnosis) -> None:
         self.target, self.diagnosis, self.blockers = target, diagnosis, tuple(diagnosis.remaining)
