@@ -7,8 +7,8 @@ from collections.abc import Container, Mapping
 
 import attrs
 
-from trtc.analysis.work import PRODUCTS, RECURRENT
 from trtc.ir.nodes import READ_BACK, is_anchor, op_of, walk
+from trtc.ir.traits import GEMMS, RECURRENT
 from trtc.rewrite.program import Program
 
 _MANY_NODES = 20  # a normalization or an activation decomposes into fewer
@@ -49,7 +49,7 @@ def costs(program: Program, replaced: Mapping[str, str]) -> dict[str, Cost]:
     return {
         name: Cost(
             nodes=round(shares[name]),
-            added_matmuls=max(count(name, PRODUCTS) - 1, 0) if op in PRODUCTS else 0,
+            added_matmuls=max(count(name, GEMMS) - 1, 0) if op in GEMMS else 0,
             added_loops=0 if op in _LOOPS else count(name, _LOOPS),
             added_read_backs=count(name, [READ_BACK]),
         )
