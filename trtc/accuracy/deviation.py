@@ -95,21 +95,6 @@ def deviations(expected: Feed, actual: Feed, rows: Mapping[str, int]) -> dict[st
     return found
 
 
-def judge(
-    expected: Feed, actual: Feed, rows: Mapping[str, int], limits: Mapping[str, Limit]
-) -> tuple[dict[str, Deviation], list[str]]:
-    """The deviations, and the outputs beyond their limits. Rows are paired only if they do not pass as they stand."""
-
-    def beyond(found: Mapping[str, Deviation]) -> list[str]:
-        return [name for name, each in found.items() if not limits[name].admits(each)]
-
-    expected = {name: each.astype(np.float64) if limits[name].is_quantity else each for name, each in expected.items()}
-    found = deviations(expected, actual, {})
-    if rows.keys() & beyond(found):
-        found = deviations(expected, actual, rows)
-    return found, beyond(found)
-
-
 def deviation(wanted: Array, got: Array) -> Deviation:
     wanted, got = np.asarray(wanted), np.asarray(got)
     if wanted.shape != got.shape:

@@ -22,13 +22,13 @@ def pair_rows(expected: Sequence[Array], actual: Sequence[Array]) -> Array:
     for row, key in enumerate(got_keys):
         by_key[key.tobytes()].append(row)
     groups = {key: np.array(rows) for key, rows in by_key.items()}
-    taken, pairs = np.zeros(len(got), bool), []
+    taken, pairs = np.zeros(len(got_keys), bool), []
     for row, key in enumerate(wanted_keys):
         others = groups.get(key.tobytes(), np.empty(0, int))
         others = others[slice(*np.searchsorted(others, [row - _MAX_SEARCHED, row + _MAX_SEARCHED]))]
         if not (others := others[~taken[others]]).size:
             continue
-        distances = np.max([_distance(ours[row], theirs[others]) for ours, theirs in zip(wanted.fields, got.fields)], 0)
+        distances = np.max([_distance(ours[row], theirs[others]) for ours, theirs in zip(wanted, got)], 0)
         best = np.lexsort((np.abs(others - row), distances))[0]
         if distances[best] <= _SAME_ROW:
             taken[others[best]] = True
@@ -36,20 +36,13 @@ def pair_rows(expected: Sequence[Array], actual: Sequence[Array]) -> Array:
     return np.array(pairs, int).reshape(-1, 2)
 
 
-class _Rows:
-    """The columns that are compared by distance, in groups that are each scaled to a usual size of 1."""
+def _features(expected: Sequence[Array], actual: Sequence[Array]) -> list[tuple[Array, list[Array]]]:
+    """For each side, the columns of whole numbers, which must be equal, and the others.
 
-    def __init__(self, count: int) -> None:
-        self.fields: list[Array] = [np.zeros((count, 1))]
-
-    def __len__(self) -> int:
-        return len(self.fields[0])
-
-
-def _features(expected: Sequence[Array], actual: Sequence[Array]) -> list[tuple[Array, _Rows]]:
-    """For each side, the columns of whole numbers, which must be equal, and the others."""
-    sides = [_Rows(len(expected[0])), _Rows(len(actual[0]))]
-    keys = [[side.fields[0]] for side in sides]
+    Those are compared by distance, in groups that are each scaled to a usual size of 1.
+    """
+    sides: list[list[Array]] = [[np.zeros((len(each[0]), 1))] for each in (expected, actual)]
+    keys = [list(side) for side in sides]
     for pair in zip(expected, actual):
         width = pair[0].shape[1]
         sampled = [np.nan_to_num(each[:, :: width // _MAX_COLUMNS + 1].astype(np.float32)) for each in pair]
@@ -61,7 +54,7 @@ def _features(expected: Sequence[Array], actual: Sequence[Array]) -> list[tuple[
                 if is_label:
                     own.append(whole[:, columns].astype(np.float64) + 0.0)  # which makes -0 a 0
                 else:
-                    side.fields.append(part / scale)
+                    side.append(part / scale)
     return [(np.concatenate(own, 1), side) for own, side in zip(keys, sides)]
 
 

@@ -10,7 +10,7 @@ from pathlib import Path
 import attrs
 import numpy as np
 
-from trtc.accuracy.deviation import Deviation, Limit, deviations, judge
+from trtc.accuracy.deviation import Deviation, Limit, deviations
 from trtc.errors import UsageError, one_line
 from trtc.files.npz import describe_feed, read_feed, write_arrays
 from trtc.support.arrays import Array, Feed
@@ -38,8 +38,16 @@ class Sample:
     def judge(
         self, actual: Feed, rows: Mapping[str, int], limits: Mapping[str, Limit]
     ) -> tuple[dict[str, Deviation], list[str]]:
-        """The deviations, and the outputs that are beyond their limits."""
-        return judge(self.expected, self._comparable(actual), self._rows(rows), limits)
+        """The deviations, and the outputs beyond their limits. Rows are paired only if they fail as they stand."""
+
+        def beyond(found: Mapping[str, Deviation]) -> list[str]:
+            return [name for name, each in found.items() if not limits[name].admits(each)]
+
+        expected = {name: x.astype(np.float64) if limits[name].is_quantity else x for name, x in self.expected.items()}
+        found = deviations(expected, actual := self._comparable(actual), {})
+        if self._rows(rows).keys() & beyond(found):
+            found = deviations(expected, actual, self._rows(rows))
+        return found, beyond(found)
 
     def thin(self, rows: Mapping[str, int]) -> Sample:
         """With evenly spread elements in place of each large output."""

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Callable, Collection, Iterator, Sequence
 
 import attrs
@@ -49,7 +48,7 @@ class Selections:
     def of(cls, programs: Sequence[Program], rounds: Callable[[ir.Node], bool]) -> Selections:
         graphs = [program.graph for program in programs]
         owners = {node: program for program in programs for node in program.graph}
-        selecting = [node for node in owners if contains(node, functools.partial(_has_scores, owners[node]))]
+        selecting = [node for node in owners if _selects(owners[node], node)]
         inexact = downstream(graphs, rounds)
         affected = {node for node in selecting if not inexact.isdisjoint(reads(node))}
         after = downstream(graphs, lambda node: node in affected or node.op_type in RANKING)
@@ -71,15 +70,15 @@ def _is_probability(value: ir.Value) -> bool:
     return producer(look_through(value, *RESHAPES, "Cast", "Identity", "Transpose"), "Softmax") is not None
 
 
-def _has_scores(program: Program, node: ir.Node) -> bool:
-    return bool(scores(program, node))
+def _selects(program: Program, node: ir.Node) -> bool:
+    return contains(node, lambda each: bool(scores(program, each)))
 
 
 def row_axes(programs: Sequence[Program], stages: Sequence[Stage]) -> dict[str, int]:
     """For each output that holds selected rows, the axis along which they lie."""
     graphs = [program.graph for program in programs]
     owners = {node: program for program in programs for node in program.graph}
-    decided = downstream(graphs, lambda node: contains(node, functools.partial(_has_scores, owners[node])))
+    decided = downstream(graphs, lambda node: _selects(owners[node], node))
 
     def gathers_rows(node: ir.Node) -> bool:
         """Where a release lacks those operators, a Loop or a scatter does their work."""

@@ -12,7 +12,7 @@ from trtc.analysis import dims
 from trtc.analysis.dims import Dim, Symbol
 from trtc.analysis.solver import Analysis
 from trtc.ir.nodes import attribute, op_of, operands
-from trtc.ir.traits import GEMMS, RECURRENT
+from trtc.ir.traits import LAYERS, RECURRENT
 
 _GUESSED_SIZE = 100  # of an axis whose length depends on data
 
@@ -54,7 +54,7 @@ class Work:
     def depth(self, node: ir.Node) -> int:
         """The number of terms in each sum of a Conv, a MatMul or the like; 0 for another node."""
         op, shapes = op_of(node), [self.shape(value) for value in operands(node)[:3]]
-        if op not in GEMMS | RECURRENT or not all(shapes[:2]):
+        if op not in LAYERS or not all(shapes[:2]):
             return 0
         if op == "Conv":
             return math.prod(shapes[1][1:])
@@ -70,4 +70,4 @@ class Work:
         return shapes[0][0 if attribute(node, "transA") else -1]
 
     def multiply_adds(self, node: ir.Node) -> int:
-        return self.depth(node) * self.elements(node.outputs[0]) if node.op_type in GEMMS | RECURRENT else 0
+        return self.depth(node) * self.elements(node.outputs[0]) if node.op_type in LAYERS else 0

@@ -9,7 +9,7 @@ import attrs
 
 from trtc.compiler.job import Job
 from trtc.errors import RunError, TrtcError, VerificationError
-from trtc.reference.running import Trial, differences, is_fault
+from trtc.reference.running import Trial, first_failing
 from trtc.runtime.manifest import Manifest, Verification
 from trtc.stages.assemble import Assembly, assemble
 from trtc.verify.blame import blame
@@ -91,6 +91,6 @@ def _agrees(job: Job, trials: Sequence[Trial]) -> bool:
     try:
         program, before = job.lift()
         _, parts = job.legalize(program, before)
-        return bool(parts) and not any(map(is_fault, differences(assemble(program, parts), trials)))
+        return bool(parts) and first_failing(assemble(program, parts), trials) is None
     except TrtcError:
         return False

@@ -15,6 +15,7 @@ KEEPS_ELEMENTS = RESHAPES | _ops("Expand Identity Tile Transpose")
 LAYOUT = RESHAPES | _ops("Concat Expand Gather Identity Slice Split Transpose")
 GATHERS = _ops("Gather GatherElements GatherND")
 SCATTERS = _ops("ScatterElements ScatterND")
+INDEXED = GATHERS | SCATTERS  # the second operand holds indices
 # Every element of the result is an element of an operand, or 0.
 MOVES = KEEPS_ELEMENTS | LAYOUT | GATHERS
 MOVES |= _ops("CenterCropPad Compress DepthToSpace Pad ReverseSequence SpaceToDepth Trilu Where")
@@ -41,6 +42,7 @@ REDUCTIONS = frozenset(f"Reduce{kind}" for kind in _ops("L1 L2 LogSum LogSumExp 
 # Conv and MatMul layers, which do nearly all of a model's multiply-adds.
 GEMMS = _ops("Conv ConvTranspose Einsum Gemm MatMul")
 RECURRENT = _ops("GRU LSTM RNN")
+LAYERS = GEMMS | RECURRENT
 RANDOM_OPS = _ops("Bernoulli Multinomial RandomNormal RandomNormalLike RandomUniform RandomUniformLike")
 
 # On integers, the low bits of the result follow from the low bits of the operands.

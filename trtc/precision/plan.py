@@ -13,7 +13,7 @@ from trtc.accuracy.simulation import Place, place_of
 from trtc.analysis.work import Work
 from trtc.errors import UsageError, suggest
 from trtc.ir.nodes import describe, subgraphs, walk
-from trtc.ir.traits import GEMMS, RECURRENT
+from trtc.ir.traits import GEMMS, LAYERS
 from trtc.precision.candidates import ALLOWS_TF32, Reason, data_operands, feeding_sizes, is_narrowable, reasons
 from trtc.precision.ranges import LARGEST, SMALLEST, Peaks, constant_peak
 from trtc.precision.sensitivity import Layer
@@ -38,7 +38,7 @@ class Entry:
 
     @property
     def is_layer(self) -> bool:
-        return self.op in GEMMS | RECURRENT
+        return self.op in LAYERS
 
 
 @attrs.frozen
@@ -146,7 +146,7 @@ def _misfit(stage: int, node: ir.Node, given: Sequence[ir.Value], peaks: Peaks, 
 
 def _nested_layers(program: Program) -> Iterator[ir.Node]:
     bodies = (body for node in program.graph for body in subgraphs(node))
-    return (node for body in bodies for node in walk(body) if node.op_type in GEMMS | RECURRENT)
+    return (node for body in bodies for node in walk(body) if node.op_type in LAYERS)
 
 
 def _nested_entry(program: Program, work: Work, node: ir.Node) -> Entry:

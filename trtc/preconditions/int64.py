@@ -25,12 +25,11 @@ from trtc.ir.nodes import FULL_PRECISION, READ_BACK, attribute, describe, is_anc
 from trtc.ir.traits import (
     COMPARISONS,
     ELEMENTWISE,
-    GATHERS,
-    GEMMS,
+    INDEXED,
+    LAYERS,
     MOVES,
     PICKS,
     READS_SHAPE,
-    RECURRENT,
     SCATTERS,
     WRAPS,
 )
@@ -49,7 +48,6 @@ STRICTLY_WITHIN = "int64 values stay strictly within 32 bits, where larger const
 # The largest or smallest of no elements is a limit of the type.
 _GROWS = WRAPS | SCATTERS | {"Abs", "Cast", "Div", "ReduceL1", "ReduceMax", "ReduceMin"}
 _EXTREMES = frozenset({"Max", "Min"})
-_INDEXED = SCATTERS | GATHERS
 _LARGEST_FLOAT = float(np.nextafter(np.float32(2**31), np.float32(0)))  # that fits
 _USUAL_MASK, _NEARLY_ANY = 2**8, 2**31 - 2**20
 _WRAPPED = 2.0**30  # a wrapped result is off by a multiple of 2**32, which no rounding explains
@@ -112,7 +110,7 @@ class Overflows:
         for index, value in enumerate(node.inputs):
             if value is None or self.program.fact(value).dtype != I64 or op in READS_SHAPE:
                 continue
-            if op in _INDEXED and index == 1:
+            if op in INDEXED and index == 1:
                 continue  # beyond 32 bits it is out of range, and there is no right answer
             if op in MOVES and value in data and not result.is_graph_output():
                 if not self._used.isdisjoint(node.outputs):
@@ -170,7 +168,7 @@ class Overflows:
     def _has_layers(self) -> bool:
         """A neural network's integers are ids, masks and positions. Another model's may be times, keys or hashes."""
         nodes = (node for node in walk(self.program.graph) if FULL_PRECISION not in node.metadata_props)
-        return any(node.op_type in GEMMS | RECURRENT for node in nodes)
+        return any(node.op_type in LAYERS for node in nodes)
 
     def _is_length(self, start: ir.Value) -> bool:
         """Whether it ends up only as a position, or is only compared, as the sum of a mask is."""
@@ -188,7 +186,7 @@ class Overflows:
     def _takes_position(self, node: ir.Node, index: int) -> bool:
         if node.op_type in COMPARISONS:
             return self.program.fact(known(node.inputs[1 - index])).origin == Origin.SHAPE
-        return node.op_type in _INDEXED and index == 1
+        return node.op_type in INDEXED and index == 1
 
     def _violations(self, node: ir.Node, choices: Sequence[_Choice], b: Builder) -> ir.Value:
         is_chosen = (condition if position == 1 else b.Not(condition) for condition, position in choices)

@@ -14,13 +14,12 @@ from trtc.analysis.dims import Symbol
 from trtc.ir.dtypes import BOOL, LIMITS
 from trtc.ir.flow import Worklist
 from trtc.ir.nodes import all_values, constant_of
-from trtc.ir.traits import GATHERS, LAYOUT, SCATTERS
+from trtc.ir.traits import INDEXED, LAYOUT
 from trtc.rewrite.program import Program
 from trtc.support.arrays import Array, Feed
 
 # These pass an index on as it is, or as good as.
 _KEEPS_INDICES = LAYOUT - {"Split"} | {"Cast"}
-_INDEXED = GATHERS | SCATTERS
 _INDEXES_ROWS = {("RoiAlign", 2): 0, ("RotaryEmbedding", 3): 1}  # from an operand to the one whose rows it picks
 # The step from the constant in `x op constant` to a number that gives the other answer.
 _OTHER_SIDE = {"Equal": 1, "Less": -1, "LessOrEqual": 1, "Greater": 1, "GreaterOrEqual": -1}
@@ -115,7 +114,7 @@ def _spec(program: Program, value: ir.Value, roles: Roles, sizes: Mapping[Symbol
 def _indexed_lengths(program: Program, start: ir.Value) -> Iterator[dims.Dim]:
     for node, position in _readers(program, start):
         table = node.inputs[0]
-        if node.op_type in _INDEXED and position == 1 and table is not None and (shape := program.fact(table).shape):
+        if node.op_type in INDEXED and position == 1 and table is not None and (shape := program.fact(table).shape):
             yield shape[node.attributes.get_int("axis", 0) or node.attributes.get_int("batch_dims", 0) or 0]
         elif (node.op_type, position) == ("MaxUnpool", 1) and (size := program.fact(node.outputs[0]).size):
             yield size

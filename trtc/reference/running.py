@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import tempfile
 import weakref
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
 from pathlib import Path
 from typing import TypeAlias
@@ -106,12 +106,9 @@ class Loaded:
         return [load_reference(stage) for stage in self.result.models]
 
 
-def differences(result: Assembly, trials: Sequence[Trial]) -> Iterator[Outcome]:
-    return map(Loaded(result).outcome, trials)
-
-
-def is_fault(outcome: Outcome) -> bool:
-    return isinstance(outcome, Difference) and not outcome.agrees
+def first_failing(result: Assembly, trials: Sequence[Trial]) -> Trial | None:
+    outcomes = zip(trials, map(Loaded(result).outcome, trials))
+    return next((trial for trial, each in outcomes if isinstance(each, Difference) and not each.agrees), None)
 
 
 def run_assembly(result: Assembly, sessions: Sequence[Runnable], feed: Feed) -> Feed:

@@ -6,7 +6,6 @@ With multiprocessing, every user's script would need a `__main__` guard.
 
 from __future__ import annotations
 
-import abc
 import contextlib
 import ctypes
 import faulthandler
@@ -23,13 +22,14 @@ import warnings
 import weakref
 from collections.abc import Callable
 from queue import SimpleQueue
-from typing import IO, Any, TypeVar
+from typing import IO, Any, TypeAlias, TypeVar
 
 from trtc.errors import RunError, TrtcError, trying_to
 from trtc.support.progress import Progress
 from trtc.support.signals import FROM_ELSEWHERE, FROM_TERMINAL
 
 T = TypeVar("T")
+_Child: TypeAlias = "subprocess.Popen[bytes] | _Fork"
 
 _BOOTSTRAP = "import sys; sys.path[:] = sys.argv[1:]; from trtc.support.worker import _main; _main()"
 _PR_SET_PDEATHSIG = 1
@@ -65,6 +65,7 @@ class Worker:
     def __init__(self, inherited: object = None) -> None:
         self._inherited = inherited
         self._child: _Child | None = None
+        self._stderr: IO[bytes] | None = None  # a fork has none, so that it starts on a full disk too
 
     @property
     def is_running(self) -> bool:
@@ -84,9 +85,9 @@ class Worker:
         keyword of that name whose calls are repeated here. `what` is the subject of the message about a crash.
         """
         request = pickle.dumps((function, args, progress is not None), pickle.HIGHEST_PROTOCOL)
-        self._child = self._child or (_Interpreter() if self._inherited is None else _Fork(self._inherited))
+        self._child = self._child or (self._interpreter() if self._inherited is None else _Fork(self._inherited))
         try:
-            kind, payload = self._child.exchange(request, what, progress, timeout)
+            kind, payload = self._exchange(self._child, request, what, progress, timeout)
         except BaseException:
             self.close()
             raise
@@ -97,41 +98,38 @@ class Worker:
         return result
 
     def close(self) -> None:
-        if self._child:
-            self._child.end()
+        if child := self._child:
+            child.kill()
             self._child = None
+            child.wait()
+            for stream in filter(None, (child.stdin, child.stdout, self._stderr)):
+                with contextlib.suppress(OSError):
+                    stream.close()
 
+    def _interpreter(self) -> subprocess.Popen[bytes]:
+        with trying_to("write a temporary file"):
+            self._stderr = tempfile.TemporaryFile()  # noqa: SIM115 - it lives as long as the process
+        command = [sys.executable, "-c", _BOOTSTRAP, *map(str, sys.path)]
+        return subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=self._stderr)
 
-class _Child(abc.ABC):
-    requests: IO[bytes]
-    replies: IO[bytes]
-
-    @abc.abstractmethod
-    def kill(self) -> None: ...
-
-    @abc.abstractmethod
-    def end(self) -> int:
-        """Kill it, release what it holds, and return its exit status. A second call is harmless."""
-
-    def last_words(self) -> list[str]:
-        """The last line that it printed during this call, if that is kept."""
-        return []
-
-    def exchange(self, request: bytes, what: str, progress: Progress | None, timeout: float | None) -> tuple[str, Any]:
-        expired = threading.Event()
+    def _exchange(
+        self, child: _Child, request: bytes, what: str, progress: Progress | None, timeout: float | None
+    ) -> tuple[str, Any]:
+        assert child.stdin and child.stdout
+        earlier_output, expired = os.fstat(self._stderr.fileno()).st_size if self._stderr else 0, threading.Event()
 
         def expire() -> None:
             expired.set()
-            self.kill()
+            child.kill()
 
         timer = threading.Timer(timeout or 0, expire)
         try:
             if timeout is not None:
                 timer.start()
             with contextlib.suppress(OSError):  # A dead child is reported below.
-                pickle.dump(request, self.requests, pickle.HIGHEST_PROTOCOL)
-                self.requests.flush()
-            while (message := _receive(self.replies)) and message[0] == "progress":
+                pickle.dump(request, child.stdin, pickle.HIGHEST_PROTOCOL)
+                child.stdin.flush()
+            while (message := _receive(child.stdout)) and message[0] == "progress":
                 if progress:
                     progress(*message[1])
         finally:
@@ -142,47 +140,22 @@ class _Child(abc.ABC):
             raise TimedOutError(f"{what} did not finish in {timeout:g} s")
         if message:
             return message[0], message[1]
-        last_words, status = self.last_words(), self.end()
+        status, last_words = child.wait(), []
         cause = (signal.strsignal(-status) if status < 0 else None) or f"exit status {status}"
-        raise CrashError(": ".join([f"{what} crashed ({cause})", *last_words]))
+        if self._stderr:
+            self._stderr.seek(earlier_output)
+            last_words = self._stderr.read().decode(errors="replace").strip().splitlines()[-1:]
+        raise CrashError(": ".join([f"{what} crashed ({cause})", *map(str.strip, last_words)]))
 
 
-class _Interpreter(_Child):
-    def __init__(self) -> None:
-        with trying_to("write a temporary file"):
-            self._stderr = tempfile.TemporaryFile()  # noqa: SIM115 - it lives as long as the process
-        command = [sys.executable, "-c", _BOOTSTRAP, *map(str, sys.path)]
-        self._process = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=self._stderr)
-        assert self._process.stdin and self._process.stdout
-        self.requests, self.replies = self._process.stdin, self._process.stdout
-
-    def exchange(self, request: bytes, what: str, progress: Progress | None, timeout: float | None) -> tuple[str, Any]:
-        self._earlier_output = os.fstat(self._stderr.fileno()).st_size
-        return super().exchange(request, what, progress, timeout)
-
-    def last_words(self) -> list[str]:
-        self._process.wait()
-        self._stderr.seek(self._earlier_output)
-        return [line.strip() for line in self._stderr.read().decode(errors="replace").strip().splitlines()[-1:]]
-
-    def kill(self) -> None:
-        self._process.kill()
-
-    def end(self) -> int:
-        self.kill()
-        with contextlib.suppress(OSError), self._process, contextlib.closing(self._stderr):
-            pass
-        return self._process.wait()
-
-
-class _Fork(_Child):
-    """It also ends when it is collected."""
+class _Fork:
+    """As much of a Popen as a Worker uses. It also ends when it is collected."""
 
     def __init__(self, inherited: object) -> None:
         # Interruptions wait, so that the child never unwinds our stack, and we never lose sight of the child.
         earlier = signal.pthread_sigmask(signal.SIG_BLOCK, FROM_TERMINAL + FROM_ELSEWHERE)
         try:
-            (requests, self.requests), (self.replies, replies) = _pipe(), _pipe()
+            (requests, self.stdin), (self.stdout, replies) = _pipe(), _pipe()
             with requests, replies:
                 if (pid := _fork()) == 0:
                     try:
@@ -193,15 +166,16 @@ class _Fork(_Child):
                         _serve(lambda: _receive(requests), replies, inherited)
                     finally:
                         os._exit(0)
-            self._pid, self._reap = pid, weakref.finalize(self, _reap, pid, os.getpid(), self.requests, self.replies)
+            self._pid, self._reap = pid, weakref.finalize(self, _reap, pid, os.getpid(), self.stdin, self.stdout)
         finally:
             signal.pthread_sigmask(signal.SIG_SETMASK, earlier)
 
     def kill(self) -> None:
-        with contextlib.suppress(ProcessLookupError):
-            os.kill(self._pid, signal.SIGKILL)
+        if self._reap.alive:  # once it is reaped, its pid may be another's
+            with contextlib.suppress(ProcessLookupError):
+                os.kill(self._pid, signal.SIGKILL)
 
-    def end(self) -> int:
+    def wait(self) -> int:
         return self._reap() or 0
 
 

@@ -9,7 +9,7 @@ from trtc.batch.stacked_reference import DYNAMIC_BATCH
 from trtc.errors import RunError, TrtcError
 from trtc.onnx_io.forked import guarded
 from trtc.onnx_io.save import is_large, to_proto
-from trtc.reference.running import Trial, differences, load_reference
+from trtc.reference.running import Loaded, Trial, load_reference
 from trtc.rewrite.program import Program
 from trtc.runtime.host import EVALUATOR, Evaluated
 from trtc.stages.assemble import Assembly, assemble
@@ -39,7 +39,7 @@ def blame(original: Original, result: Assembly, trial: Trial, replay: Replay) ->
     def agrees(count: int) -> bool:
         try:
             assembly = _assembled(program := replay(count))
-            found = next(differences(assembly, [trial]))
+            found = Loaded(assembly).outcome(trial)
             if isinstance(found, Difference) and not found.agrees and found.may_be_rounding:
                 found = Pieces(original, program, assembly).compare(trial).difference
             return isinstance(found, Difference) and found.agrees
@@ -70,16 +70,12 @@ def _evaluator_agrees(original: Original, result: Assembly, trial: Trial) -> boo
         expected = original.outputs(guarded(lambda: Evaluated(to_proto(model)), _EVALUATOR_SECONDS), trial.feed)
     except RunError:
         return False
-    return _agrees(result, Trial(trial.feed, expected))
+    found = Loaded(result).outcome(Trial(trial.feed, expected))
+    return isinstance(found, Difference) and found.agrees
 
 
 def _assembled(program: Program) -> Assembly:
     return assemble(program, partition(program), profiled=False)
-
-
-def _agrees(result: Assembly, trial: Trial) -> bool:
-    found = next(differences(result, [trial]))
-    return isinstance(found, Difference) and found.agrees
 
 
 def _other_runtime(program: Program, runtime: str) -> str | None:

@@ -11,7 +11,7 @@ import onnx_ir as ir
 from trtc.errors import UsageError, VerificationError, one_line
 from trtc.ir.dtypes import fits_32_bits
 from trtc.onnx_io.save import to_proto
-from trtc.reference.running import Loaded, Trial, differences, is_fault
+from trtc.reference.running import Loaded, Trial, first_failing
 from trtc.stages.assemble import Assembly
 from trtc.support.arrays import Array
 from trtc.support.compare import Difference
@@ -125,15 +125,12 @@ def check_in_32_bits(found: Comparison, result: Assembly) -> None:
     trials = original.trials[: len(original.feeds)] or original.trials
     narrow = attrs.evolve(result, models=[ir.from_proto(in_32_bits(to_proto(model))) for model in result.models])
     fitting = [trial for trial in trials if all(map(fits_32_bits, trial.feed.values()))]
-    for trial, outcome in zip(fitting, differences(narrow, fitting)):
-        if is_fault(outcome):
-            way_out = (
-                "" if original.feeds else "; if real inputs are smaller than generated ones, give some with --inputs"
-            )
-            raise VerificationError(
-                f"int64 arithmetic overflows the 32 bits that TensorRT 8 has, for inputs {trial}\n"
-                f"  help: choose a target whose TensorRT is 10 or later{way_out}"
-            )
+    if failing := first_failing(narrow, fitting):
+        way_out = "" if original.feeds else "; if real inputs are smaller than generated ones, give some with --inputs"
+        raise VerificationError(
+            f"int64 arithmetic overflows the 32 bits that TensorRT 8 has, for inputs {failing}\n"
+            f"  help: choose a target whose TensorRT is 10 or later{way_out}"
+        )
 
 
 def _fault_detail(outcome: Difference, piecewise: Piecewise | None) -> str:

@@ -13,7 +13,7 @@ from trtc.backend.tensorrt.building.engines import Engine, Engines
 from trtc.backend.tensorrt.building.locate import Segments
 from trtc.errors import TrtcError, VerificationError
 from trtc.ir.dtypes import F32
-from trtc.ir.traits import GEMMS, RECURRENT
+from trtc.ir.traits import LAYERS
 from trtc.precision.apply import layers_by_sensitivity
 from trtc.support.arrays import Feed
 
@@ -44,7 +44,7 @@ class Repair:
         program, fault = self.engines.host.programs[self.index], self.fault
         layers = layers_by_sensitivity(self.engines.host.sources[self.index].model)
         # TF32 is for the whole engine, so it stays off if a layer was kept in float32 without it.
-        gemms = (node for node in program.nodes() if node.op_type in GEMMS | RECURRENT)
+        gemms = (node for node in program.nodes() if node.op_type in LAYERS)
         tf32 = self.wrong.options.tf32 or all(program.fact(node.outputs[0]).dtype != F32 for node in gemms)
         for count in sorted({math.ceil(share * len(layers)) for share in _WIDENED_SHARES} - {0}):
             names = [name for layer in layers[:count] for name in layer]
