@@ -12,7 +12,7 @@ import attrs
 import onnx_ir as ir
 
 from trtc.ir.dtypes import UNDEFINED
-from trtc.ir.nodes import op_of, use_count
+from trtc.ir.nodes import FULL_PRECISION, op_of, use_count
 from trtc.ir.schema import schema_of
 from trtc.pat import syntax as s
 from trtc.pat.build import Bindings, Evaluator
@@ -113,6 +113,9 @@ class _Rewrite:
             results = evaluator.items(expressions)
         if results is UNKNOWN or any(result is UNKNOWN for result in results):
             raise Decline("the rewrite needs a fact that is unknown")
+        if FULL_PRECISION in node.metadata_props:  # as in `Builder.copy`
+            for again in (each for each in edit.created if op_of(each) == op_of(node)):
+                edit.full_precision(again.outputs[0])
         return [_as_tensor(edit, result, old) for result, old in zip(results, node.outputs)]
 
     def _result_count(self, expression: s.Expression, node: ir.Node) -> int:
