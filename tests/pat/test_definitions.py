@@ -1,12 +1,16 @@
 """Named patterns, definitions, alternatives, comprehensions, operator classes, declarations, reasons and subgraphs."""
 
+import onnx_ir as ir
 import pytest
 
 import trtc
 from support import parse
 from trtc.cli import main
+from trtc.ir.nodes import FULL_PRECISION
+from trtc.onnx_io.lift import lift
 from trtc.pat.load import parse_rules
 from trtc.pat.syntax import PatError
+from trtc.rewrite.driver import Driver
 from trtc.verify.examples import run_examples
 
 FILES = {
@@ -54,6 +58,10 @@ FILES = {
     "subgraphs": """
         legalize r "" match Where(c: bool[], x: T[n], y: T[n]) rewrite If(c, then_branch={=> x}, else_branch={=> y})
           example (c: bool[], x: f32[n]) => Where(c, x, Loop(3, true, x, body={i: i64, go: bool, s: f32 => go, Add(s, 1)}))""",
+    "only what a tensor needs must be legal": """
+        legalize r "" match Neg(x) let unused = Det(x)  let y = Sub(0, x)
+          when legal(y) and not legal(Abs(unused)) rewrite y
+          example on "orin" (x: f32[2, 2]) => Neg(x)  reject (x: f32[2, 2]) => Neg(x)""",
     "the new words are still names": """
         simplify pattern "" match Neg(Sub(define, operator)) let on = define rewrite Sub(operator, on)
           example (pattern: f32[n], on: f32[n]) => Neg(Sub(pattern, on))""",
@@ -94,6 +102,15 @@ def test_a_guard_gives_its_reason():
     rules = parse_rules('legalize r "" match acme.F(x: _[n]) when n == 3 else "it needs a length of 3" rewrite x')
     with pytest.raises(trtc.IllegalModel, match="rule r did not apply: it needs a length of 3"):
         trtc.compile(parse("g (float[n] x) => (float[n] y) { y = acme.F(x) }", domains=["acme"]), "orin", rules=rules)
+
+
+def test_an_operator_that_is_built_again_stays_in_full_precision():
+    rules = parse_rules("""
+        simplify pin "" match Exp(Neg(x)) rewrite full_precision(Reciprocal(Exp(x)))
+        simplify again "" match Reciprocal(Exp(x)) rewrite Abs(Reciprocal(Cosh(x)))""")
+    program = lift(ir.from_proto(parse("g (float[n] x) => (float[n] y) { m = Neg(x)  y = Exp(m) }")))
+    Driver(program, rules).run()
+    assert [node.op_type for node in program.nodes() if FULL_PRECISION in node.metadata_props] == ["Reciprocal"]
 
 
 def test_a_python_patterns_examples_are_run_too(tmp_path, capsys):

@@ -61,6 +61,7 @@ class Copier:
 
 
 def inline(b: Builder, graph: ir.Graph, *inputs: ir.Value) -> list[ir.Value]:
+    """The outputs of a subgraph, whose nodes are copied here, for these inputs."""
     return Copier(b).graph(graph, inputs)
 
 

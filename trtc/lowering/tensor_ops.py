@@ -107,7 +107,7 @@ def accumulated(b: Edit, op: str, x: ir.Value, axis: int, neutral: float) -> ir.
 
 
 def from_front(b: Builder, indices: ir.Value, sizes: Operand) -> ir.Value:
-    """Indices that are provably not negative."""
+    """Indices into axes of these sizes, with the negative ones counted from the front."""
     if (bounds := b.fact(indices).bounds) and bounds[0] >= 0:
         return indices
     return b.Max(b.Where(b.Less(indices, 0), b.Add(indices, sizes), indices), 0)

@@ -18,7 +18,7 @@ from trtc.analysis import dims
 from trtc.analysis.dims import Dim, Expr, Origin
 from trtc.ir.dtypes import LIMITS, UNDEFINED
 from trtc.ir.nodes import constant_of, producer, use_count
-from trtc.lowering import tensor_ops
+from trtc.lowering import subgraphs, tensor_ops
 from trtc.pat.types import Type, from_annotation
 from trtc.rewrite.builder import Builder, Decline
 from trtc.rewrite.materialize import plain_reshape
@@ -183,6 +183,16 @@ def magnitude(b: Builder, x: Any) -> float | None:
     """The most that the absolute value of a size, or of any element of a tensor, can be. Unknown if it can be NaN."""
     bounds = _bounds(b, x)
     return bounds and builtins.max(-bounds[0], bounds[1])
+
+
+@_builtin
+def legal(b: Builder, x: ir.Value) -> bool:
+    """Whether the target can run every node that the rule has built for this tensor."""
+    needed = {x.producer()}
+    for node in reversed(b.created):
+        if node in needed:
+            needed.update(node.predecessors())
+    return all(b.program.is_legal(node) for node in b.created if node in needed)
 
 
 # Types
@@ -406,5 +416,7 @@ for _function in (
     tensor_ops.mirrored,
     tensor_ops.moved,
     tensor_ops.accumulated,
+    tensor_ops.from_front,
+    subgraphs.inline,
 ):
     _builtin(_function)
