@@ -1,17 +1,17 @@
 # Activations that a release lacks.
 
-legalize gelu "Spell out Gelu with Erf."
+legalize gelu "Decompose Gelu, with Erf."
   match   Gelu(x)
   rewrite Mul(Mul(x, Add(Erf(Div(x, sqrt(2))), 1)), 0.5)
   example (x: f32[n, 8]) => Gelu(x)
 
-legalize gelu_tanh "Spell out the tanh approximation of Gelu."
+legalize gelu_tanh "Decompose the tanh approximation of Gelu."
   match   Gelu(x, approximate="tanh")
   let     inner = Mul(Add(x, Mul(Pow(x, 3), 0.044715)), sqrt(2 / pi))
   rewrite Mul(Mul(x, 0.5), Add(Tanh(inner), 1))
   example (x: f32[n, 8]) => Gelu(x, approximate="tanh")
 
-legalize elu "Spell out Elu."
+legalize elu "Decompose Elu."
   match   Elu(x, alpha=alpha)
   rewrite Add(Relu(x), Mul(Sub(Exp(Min(x, 0)), 1), alpha))
   example (x: f32[n, 8]) => Elu(x), Elu(x, alpha=0.5)

@@ -1,4 +1,4 @@
-# Attention in its plainest spelling, MatMul, Softmax, MatMul, which is the one that TensorRT looks for.
+# Attention in its plainest form, MatMul, Softmax, MatMul, which is the one that TensorRT looks for.
 
 simplify swap_last_axes "PyTorch transposes the keys at rank 3, between two Reshapes."
   match   y @ Reshape(once Transpose(once flat @ Reshape(x, _, **inner), perm=[0, 2, 1]), _, **outer)

@@ -1,22 +1,22 @@
-# Operators that exporters spell out. Each rule fires only where the target has the operator.
+# Operators that exporters decompose. Each rule fires only where the target has the operator.
+
+pattern square(x) = Pow(x, 2) | Mul(x, x)
+define centred(x, axes) gives Sub(x, ReduceMean(x, axes))
 
 simplify fuse_layer_norm "Dividing by the deviation over the last axes is a LayerNormalization."
-  for     Square in [Pow, Mul]
   match   Div(gap @ Sub(x: f32|f16, ReduceMean(x, axes: const)),
-              once Sqrt(Add{ReduceMean(Square(gap, other), again: const), eps: const}))
-  when    (other == gap if Square == "Mul" else value(other) == 2) and max(rank(other), rank(eps)) <= rank(x)
+              once Sqrt(Add{ReduceMean(square(gap), again: const), eps: const}))
+  when    rank(eps) <= rank(x)
   let     over = sorted(wrap(values(axes), rank(x)))
   when    over == range(over[0], rank(x)) and over == sorted(wrap(values(again), rank(x)))
   when    constant(shape(x)[over[0]:])
   let     ones = Expand(tensor(1, dtype(x)), shape(x)[over[0]:])
   rewrite LayerNormalization(x, ones, axis=over[0] - rank(x), epsilon=value(eps))
-  example for axes in [[-1], [2, 1]] (x: f32[n, 3, 8]) => Div(
-            Sub(x, ReduceMean(x, axes)),
-            Sqrt(Add(0.01, ReduceMean(
-              Square(Sub(x, ReduceMean(x, axes)), 2 if Square == "Pow" else Sub(x, ReduceMean(x, axes))), axes))))
-  reject  for first, second, power in [[1, 1, 2], [2, 1, 2], [2, 2, 4]] (x: f32[n, 3, 8]) => Div(
-            Sub(x, ReduceMean(x, [first])),
-            Sqrt(Add(0.01, ReduceMean(Square(Sub(x, ReduceMean(x, [first])), power), [second]))))
+  example for a in [[-1], [2, 1]] (x: f32[n, 3, 8])
+          => Div(centred(x, a), Sqrt(Add(0.01, ReduceMean(square(centred(x, a)), a))))
+  example (x: f32[n, 8]) => Div(centred(x, [1]), Sqrt(Add(1, ReduceMean(Mul(centred(x, [1]), centred(x, [1])), [1]))))
+  reject  for first, second, power in [[[1], [1], 2], [[2], [1], 2], [[2], [2], 4]] (x: f32[n, 3, 8])
+          => Div(centred(x, first), Sqrt(Add(0.01, ReduceMean(Pow(centred(x, first), power), second))))
 
 simplify layer_norm_scale "A LayerNormalization that does not scale can take over the Mul after it."
   match   y @ Mul{once LayerNormalization(x, ones: const, **rest), scale: const}
@@ -35,42 +35,42 @@ simplify layer_norm_bias "A LayerNormalization with no bias can take over the Ad
   reject  (x: f32[8, 8], s: const f32[8], b: const f32[8, 1]) => Add(LayerNormalization(x, s), b)
 
 # GELU is the product of x, a gate and 0.5, and exporters take the three in every order.
+pattern erf_gate(x) = Add{Erf(Div(x, ~1.41421356) | Mul(x, ~0.70710678)), ~1}
+pattern tanh_gate(x) = Add{Tanh(Mul{Add{x, Mul{Pow(x, 3), ~0.044715}}, ~sqrt(2 / pi)}), ~1}
 
 simplify fuse_gelu "x * (1 + erf(x / sqrt(2))) * 0.5 is a Gelu."
-  for     Scale, factor in [[Div, 1.41421356], [Mul, 0.70710678]]
-  match   Mul{once Mul{x, Add{Erf(Scale(x, ~factor)), ~1}}, ~0.5}
+  match   Mul{once Mul{x, erf_gate(x)}, ~0.5}
   rewrite Gelu(x)
-  example (x: f32[n, 8]) => Mul(Mul(x, Add(Erf(Scale(x, factor)), 1)), 0.5)
-  reject  (x: f32[n, 8]) => Mul(Mul(x, Add(Erf(Scale(x, 2)), 1)), 0.5)
+  example (x: f32[n, 8]) => Mul(Mul(x, erf_gate(x)), 0.5)
+  example (x: f32[n, 8]) => Mul(Mul(x, Add(Erf(Mul(x, sqrt(0.5))), 1)), 0.5)
+  reject  (x: f32[n, 8]) => Mul(Mul(x, Add(Erf(Div(x, 2)), 1)), 0.5)
 
 simplify fuse_gelu_halved_input "x * 0.5 * (1 + erf(x / sqrt(2))) is a Gelu."
-  for     Scale, factor in [[Div, 1.41421356], [Mul, 0.70710678]]
-  match   Mul{Mul{x, ~0.5}, once Add{Erf(Scale(x, ~factor)), ~1}}
+  match   Mul{Mul{x, ~0.5}, once erf_gate(x)}
   rewrite Gelu(x)
-  example (x: f32[n, 8]) => Mul(Mul(x, 0.5), Add(Erf(Scale(x, factor)), 1))
+  example (x: f32[n, 8]) => Mul(Mul(x, 0.5), erf_gate(x))
 
 simplify fuse_gelu_halved_gate "0.5 * (1 + erf(x / sqrt(2))) * x is a Gelu."
-  for     Scale, factor in [[Div, 1.41421356], [Mul, 0.70710678]]
-  match   Mul{once Mul{Add{Erf(Scale(x, ~factor)), ~1}, ~0.5}, x}
+  match   Mul{once Mul{erf_gate(x), ~0.5}, x}
   rewrite Gelu(x)
-  example (x: f32[n, 8]) => Mul(x, Mul(0.5, Add(Erf(Scale(x, factor)), 1)))
+  example (x: f32[n, 8]) => Mul(x, Mul(0.5, erf_gate(x)))
 
 simplify fuse_doubled_gelu "A simplifier may have moved the 0.5 into the weights of the next layer."
   for     Layer in [Conv, MatMul]
-  match   Layer(once Mul{x, Add{Erf(Div(x, ~1.41421356)), ~1}}, w: const, *bias, **rest)
+  match   Layer(once Mul{x, erf_gate(x)}, w: const, *bias, **rest)
   rewrite Layer(Gelu(x), Mul(w, 2), *bias, **rest)
-  example (x: f32[n, 3, 3], w: const f32[1, 3, 3]) => Layer(Mul(x, Add(Erf(Div(x, 1.41421356)), 1)), w)
+  example (x: f32[n, 3, 3], w: const f32[1, 3, 3]) => Layer(Mul(x, erf_gate(x)), w)
 
 simplify fuse_gelu_tanh "x * 0.5 * (1 + tanh(sqrt(2 / pi) * (x + 0.044715 * x ** 3))) is an approximate Gelu."
-  match   Mul{Mul{x, ~0.5}, once Add{Tanh(Mul{Add{x, Mul{Pow(x, 3), ~0.044715}}, ~sqrt(2 / pi)}), ~1}}
+  match   Mul{Mul{x, ~0.5}, once tanh_gate(x)}
   rewrite Gelu(x, approximate="tanh")
-  example (x: f32[n, 8]) => Mul(Mul(x, 0.5), Add(Tanh(Mul(Add(x, Mul(Pow(x, 3), 0.044715)), sqrt(2 / pi))), 1))
+  example (x: f32[n, 8]) => Mul(Mul(x, 0.5), tanh_gate(x))
   reject  (x: f32[n, 8]) => Mul(Mul(x, 0.5), Add(Tanh(Mul(Add(x, Mul(Pow(x, 3), 0.045)), sqrt(2 / pi))), 1))
 
 simplify fuse_gelu_tanh_halved_gate "The same with the gate halved first."
-  match   Mul{once Mul{Add{Tanh(Mul{Add{x, Mul{Pow(x, 3), ~0.044715}}, ~sqrt(2 / pi)}), ~1}, ~0.5}, x}
+  match   Mul{once Mul{tanh_gate(x), ~0.5}, x}
   rewrite Gelu(x, approximate="tanh")
-  example (x: f32[n, 8]) => Mul(x, Mul(0.5, Add(Tanh(Mul(Add(x, Mul(Pow(x, 3), 0.044715)), sqrt(2 / pi))), 1)))
+  example (x: f32[n, 8]) => Mul(x, Mul(0.5, tanh_gate(x)))
 
 simplify fuse_hard_swish "x * clip(x + 3, 0, 6) / 6 is a HardSwish."
   match   Div(once Mul{x: float, Clip(Add{x, ~3}, ~0, ~6)}, ~6)

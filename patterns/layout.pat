@@ -85,7 +85,7 @@ simplify undone_squeeze "Adding axes of 1 and removing them does nothing."
   rewrite x
   example (x: f32[n, 1, 2]) => Outer(Inner(x, [1]), [1])
 
-simplify constant_reshape "A computed shape with one free size, besides those that stay put, can be a constant."
+simplify constant_reshape "A computed shape with one dynamic dimension, besides those that stay put, can be a constant."
   match   y @ Reshape(x, target, allowzero=zero)
   when    not constant(target) or zero == 1
   let     plain = constant_target(shape(x), shape(y))
@@ -116,14 +116,14 @@ legalize squeeze_all "Name the axes that a Squeeze removes."
 simplify reverse_whole_sequences "Reversing every sequence at its full length is a backward Slice."
   match   ReverseSequence(x, lengths, batch_axis=_, time_axis=time)
   when    filled_with(lengths) == shape(x)[time]
-  rewrite Slice(x, [-1], [-END], [time], [-1])
+  rewrite mirrored(x, time)
   example (x: f32[t, n, 2]) => ReverseSequence(x, Expand([t], [n]))
   reject  (x: f32[4, n, 2]) => ReverseSequence(x, Expand([3], [n]))
 
 legalize reverse_sequences "Gather each step from its mirror image within the sequence."
   match   ReverseSequence(x, lengths, batch_axis=batch, time_axis=time)
-  let     steps  = Unsqueeze(Range(0, shape(x)[time], 1), without(range(rank(x)), [time]))
-  let     ends   = Unsqueeze(lengths, without(range(rank(x)), [batch]))
+  let     steps  = positions(shape(x)[time], time, rank(x))
+  let     ends   = along(lengths, batch, rank(x))
   let     source = Where(Less(steps, ends), Sub(Sub(ends, 1), steps), steps)
   rewrite GatherElements(x, Expand(source, Shape(x)), axis=time)
   example (x: f32[5, n, 2], lengths: i64[n] in 1..5) => ReverseSequence(x, lengths)

@@ -1,16 +1,14 @@
-# Reductions and products in forms that TensorRT refuses or gets wrong.
+# Reductions and MatMuls in forms that TensorRT refuses or gets wrong.
 
 legalize reduce_given_axes "With axes to reduce, noop_with_empty_axes means nothing."
-  for     Op in [ReduceSum, ReduceMean, ReduceMax, ReduceMin, ReduceProd, ReduceL1, ReduceL2, ReduceSumSquare,
-                 ReduceLogSum, ReduceLogSumExp]
+  for     Op in reductions
   match   Op(x, axes, noop_with_empty_axes=1, **rest)
   when    size(axes) >= 1
   rewrite Op(x, axes, **rest)
   example (x: f32[n, 3] in 1..2) => Op(x, [1], noop_with_empty_axes=1)
 
 legalize reduce_no_axes "Reducing along no axis is reducing along a new one of 1."
-  for     Op in [ReduceSum, ReduceMean, ReduceMax, ReduceMin, ReduceProd, ReduceL1, ReduceL2, ReduceSumSquare,
-                 ReduceLogSum, ReduceLogSumExp]
+  for     Op in reductions
   match   Op(x, axes?, noop_with_empty_axes=noop, keepdims=_)
   when    rank(x) == 0 or noop == 1 and (not present(axes) or size(axes) == 0)
   rewrite Op(Unsqueeze(x, [0]), [0], keepdims=0)
@@ -19,8 +17,7 @@ legalize reduce_no_axes "Reducing along no axis is reducing along a new one of 1
   reject  (x: f32[n, 3] in 1..2) => Op(x)
 
 legalize reduce_all_axes "An empty list of axes stands for all of them."
-  for     Op in [ReduceSum, ReduceMean, ReduceMax, ReduceMin, ReduceProd, ReduceL1, ReduceL2, ReduceSumSquare,
-                 ReduceLogSum, ReduceLogSumExp]
+  for     Op in reductions
   match   Op(x, axes, keepdims=keep)
   when    size(axes) == 0
   rewrite Op(x, keepdims=keep)
@@ -45,7 +42,7 @@ legalize log_sum_exp "Take out the largest element, so that no power overflows."
   example (x: f32[n, 4, 3] in -200..200) => ReduceLogSumExp(x, [1], keepdims=0)
   example (x: f32[n, 4]) => ReduceLogSumExp(x)
 
-legalize global_lp_pool "Spell out GlobalLpPool."
+legalize global_lp_pool "Decompose GlobalLpPool."
   match   GlobalLpPool(x, p=p)
   rewrite Pow(ReduceSum(Pow(Abs(x), p), range(2, rank(x))), 1 / p)
   example (x: f32[n, 2, 3, 4]) => GlobalLpPool(x, p=3)
@@ -55,7 +52,7 @@ legalize vector_times_batch "Multiply a vector as a matrix of one row."
   rewrite Squeeze(MatMul(Unsqueeze(v, [0]), m), [-2])
   example (v: f32[3], m: f32[n, 3, 4]) => MatMul(v, m)
 
-legalize inner_product "A product that gives one number is a sum of products."
+legalize inner_product "A MatMul that gives one number is a Mul and a ReduceSum."
   match   y @ MatMul(a: f32, b: f32)
   when    size(y) == 1
   let     products = Mul(Reshape(a, [1, -1]), Reshape(b, [1, -1]))
@@ -69,7 +66,7 @@ legalize gemm_of_any_rank "A Gemm whose first operand is no matrix is a MatMul."
   when    rank(a) != 2
   let     r       = rank(a)
   let     left    = Transpose(a, perm=[*range(r - 2), r - 1, r - 2]) if swaps_a != 0 and r > 1 else a
-  let     product = Mul(MatMul(left, Transpose(b, perm=[1, 0]) if swaps_b != 0 else b), alpha)
-  rewrite Add(product, Mul(c, beta)) if present(c) and beta != 0 else product
+  let     scaled  = Mul(MatMul(left, Transpose(b, perm=[1, 0]) if swaps_b != 0 else b), alpha)
+  rewrite Add(scaled, Mul(c, beta)) if present(c) and beta != 0 else scaled
   example (a: f32[n, 2, 3], b: f32[4, 3], c: f32[4]) => Gemm(a, b, c, transB=1, beta=2)
           gives Add(MatMul(a, Transpose(b)), Mul(c, 2))
