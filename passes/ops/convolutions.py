@@ -30,7 +30,7 @@ def weighted_patches(b: Edit, patches: ir.Value, weight: ir.Value, groups: int, 
     return b.reshape(b.MatMul(rows, columns), shape)
 
 
-@legalize("Conv")
+@legalize("Conv", example="(x: f32[n, 4, 6], w: f32[2, 2, 3]) => Conv(x, w, group=2, pads=[1, 2])")
 def conv_by_patches(b: Edit, node: ir.Node) -> Results:
     """Gather the patches and multiply them by the weights, which may then have any shape."""
     x, weight = operands(node)[:2]
@@ -44,7 +44,7 @@ def conv_by_patches(b: Edit, node: ir.Node) -> Results:
     return with_bias(b, weighted_patches(b, patches, weight, attribute(node, "group"), shape), operand(node, 2))
 
 
-@legalize("ConvTranspose")
+@legalize("ConvTranspose", example="(x: f32[n, 2, 4], w: f32[2, 3, 3]) => ConvTranspose(x, w, output_shape=[5])")
 def conv_transpose_explicit_pads(b: Edit, node: ir.Node) -> Results:
     """Crop by explicit pads, or where they vary or add elements, by a Pad afterwards."""
     x, weight = operands(node)[:2]
@@ -81,7 +81,7 @@ def _overlap_added(b: Edit, patches: ir.Value, windows: Sequence[Window]) -> ir.
     return x
 
 
-@legalize("ConvTranspose")
+@legalize("ConvTranspose", example="(x: f32[n, 2, m], w: f32[2, 3, 3]) => ConvTranspose(x, w, strides=[2])")
 def conv_transpose_by_patches(b: Edit, node: ir.Node) -> Results:
     """Multiply by the weights, which may then have any shape, and add up the overlapping patches."""
     x, weight = operands(node)[:2]
@@ -93,7 +93,7 @@ def conv_transpose_by_patches(b: Edit, node: ir.Node) -> Results:
     return with_bias(b, _overlap_added(b, patches, transposed_windows(node, sizes, kernel)), operand(node, 2))
 
 
-@legalize("Col2Im")
+@legalize("Col2Im", example="(x: f32[n, 4, 6]) => Col2Im(x, [3, 4], [2, 2])")
 def col2im(b: Edit, node: ir.Node) -> Results:
     """Add up the overlapping blocks."""
     x, image_shape, block_shape = operands(node)

@@ -12,7 +12,7 @@ from trtc.rewrite.patterns import Results, legalize
 from trtc.rewrite.program import Edit
 
 
-@legalize("Det")
+@legalize("Det", example="(x: f32[n, 3, 3]) => Det(x)")
 def determinant(b: Edit, node: ir.Node) -> Results:
     """Eliminate one column at a time, with the largest element as the pivot, and multiply the pivots."""
     (x,) = operands(node)

@@ -1,4 +1,4 @@
-"""Einsums that TensorRT's layer does not take, as diagonals, sums and matrix products."""
+"""Einsums that TensorRT's layer does not take, as diagonals, sums and MatMuls."""
 
 from __future__ import annotations
 
@@ -23,9 +23,9 @@ class _Term(NamedTuple):
     labels: str
 
 
-@legalize("Einsum")
+@legalize("Einsum", example='(a: f32[n, 3, 3], b: f32[3, m]) => Einsum(a, b, equation="bii,ij->bj")')
 def einsum_by_products(b: Edit, node: ir.Node) -> Results:
-    """Multiply the operands two at a time, always the pair with the smallest product."""
+    """Contract the operands two at a time with MatMul, always the pair with the smallest result."""
     terms, result = _parse(b, attribute(node, "equation"), operands(node))
     terms = [_without_repeats(b, term) for term in terms]
     while len(terms) > 1:

@@ -1,4 +1,4 @@
-"""Fourier transforms. A short one is a matrix product; a long one is made of short ones, so memory stays linear."""
+"""Fourier transforms. A short one is a MatMul; a long one is made of short ones, so memory stays linear."""
 
 from __future__ import annotations
 
@@ -28,7 +28,7 @@ def _scalar(b: Edit, value: ir.Value) -> Dim:
     return content[0]
 
 
-@legalize("STFT")
+@legalize("STFT", example="(x: f32[n, 20, 1], window: f32[8]) => STFT(x, 4, window)")
 def stft_by_frames(b: Edit, node: ir.Node) -> Results:
     """Gather the frames, apply the window and take the DFT of each."""
     signal, window, given = operands(node)[0], operand(node, 2), operand(node, 3)
@@ -41,14 +41,11 @@ def stft_by_frames(b: Edit, node: ir.Node) -> Results:
     return _transform(b, frames, length // 2 + 1 if attribute(node, "onesided") else length)
 
 
-@legalize("DFT")
+@legalize("DFT", example="(x: f32[2, n, 2]) => DFT(x, inverse=1)")
 def dft_by_products(b: Edit, node: ir.Node) -> Results:
     """Multiply by the matrix of sines and cosines, in factors if the signal is long."""
-    x, given, inverse, onesided = (
-        operands(node)[0],
-        operand(node, 1),
-        *(attribute(node, n) for n in ("inverse", "onesided")),
-    )
+    x, given = operands(node)[0], operand(node, 1)
+    inverse, onesided = attribute(node, "inverse"), attribute(node, "onesided")
     (axis,) = b.ints(node.inputs[2]) if operand(node, 2) else (-2,)
     x = moved(b, x, axis, -2)
     size = b.shape(x)[-2]
@@ -106,7 +103,7 @@ def _times_i(b: Edit, z: ir.Value) -> ir.Value:
     return b.Mul(b.Gather(z, [1, 0], axis=-1), [-1, 1])
 
 
-def _product(b: Edit, x: ir.Value, z: ir.Value) -> ir.Value:
+def _complex_mul(b: Edit, x: ir.Value, z: ir.Value) -> ir.Value:
     """The real or complex `x` times the complex `z`."""
     if b.shape(x)[-1] == 1:
         return b.Mul(x, z)
@@ -122,12 +119,12 @@ def _direct(b: Edit, signals: ir.Value, bins: Dim, sign: int) -> ir.Value:
 
 
 def _factored(b: Edit, signals: ir.Value, factor: int, sign: int) -> ir.Value:
-    """Cooley and Tukey: transform the columns of the signal laid out as a matrix, twist, and transform the rows."""
+    """Cooley and Tukey: transform the columns of the signal as a matrix, apply twiddle factors, transform the rows."""
     count, length, parts = b.shape(signals)
     other = length // factor
     columns = _transform(b, moved(b, b.reshape(signals, (count, other, factor, parts)), 1, 2), other, sign > 0)
-    twisted = _product(b, columns, _roots(b, factor, other, length, sign))
-    return b.reshape(moved(b, _transform(b, moved(b, twisted, 1, 2), factor, sign > 0), 1, 2), (count, length, 2))
+    twiddled = _complex_mul(b, columns, _roots(b, factor, other, length, sign))
+    return b.reshape(moved(b, _transform(b, moved(b, twiddled, 1, 2), factor, sign > 0), 1, 2), (count, length, 2))
 
 
 def _by_chirps(b: Edit, signals: ir.Value, sign: int) -> ir.Value:
@@ -141,6 +138,6 @@ def _by_chirps(b: Edit, signals: ir.Value, sign: int) -> ir.Value:
     distance = b.Min(b.Min(index, b.Sub(size, index)), most)
     kernel = _turns(b, b.Mul(distance, distance), 2 * length, -sign)
     chirp = b.Mul(sliced(b, kernel, 0, 0, length), [1, -1])
-    spread = b.reshape(padded(b, _product(b, signals, chirp), 1, 0, size - length), (b.shape(signals)[0], size, 2))
-    spectrum = _product(b, _transform(b, spread, size), _transform(b, kernel, size))
-    return _product(b, b.Div(sliced(b, _transform(b, spectrum, size, inverse=True), 1, 0, length), size), chirp)
+    spread = b.reshape(padded(b, _complex_mul(b, signals, chirp), 1, 0, size - length), (b.shape(signals)[0], size, 2))
+    spectrum = _complex_mul(b, _transform(b, spread, size), _transform(b, kernel, size))
+    return _complex_mul(b, b.Div(sliced(b, _transform(b, spectrum, size, inverse=True), 1, 0, length), size), chirp)

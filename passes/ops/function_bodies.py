@@ -10,9 +10,9 @@ from trtc.rewrite.patterns import Results, legalize
 from trtc.rewrite.program import Edit
 
 
-@legalize()
+@legalize(example="(x: f32[n, 3]) => Mish(x)")
 def function_body(b: Edit, node: ir.Node) -> Results:
-    """Spell out an operator with the function body that ONNX defines it by."""
+    """Decompose an operator into the function body that ONNX defines it by."""
     results = inline_body(b, node)
     _require_progress(b, node)
     return results

@@ -83,7 +83,7 @@ class _Images:
         return offset, inside, tap.weight
 
 
-@legalize("GridSample")
+@legalize("GridSample", example="(x: f32[n, 2, 4, m], grid: f32[n, 3, 2, 2]) => GridSample(x, grid)")
 def grid_sample_by_gathers(b: Edit, node: ir.Node) -> Results:
     """Gather the pixels around each point of the grid, and weigh them."""
     x, grid = operands(node)
@@ -103,12 +103,12 @@ def grid_sample_by_gathers(b: Edit, node: ir.Node) -> Results:
 
 def _reflected(b: Builder, pixel: ir.Value, size: Dim, aligned: bool) -> ir.Value:
     """Mirrored in the centres of the outermost pixels if `aligned`, and else in their outer edges."""
-    period = dims.maximum(2 * (size - aligned), 1)
+    period = dims.maximum(2 * (size - 1 if aligned else size), 1)
     phase = b.Sub(pixel, b.Mul(b.Floor(roughly_divided(b, pixel, b.constant(period, b.fact(pixel).dtype))), period))
-    return b.Min(phase, b.Sub(period - (not aligned), phase))
+    return b.Min(phase, b.Sub(period if aligned else period - 1, phase))
 
 
-@legalize("AffineGrid")
+@legalize("AffineGrid", example="(theta: f32[n, 2, 3]) => AffineGrid(theta, [n, 1, 3, 4])")
 def affine_grid(b: Edit, node: ir.Node) -> Results:
     """Weigh the columns of each matrix by the coordinates. ONNX's body squeezes away a batch of 1."""
     theta, size = operands(node)
@@ -134,7 +134,7 @@ class _Bins:
         self.size, self.count = size, attribute(node, ("output_height", "output_width")[axis])
         corners = b.Mul(b.cast(operands(node)[1], F32), attribute(node, "spatial_scale"))
         is_centred = attribute(node, "coordinate_transformation_mode") == "half_pixel"
-        start, end = (b.Sub(b.Gather(corners, at - axis, axis=1), 0.5 * is_centred) for at in (1, 3))
+        start, end = (b.Sub(b.Gather(corners, at - axis, axis=1), 0.5 if is_centred else 0.0) for at in (1, 3))
         start, length = along(b, start, 0, 5), along(b, b.Sub(end, start), 0, 5)
         self.length = length if is_centred else b.Max(length, 1)
         self.width = b.Div(self.length, self.count)
@@ -149,7 +149,7 @@ class _Bins:
         return _taps(b, b.Where(misses, _OUTSIDE, clamped(b, point, 0, self.size - 1)))
 
 
-@legalize("RoiAlign")
+@legalize("RoiAlign", example="(x: f32[n, 2, 6, 6]) => RoiAlign(x, [[0.5, 1, 4, 5]], [0], output_width=2)")
 def roi_align_by_gathers(b: Edit, node: ir.Node) -> Results:
     """Gather the pixels around each sample of each bin, and weigh them."""
     x, _, batch_indices = operands(node)
@@ -166,7 +166,7 @@ def roi_align_by_gathers(b: Edit, node: ir.Node) -> Results:
 
 
 def _pool_adaptively(b: Edit, images: _Images, image: ir.Value, bins: Sequence[_Bins], averages: bool) -> ir.Value:
-    """A region's size sets its number of samples, so a loop takes one sample of every bin a round."""
+    """A region's size sets its number of samples, so a loop takes one sample of every bin an iteration."""
     combine, counts = "Add" if averages else "Max", [each.adaptive_samples(b) for each in bins]
     total, (rows, columns) = b.Mul(*counts), (b.Max(count, 1) for count in counts)
     wide_total = b.Unsqueeze(total, [-1])
@@ -189,9 +189,9 @@ def _pool_adaptively(b: Edit, images: _Images, image: ir.Value, bins: Sequence[_
     return b.Where(b.Greater(wide_total, 0), pooled, 0)
 
 
-@legalize("MaxRoiPool")
+@legalize("MaxRoiPool", example="(x: f32[n, 2, 6, 6]) => MaxRoiPool(x, [[0, 1, 1, 4, 5]], pooled_shape=[2, 2])")
 def max_roi_pool_by_gathers(b: Edit, node: ir.Node) -> Results:
-    """A loop reads one pixel of every bin a round, and keeps the largest. Tensors are [region, row, column]."""
+    """A loop reads one pixel of every bin an iteration, and keeps the largest. Tensors are [region, row, column]."""
     x, regions = operands(node)[0], b.cast(operands(node)[1], F32)
     images, image = _Images(b, x), along(b, b.cast(b.Gather(regions, 0, axis=1), I64), 0, 3)
     counts, scaled = attribute(node, "pooled_shape"), b.Mul(regions, attribute(node, "spatial_scale"))
@@ -225,7 +225,7 @@ def _most(b: Builder, counts: ir.Value) -> ir.Value:
     return b.cast(b.ReduceMax(padded(b, b.Reshape(counts, [-1]), 0, 0, 1), keepdims=0), I64)
 
 
-@legalize("DeformConv")
+@legalize("DeformConv", example="(x: f32[n, 1, 3, 3], w: f32[2, 1, 2, 2], d: f32[n, 8, 2, 2]) => DeformConv(x, w, d)")
 def deform_conv_by_gathers(b: Edit, node: ir.Node) -> Results:
     """Sample each patch at its offsets, and multiply the patches by the weights."""
     x, weight, offsets = operands(node)[:3]

@@ -1,4 +1,4 @@
-"""Pads with axes, negative amounts or wrapping."""
+"""Pads with negative or computed amounts, or wrapping."""
 
 from __future__ import annotations
 
@@ -6,24 +6,13 @@ import onnx_ir as ir
 
 from trtc.analysis import dims
 from trtc.ir.nodes import attribute, operand, operands
-from trtc.lowering.tensor_ops import clamped, positions, rank_of, sliced
+from trtc.lowering.tensor_ops import clamped, positions, sliced
 from trtc.rewrite.builder import Decline
 from trtc.rewrite.patterns import Results, legalize
 from trtc.rewrite.program import Edit
 
 
-@legalize("Pad")
-def pad_every_axis(b: Edit, node: ir.Node) -> Results:
-    """Give amounts for every axis, and not just for `axes`."""
-    if (axes := operand(node, 3)) is None:
-        return None
-    rank = rank_of(b, node.inputs[0])
-    listed = [axis % rank for axis in b.ints(axes)]
-    picks = [1 + side * len(listed) + listed.index(at) if at in listed else 0 for side in (0, 1) for at in range(rank)]
-    return b.copy(node, [node.inputs[0], b.Gather(b.Concat([0], node.inputs[1], axis=0), picks), operand(node, 2)])
-
-
-@legalize("Pad")
+@legalize("Pad", example="(x: f32[n, 4]) => Pad(x, [1, -1, 0, 2])")
 def pad_and_crop(b: Edit, node: ir.Node) -> Results:
     """Slice off the negative amounts, and pad by the positive ones."""
     x, pads = operands(node)[:2]
@@ -44,7 +33,7 @@ def pad_and_crop(b: Edit, node: ir.Node) -> Results:
     return cropped(grown(x)) if attribute(node, "mode") == "constant" else grown(cropped(x))
 
 
-@legalize("Pad")
+@legalize("Pad", example='(x: f32[n, 4]) => Pad(x, [0, 1, 1, 2], mode="wrap")')
 def pad_by_wrapping(b: Edit, node: ir.Node) -> Results:
     """Gather each element from its position modulo the size."""
     x, pads = operands(node)[:2]
@@ -60,7 +49,7 @@ def pad_by_wrapping(b: Edit, node: ir.Node) -> Results:
     return x
 
 
-@legalize("Pad")
+@legalize("Pad", example="(x: f32[n, 4]) => Pad(x, [0, n, 0, 1], 0.5)")
 def pad_by_gathers(b: Edit, node: ir.Node) -> Results:
     """Pad by one element, and gather that as often as computed amounts ask."""
     x, pads = operands(node)[:2]
@@ -73,6 +62,6 @@ def pad_by_gathers(b: Edit, node: ir.Node) -> Results:
     (y,) = b.copy(node, [x, [int(each != 0) for each in amounts], operand(node, 2)])
     for axis, (size, before, after) in enumerate(zip(shape, amounts, amounts[len(shape) :])):
         if before != 0 or after != 0:
-            places = b.Sub(positions(b, before + size + after), before - (before != 0))
+            places = b.Sub(positions(b, before + size + after), before - 1 if before != 0 else 0)
             y = b.Gather(y, clamped(b, places, 0, b.shape(y)[axis] - 1), axis=axis)
     return y

@@ -21,7 +21,7 @@ def _windows(b: Edit, node: ir.Node) -> Iterator[tuple[int, Window]]:
     return reversed(list(enumerate(found, 2)))
 
 
-@legalize("MaxPool")
+@legalize("MaxPool", example="(x: f32[n, 2, 7]) => MaxPool(x, kernel_shape=[2], dilations=[2])[1]")
 def max_pool_by_windows(b: Edit, node: ir.Node) -> Results:
     """Take the largest of each gathered window, and the position where it first occurs."""
     (x,) = operands(node)
@@ -51,7 +51,7 @@ def _summed(b: Edit, node: ir.Node, x: ir.Value) -> ir.Value:
     return x
 
 
-@legalize("AveragePool")
+@legalize("AveragePool", example="(x: f32[n, 2, 7]) => AveragePool(x, kernel_shape=[3], pads=[1, 1])")
 def average_pool_by_windows(b: Edit, node: ir.Node) -> Results:
     """Sum each gathered window, and divide by how many of its elements count."""
     (x,) = operands(node)
@@ -66,18 +66,9 @@ def average_pool_by_windows(b: Edit, node: ir.Node) -> Results:
     return b.cast(total, b.fact(x).dtype)
 
 
-@legalize("LpPool")
+@legalize("LpPool", example="(x: f32[n, 2, 7]) => LpPool(x, kernel_shape=[3], p=3)")
 def lp_pool_by_windows(b: Edit, node: ir.Node) -> Results:
     """Sum the powers in each gathered window."""
     (x,), power = operands(node), attribute(node, "p")
     total = _summed(b, node, b.Pow(b.Abs(b.cast(x, F32)), power))
     return b.cast(b.Pow(total, 1 / power), b.fact(x).dtype)
-
-
-@legalize("MaxUnpool")
-def max_unpool(b: Edit, node: ir.Node) -> Results:
-    """Scatter the maxima into zeros."""
-    x, indices = operands(node)[:2]
-    shape = b.shape(node.outputs[0])
-    zeros = b.Expand(b.constant(0, b.fact(x).dtype), [dims.product(shape)])
-    return b.reshape(b.ScatterElements(zeros, b.Reshape(indices, [-1]), b.Reshape(x, [-1])), shape)

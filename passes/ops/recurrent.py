@@ -9,7 +9,7 @@ import attrs
 import onnx_ir as ir
 
 from trtc.analysis.dims import Dim
-from trtc.ir.dtypes import BF16, F16, F32, I64
+from trtc.ir.dtypes import I64
 from trtc.ir.nodes import attribute, operand, operands
 from trtc.lowering.rnn_cell import DEFAULT_ACTIVATIONS, DIRECTIONS, Activation, Cell, activation
 from trtc.lowering.subgraphs import make_loop, stack
@@ -30,64 +30,9 @@ _PARAMETERS = {
 }
 
 
-@legalize("RNN", "GRU", "LSTM")
-def time_major(b: Edit, node: ir.Node) -> Results:
-    """Transpose a batch-major layer's operands and results."""
-    if not attribute(node, "layout"):
-        return None
-    inputs = [
-        b.Transpose(value, perm=[1, 0, 2]) if value and index in (0, _H, _C) else value
-        for index, value in enumerate(node.inputs)
-    ]
-    outputs, *states = b.copy(node, inputs, layout=0)
-    return [b.Transpose(outputs, perm=[2, 0, 1, 3]), *(b.Transpose(state, perm=[1, 0, 2]) for state in states)]
-
-
-@legalize("RNN", "GRU", "LSTM")
-def explicit_hidden_size(b: Edit, node: ir.Node) -> Results:
-    """The recurrent weights tell the hidden size."""
-    return None if "hidden_size" in node.attributes else b.copy(node, hidden_size=_hidden_size(b, node))
-
-
-@legalize("RNN", "GRU", "LSTM")
-def recurrence_in_float32(b: Edit, node: ir.Node) -> Results:
-    """Compute a narrow layer in float32, as onnxruntime does."""
-    if (dtype := b.fact(node.inputs[0]).dtype) not in (F16, BF16):
-        return None
-    inputs = [b.cast(value, F32) if value and index != _LENGTHS else value for index, value in enumerate(node.inputs)]
-    results = b.copy(node, inputs)
-    b.full_precision(results[0])
-    return [b.cast(each, dtype) for each in results]
-
-
-@legalize("LSTM")
-def coupled_gates(b: Edit, node: ir.Node) -> Results:
-    """As 1 - sigmoid(z) is sigmoid(-z), a coupled forget gate has the input gate's weights, negated."""
-    if not attribute(node, "input_forget") or set(attribute(node, "activations", ())[::3]) - {"Sigmoid"}:
-        return None
-    inputs, hidden = list(node.inputs), _hidden_size(b, node)
-    for index, count in ((_W, 4), (_R, 4), (_B, 8), (_P, 3)):
-        if weights := operand(node, index):
-            gates = _gates(b, weights, count, hidden, axis=1)  # in the order input, output, forget, cell
-            gates[2::4] = [b.Neg(gate) for gate in gates[0::4]]
-            inputs[index] = b.Concat(*gates, axis=1)
-    return b.copy(node, inputs, input_forget=0)
-
-
-@legalize("RNN", "GRU", "LSTM")
-def no_empty_sequences(b: Edit, node: ir.Node) -> Results:
-    """Run an empty sequence for one step, and clear its results."""
-    if (lengths := operand(node, _LENGTHS)) is None or attribute(node, "layout"):
-        return None
-    inputs = list(node.inputs)
-    inputs[_LENGTHS] = b.Max(lengths, 1)
-    results = b.copy(node, inputs)
-    b.require_legal()
-    has_steps = b.Greater(b.Unsqueeze(lengths, [1]), 0)
-    return [b.Where(has_steps, each, 0) for each in results]
-
-
-@legalize("RNN", "GRU", "LSTM")
+@legalize(
+    "RNN", "GRU", "LSTM", example="(x: f32[m, n, 3], w: f32[1, 2, 3], r: f32[1, 2, 2]) => RNN(x, w, r, hidden_size=2)"
+)
 def recurrence_as_loop(b: Edit, node: ir.Node) -> Results:
     """Spell out the cell in a Loop for each direction."""
     backwards = DIRECTIONS.get(attribute(node, "direction"))

@@ -34,36 +34,7 @@ class _Axis:
     region: tuple[ir.Value, ir.Value] | None  # what tf_crop_and_resize keeps, as shares of the axis
 
 
-@legalize("Resize")
-def resize_every_axis(b: Edit, node: ir.Node) -> Results:
-    """Give a size or scale for every axis, and not just for `axes`."""
-    if attribute(node, "axes") is None or attribute(node, "keep_aspect_ratio_policy") != "stretch":
-        return None
-    x, sizes = operands(node)[0], operand(node, 3)
-    given, rank = sizes or operand(node, 2), rank_of(b, x)
-    listed = [axis % rank for axis in attribute(node, "axes")]
-    picks = [rank + listed.index(axis) if axis in listed else axis for axis in range(rank)]
-    full = b.Gather(b.Concat(list(b.shape(x)) if sizes else [1] * rank, given, axis=0), picks)
-    (y,) = b.copy(node, [x, None, None, full] if sizes else [x, None, full], axes=None)
-    if (objection := b.program.objection(y.producer() or node)) is not None:
-        raise Decline(objection.reason)
-    return y
-
-
-@legalize("Resize")
-def resize_as_image(b: Edit, node: ir.Node) -> Results:
-    """Resize a tensor of lower rank as one of rank 4."""
-    x, sizes = operands(node)[0], operand(node, 3)
-    if not (added := list(range(4 - rank_of(b, x)))) or attribute(node, "axes"):
-        return None
-    given = b.Concat([1] * len(added), sizes or operand(node, 2), axis=0)
-    (y,) = b.copy(node, [b.Unsqueeze(x, added), None, *([None, given] if sizes else [given])])
-    if (objection := b.program.objection(y.producer() or node)) is not None:
-        raise Decline(objection.reason)
-    return b.Squeeze(y, added)
-
-
-@legalize("Resize")
+@legalize("Resize", example='(x: f32[n, 5]) => Resize(x, none, [1, 1.5], mode="cubic")')
 def resize_by_gathers(b: Edit, node: ir.Node) -> Results:
     """Gather and weigh the pixels that each output reads, one axis at a time."""
     return resized_at(b, node, {})
@@ -106,11 +77,8 @@ def _division(b: Edit, node: ir.Node) -> Callable[[ir.Value, ir.Value], ir.Value
 
 def _axes(b: Edit, node: ir.Node) -> Iterator[_Axis]:
     """The axes that change."""
-    shape, result, policy = (
-        b.shape(node.inputs[0]),
-        b.shape(node.outputs[0]),
-        attribute(node, "keep_aspect_ratio_policy"),
-    )
+    shape, result = b.shape(node.inputs[0]), b.shape(node.outputs[0])
+    policy = attribute(node, "keep_aspect_ratio_policy")
     listed = [axis % len(shape) for axis in attribute(node, "axes", range(len(shape)))]
     sizes, crops = operand(node, 3), attribute(node, "coordinate_transformation_mode") == "tf_crop_and_resize"
     if sizes is None:

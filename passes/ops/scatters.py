@@ -10,7 +10,7 @@ import onnx_ir as ir
 
 from trtc.analysis import dims
 from trtc.analysis.dims import Dim
-from trtc.ir.dtypes import F32, FLOATS, I64, LIMITS
+from trtc.ir.dtypes import FLOATS, I64, LIMITS
 from trtc.ir.nodes import attribute, operands
 from trtc.lowering.subgraphs import repeated
 from trtc.lowering.tensor_ops import expected_size, extreme, from_front, moved, padded, positions, sliced
@@ -38,7 +38,7 @@ def _nd_from_front(b: Builder, node: ir.Node) -> ir.Value:
     return from_front(b, b.cast(indices, I64), list(b.shape(data)[skipped : skipped + depth]))
 
 
-@legalize("ScatterElements", "ScatterND", "GatherND")
+@legalize("ScatterElements", "ScatterND", "GatherND", example="(x: f32[4, 3]) => GatherND(x, [[-1], [2]])")
 def indices_from_front(b: Edit, node: ir.Node) -> Results:
     """Count negative indices from the front."""
     data, indices, *updates = operands(node)
@@ -51,32 +51,7 @@ def indices_from_front(b: Edit, node: ir.Node) -> Results:
     return None if plain is indices else b.copy(node, [data, plain, *updates])
 
 
-@legalize("ScatterElements")
-def scatter_into_longer_axis(b: Edit, node: ir.Node) -> Results:
-    """Lengthen the data to the number of updates, and cut it back afterwards."""
-    (data, indices, updates), axis = operands(node), attribute(node, "axis")
-    size, count = b.shape(data)[axis], b.shape(indices)[axis]
-    if "reduction" in node.attributes or not dims.at_most(size + 1, count):
-        return None
-    (y,) = b.copy(node, [padded(b, data, axis, 0, count - size), from_front(b, indices, size), updates])
-    return sliced(b, y, axis, 0, size)
-
-
-@legalize("ScatterElements", "ScatterND")
-def scatter_mean(b: Edit, node: ir.Node) -> Results:
-    """A mean is a sum divided by a count, rounded down for integers."""
-    data, indices, updates = operands(node)
-    if attribute(node, "reduction") != "mean":
-        return None
-    dtype = b.fact(data).dtype
-    wide = F32 if dtype in FLOATS else I64
-    (total,) = b.copy(node, [b.cast(data, wide), indices, b.cast(updates, wide)], reduction="add")
-    ones = [b.Expand(b.constant(1, wide), list(b.shape(each))) for each in (data, updates)]
-    (count,) = b.copy(node, [ones[0], indices, ones[1]], reduction="add")
-    return b.cast(b.Div(total if dtype in FLOATS else b.Sub(total, b.Mod(total, count)), count), dtype)
-
-
-@legalize("ScatterElements")
+@legalize("ScatterElements", example='(x: f32[2], u: f32[3]) => ScatterElements(x, [1, 0, 1], u, reduction="max")')
 def scatter_elements_reduction(b: Edit, node: ir.Node) -> Results:
     """Combine the updates that go to one place, and then apply them."""
     if attribute(node, "reduction") not in _OPERATORS:
@@ -87,7 +62,7 @@ def scatter_elements_reduction(b: Edit, node: ir.Node) -> Results:
     return moved(b, _scattered(b, attribute(node, "reduction"), data, places, updates), 0, axis)
 
 
-@legalize("ScatterND")
+@legalize("ScatterND", example='(x: f32[3, n], u: f32[2, n]) => ScatterND(x, [[1], [-2]], u, reduction="add")')
 def scatter_nd_reduction(b: Edit, node: ir.Node) -> Results:
     """Combine the updates that go to one row, and then apply them."""
     if attribute(node, "reduction") not in _OPERATORS:
@@ -98,10 +73,10 @@ def scatter_nd_reduction(b: Edit, node: ir.Node) -> Results:
     count, rest = dims.product(lead), shape[depth:]
     strides = [dims.product(shape[axis + 1 : depth]) for axis in range(depth)]
     is_small = dims.at_most(1, count) and expected_size(b, count * dims.product(shape)) <= _MAX_COMPARED
-    merges = any(map(_merges_free_axis, (lead, shape[:depth], rest)))
+    merges = any(map(_merges_dynamic, (lead, shape[:depth], rest)))
     if merges and is_small and lead and depth and len(shape) + len(lead) <= MAX_RANK:
         return _scattered_in_shape(b, attribute(node, "reduction"), data, indices, updates, strides)
-    row = rest if _merges_free_axis(rest) else (dims.product(rest),)
+    row = rest if _merges_dynamic(rest) else (dims.product(rest),)
     places = b.Max(b.ReduceSum(b.Mul(indices, strides), [len(lead)]), 0)
     places, updates = _listed(b, places, lead, [1] * len(row)), _listed(b, updates, lead, row)
     table = b.reshape(data, (dims.product(shape[:depth]), *row))  # it is only read from and written to
@@ -109,14 +84,14 @@ def scatter_nd_reduction(b: Edit, node: ir.Node) -> Results:
 
 
 def _listed(b: Edit, x: ir.Value, lead: Sequence[Dim], row: Sequence[Dim]) -> ir.Value:
-    """`x` with its `lead` axes as one, and the others as `row`, with no Reshape that merges a free axis."""
+    """`x` with its `lead` axes as one, and the others as `row`, with no Reshape that merges a dynamic dimension."""
     count = dims.product(lead)
-    if _merges_free_axis(lead):
+    if _merges_dynamic(lead):
         x = b.GatherND(x, b.Concat(*coordinates(b, positions(b, count, 0, 2), lead), axis=1))
     return b.reshape(x, (count, *row))
 
 
-def _merges_free_axis(sizes: Sequence[Dim]) -> bool:
+def _merges_dynamic(sizes: Sequence[Dim]) -> bool:
     return sum(size != 1 for size in sizes) > 1 and not all(isinstance(size, int) for size in sizes)
 
 
@@ -129,7 +104,7 @@ def _neutral(reduction: str, dtype: ir.DataType) -> float:
 def _scattered_in_shape(
     b: Edit, reduction: str, data: ir.Value, indices: ir.Value, updates: ir.Value, strides: Sequence[Dim]
 ) -> ir.Value:
-    """ScatterND with no Reshape: TensorRT 8.5 compares wrongly after one that merges a free axis."""
+    """ScatterND with no Reshape: TensorRT 8.5 compares wrongly after one that merges a dynamic dimension."""
     shape, depth, lead = b.shape(data), len(strides), len(b.shape(indices)) - 1
     (apply, reduce), neutral = _OPERATORS[reduction], _neutral(reduction, b.fact(data).dtype)
     rank = len(shape) + lead  # the table's axes: those that are indexed, those of the indices, and the rest

@@ -18,7 +18,11 @@ from trtc.support.arrays import Array
 _MAX_COMPARED = 1 << 26  # tokens times n-grams
 
 
-@legalize("TfIdfVectorizer")
+@legalize(
+    "TfIdfVectorizer",
+    example="""(x: i64[n, 9] in 1..2) => TfIdfVectorizer(x, mode="TF", pool_int64s=[1, 2], ngram_counts=[0, 0],
+        ngram_indexes=[0], min_gram_length=2, max_gram_length=2, max_skip_count=1)""",
+)
 def count_ngrams(b: Edit, node: ir.Node) -> Results:
     """Compare every run of tokens with every n-gram of the pool."""
     (x,), pool, targets = operands(node), attribute(node, "pool_int64s"), attribute(node, "ngram_indexes")

@@ -1,13 +1,12 @@
-"""TopK with a K that varies, or is larger than TensorRT's layer takes. Ties keep their order."""
+"""TopK with a K larger than TensorRT's layer takes. Ties keep their order."""
 
 from __future__ import annotations
 
 import onnx_ir as ir
 
-from trtc.analysis import dims
 from trtc.ir.dtypes import I64
 from trtc.ir.nodes import attribute, operands
-from trtc.lowering.tensor_ops import accumulated, extreme, moved, padded, positions, rank_of, sliced
+from trtc.lowering.tensor_ops import accumulated, moved, positions, rank_of, sliced
 from trtc.rewrite.builder import Decline
 from trtc.rewrite.patterns import Results, legalize
 from trtc.rewrite.program import Edit
@@ -16,32 +15,12 @@ from trtc.targets.limits.operands import max_top_k
 _MAX_ROUNDS = 64  # each is a TopK layer of its own
 
 
-def _most_at_once(b: Edit) -> int:
-    assert b.program.target is not None
-    return min(map(max_top_k, b.program.target.releases))
-
-
-@legalize("TopK")
-def top_k_fixed_k(b: Edit, node: ir.Node) -> Results:
-    """Take as many as K can ever be, and keep the first K."""
-    (x, k), axis = operands(node), attribute(node, "axis")
-    if k.const_value is not None or not (content := b.fact(k).content):
-        return None
-    size = b.shape(x)[axis]
-    most = b.upper(content[0])
-    if most > _most_at_once(b) * _MAX_ROUNDS and (most := b.upper(size)) > _most_at_once(b) * _MAX_ROUNDS:
-        raise Decline("neither K nor the length of the axis has a small enough upper bound")
-    most = max(min(most, dims.interval(size)[1]), 1)
-    if (lacking := most - dims.interval(size)[0]) > 0:  # padding comes last, so it loses every tie
-        x = padded(b, x, axis, 0, lacking, extreme(b.fact(x).dtype, largest=not attribute(node, "largest")))
-    return [b.Slice(each, [0], k, [axis]) for each in b.copy(node, [x, [most]])]
-
-
-@legalize("TopK")
+@legalize("TopK", example='on "nano" (x: f32[n, 1100]) => TopK(x, [1030])[1]')
 def top_k_in_rounds(b: Edit, node: ir.Node) -> Results:
     """Take as many as one layer can, drop them from the candidates, and go on with the rest."""
     x, k = operands(node)
-    axis, (wanted,), step = attribute(node, "axis"), b.ints(k), _most_at_once(b)
+    assert b.program.target is not None
+    axis, (wanted,), step = attribute(node, "axis"), b.ints(k), min(map(max_top_k, b.program.target.releases))
     if wanted <= step:
         return None
     if wanted > step * _MAX_ROUNDS:

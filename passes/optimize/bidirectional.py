@@ -29,11 +29,11 @@ class MergeDirections(Pass):
             x = _unreversed(program, node.inputs[0])
             given = tuple(operand(node, index) is None for index in range(8))
             key = node.graph, node.op_type, x or node.inputs[0], given, str(sorted(attributes(node).items()))
-            if (twin := earlier.pop((key, x is None), None)) is None:
+            if (other := earlier.pop((key, x is None), None)) is None:
                 earlier[key, x is not None] = node
                 continue
-            with program.edit(twin, "merge_directions") as edit:
-                _merge(edit, *((twin, node) if x else (node, twin)))
+            with program.edit(other, "merge_directions") as edit:
+                _merge(edit, *((other, node) if x else (node, other)))
                 edit.require_legal()
 
 

@@ -15,7 +15,7 @@ from trtc.pass_manager.manager import Pass
 from trtc.rewrite.program import Edit, Program
 from trtc.support.arrays import Array
 
-_MAX_WEIGHTS = 1 << 20  # elements; a larger product fills the GPU by itself
+_MAX_WEIGHTS = 1 << 20  # elements; a larger GEMM fills the GPU by itself
 
 
 @attrs.frozen
@@ -56,20 +56,20 @@ def _projection(node: ir.Node) -> _Projection | None:
         return _Projection(node, weights, bias, result) if is_plain else None
     if len(weights.shape) != 2:
         return None
-    if add := _only_reader(result, "Add"):
+    if add := _only_consumer(result, "Add"):
         other = add.inputs[1] if add.inputs[0] is result else add.inputs[0]
         if add.graph is node.graph and (bias := constant_of(other)) is not None and bias.shape == (weights.shape[1],):
             return _Projection(node, weights, bias, add.outputs[0])
     return _Projection(node, weights, None, result)
 
 
-def _only_reader(value: ir.Value, *ops: str) -> ir.Node | None:
+def _only_consumer(value: ir.Value, *ops: str) -> ir.Node | None:
     return next((node for node in value.consumers() if node.op_type in ops), None) if use_count(value) == 1 else None
 
 
 def _is_cut_into_heads(value: ir.Value) -> bool:
     """Other siblings are left to TensorRT, which would rather fuse each with its activation."""
-    scaled = _only_reader(value, "Mul", "Div")
+    scaled = _only_consumer(value, "Mul", "Div")
     return any(node.op_type == "Reshape" for node in (scaled.outputs[0] if scaled else value).consumers())
 
 

@@ -21,13 +21,13 @@ _MAX_REGION = 32  # nodes
 _MAX_COPIED = 1 << 16  # elements of a constant
 
 
-@simplify("Transpose")
+@simplify("Transpose", example="(x: f32[n, 3]) => moved(Relu(moved(x, 0, 1)), 0, 1)")
 def cancel_transposes(b: Edit, node: ir.Node) -> ir.Value | None:
     """Pointwise work between a Transpose and its inverse needs neither."""
     return _cancel(b, node, _POINTWISE)
 
 
-@simplify("Transpose")
+@simplify("Transpose", example="(x: f32[n, 3]) => moved(Softmax(moved(x, 0, 1), axis=0), 0, 1)")
 def cancel_transposes_across_axes(b: Edit, node: ir.Node) -> ir.Value | None:
     """Nor do reductions, Softmax and Concat, once they name the axis where it was."""
     return _cancel(b, node, _POINTWISE | _ALONG_AN_AXIS | set(REDUCTIONS))
@@ -40,7 +40,7 @@ def _cancel(b: Edit, node: ir.Node, ops: Container[str]) -> ir.Value | None:
     moved: dict[ir.Value, ir.Value] = {}
     leaves = dict.fromkeys(value for each in region for value in _data(each) if value.producer() not in region)
     undone = {leaf: each.inputs[0] for leaf in leaves if (each := producer(leaf, "Transpose")) and _undoes(each, perm)}
-    if not undone or not all(leaf in undone or _is_free_to_move(b, leaf) for leaf in leaves):
+    if not undone or not all(leaf in undone or _is_cheap_to_move(b, leaf) for leaf in leaves):
         return None
     if any(_leaves_last_axis(b, each, perm) for each in region):
         raise Decline("TensorRT sums along the last axis several times as fast as along another")
@@ -52,11 +52,11 @@ def _cancel(b: Edit, node: ir.Node, ops: Container[str]) -> ir.Value | None:
 
 
 def _region(b: Edit, root: ir.Node, ops: Container[str]) -> list[ir.Node]:
-    """The nodes of `ops` that serve only `root` and keep its rank, readers first."""
+    """The nodes of `ops` that serve only `root` and keep its rank, consumers first."""
     rank = b.fact(root.outputs[0]).rank
     region, reads = [root], dict[ir.Value, int]()
-    for reader in region:
-        for value in _data(reader):
+    for consumer in region:
+        for value in _data(consumer):
             reads[value] = reads.get(value, 0) + 1
             node = value.producer()
             is_private = node is not None and node.graph is root.graph and reads[value] == use_count(value)
@@ -93,7 +93,7 @@ def _undoes(transpose: ir.Node, perm: Sequence[int]) -> bool:
     return np.array_equal(attribute(transpose, "perm", ()), np.argsort(perm))
 
 
-def _is_free_to_move(b: Edit, value: ir.Value) -> bool:
+def _is_cheap_to_move(b: Edit, value: ir.Value) -> bool:
     return b.fact(value).size == 1 or (value.const_value is not None and value.const_value.size <= _MAX_COPIED)
 
 

@@ -20,7 +20,15 @@ _MAX_COPIED = 1 << 20  # elements; a larger weight stays where it is stored, and
 _Affine: TypeAlias = "tuple[Array | float, Array | float]"  # x * scale + shift, each a number or one a channel
 
 
-@simplify("BatchNormalization", "Mul", "Div", "Add", "Sub", fed_by=_LAYERS)
+@simplify(
+    "BatchNormalization",
+    "Mul",
+    "Div",
+    "Add",
+    "Sub",
+    fed_by=_LAYERS,
+    example="(x: f32[n, 2], w: const f32[2, 3]) => Mul(Gemm(x, w), [1, 2, 3])",
+)
 def fold_into_weights(b: Edit, node: ir.Node) -> ir.Value | None:
     """A scale and shift of each channel that a Conv, ConvTranspose or Gemm gives changes its weights and bias."""
     for index in (0, 1) if node.op_type in ("Mul", "Add") else (0,):
@@ -33,7 +41,7 @@ def fold_into_weights(b: Edit, node: ir.Node) -> ir.Value | None:
     return None
 
 
-@simplify("Conv", "ConvTranspose", fed_by=["Mul", "Div"])
+@simplify("Conv", "ConvTranspose", fed_by=["Mul", "Div"], example="(x: f32[n, 1, 4]) => Conv(Div(x, 4), [[[1, 2]]])")
 def fold_input_scale(b: Edit, node: ir.Node) -> ir.Value | None:
     """A convolution of a tensor times a number is a convolution with weights times that number."""
     scaling = producer(node.inputs[0], "Mul", "Div")
@@ -48,7 +56,7 @@ def fold_input_scale(b: Edit, node: ir.Node) -> ir.Value | None:
     return None
 
 
-@simplify("Conv", fed_by=["Add"])
+@simplify("Conv", fed_by=["Add"], example="(x: f32[n, 1, 4]) => Conv(Add(x, 0.5), [[[1, 2]]])")
 def fold_input_shift(b: Edit, node: ir.Node) -> ir.Value | None:
     """Where nothing is padded, a number that is added before a convolution changes its bias."""
     shifting = producer(node.inputs[0], "Add")
@@ -118,10 +126,8 @@ def _scaled(b: Edit, layer: ir.Node, scale: Array) -> ir.Value:
         view, factors = weights, scale
     elif layer.op_type == "ConvTranspose":  # [group * inputs, outputs, ...]
         groups = attribute(layer, "group")
-        view, factors = (
-            weights.reshape(groups, len(weights) // groups, weights.shape[1], -1),
-            scale.reshape(groups, 1, -1, 1),
-        )
+        view = weights.reshape(groups, len(weights) // groups, weights.shape[1], -1)
+        factors = scale.reshape(groups, 1, -1, 1)
     elif layer.op_type == "Gemm" and not attribute(layer, "transB"):
         view, factors = weights, scale
     else:

@@ -1,4 +1,4 @@
-"""Spelling out an operator with the function body by which ONNX defines it."""
+"""Decomposing an operator into the function body by which ONNX defines it."""
 
 from __future__ import annotations
 
@@ -43,7 +43,7 @@ def inline_body(b: Builder, node: ir.Node) -> list[ir.Value | None] | None:
         node.op_type,
         [value and ir.Value(name=f"input{index}") for index, value in enumerate(node.inputs)],
         list(given.values()),
-        outputs=[ir.Value(name=f"output{index}" * (index in used)) for index in range(used[-1] + 1)],
+        outputs=[ir.Value(name=f"output{index}" if index in used else "") for index in range(used[-1] + 1)],
         name=node.name,
     )
     body = _body(schema, call, [b.fact(value) if value else None for value in node.inputs])

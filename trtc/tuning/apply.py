@@ -9,7 +9,6 @@ from pathlib import Path
 
 from trtc.analysis.work import Work
 from trtc.pat.load import load_rules
-from trtc.pat.rule import Rule
 from trtc.rewrite.driver import Driver
 from trtc.rewrite.patterns import Pattern
 from trtc.rewrite.program import Program
@@ -21,18 +20,17 @@ from trtc.tuning.token_padding import pad_tokens
 
 
 @functools.cache
-def local_rules() -> list[Rule]:
-    return load_rules([Path(__file__).with_name("arithmetic.pat")])
+def local_rules() -> list[Pattern]:
+    return [*load_rules([Path(__file__).with_name("arithmetic.pat")]), patches_as_matmul]
 
 
 def tune(program: Program, work: Work, rules: Collection[str], processors: int | None) -> dict[str, int]:
-    """How often each rule fired. With `processors`, float32 sums are cut to fill so many multiprocessors."""
+    """How often each rule fired. With `processors`, float32 GEMMs are split to fill so many multiprocessors."""
     passes: dict[str, Callable[[Program], None]] = {"pad_tokens": pad_tokens}
     if processors:
         passes["split_k"] = functools.partial(split_k, work=work, processors=processors)
         passes["conv_as_matmul"] = functools.partial(conv_as_matmul, work=work, processors=processors)
-    patterns: list[Pattern] = [*local_rules(), patches_as_matmul]
-    Driver(program, [each for each in patterns if each.name in rules]).run()
+    Driver(program, [each for each in local_rules() if each.name in rules]).run()
     for name in (name for name in passes if name in rules):
         passes[name](program)
     Driver(program, []).run(everything=False)

@@ -57,14 +57,14 @@ def _convolved(b: Builder, node: ir.Node, weights: Array, work: Work, processors
         by_tap = weights.transpose(1, 2, 0).reshape(inputs, taps * outputs)
         batch, _, length = b.shape(x)
         pieces = count_pieces(work.number(batch * length), by_tap, processors)
-        product = b.Transpose(in_pieces(b, b.Transpose(x, perm=[0, 2, 1]), by_tap, pieces), perm=[0, 2, 1])
-        terms = [_under_tap(b, part, window, tap) for tap, part in enumerate(split(b, product, *[1] * taps, axis=1))]
+        projected = b.Transpose(in_pieces(b, b.Transpose(x, perm=[0, 2, 1]), by_tap, pieces), perm=[0, 2, 1])
+        terms = [_under_tap(b, part, window, tap) for tap, part in enumerate(split(b, projected, *[1] * taps, axis=1))]
     total = b.Sum(*terms, *(b.Unsqueeze(each, [1]) for each in bias))
     return b.Unsqueeze(total, heights) if heights else total
 
 
 def _under_tap(b: Builder, x: ir.Value, window: Window, tap: int) -> ir.Value:
-    """What that tap of the kernel reads at each position. A Pad would do, but the fuser does not take one."""
+    """What that tap of the kernel reads at each position. A Pad would do, but Myelin does not fuse one."""
     length, shift = b.shape(x)[2], tap * window.dilation - window.before
     if shift == 0 and window.output == length:
         return x

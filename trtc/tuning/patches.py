@@ -1,4 +1,4 @@
-"""A vision transformer's patch embedding, whose large kernel and few channels suit no convolution kernel."""
+"""A vision transformer's patch embedding, whose large kernel and few channels suit no convolution tactic."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ _MAX_CHANNELS = 12  # an image's, in the three parts of a split-precision layer
 _SMALLEST_PATCH = 4
 
 
-@simplify("Conv")
+@simplify("Conv", example="(x: f32[n, 3, 8, 8], w: const f32[2, 3, 4, 4]) => Conv(x, w, strides=[4, 4])")
 def patches_as_matmul(b: Edit, node: ir.Node) -> ir.Value | None:
     """Windows that tile the image are the rows of a MatMul."""
     image, weights = operands(node)[0], constant_of(node.inputs[1])

@@ -1,4 +1,4 @@
-"""Split-K in float32 on TensorRT 8.5: a MatMul of few rows fills the GPU if its sums are cut into pieces."""
+"""Split-K in float32 on TensorRT 8.5: a MatMul of few rows fills the GPU if its inner dimension is split."""
 
 from __future__ import annotations
 
@@ -26,9 +26,9 @@ _FUSED_WITH_ATTENTION = frozenset({*UNARY, *BROADCASTING, *_LAYOUT.split(), "Cas
 
 
 def split_k(program: Program, work: Work, processors: int) -> None:
-    """The pieces are cheap to add only in the region that 8.5 fuses, which spreads from an attention.
+    """Only after the first attention: partial sums are cheap only in the Myelin region that spreads from it.
 
-    It knows one by its projections, so the first keeps them whole. At fixed shapes it cuts sums by itself.
+    8.5 recognizes attention by its QKV MatMuls, so those stay whole. At static shapes it does split-K by itself.
     """
     for node in _after_attention(program):
         if node.op_type != "MatMul" or (matrix := constant_of(node.inputs[1])) is None or matrix.ndim != 2:
@@ -55,7 +55,7 @@ def _after_attention(program: Program) -> list[ir.Node]:
 
 
 def count_pieces(rows: int, matrix: Array, processors: int) -> int:
-    """Into how many pieces each sum of that many rows times `matrix` is cut, for the work to fill the GPU."""
+    """The split-K factor at which that many rows times `matrix` fill the GPU."""
     depth, columns = matrix.shape
     tiles = math.ceil(rows / _TILE) * math.ceil(columns / _TILE)
     most = min(processors * _TILES_PER_PROCESSOR // max(tiles, 1), depth // SHORTEST_SUM, _MAX_PIECES)

@@ -27,8 +27,10 @@ def pad_tokens(program: Program) -> None:
     starts: dict[ir.Value, set[int]] = defaultdict(set)
     for value, axis in (each for node in program.nodes("Softmax") for each in _token_sources(program, node)):
         starts[value].add(axis)
+    if not starts:
+        return
     padding = _Padding(program, starts)
-    for node in list(program.graph) if starts else ():
+    for node in list(program.graph):
         if not is_anchor(node):
             padding.visit(node)
 
@@ -38,23 +40,24 @@ def _token_sources(program: Program, softmax: ir.Node) -> Iterator[tuple[ir.Valu
     shape, scores = program.fact(softmax.outputs[0]).shape or (), softmax.inputs[0]
     while node := producer(scores, "Add", "Cast", "Div", "Mul"):
         scores = next((each for each in operands(node) if program.fact(each).shape == shape), None)
-    weighing = next((each for each in _readers(softmax.outputs[0]) if each.op_type == "MatMul"), None)
-    product = producer(scores, "MatMul")
-    if not (product and weighing and _is_over_last_axis(program, softmax) and softmax.graph is program.graph):
+    weighing = next((each for each in _consumers(softmax.outputs[0]) if each.op_type == "MatMul"), None)
+    scoring = producer(scores, "MatMul")
+    if not (scoring and weighing and _is_over_last_axis(program, softmax) and softmax.graph is program.graph):
         return
-    if _is_ragged(shape[-1]) and program.fact(weighing.outputs[0]).dtype == F16:
-        (queries, keys), values = operands(product), operands(weighing)[1]
-        for value, back in [(keys, 1), (values, 2), *[(queries, 2)] * _is_ragged(shape[-2])]:
+    if _is_unaligned(shape[-1]) and program.fact(weighing.outputs[0]).dtype == F16:
+        (queries, keys), values = operands(scoring), operands(weighing)[1]
+        of_queries = [(queries, 2)] if _is_unaligned(shape[-2]) else []
+        for value, back in [(keys, 1), (values, 2), *of_queries]:
             if (rank := program.fact(value).rank or 0) >= 2:
                 yield _before_projection(program, value, rank - back)
 
 
-def _readers(value: ir.Value) -> Iterator[ir.Node]:
+def _consumers(value: ir.Value) -> Iterator[ir.Node]:
     for node in value.consumers():
-        yield from _readers(node.outputs[0]) if node.op_type == "Cast" else [node]
+        yield from _consumers(node.outputs[0]) if node.op_type == "Cast" else [node]
 
 
-def _is_ragged(size: object) -> bool:
+def _is_unaligned(size: object) -> bool:
     return isinstance(size, int) and size >= _FEWEST_TOKENS and size % _MULTIPLE != 0
 
 
@@ -75,7 +78,7 @@ def _before_projection(program: Program, value: ir.Value, axis: int) -> tuple[ir
 
 
 class _Padding:
-    """Each visit puts a node on padded operands, and hands its readers a Slice, which goes when they are visited."""
+    """Each visit puts a node on padded operands, and hands its consumers a Slice, which goes when they are visited."""
 
     def __init__(self, program: Program, starts: Mapping[ir.Value, set[int]]) -> None:
         self._program = program
