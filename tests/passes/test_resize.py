@@ -1,6 +1,7 @@
 """A Resize that is spelled out reads the pixels that onnxruntime reads, at every size."""
 
 import numpy as np
+import onnx_ir as ir
 import pytest
 
 import trtc
@@ -15,7 +16,7 @@ ROUNDINGS = ["round_prefer_floor", "round_prefer_ceil", "floor", "ceil"]
 def assert_alike_at(model, shapes, dtype, tolerance=0):
     result = trtc.compile(model, "orin", verify=False).model
     assert "Resize" not in [node.op_type for node in result.graph]
-    before, after = Reference(model, threads=1), Reference(result, threads=1)
+    before, after = Reference(model, threads=1), Reference(ir.to_proto(result), threads=1)
     for shape in shapes:
         feed = {"x": np.arange(np.prod(shape), dtype=dtype).reshape(shape)}
         np.testing.assert_allclose(after.run(feed)["y"], before.run(feed)["y"], 0, tolerance, err_msg=f"at {shape}")
