@@ -154,7 +154,7 @@ legalize choose_bools "Choose between bools with And and Or."
   rewrite Or(And(condition, x), And(Not(condition), y))
   example (c: bool[n, 4], x: bool[4], y: bool[n, 1]) => Where(c, x, y)
 
-legalize cast_from_bool "Choose between 1 and 0."
+legalize cast_from_bool "Replace a Cast from bool by Where(x, 1, 0)."
   match   Cast(x: bool, to=T)
   when    T in [i32, i64, f16, f32]
   rewrite Where(x, tensor(1, T), tensor(0, T))

@@ -72,3 +72,11 @@ def test_the_name_shown_for_a_pass_switches_it_off():
     (fixed,) = trtc.check(model, "rtx").fixed
     assert (fixed.fixed_by, fixed.step) == ("dense_mask", "dense_masks") and fixed.fix
     assert "dense_mask" not in [each.fixed_by for each in trtc.check(model, "rtx", disable=fixed.step).fixed]
+
+
+def test_every_node_that_one_rewrite_replaces_is_credited_to_it():
+    graph = SUPPRESSION.replace(
+        "y = Add(rows, one)", "more = NonMaxSuppression(b, s, one, t, t)  y = Concat<axis=0>(rows, more)"
+    )
+    fixed = trtc.check(parse(graph), "rtx").fixed
+    assert [each.step for each in fixed if each.op == "NonMaxSuppression"] == ["bound_selections"] * 2

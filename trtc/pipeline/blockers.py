@@ -49,9 +49,9 @@ def find_blockers(program: Program) -> list[Blocker]:
 
 def with_fixes(blockers: Sequence[Blocker], program: Program, remaining: Sequence[Blocker]) -> list[Blocker]:
     """The original blockers that rewriting removed, each with the rewrite that did it."""
-    latest_first = program.journal[::-1]
-    legalized = {each.node: each.rule for each in latest_first if each.legalizes}
-    rules = {each.node: each.rule for each in latest_first} | legalized
+    legalized = {each.node: each.rule for each in reversed(program.journal) if each.legalizes}
+    swept = {node: each.rule for each in program.journal for node in each.removed}
+    rules = {each.node: each.rule for each in reversed(program.journal)} | swept | legalized
     blockers = sorted(blockers, key=lambda each: each.subject not in legalized)  # the rest were fixed in passing
     stuck = {each.node for each in find_blockers(program)} if remaining else set()
     return [

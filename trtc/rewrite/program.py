@@ -36,6 +36,7 @@ class Rewrite:
     rule: str
     node: str
     legalizes: bool = False
+    removed: Sequence[str] = ()  # the nodes that went, if it legalizes
 
 
 class OutOfFuel(Exception):
@@ -266,6 +267,8 @@ class Program:
         hold.resize_inputs(0)
         self.remove_dead(source for value in released if value is not None and (source := value.producer()))
         self._removed = None
+        if rewrite.legalizes:
+            self.journal[-1] = attrs.evolve(rewrite, removed=tuple(map(describe, removed)))
         self.sources.hand_on([edit.root, *removed[::-1]], [node for node in built if node.graph is not None])
         self.sources.forget(removed)
         self.last_created = edit.created
