@@ -51,6 +51,9 @@ FILES = {
           example (x: f32[n]) => Op(x) gives Add(x, x)  example (x: f32[n]) => Op(x, by=1.0) gives x
         legalize s "" match Scale(x) rewrite Add(x, x)
           example (x: f32[n]) => Scale(x, by=2.0, mode="plain") gives Mul(x, 2)  reject (x: f32[n]) => Scale(x, mode="odd")""",
+    "a choice on what may be unknown": """
+        legalize r "" match ReduceSum(x: _[n]) rewrite x if proved(n == 1) else ReduceMax(CumSum(x, 0))
+          example (x: f32[1]) => ReduceSum(x)  example (x: f32[n] in 0..1) => ReduceSum(x)""",
     "subgraphs": """
         legalize r "" match Where(c: bool[], x: T[n], y: T[n]) rewrite If(c, then_branch={=> x}, else_branch={=> y})
           example (c: bool[], x: f32[n]) => Where(c, x, Loop(3, true, x, body={i: i64, go: bool, s: f32 => go, Add(s, 1)}))""",
@@ -94,6 +97,13 @@ def test_a_guard_gives_its_reason():
     rules = parse_rules('legalize r "" match acme.F(x: _[n]) when n == 3 else "it needs a length of 3" rewrite x')
     with pytest.raises(trtc.IllegalModel, match="rule r did not apply: it needs a length of 3"):
         trtc.compile(parse("g (float[n] x) => (float[n] y) { y = acme.F(x) }", domains=["acme"]), "orin", rules=rules)
+
+
+def test_an_attribute_that_is_not_declared_is_refused_and_named():
+    rules = parse_rules('operator acme.F(x, axis=-1) legalize r "" match acme.F(x, **rest) rewrite Softmax(x, **rest)')
+    model = parse("g (float[n] x) => (float[n] y) { y = acme.F<novel=1>(x) }", domains=["acme"])
+    with pytest.raises(trtc.IllegalModel, match=r"rule r did not apply: .* its attribute novel is not supported"):
+        trtc.compile(model, "orin", rules=rules)
 
 
 def test_a_python_patterns_examples_are_run_too(tmp_path, capsys):

@@ -146,7 +146,7 @@ class Evaluator:
     def _call_helper(self, call: s.Call) -> Any:
         arguments = self.items(call.arguments)
         if arguments is UNKNOWN:
-            return UNKNOWN
+            return False if call.callee.name == "proved" else UNKNOWN
         result = _guarded(call, self.helpers[call.callee.name].function, self.b, *arguments)
         return UNKNOWN if result is None else list(result) if isinstance(result, (tuple, range)) else result
 

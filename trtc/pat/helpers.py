@@ -352,6 +352,12 @@ def all_(b: Builder, conditions: Sequence[bool]) -> bool:
 
 
 @_builtin
+def proved(b: Builder, condition: bool) -> bool:
+    """Whether a condition is known to be true. Never unknown, so it can choose between a special and a general form."""
+    return condition
+
+
+@_builtin
 def default(b: Builder, given: Any, fallback: Any) -> Any:
     """An optional operand or attribute, or the fallback if it is absent."""
     return fallback if given is None else given

@@ -135,6 +135,8 @@ class Matcher:
         if op_of(node) in self._declared and (schema := find_schema(op_of(node), self._declared)):
             others = {name: each for name, each in others.items() if not is_default(schema, name, each.value)}
             defaults.update(schema.defaults)
+            if unknown := others.keys() - schema.attribute_types.keys():
+                return self._fail(pattern, lambda: f"its attribute {min(unknown)} is not supported")
         for key, wanted in pattern.attributes:
             others.pop(key.name, None)
             found = _attribute_value(node, key.name, defaults.get(key.name))

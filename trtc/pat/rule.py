@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import pickle
+import textwrap
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, cast
@@ -24,6 +25,8 @@ from trtc.pat.types import UNKNOWN
 from trtc.rewrite.builder import Builder, Decline
 from trtc.rewrite.patterns import REACH, Kind, Miss, attempt
 from trtc.rewrite.program import Edit, Program
+
+_MAX_QUOTED = 80  # characters of a pattern in a message
 
 
 @attrs.frozen(slots=False)
@@ -73,7 +76,8 @@ class Rule:
                     return None
                 if nearest is None or rewrite.progress > nearest.progress:
                     nearest = Miss(reason, rewrite.progress)
-        return nearest or Miss(_Mismatch(matcher))
+        # A declared operator has no other lowering, so even a mismatch is worth reporting.
+        return nearest or Miss(_Mismatch(matcher), int(op_of(node) in self.syntax.declared))
 
 
 @attrs.frozen
@@ -86,7 +90,7 @@ class _Mismatch:
         if self.matcher.failure is None:
             return "the node is of another operator"
         pattern, why = self.matcher.failure
-        return f"`{pattern.span.text}` does not match: {why()}"
+        return f"`{textwrap.shorten(pattern.span.text, _MAX_QUOTED, placeholder=' ...')}` does not match: {why()}"
 
 
 @attrs.define
