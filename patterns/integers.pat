@@ -189,7 +189,7 @@ simplify floor_division "PyTorch's floor division, with fewer paths from x: a bu
               Less(Sub(x, Mul(Div(x, 5), 5)), 0), Add(Sub(x, Mul(Div(x, 5), 5)), 5), Sub(x, Mul(Div(x, 5), 5))), 0))),
             Sub(Div(x, 5), 1), Div(x, 5))
 
-legalize int_dot_product "One row times one column is a sum of products, however long they are."
+legalize int_dot_product "One row times one column is a Mul and a ReduceSum, at any length."
   match   y @ MatMul(a: i32, b: i32)
   when    size(y) == 1
   let     products = Cast(Mul(Reshape(a, [-1]), Reshape(b, [-1])), to=i64)

@@ -23,10 +23,11 @@ _ACTIVATIONS: dict[str, tuple[str, ...]] = {
     "HardSigmoid": ("alpha", "beta"),
     "Selu": ("alpha", "gamma"),
 }
+_STANDARDIZED = ms("QuantizeLinear", "DequantizeLinear", "GatherND", "GridSample", "Range", "Trilu")
 _CONV = dict.fromkeys(("auto_pad", "dilations", "group", "pads", "strides"))
 
 
-@legalize(*ms("QuantizeLinear", "DequantizeLinear", "GatherND", "GridSample", "Range", "Trilu"))
+@legalize(*_STANDARDIZED, example="(x: f32[n, 4]) => com.microsoft.Trilu(x, upper=0)")
 def ms_standard_operator(b: Edit, node: ir.Node) -> Results:
     """An operator that ONNX has since taken over."""
     schema, given = schema_of(node.op_type), attributes(node)
@@ -40,29 +41,10 @@ def ms_standard_operator(b: Edit, node: ir.Node) -> Results:
     return b.op(node.op_type, *inputs, **given)
 
 
-@legalize("SimplifiedLayerNormalization")
-def simplified_layer_norm(b: Edit, node: ir.Node) -> Results:
-    """RMSNormalization under its old name, which onnxruntime keeps in ONNX's own domain."""
-    return b.RMSNormalization(*arguments(node, 2, 2), **settings(node, axis=-1, epsilon=1e-5, stash_type=1))
-
-
-@legalize(*ms("FusedMatMul", "TransposeMatMul"))
-def ms_fused_matmul(b: Edit, node: ir.Node) -> Results:
-    """Transpose, multiply and scale."""
-    given = settings(node, alpha=1.0, transA=0, transB=0, transBatchA=0, transBatchB=0)
-
-    def arranged(x: ir.Value, side: str) -> ir.Value:
-        axes = list(range(len(b.shape(x))))
-        if given[f"transBatch{side}"]:
-            axes = [*axes[1:-1], 0, axes[-1]]
-        if given[f"trans{side}"]:
-            axes[-2:] = axes[-2:][::-1]
-        return b.Transpose(x, perm=axes)
-
-    return b.Mul(b.MatMul(*map(arranged, arguments(node, 2, 2), "AB")), given["alpha"])
-
-
-@legalize(*ms("FusedConv"))
+@legalize(
+    *ms("FusedConv"),
+    example='(x: f32[n, 2, 4, 4], w: f32[3, 2, 2, 2]) => com.microsoft.FusedConv(x, w, activation="Tanh")',
+)
 def ms_fused_conv(b: Edit, node: ir.Node) -> Results:
     """Convolve, add any residual, and activate."""
     given = settings(node, activation="", activation_params=(), kernel_shape=None, **_CONV)
@@ -75,7 +57,7 @@ def ms_fused_conv(b: Edit, node: ir.Node) -> Results:
     return _activated(b, y, name, parameters)
 
 
-@legalize(*ms("FusedGemm"))
+@legalize(*ms("FusedGemm"), example='(x: f32[2, 2]) => com.microsoft.FusedGemm(x, x, activation="Relu")')
 def ms_fused_gemm(b: Edit, node: ir.Node) -> Results:
     """Gemm, and then the activation."""
     extras = {f"activation_{name}": None for name in ("alpha", "beta", "gamma")}
@@ -86,7 +68,7 @@ def ms_fused_gemm(b: Edit, node: ir.Node) -> Results:
     return _activated(b, y, name, parameters)
 
 
-@legalize(*ms("Inverse"))
+@legalize(*ms("Inverse"), example="(x: f32[n, 2, 2] in 0..1) => com.microsoft.Inverse(Add(x, [[0, 3], [3, 0]]))")
 def ms_inverse(b: Edit, node: ir.Node) -> Results:
     """Gauss-Jordan elimination, with the largest element of each column as the pivot."""
     settings(node)

@@ -1,4 +1,4 @@
-"""onnxruntime's own quantized operators."""
+"""onnxruntime's quantized operators whose weights are repacked. The others are in microsoft_quantized.pat."""
 
 from __future__ import annotations
 
@@ -7,88 +7,18 @@ import math
 import numpy as np
 import onnx_ir as ir
 
-from trtc.analysis import dims
 from trtc.ir.dtypes import F32, U8
 from trtc.lowering.exact_float import divided
 from trtc.lowering.promotion import compact_floats
-from trtc.lowering.quantized import as_floats, centered_floats, quantized, quantized_by, saturated
-from trtc.passes.contrib.operands import MICROSOFT, arguments, ms, settings
+from trtc.lowering.quantized import quantized
+from trtc.passes.contrib.operands import arguments, ms, settings
 from trtc.rewrite.builder import Decline
 from trtc.rewrite.patterns import Results, legalize
 from trtc.rewrite.program import Edit
 from trtc.support.arrays import Array
 
-_POOL = dict.fromkeys(("auto_pad", "ceil_mode", "count_include_pad", "kernel_shape", "pads", "strides"))
-# The attributes, with their defaults, of each operator that is dequantized, computed and quantized again.
-_UNARY: dict[str, dict[str, object]] = {"Sigmoid": {}, "LeakyRelu": {"alpha": 0.01}, "AveragePool": _POOL}
 
-
-@legalize(*ms("QLinearAdd", "QLinearMul"))
-def ms_quantized_arithmetic(b: Edit, node: ir.Node) -> Results:
-    """Work in the result's steps. Unlike QuantizeLinear, these add the zero point before they round."""
-    settings(node)
-    x, x_scale, x_zero, y, y_scale, y_zero, scale, zero_point = arguments(node, 8, 2)
-    if node.op_type == "QLinearMul":
-        product = b.Mul(centered_floats(b, x, x_zero), centered_floats(b, y, y_zero))
-        steps = b.Add(b.Mul(product, divided(b, b.Mul(x_scale, y_scale), scale)), _offset(b, zero_point))
-    else:
-        left, right = divided(b, x_scale, scale), divided(b, y_scale, scale)
-        fixed = b.Sub(_offset(b, zero_point), b.Add(b.Mul(left, _offset(b, x_zero)), b.Mul(right, _offset(b, y_zero))))
-        steps = b.Add(b.Mul(as_floats(b, x), left), b.Add(b.Mul(as_floats(b, y), right), fixed))
-    return saturated(b, b.Round(b.full_precision(steps)), b.fact(x).dtype)
-
-
-@legalize(*ms(*(f"QLinear{op}" for op in _UNARY)))
-def ms_quantized_unary(b: Edit, node: ir.Node) -> Results:
-    """Dequantize, compute and quantize."""
-    op = node.op_type.removeprefix("QLinear")
-    x, x_scale, x_zero, scale, zero_point = arguments(node, 5, 2)
-    y = b.op(op, _real(b, x, x_scale, x_zero), **settings(node, ("channels_last",), **_UNARY[op]))
-    if op == "AveragePool":
-        return saturated(b, b.Round(b.Add(divided(b, y, scale), _offset(b, zero_point))), b.fact(x).dtype)
-    return quantized_by(b, y, scale, zero_point, b.fact(x).dtype)
-
-
-@legalize(*ms("QLinearSoftmax"))
-def ms_quantized_softmax(b: Edit, node: ir.Node) -> Results:
-    """Dequantize, Softmax and quantize. Before opset 13, every axis from `axis` on counts as one."""
-    given = settings(node, axis=-1, opset=13)
-    x, x_scale, x_zero, scale, zero_point = arguments(node, 5, 2)
-    real, axis = _real(b, x, x_scale, x_zero), given["axis"]
-    y = b.Softmax(real, axis=axis) if given["opset"] >= 13 else b.Softmax(b.Flatten(real, axis=axis))
-    steps = b.Mul(b.reshape(y, b.shape(x)), b.Floor(divided(b, b.constant(1.0), scale)))
-    return quantized(b, steps, zero_point, b.fact(x).dtype)
-
-
-@legalize(*ms("QLinearGlobalAveragePool"))
-def ms_quantized_global_pool(b: Edit, node: ir.Node) -> Results:
-    """Add up the integers, and scale the sums to the result's steps."""
-    x, x_scale, x_zero, scale, zero_point = arguments(node, 5, 5)
-    shape = b.shape(x)
-    axes = range(1, len(shape) - 1) if settings(node, channels_last=0)["channels_last"] else range(2, len(shape))
-    sums = b.full_precision(b.ReduceSum(centered_floats(b, x, x_zero), list(axes)))
-    ratio = divided(b, x_scale, b.Mul(scale, dims.product(shape[axis] for axis in axes)))
-    return quantized(b, b.Mul(sums, ratio), zero_point, b.fact(x).dtype)
-
-
-@legalize(*ms("QLinearConcat"))
-def ms_quantized_concat(b: Edit, node: ir.Node) -> Results:
-    """Dequantize, Concat and quantize."""
-    scale, zero_point, *rest = arguments(node, len(node.inputs), len(node.inputs))
-    parts = [_real(b, *each) for each in zip(rest[::3], rest[1::3], rest[2::3])]
-    return quantized_by(b, b.Concat(*parts, **settings(node, axis=0)), scale, zero_point, b.fact(zero_point).dtype)
-
-
-@legalize(*ms("QLinearWhere"))
-def ms_quantized_where(b: Edit, node: ir.Node) -> Results:
-    """Dequantize, Where and quantize."""
-    settings(node)
-    condition, *both, scale, zero_point = arguments(node, 9, 9)
-    chosen = b.Where(condition, _real(b, *both[:3]), _real(b, *both[3:]))
-    return quantized_by(b, chosen, scale, zero_point, b.fact(zero_point).dtype)
-
-
-@legalize(*ms("QGemm"))
+@legalize(*ms("QGemm"), example="(x: u8[3, 3], z: u8[]) => com.microsoft.QGemm(x, 0.1, z, x, 0.2, z, transB=1)")
 def ms_quantized_gemm(b: Edit, node: ir.Node) -> Results:
     """Multiply as integers, add the bias, and scale."""
     given = settings(node, alpha=1.0, transA=0, transB=0)
@@ -102,21 +32,11 @@ def ms_quantized_gemm(b: Edit, node: ir.Node) -> Results:
     return quantized(b, b.Mul(sums, divided(b, ratio, scale)), zero_point, b.fact(zero_point).dtype)
 
 
-@legalize(*ms("MatMulIntegerToFloat", "DynamicQuantizeMatMul"))
-def ms_quantized_matmul(b: Edit, node: ir.Node) -> Results:
-    """Multiply as integers, scale, and add the bias."""
-    settings(node)
-    if node.op_type == "DynamicQuantizeMatMul":
-        x, y, y_scale, y_zero, bias = arguments(node, 5, 3)
-        x, x_scale, x_zero = b.ops("DynamicQuantizeLinear", 3, [x])
-    else:
-        x, y, x_scale, y_scale, x_zero, y_zero, bias = arguments(node, 7, 4)
-    ratio = b.Mul(b.cast(x_scale, F32), b.cast(y_scale, F32))
-    real = b.cast(b.Mul(b.Cast(b.MatMulInteger(x, y, x_zero, y_zero), to=F32), ratio), b.fact(y_scale).dtype)
-    return real if bias is None else b.Add(real, bias)
-
-
-@legalize(*ms("MatMulNBits"))
+@legalize(
+    *ms("MatMulNBits"),
+    example="""(x: f32[n, 16], w: const u8[2, 1, 8]) =>
+        com.microsoft.MatMulNBits(x, w, [0.1, 0.2], K=16, N=2, bits=4, block_size=16)""",
+)
 def ms_matmul_n_bits(b: Edit, node: ir.Node) -> Results:
     """Unpack the weights, scale each block of them, and multiply as floats."""
     given = settings(node, ("weight_prepacked",), K=0, N=0, bits=4, block_size=0, accuracy_level=0)
@@ -142,16 +62,11 @@ def ms_matmul_n_bits(b: Edit, node: ir.Node) -> Results:
     return y if bias is None else b.Add(y, bias)
 
 
-@legalize(*ms("QEmbedLayerNormalization"))
-def ms_quantized_embedding(b: Edit, node: ir.Node) -> Results:
-    """Dequantize the three tables, the scale and the bias, which leaves an EmbedLayerNormalization."""
-    given = arguments(node, 18, 1)
-    ids, segments, weights, mask, scales, zero_points = *given[:2], given[2:7], given[7], given[8:13], given[13:]
-    real = [x and _real(b, x, scale, zero_point) for x, scale, zero_point in zip(weights, scales, zero_points)]
-    return b.ops(f"{MICROSOFT}.EmbedLayerNormalization", 2, [ids, segments, *real, mask], settings(node, epsilon=1e-12))
-
-
-@legalize(*ms("GatherBlockQuantized"))
+@legalize(
+    *ms("GatherBlockQuantized"),
+    example="""(i: i64[n] in 0..1, w: const u8[2, 8], s: const f32[2, 1]) =>
+        com.microsoft.GatherBlockQuantized(w, i, s, block_size=16)""",
+)
 def ms_gather_blocks(b: Edit, node: ir.Node) -> Results:
     """Look up rows of a table and of its scales, and dequantize only those."""
     given = settings(node, bits=4, block_size=128, gather_axis=0, quantize_axis=1)
@@ -176,14 +91,6 @@ def ms_gather_blocks(b: Edit, node: ir.Node) -> Results:
         offsets = b.Gather(rows(integers(zero_points)[:, :blocks]), block_of, axis=-1)
     factors = b.Gather(b.cast(b.Gather(scales, indices), F32), block_of, axis=-1)
     return b.cast(b.Mul(b.Sub(rows(weights), offsets), factors), b.fact(scales).dtype)
-
-
-def _offset(b: Edit, zero_point: ir.Value | None) -> ir.Value:
-    return b.constant(0.0) if zero_point is None else as_floats(b, zero_point)
-
-
-def _real(b: Edit, x: ir.Value, scale: ir.Value, zero_point: ir.Value | None) -> ir.Value:
-    return b.Mul(centered_floats(b, x, zero_point), scale)
 
 
 def _transposed(b: Edit, x: ir.Value) -> ir.Value:

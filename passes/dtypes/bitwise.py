@@ -31,12 +31,12 @@ _MAX_RUNS = 4  # a mask with more runs of ones than this is cheaper to look up
 _FRACTION_BITS, _EXPONENT_BIAS, _SPECIAL_EXPONENT = 23, 127, 255  # of a float32
 
 
-@legalize("BitwiseAnd")
+@legalize("BitwiseAnd", example="(x: i32[n, 3], y: i32[3]) => BitwiseAnd(x, y), BitwiseAnd(x, 54)")
 def bitwise_and(b: Edit, node: ir.Node) -> Results:
     """Cut the fields of a constant mask out with Div, and otherwise look up a few bits at a time."""
     if b.fact(node.outputs[0]).dtype not in (I32, I64):
         return None
-    require_constants_fit(b, node)
+    require_constants_fit(b, *operands(node))
     x, y = sorted(operands(node), key=lambda value: value.const_value is not None)
     mask = b.fact(y).ints
     if mask and len(mask) == 1 and b.shape(x) == b.shape(node.outputs[0]) and len(_runs(mask[0])) <= _MAX_RUNS:
@@ -49,7 +49,7 @@ def bitwise_and(b: Edit, node: ir.Node) -> Results:
     return b.within(result, 0, min(ceilings)) if ceilings else result
 
 
-@legalize("BitShift")
+@legalize("BitShift", example='on "orin" (x: u8[n, 4], by: u8[4] in 0..7) => BitShift(x, by, direction="LEFT")')
 def bit_shift(b: Edit, node: ir.Node) -> Results:
     """Multiply or divide by a power of two."""
     dtype = b.fact(node.outputs[0]).dtype
@@ -61,7 +61,7 @@ def bit_shift(b: Edit, node: ir.Node) -> Results:
     return narrowed(b, (shift_left if attribute(node, "direction") == "LEFT" else right)(b, x, count), dtype)
 
 
-@legalize("BitCast")
+@legalize("BitCast", example="(x: f32[n, 4]) => BitCast(x, to=i32)")
 def bit_cast(b: Edit, node: ir.Node) -> Results:
     """Read bits as another type: by a cast between integers, and field by field to or from float32."""
     (x,), wanted = operands(node), ir.DataType(attribute(node, "to"))

@@ -9,7 +9,7 @@ import numpy as np
 import onnx_ir as ir
 
 from trtc.ir.dtypes import F32, F64
-from trtc.lowering.angles import ANGLE_PRODUCTS, reduced_angle
+from trtc.lowering.angles import ANGLE_OPS, reduced_angle
 from trtc.lowering.exact_float import HALF_BITS, halves, in_full_precision
 from trtc.lowering.promotion import narrowed, widened
 from trtc.rewrite.patterns import Results, legalize
@@ -17,9 +17,9 @@ from trtc.rewrite.program import Edit
 from trtc.support.arrays import Array
 
 
-@legalize(*ANGLE_PRODUCTS)
+@legalize(*ANGLE_OPS, example='on "orin" (x: i32[n] in 0..10**6) => Cast(Sin(Mul(Cast(x, to=f64), 0.7)), to=f32)')
 def angle_within_a_turn(b: Edit, node: ir.Node) -> Results:
-    """Take whole turns off a float64 product with a constant that only Sin and Cos read, before it is rounded."""
+    """Reduce a float64 angle, a tensor times a constant, modulo 2 pi before it is rounded to float32."""
     if (found := reduced_angle(b, node)) is None:
         return None
     x, turns = found

@@ -14,7 +14,7 @@ _BASE = 2.0**HALF_BITS  # a digit of the quotient times half of the divisor's 24
 _LARGEST_SPLIT = 2.0**127  # its high half cannot round up to infinity
 
 
-@legalize("Mod")
+@legalize("Mod", example="(x: f32[n, 4] in -1e6..1e6) => Mod(x, 0.7, fmod=1)")
 def float_remainder(b: Edit, node: ir.Node) -> Results:
     """The remainder with the sign of the dividend, which an infinite divisor leaves alone."""
     dtype = b.fact(node.outputs[0]).dtype

@@ -6,7 +6,7 @@ import numpy as np
 import onnx_ir as ir
 
 from trtc.analysis import dims
-from trtc.ir.dtypes import BOOL, F16, F32
+from trtc.ir.dtypes import BOOL, F32
 from trtc.ir.nodes import attribute, operands
 from trtc.rewrite.builder import Decline
 from trtc.rewrite.patterns import Results, legalize
@@ -16,28 +16,7 @@ from trtc.targets.limits.myelin import BROADCASTING, is_lone_infinity
 _LARGEST = float(np.finfo(np.float32).max)
 
 
-@legalize("Equal")
-def beyond_the_largest(b: Edit, node: ir.Node) -> Results:
-    """Only infinity lies beyond the largest finite number."""
-    for x, limit in (operands(node), operands(node)[::-1]):
-        if is_lone_infinity(limit.const_value) and b.fact(x).dtype in (F16, F32):
-            largest = np.nextafter(infinity := b.array(limit), np.zeros_like(infinity))
-            return b.op("Greater" if infinity.item() > 0 else "Less", x, largest)
-    return None
-
-
-@legalize("Clip")
-def clip_one_side(b: Edit, node: ir.Node) -> Results:
-    """An infinite bound on its own side bounds nothing."""
-    if len(operands(node)) < 3:
-        return None
-    x, lo, hi = operands(node)
-    if is_lone_infinity(hi.const_value) and b.array(hi).item() > 0:
-        return b.Max(x, lo)
-    return b.Min(x, hi) if is_lone_infinity(lo.const_value) and b.array(lo).item() < 0 else None
-
-
-@legalize()
+@legalize(example="(x: f32[n, 4]) => Greater(Where(Less(x, 0), -inf, x), -1e38)")
 def overflow_to_infinity(b: Edit, node: ir.Node) -> Results:
     """Compute an infinite constant from something that the builder cannot know, so that it is not folded back."""
     if node.op_type == "ConstantOfShape" and is_lone_infinity(fill := attribute(node, "value")):
@@ -65,14 +44,14 @@ def _shaped_like(b: Edit, source: ir.Value, largest: float) -> ir.Value:
 
 
 def _scalar(b: Edit, node: ir.Node, largest: float) -> ir.Value:
-    """From a free size, or else from the first element of a tensor."""
+    """From a dynamic dimension, or else from the first element of a tensor."""
     tensors = [each for each in (*operands(node), *b.program.graph.inputs) if each.const_value is None]
     for value in tensors:
         shape = b.fact(value).shape
         if shape is None or b.fact(value).shape_depends_on_data or b.fact(value).content:
             continue
-        if free := [size for size in shape if not isinstance(size, int)]:
-            return b.full_precision(b.Mul(b.Cast(b.constant(free[-1] + 2), to=F32), largest))
+        if dynamic := [size for size in shape if not isinstance(size, int)]:
+            return b.full_precision(b.Mul(b.Cast(b.constant(dynamic[-1] + 2), to=F32), largest))
         if count := dims.product(shape):
             return _shaped_like(b, b.Gather(b.reshape(value, [count]), 0), largest)
     raise Decline("no input has an element to compute it from")

@@ -1,4 +1,4 @@
-"""Ranking integers exactly, on releases that rank only floats."""
+"""An exact TopK of integers, on releases that rank only floats."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ import itertools
 
 import onnx_ir as ir
 
-from trtc.ir.dtypes import F32, I32, I64, INT32_MAX
+from trtc.ir.dtypes import F32, I32, I64
 from trtc.ir.nodes import attribute, operands
 from trtc.lowering.exact_int import EXACT_BITS, low_bits, magnitude, shift_left, shift_right
 from trtc.lowering.tensor_ops import positions
@@ -15,20 +15,7 @@ from trtc.rewrite.patterns import Results, legalize
 from trtc.rewrite.program import Edit
 
 
-@legalize("ArgMax", "ArgMin")
-def int_arg_extreme(b: Edit, node: ir.Node) -> Results:
-    """Take the first, or last, position that holds the extreme."""
-    (x,), axis, keepdims = operands(node), attribute(node, "axis"), attribute(node, "keepdims")
-    if b.fact(x).dtype not in (I32, I64):
-        return None
-    is_extreme = b.Equal(x, b.op(node.op_type.replace("Arg", "Reduce"), x, [axis]))
-    places = _positions(b, x, axis)
-    if attribute(node, "select_last_index"):
-        return b.Cast(b.ReduceMax(b.Where(is_extreme, places, 0), [axis], keepdims=keepdims), to=I64)
-    return b.Cast(b.ReduceMin(b.Where(is_extreme, places, INT32_MAX), [axis], keepdims=keepdims), to=I64)
-
-
-@legalize("TopK")
+@legalize("TopK", example="(x: i32[n, 9] in -2**30..2**30) => TopK(x, [3]), TopK(x, [3])[1]")
 def int_top_k(b: Edit, node: ir.Node) -> Results:
     """Rank integers as floats: at once if they fit 24 bits, else by a radix selection and then a radix sort."""
     (x, k), axis = operands(node), attribute(node, "axis")
@@ -42,11 +29,6 @@ def int_top_k(b: Edit, node: ir.Node) -> Results:
         chosen = _select(b, keys, k, axis, width)
         indices = _sort(b, b.GatherElements(keys, chosen, axis=axis), chosen, k, axis, width)
     return [b.GatherElements(x, indices, axis=axis), indices]
-
-
-def _positions(b: Edit, x: ir.Value, axis: int) -> ir.Value:
-    shape = b.shape(x)
-    return positions(b, shape[axis], axis % len(shape), len(shape), I32)
 
 
 def _top(b: Edit, keys: ir.Value, k: ir.Value, axis: int) -> tuple[ir.Value, ir.Value]:
@@ -74,7 +56,7 @@ def _sort(b: Edit, keys: ir.Value, indices: ir.Value, k: ir.Value, axis: int, wi
     spread = b.upper(b.shape(keys)[axis]).bit_length()
     if (digit := EXACT_BITS - spread) < 1:
         raise Decline("K is too large to sort exactly in float32")
-    places = _positions(b, keys, axis)
+    places = positions(b, b.shape(keys)[axis], axis, len(b.shape(keys)), I32)
     for shift in range(0, width, digit):
         digits = keys if shift + digit >= width else low_bits(b, keys, digit)
         order = _top(b, b.Sub(b.Mul(b.cast(digits, I32), 2**spread), places), k, axis)[1]

@@ -20,7 +20,7 @@ from trtc.targets.limits.types import wide_constants
 _NEAR_THE_LIMIT = 2**62  # such a constant means infinity, and no quantity
 
 
-@legalize()
+@legalize(example='on "orin" (x: i64[n]) => Min(x, highest(i64))')
 def shrink_limit(b: Edit, node: ir.Node) -> Results:
     """Use the limit of int32 for a constant that is only ever compared with."""
     if has_int64(b):

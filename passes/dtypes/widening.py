@@ -48,10 +48,12 @@ _READS_WIDTH = frozenset({
     "MatMulInteger", "QLinearConv", "QLinearMatMul", "QuantizeLinear",
 })
 # fmt: on
+_COMPARE_OR_DIVIDE = ("Less", "Greater", "LessOrEqual", "GreaterOrEqual", "Min", "Max", "Div", "Mod")
+_RANK = ("ArgMax", "ArgMin", "TopK", "ReduceMax", "ReduceMin")
 _TYPE_ATTRIBUTES = ("dtype", "output_datatype")
 
 
-@legalize()
+@legalize(example='on "orin" (x: i16[n, 4]) => Add(x, x)')
 def widen(b: Edit, node: ir.Node) -> Results:
     """Compute in a wider type than one that the target lacks, or than bfloat16, which many of its layers lack."""
     facts = [b.fact(value) for value in (*operands(node), *node.outputs)]
@@ -76,7 +78,7 @@ def widen(b: Edit, node: ir.Node) -> Results:
     return [narrowed(b, x, dtype, node.op_type in MOVES or dtype == BF16) for x, dtype in zip(results, dtypes)]
 
 
-@legalize("Cast")
+@legalize("Cast", example='on "orin" (x: i32[n, 4] in -10**6..10**6) => Cast(Cast(x, to=i16), to=f32)')
 def cast_through_missing_type(b: Edit, node: ir.Node) -> Results:
     """Replace a cast to a missing type and on to another by the wrap-around or rounding that it does."""
     (middle,), (result,) = operands(node), node.outputs
@@ -105,7 +107,7 @@ def cast_through_missing_type(b: Edit, node: ir.Node) -> Results:
     return b.cast(b.Where(b.Less(signed, 0), b.Add(signed, 2.0**dtype.bitwidth), signed), wanted)
 
 
-@legalize("Cast")
+@legalize("Cast", example="(x: u8[n, 4]) => Cast(x, to=i32)")
 def read_uint8_input(b: Edit, node: ir.Node) -> Results:
     """A uint8 input can be cast only to a float."""
     (x,), wanted = operands(node), attribute(node, "to")
@@ -114,7 +116,7 @@ def read_uint8_input(b: Edit, node: ir.Node) -> Results:
     return b.Cast(b.Cast(x, to=F32), to=wanted)
 
 
-@legalize("Less", "Greater", "LessOrEqual", "GreaterOrEqual", "Min", "Max", "Div", "Mod")
+@legalize(*_COMPARE_OR_DIVIDE, example='on "orin" (x: u32[n, 4] in 0..2**32) => Less(x, 2**31), Div(x, 7)')
 def unsigned_arithmetic(b: Edit, node: ir.Node) -> Results:
     """Compare and divide unsigned integers that are carried as signed ones of the same width."""
     if len(node.inputs) < 2 or not any(may_look_negative(b, value) for value in operands(node)):
@@ -132,7 +134,9 @@ def unsigned_arithmetic(b: Edit, node: ir.Node) -> Results:
     return narrowed(b, x, dtype)
 
 
-@legalize("ArgMax", "ArgMin", "TopK", "ReduceMax", "ReduceMin")
+@legalize(
+    *_RANK, example='on "orin" (x: u32[n, 9] in 0..2**32) => ArgMax(x, axis=1) gives ArgMax(Cast(x, to=f64), axis=1)'
+)
 def unsigned_order(b: Edit, node: ir.Node) -> Results:
     """Order unsigned integers as signed ones, by flipping the top bit."""
     x, *others = node.inputs

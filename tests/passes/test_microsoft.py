@@ -164,7 +164,7 @@ def test_quantized_attention():
     ("text", "reason"),
     [
         ("Attention<num_heads=2, do_rotary=1>(x, w, b)", "attribute do_rotary"),
-        ('Attention<num_heads=2>(x, w, b, "", "", "", b)', "operand 6"),
+        ('Attention<num_heads=2>(x, w, b, "", "", "", b)', "it has 1 more than that"),
         ("FusedMatMul<novel=1>(x, w)", "attribute novel"),
         ('FusedGemm<activation="Novel">(w, w)', "activation Novel"),
         ("BiasGelu<novel=1>(w, b)", "BiasGelu"),

@@ -13,13 +13,13 @@ from trtc.ir.traits import MOVES
 from trtc.rewrite.builder import Builder
 from trtc.support.arrays import Array
 
-ANGLE_PRODUCTS = ("Mul", "Div", "MatMul", "Einsum")
+ANGLE_OPS = ("Mul", "Div", "MatMul", "Einsum")
 
 
 def reduced_angle(b: Builder, node: ir.Node) -> tuple[ir.Value, Array] | None:
-    """For a product with a constant that only Sin and Cos read: the other operand, and the turns per unit."""
+    """For a multiplication by a constant that only Sin and Cos read: the other operand, and the turns per unit."""
     result, factors = node.outputs[0], operands(node)
-    if node.op_type not in ANGLE_PRODUCTS or b.fact(result).dtype != F64 or len(factors) != 2:
+    if node.op_type not in ANGLE_OPS or b.fact(result).dtype != F64 or len(factors) != 2:
         return None
     if _sums(b, node) or not _is_angle(result):
         return None

@@ -17,6 +17,7 @@ from trtc.ir.dtypes import F32, I32
 from trtc.ir.nodes import constant_of
 from trtc.lowering.exact_int import EXACT_BITS
 from trtc.rewrite.builder import Builder
+from trtc.targets.limits.types import rough_quotient
 
 HALF_BITS = EXACT_BITS // 2  # the product of two numbers this short is exact
 QUOTIENT_DIGITS = 3  # of `HALF_BITS` each, in the long division that gives a remainder
@@ -82,6 +83,11 @@ def summed(b: Builder, terms: Sequence[ir.Value]) -> ir.Value:
             losses.append(b.Add(b.Sub(total, b.Sub(rounded, added)), b.Sub(term, added)))
             total = rounded
         return b.Add(total, b.Sum(*losses))
+
+
+def rounds_inexact_quotient(b: Builder, x: ir.Value) -> bool:
+    """Whether a tensor is a whole number made from a float32 Div whose last bits TensorRT may get wrong."""
+    return (node := x.producer()) is not None and rough_quotient(b.program.analysis, node) is not None
 
 
 def divided(b: Builder, x: ir.Value, y: ir.Value) -> ir.Value:

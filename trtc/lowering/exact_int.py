@@ -30,12 +30,11 @@ def has_int64(b: Builder) -> bool:
     return b.program.target is None or b.program.target.has_int64
 
 
-def require_constants_fit(b: Builder, node: ir.Node) -> None:
+def require_constants_fit(b: Builder, *values: ir.Value) -> None:
     """Taking a wide constant apart would only hide from TensorRT 8 that the result needs 64 bits."""
-    for value in node.inputs:
-        is_int64_constant = value is not None and value.const_value is not None and b.fact(value).dtype == I64
-        if is_int64_constant and not has_int64(b) and not fits(b.fact(value).bounds or (0, 0), I32):
-            raise Decline("a constant needs more than the 32 bits that the target's integers have")
+    constants = [b.fact(value) for value in values if value.const_value is not None]
+    if not has_int64(b) and any(fact.dtype == I64 and not fits(fact.bounds or (0, 0), I32) for fact in constants):
+        raise Decline("a constant needs more than the 32 bits that the target's integers have")
 
 
 def indicator(b: Builder, condition: ir.Value, like: ir.Value) -> ir.Value:

@@ -1,4 +1,4 @@
-"""Integer matrix products and convolutions, computed exactly by float32 ones."""
+"""Integer MatMul and Conv, computed exactly by float32 ones."""
 
 from __future__ import annotations
 
@@ -12,14 +12,30 @@ import onnx_ir as ir
 
 from trtc.ir.dtypes import F32
 from trtc.ir.nodes import constant_of
-from trtc.lowering.exact_int import EXACT_BITS, magnitude
+from trtc.lowering.exact_int import EXACT_BITS, magnitude, require_constants_fit
 from trtc.lowering.promotion import compact_floats
+from trtc.lowering.tensor_ops import sliced
 from trtc.rewrite.builder import Builder, Decline
+from trtc.rewrite.program import Edit
 
-_TF32_BITS = 11  # TensorRT rounds the factors of a float32 product to this many bits, unless told not to
+_TF32_BITS = 11  # TensorRT rounds the operands of a float32 MatMul or Conv to this many bits, unless told not to
+_SHORT = 8  # so few terms take fewer layers one by one than limbs would
 
 
-def exact_product(
+def exact_matmul(b: Edit, x: ir.Value, y: ir.Value) -> ir.Value:
+    """The MatMul of int32 or int64 matrices, by layers that TensorRT has."""
+    require_constants_fit(b, x, y)
+    if isinstance(inner := b.shape(x)[-1], int) and 0 < inner <= _SHORT:
+        terms = (b.Mul(sliced(b, x, -1, i, i + 1), sliced(b, y, -2, i, i + 1)) for i in range(inner))
+        return functools.reduce(b.Add, terms)
+
+    def multiply(*pair: ir.Value) -> ir.Value:
+        return b.full_precision(b.MatMul(*pair))
+
+    return by_limbs(b, multiply, x, y, b.upper(inner), b.fact(x).dtype, mass_of(y, -2))
+
+
+def by_limbs(
     b: Builder,
     multiply: Callable[[ir.Value, ir.Value], ir.Value],
     x: ir.Value,
@@ -49,7 +65,7 @@ def exact_product(
 
 
 def mass_of(weights: ir.Value, axes: int | tuple[int, ...]) -> int | None:
-    """For `exact_product`: the largest sum of a constant's absolute values along `axes`."""
+    """For `by_limbs`: the largest sum of a constant's absolute values along `axes`."""
     array = constant_of(weights)
     return None if array is None else int(np.abs(array, dtype=np.float64).sum(axes).max(initial=0))
 
@@ -76,7 +92,7 @@ def _limb_count(size: int, bits: int) -> int:
 
 
 def _limb_widths(x_size: int, y_size: int, terms: int, mass: int) -> tuple[int, int]:
-    """The widths that take the fewest products."""
+    """The widths that take the fewest float layers."""
     exact = [
         (_limb_count(x_size, i) * _limb_count(y_size, j), -j, i)
         for i, j in itertools.product(range(1, _TF32_BITS + 1), repeat=2)

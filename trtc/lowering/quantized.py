@@ -5,9 +5,8 @@ from __future__ import annotations
 import numpy as np
 import onnx_ir as ir
 
-from trtc.ir.dtypes import F32, I8, I32, LIMITS, U8
+from trtc.ir.dtypes import F32, I32, LIMITS, U8
 from trtc.ir.nodes import constant_of
-from trtc.lowering.exact_float import divided_near_ties
 from trtc.lowering.exact_int import span
 from trtc.lowering.promotion import compact_floats, narrowed
 from trtc.lowering.tensor_ops import along
@@ -16,36 +15,26 @@ from trtc.rewrite.builder import Builder, Decline
 UINT8_MIDDLE = 128
 
 
-def range_of(dtype: ir.DataType) -> tuple[int, int]:
-    if not dtype.is_integer():
-        raise Decline("only quantization to integers is supported")
-    return int(dtype.min), int(dtype.max)
-
-
-def saturated(b: Builder, whole: ir.Value, dtype: ir.DataType) -> ir.Value:
-    """Whole numbers in float32, as the quantized type."""
-    return narrowed(b, b.Clip(whole, *range_of(dtype)), dtype, lossless=True)
-
-
 def quantized(b: Builder, steps: ir.Value, zero_point: ir.Value | None, dtype: ir.DataType) -> ir.Value:
     """A real number of steps as the quantized type. The zero point is added after rounding, which matters for ties."""
+    if not dtype.is_integer():
+        raise Decline("only quantization to integers is supported")
     whole = b.Round(b.full_precision(steps))
-    return saturated(b, whole if zero_point is None else b.Add(whole, as_floats(b, zero_point)), dtype)
+    shifted = whole if zero_point is None else b.Add(whole, as_floats(b, zero_point))
+    return narrowed(b, b.Clip(shifted, int(dtype.min), int(dtype.max)), dtype, lossless=True)
 
 
-def quantized_by(b: Builder, x: ir.Value, scale: ir.Value, zero_point: ir.Value | None, dtype: ir.DataType) -> ir.Value:
-    return quantized(b, divided_near_ties(b, x, scale, dtype.bitwidth), zero_point, dtype)
-
-
-def as_floats(b: Builder, x: ir.Value) -> ir.Value:
+def as_floats(b: Builder, x: ir.Value | None) -> ir.Value:
+    """Integers as float32; 0 for an absent zero point. A constant stays one, however large."""
+    if x is None:
+        return b.constant(0.0)
     array = constant_of(x)
     return b.cast(x, F32) if array is None else b.constant(array.astype(np.float32))
 
 
 def centered_floats(b: Builder, x: ir.Value, zero_point: ir.Value | None, compact: bool = True) -> ir.Value:
     """`x` less its zero point, as float32. With `compact`, large weights stay stored in a small type."""
-    array, dtype = constant_of(x), b.fact(x).dtype
-    offset = b.constant(0.0) if zero_point is None else as_floats(b, zero_point)
+    array, dtype, offset = constant_of(x), b.fact(x).dtype, as_floats(b, zero_point)
     if array is None or not compact or not dtype.is_integer():
         return b.Sub(as_floats(b, x), offset)
     middle = UINT8_MIDDLE if dtype == U8 else 0
@@ -69,8 +58,3 @@ def per_axis(b: Builder, parameter: ir.Value, axis: int, rank: int) -> ir.Value:
     if len(shape) != 1:
         return parameter
     return b.reshape(parameter, ()) if shape == (1,) else along(b, parameter, 0, rank - axis % rank)
-
-
-def to_int8(b: Builder, x: ir.Value) -> ir.Value:
-    """A uint8 constant about the middle of its range, as int8 about 0."""
-    return b.constant((b.array(x).astype(np.int16) - UINT8_MIDDLE).astype(I8.numpy()))

@@ -17,8 +17,8 @@ import onnx_ir as ir
 from trtc.analysis import dims
 from trtc.analysis.dims import Dim, Expr, Origin
 from trtc.ir.dtypes import LIMITS, UNDEFINED
-from trtc.ir.nodes import constant_of, producer, use_count
-from trtc.lowering import tensor_ops
+from trtc.ir.nodes import constant_of, op_of, producer, use_count
+from trtc.lowering import exact_float, limb_matmul, quantized, tensor_ops
 from trtc.pat.types import Type, from_annotation
 from trtc.rewrite.builder import Builder, Decline
 from trtc.rewrite.materialize import plain_reshape
@@ -40,7 +40,7 @@ class Helper:
 
     @property
     def description(self) -> str:
-        return " ".join((self.function.__doc__ or "").split())
+        return " ".join((self.function.__doc__ or "").partition("\n\n")[0].split())
 
     @property
     def is_local(self) -> bool:
@@ -152,6 +152,12 @@ def used(b: Builder, x: Any) -> bool:
     return isinstance(x, ir.Value) and use_count(x) > 0
 
 
+@_builtin
+def consumers(b: Builder, x: ir.Value) -> Sequence[str]:
+    """The operators that read a tensor."""
+    return [op_of(node) for node in x.consumers()]
+
+
 def _bounds(b: Builder, x: Any) -> tuple[float, float] | None:
     if not isinstance(x, ir.Value):
         return dims.interval(x) if isinstance(x, Expr) else (x, x)
@@ -198,6 +204,18 @@ def lowest(b: Builder, of: ir.DataType) -> float:
 def highest(b: Builder, of: ir.DataType) -> float:
     """The highest value of a type; inf for a float."""
     return LIMITS[of][1] if of in LIMITS else math.inf
+
+
+@_builtin
+def largest(b: Builder, of: ir.DataType) -> float:
+    """The highest finite value of a float type."""
+    return float(of.max)
+
+
+@_builtin
+def is_integer(b: Builder, of: ir.DataType) -> bool:
+    """Whether a type holds integers, even of 2 or 4 bits."""
+    return of.is_integer()
 
 
 @_builtin
@@ -368,7 +386,7 @@ def default(b: Builder, given: Any, fallback: Any) -> Any:
 
 @_builtin
 def tensor(b: Builder, elements: Any, of: ir.DataType) -> ir.Value:
-    """A number, size or list of them as a tensor of this type."""
+    """A number, size, list or tensor as a tensor of this type."""
     return b.cast(elements, of) if isinstance(elements, ir.Value) else b.constant(elements, of)
 
 
@@ -406,6 +424,16 @@ def assuming(b: Builder, x: ir.Value, precondition: str) -> ir.Value:
 
 # The lowering library. A function's docstring is its entry in the manual.
 for _function in (
+    exact_float.divided,
+    exact_float.divided_near_ties,
+    exact_float.divided_near_whole,
+    exact_float.rounds_inexact_quotient,
+    limb_matmul.exact_matmul,
+    quantized.as_floats,
+    quantized.centered,
+    quantized.centered_floats,
+    quantized.per_axis,
+    quantized.quantized,
     tensor_ops.along,
     tensor_ops.sliced,
     tensor_ops.padded,

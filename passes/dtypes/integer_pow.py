@@ -1,61 +1,21 @@
-"""Matrix products and powers of integers, which TensorRT has only for floats."""
+"""Pow of integers and of mixed types, which TensorRT has only for two floats of one type."""
 
 from __future__ import annotations
 
-import functools
-
 import onnx_ir as ir
 
-from trtc.ir.dtypes import F32, I32, I64, LIMITS
-from trtc.ir.nodes import attribute, operand, operands
-from trtc.lowering.exact_int import clamp, low_bits, require_constants_fit, span
-from trtc.lowering.limb_matmul import exact_product, mass_of
+from trtc.ir.dtypes import F32, I32, LIMITS
+from trtc.ir.nodes import operands
+from trtc.lowering.exact_int import clamp, low_bits, span
 from trtc.lowering.promotion import is_missing
 from trtc.rewrite.builder import Decline
 from trtc.rewrite.patterns import Results, legalize
 from trtc.rewrite.program import Edit
 
-_SHORT = 8  # so few terms take fewer layers one by one than limbs would
 _POW_ERROR = 2.0**-20  # of a float32 power, relative to its size
 
 
-def _is_plain_integer(b: Edit, value: ir.Value) -> bool:
-    return b.fact(value).dtype in (I32, I64)
-
-
-@legalize("MatMul")
-def int_matmul(b: Edit, node: ir.Node) -> Results:
-    """Multiply integer matrices: term by term if there are few terms, else limb by limb in f32."""
-    x, y = operands(node)
-    if not _is_plain_integer(b, x):
-        return None
-    require_constants_fit(b, node)
-    left, right = b.shape(x), b.shape(y)
-    if len(right) == 1:
-        return b.Squeeze(b.MatMul(x, b.Unsqueeze(y, [1])), [-1])
-    if len(left) == 1:
-        return b.Squeeze(b.MatMul(b.Unsqueeze(x, [0]), y), [-2])
-    if isinstance(inner := left[-1], int) and 0 < inner <= _SHORT:
-        terms = (b.Mul(b.Slice(x, [i], [i + 1], [-1]), b.Slice(y, [i], [i + 1], [-2])) for i in range(inner))
-        return functools.reduce(b.Add, terms)
-
-    def multiply(*pair: ir.Value) -> ir.Value:
-        return b.full_precision(b.MatMul(*pair))
-
-    return exact_product(b, multiply, x, y, b.upper(inner), b.fact(x).dtype, mass_of(y, -2))
-
-
-@legalize("Gemm")
-def int_gemm(b: Edit, node: ir.Node) -> Results:
-    """An integer Gemm is a MatMul and an Add."""
-    if not _is_plain_integer(b, node.outputs[0]):
-        return None
-    x, y = (b.Transpose(v) if attribute(node, name) else v for v, name in zip(node.inputs, ("transA", "transB")))
-    product, bias = b.Mul(b.MatMul(x, y), attribute(node, "alpha")), operand(node, 2)
-    return product if bias is None else b.Add(product, b.Mul(bias, attribute(node, "beta")))
-
-
-@legalize("Pow")
+@legalize("Pow", example="(x: i32[n, 4] in -5..5, y: i32[4] in 0..9) => Pow(x, y), Pow(Cast(x, to=f32), y)")
 def mixed_power(b: Edit, node: ir.Node) -> Results:
     """Raise a float by an exponent cast to its type, and an integer by repeated squaring."""
     base, exponent = operands(node)
