@@ -9,7 +9,7 @@ import onnx_ir as ir
 
 from trtc.ir.dtypes import F32, LIMITS, U8, dtype_name, fits
 from trtc.ir.nodes import describe, operands, subgraphs
-from trtc.lowering.promotion import carrier_of, is_missing, narrowed, widened
+from trtc.lowering.promotion import is_missing, narrowed, promoted_type, widened
 from trtc.pass_manager.manager import Pass
 from trtc.rewrite.builder import Builder
 from trtc.rewrite.program import Program, Rewrite
@@ -29,21 +29,21 @@ class WidenBoundaries(Pass):
         b = Builder(program, program.graph)
         for value in program.graph.inputs:
             stays = program.fact(value).dtype == U8 and program.target.has_uint8_boundary
-            if _needs_carrier(b, value) and not stays:
+            if _needs_promotion(b, value) and not stays:
                 _announce(b, "input", value)
                 _retype(program, value, next(iter(program.graph)))
             elif stays:
                 _convert_outside_bodies(program, value)
         for value in program.graph.outputs:
-            if _needs_carrier(b, value):
+            if _needs_promotion(b, value):
                 _widen_output(program, value)
         for node in program.nodes("If", "Loop", "Scan"):
             edges = [value for graph in subgraphs(node) for value in (*graph.inputs, *graph.outputs)]
-            if any(_needs_carrier(b, value) for value in edges) and all(b.fact(each).is_tensor for each in edges):
+            if any(_needs_promotion(b, value) for value in edges) and all(b.fact(each).is_tensor for each in edges):
                 _widen_control_flow(program, node)
 
 
-def _needs_carrier(b: Builder, value: ir.Value) -> bool:
+def _needs_promotion(b: Builder, value: ir.Value) -> bool:
     return b.fact(value).is_tensor and is_missing(b, b.fact(value).dtype)
 
 
@@ -51,7 +51,7 @@ def _announce(b: Builder, role: str, value: ir.Value) -> None:
     dtype = b.fact(value).dtype
     b.program.record(Rewrite(_RULE, f'{role} "{value.name}"', legalizes=True))
     b.program.original_dtypes[value.name or ""] = dtype
-    note = f'the network\'s {role} "{value.name}" is {dtype_name(carrier_of(b, dtype))}, not {dtype_name(dtype)}'
+    note = f'the network\'s {role} "{value.name}" is {dtype_name(promoted_type(b, dtype))}, not {dtype_name(dtype)}'
     b.program.preconditions[f"{note}; trtc's runtime converts it, and any other must"] = None
 
 
@@ -61,8 +61,8 @@ def _convert_outside_bodies(program: Program, value: ir.Value) -> None:
         program.record(Rewrite(_RULE, f'input "{value.name}"', legalizes=True))
         b = Builder(program, program.graph, next(iter(program.graph)))
         converted = narrowed(b, b.Cast(value, to=F32), U8, lossless=True)
-        for reader, index in nested:
-            _set_operand(program, reader, index, converted)
+        for consumer, index in nested:
+            _set_operand(program, consumer, index, converted)
 
 
 def _widen_output(program: Program, output: ir.Value) -> None:
@@ -86,32 +86,32 @@ def _widen_control_flow(program: Program, node: ir.Node) -> None:
     assert node.graph is not None
     b = Builder(program, node.graph, node)
     program.record(Rewrite(_RULE, describe(node), legalizes=True))
-    inputs = [value for graph in subgraphs(node) for value in graph.inputs if _needs_carrier(b, value)]
+    inputs = [value for graph in subgraphs(node) for value in graph.inputs if _needs_promotion(b, value)]
     following = next(after for each, after in itertools.pairwise(node.graph) if each is node)
-    for value in filter(lambda value: _needs_carrier(b, value), node.outputs):
+    for value in filter(lambda value: _needs_promotion(b, value), node.outputs):
         _retype(program, value, following)
     for value in inputs:
         _retype(program, value, next(iter(value.graph or ())))
     anchors = [value.producer() for graph in subgraphs(node) for value in graph.outputs]
-    for reader in filter(None, (*anchors, node)):
-        for index, operand in enumerate(reader.inputs):
-            if operand is not None and reader.graph is not None and _needs_carrier(b, operand):
-                _set_operand(program, reader, index, widened(Builder(program, reader.graph, reader), operand))
+    for consumer in filter(None, (*anchors, node)):
+        for index, operand in enumerate(consumer.inputs):
+            if operand is not None and consumer.graph is not None and _needs_promotion(b, operand):
+                _set_operand(program, consumer, index, widened(Builder(program, consumer.graph, consumer), operand))
     program.refresh()
 
 
 def _retype(program: Program, value: ir.Value, before: ir.Node) -> None:
-    """Make `value` of its carrier's type, with a cast back for its readers."""
+    """Make `value` of its promoted type, with a cast back for its consumers."""
     assert before.graph is not None
-    b, fact, readers = Builder(program, before.graph, before, folds=False), program.fact(value), value.uses()
-    carrier = carrier_of(b, fact.dtype)
-    by_value = fact.dtype in LIMITS and fits(LIMITS[fact.dtype], carrier)
-    value.type = ir.TensorType(carrier)
+    b, fact, consumers = Builder(program, before.graph, before, folds=False), program.fact(value), value.uses()
+    promoted = promoted_type(b, fact.dtype)
+    by_value = fact.dtype in LIMITS and fits(LIMITS[fact.dtype], promoted)
+    value.type = ir.TensorType(promoted)
     bounds, content = (fact.value_range, fact.content) if by_value else (None, None)
-    program.analysis.set_fact(value, attrs.evolve(fact, dtype=carrier, bounds=bounds, content=content))
+    program.analysis.set_fact(value, attrs.evolve(fact, dtype=promoted, bounds=bounds, content=content))
     original = narrowed(b, value, fact.dtype, lossless=True)
-    for reader, index in readers:
-        _set_operand(program, reader, index, original)
+    for consumer, index in consumers:
+        _set_operand(program, consumer, index, original)
     program.remove_dead(b.created)
 
 

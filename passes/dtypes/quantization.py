@@ -34,12 +34,12 @@ def symmetric_int8(b: Edit, node: ir.Node) -> Results:
     elif b.fact(node.outputs[0]).dtype == I8:
         result = _as_int8(b, node, x)
     else:
-        readers = node.outputs[0].consumers()
-        if not all(each.op_type == _DQ and _is_symmetric(b, each) for each in readers):
+        consumers = node.outputs[0].consumers()
+        if not all(each.op_type == _DQ and _is_symmetric(b, each) for each in consumers):
             return None
         signed = _as_int8(b, node, x)
-        for reader in readers:
-            b.replace(reader.outputs[0], _as_int8(b, reader, signed))
+        for consumer in consumers:
+            b.replace(consumer.outputs[0], _as_int8(b, consumer, signed))
         result = None
     b.require_legal()
     return result

@@ -63,8 +63,8 @@ def _is_absorbed_later(start: ir.Node, sign: int) -> bool:
         node = pending.pop()
         if node.op_type not in (*MOVES, "ConstantOfShape") or node.outputs[0].is_graph_output():
             return False
-        for reader, index in (use for value in node.outputs for use in value.uses()):
-            if reader not in seen and not _absorbs(reader, index, sign):
-                seen.add(reader)
-                pending.append(reader)
+        for consumer, index in (use for value in node.outputs for use in value.uses()):
+            if consumer not in seen and not _absorbs(consumer, index, sign):
+                seen.add(consumer)
+                pending.append(consumer)
     return True

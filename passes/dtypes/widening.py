@@ -1,6 +1,6 @@
 """Computing in a type that the target has, in place of one that it lacks.
 
-Each node is widened on its own: its operands are cast to their carriers, and its results are cast back. Where a cast
+Each node is widened on its own: its operands are cast to their promoted types, and its results back. Where a cast
 back meets the next cast up, the pair becomes the wrap-around or rounding that it stands for.
 """
 
@@ -25,11 +25,11 @@ from trtc.lowering.exact_int import (
 from trtc.lowering.promotion import (
     LOSSLESS,
     as_integer_type,
-    carrier_of,
     is_missing,
     may_look_negative,
     narrowed,
-    to_carrier,
+    promoted_array,
+    promoted_type,
     widened,
 )
 from trtc.rewrite.builder import Decline
@@ -66,12 +66,12 @@ def widen(b: Edit, node: ir.Node) -> Results:
         node.op_type.startswith(("Bitwise", "Scatter")) and attribute(node, "reduction") not in ("min", "max")
     )
     if not ignores_sign and any(may_look_negative(b, value) for value in operands(node)):
-        raise Decline("an unsigned operand may be too large for the signed type that would carry it")
-    carriers = {dtype: _carrier_for(b, node, dtype) for dtype in missing}
+        raise Decline("an unsigned operand may be too large for the signed type that it is promoted to")
+    promotions = {dtype: _promoted_type_at(b, node, dtype) for dtype in missing}
     for dtype in missing:
         _note_precision(b, dtype)
-    inputs = [value and widened(b, value, carriers.get(b.fact(value).dtype)) for value in node.inputs]
-    results = b.copy(node, inputs, **_retyped_attributes(node, carriers))
+    inputs = [value and widened(b, value, promotions.get(b.fact(value).dtype)) for value in node.inputs]
+    results = b.copy(node, inputs, **_retyped_attributes(node, promotions))
     if any(b.fact(value).dtype in missing for value in results):
         raise Decline("its result has that type whatever its operands are")
     dtypes = [b.fact(value).dtype for value in node.outputs]
@@ -96,14 +96,14 @@ def cast_through_missing_type(b: Edit, node: ir.Node) -> Results:
         return b.cast(_rounded(b, b.cast(x, F32), dtype, attribute(first, "saturate")) if rounds else x, wanted)
     if LOSSLESS in first.metadata_props and not may_look_negative(b, middle):
         return b.cast(x, wanted)
-    carried = as_integer_type(b, x, dtype)
+    held = as_integer_type(b, x, dtype)
     keeps_bits = wanted == BOOL or (wanted in LIMITS and wanted.bitwidth <= dtype.bitwidth)
     if keeps_bits or not may_look_negative(b, middle):
-        return b.cast(carried, wanted)
+        return b.cast(held, wanted)
     if wanted in LIMITS:
-        wide = b.cast(carried, carrier_of(b, wanted))
+        wide = b.cast(held, promoted_type(b, wanted))
         return b.cast(b.Add(wide, shift_left(b, indicator(b, b.Less(wide, 0), wide), dtype.bitwidth)), wanted)
-    signed = b.cast(carried, F32)
+    signed = b.cast(held, F32)
     return b.cast(b.Where(b.Less(signed, 0), b.Add(signed, 2.0**dtype.bitwidth), signed), wanted)
 
 
@@ -118,7 +118,7 @@ def read_uint8_input(b: Edit, node: ir.Node) -> Results:
 
 @legalize(*_COMPARE_OR_DIVIDE, example='on "orin" (x: u32[n, 4] in 0..2**32) => Less(x, 2**31), Div(x, 7)')
 def unsigned_arithmetic(b: Edit, node: ir.Node) -> Results:
-    """Compare and divide unsigned integers that are carried as signed ones of the same width."""
+    """Compare and divide unsigned integers that are promoted to signed ones of the same width."""
     if len(node.inputs) < 2 or not any(may_look_negative(b, value) for value in operands(node)):
         return None
     op, dtype = node.op_type, b.fact(node.outputs[0]).dtype
@@ -142,30 +142,30 @@ def unsigned_order(b: Edit, node: ir.Node) -> Results:
     x, *others = node.inputs
     if x is None or not may_look_negative(b, x):
         return None
-    dtype, carried = b.fact(x).dtype, widened(b, x)
-    top_bit = LIMITS[b.fact(carried).dtype][0]
+    dtype, signed = b.fact(x).dtype, widened(b, x)
+    top_bit = LIMITS[b.fact(signed).dtype][0]
     if dtype == U64 and not has_int64(b):
         b.assume("uint64 values that are ranked fit in 31 bits, as TensorRT 8 has no wider integers")
         top_bit = 0
-    first, *indices = b.copy(node, [b.Add(carried, top_bit), *others])
+    first, *indices = b.copy(node, [b.Add(signed, top_bit), *others])
     return first if node.op_type.startswith("Arg") else [narrowed(b, b.Add(first, top_bit), dtype), *indices]
 
 
-def _carrier_for(b: Edit, node: ir.Node, dtype: ir.DataType) -> ir.DataType:
+def _promoted_type_at(b: Edit, node: ir.Node, dtype: ir.DataType) -> ir.DataType:
     """Images and tables of bytes are moved as floats, which is what they are about to become."""
-    schema, carrier = schema_of(op_of(node)), F32 if dtype == BF16 else carrier_of(b, dtype)
+    schema, promoted = schema_of(op_of(node)), F32 if dtype == BF16 else promoted_type(b, dtype)
     assert schema is not None
     typed = [schema.input(i) for i, value in enumerate(node.inputs) if value and b.fact(value).dtype == dtype]
     moves_bytes = node.op_type in MOVES and dtype.bitwidth <= 8
-    return F32 if carrier == I32 and (moves_bytes or any(I32 not in each.dtypes for each in typed)) else carrier
+    return F32 if promoted == I32 and (moves_bytes or any(I32 not in each.dtypes for each in typed)) else promoted
 
 
-def _retyped_attributes(node: ir.Node, carriers: dict[ir.DataType, ir.DataType]) -> dict[str, Any]:
+def _retyped_attributes(node: ir.Node, promotions: dict[ir.DataType, ir.DataType]) -> dict[str, Any]:
     changes: dict[str, Any] = {
-        name: carriers[dtype] for name in _TYPE_ATTRIBUTES if (dtype := attribute(node, name)) in carriers
+        name: promotions[dtype] for name in _TYPE_ATTRIBUTES if (dtype := attribute(node, name)) in promotions
     }
-    if node.op_type == "ConstantOfShape" and (value := attribute(node, "value")) and value.dtype in carriers:
-        changes["value"] = to_carrier(value.numpy(), carriers[value.dtype])
+    if node.op_type == "ConstantOfShape" and (value := attribute(node, "value")) and value.dtype in promotions:
+        changes["value"] = promoted_array(value.numpy(), promotions[value.dtype])
     return changes
 
 

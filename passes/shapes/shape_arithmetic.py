@@ -67,5 +67,5 @@ def _rebuild_operands(program: Program, node: ir.Node, sizes: Sizes) -> None:
 def _offer_axes(program: Program, node: ir.Node, sizes: Sizes) -> None:
     for value in node.outputs:
         for axis, size in enumerate(program.fact(value).shape or ()):
-            if isinstance(size, dims.Expr) and size not in sizes.carriers:
-                sizes.carriers[size] = Home(value, axis, is_dimension=True)
+            if isinstance(size, dims.Expr) and size not in sizes.holders:
+                sizes.holders[size] = Home(value, axis, is_dimension=True)

@@ -41,10 +41,10 @@ def _sums(b: Builder, node: ir.Node) -> bool:
 def _is_angle(value: ir.Value) -> bool:
     pending, seen = [value], {value}
     while pending:
-        for reader in pending.pop().consumers():
-            if reader.op_type in MOVES and not is_anchor(reader):
-                pending += set(reader.outputs) - seen
-                seen.update(reader.outputs)
-            elif reader.op_type not in ("Sin", "Cos", "Shape"):
+        for consumer in pending.pop().consumers():
+            if consumer.op_type in MOVES and not is_anchor(consumer):
+                pending += set(consumer.outputs) - seen
+                seen.update(consumer.outputs)
+            elif consumer.op_type not in ("Sin", "Cos", "Shape"):
                 return False
     return True

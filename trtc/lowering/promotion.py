@@ -1,6 +1,6 @@
-"""A value of a type that the target lacks is computed in a carrier: a type that it has.
+"""A value of a type that the target lacks is computed in its promoted type, which the target has.
 
-A narrow integer is carried by value. One as wide as its carrier, such as uint64 in int64, is carried as a bit pattern.
+A narrow integer keeps its value. One as wide as its promoted type, such as uint64 in int64, keeps its bit pattern.
 """
 
 from __future__ import annotations
@@ -22,7 +22,7 @@ LOSSLESS = "trtc.lossless"
 _HALF_EXACT = 2**11
 
 
-def carrier_of(b: Builder, dtype: ir.DataType) -> ir.DataType:
+def promoted_type(b: Builder, dtype: ir.DataType) -> ir.DataType:
     """The type itself, if the target has it or nothing can stand in for it."""
     target = b.program.target
     if target is None or computes_in(target, dtype):
@@ -33,23 +33,23 @@ def carrier_of(b: Builder, dtype: ir.DataType) -> ir.DataType:
 
 
 def is_missing(b: Builder, dtype: ir.DataType) -> bool:
-    return carrier_of(b, dtype) != dtype
+    return promoted_type(b, dtype) != dtype
 
 
 def may_look_negative(b: Builder, x: ir.Value) -> bool:
-    """Whether `x` is carried as a bit pattern whose top bit may be set."""
+    """Whether `x` is promoted as a bit pattern whose top bit may be set."""
     fact = b.fact(x)
-    return fact.dtype in LIMITS and not fits(fact.bounds or LIMITS[fact.dtype], carrier_of(b, fact.dtype))
+    return fact.dtype in LIMITS and not fits(fact.bounds or LIMITS[fact.dtype], promoted_type(b, fact.dtype))
 
 
-def widened(b: Builder, x: ir.Value, carrier: ir.DataType | None = None) -> ir.Value:
+def widened(b: Builder, x: ir.Value, promoted: ir.DataType | None = None) -> ir.Value:
     dtype = b.fact(x).dtype
-    carrier = carrier or carrier_of(b, dtype)
-    if dtype == carrier or (array := constant_of(x)) is None:
-        return b.cast(x, carrier)
-    if dtype.is_integer() and carrier == F32:
+    promoted = promoted or promoted_type(b, dtype)
+    if dtype == promoted or (array := constant_of(x)) is None:
+        return b.cast(x, promoted)
+    if dtype.is_integer() and promoted == F32:
         return compact_floats(b, array if dtype in LIMITS else array.astype(np.int8), as_int8=False)
-    return b.constant(to_carrier(array, carrier))
+    return b.constant(promoted_array(array, promoted))
 
 
 def narrowed(b: Builder, x: ir.Value, dtype: ir.DataType, lossless: bool = False) -> ir.Value:
@@ -60,13 +60,13 @@ def narrowed(b: Builder, x: ir.Value, dtype: ir.DataType, lossless: bool = False
     return result
 
 
-def to_carrier(array: Array, carrier: ir.DataType) -> Array:
+def promoted_array(array: Array, promoted: ir.DataType) -> Array:
     """A float64 beyond float32's range stays finite, and one too small for it stays above zero."""
     if array.dtype == F64.numpy():
         limits = np.finfo(np.float32)
         held = np.copysign(np.clip(np.abs(array), limits.tiny, limits.max), array)
         array = np.where(np.isfinite(array) & (array != 0), held, array)
-    return array.astype(carrier.numpy())
+    return array.astype(promoted.numpy())
 
 
 def compact_floats(b: Builder, integers: Array, as_int8: bool = True) -> ir.Value:
@@ -82,11 +82,11 @@ def compact_floats(b: Builder, integers: Array, as_int8: bool = True) -> ir.Valu
 
 
 def as_integer_type(b: Builder, x: ir.Value, dtype: ir.DataType) -> ir.Value:
-    """What the carrier of `dtype` holds after a cast of `x` to `dtype`."""
-    carrier, source = carrier_of(b, dtype), b.fact(x).dtype
-    if source.is_floating_point() and dtype.bitwidth == carrier.bitwidth:
+    """What the promoted type of `dtype` holds after a cast of `x` to `dtype`."""
+    promoted, source = promoted_type(b, dtype), b.fact(x).dtype
+    if source.is_floating_point() and dtype.bitwidth == promoted.bitwidth:
         x = b.cast(x, F32)
         x = b.Where(b.Less(x, 2.0 ** (dtype.bitwidth - 1)), x, b.Sub(x, 2.0**dtype.bitwidth))
     if source == I64:
-        return b.cast(wrapped(b, x, dtype), carrier)
-    return wrapped(b, b.cast(x, carrier), dtype)
+        return b.cast(wrapped(b, x, dtype), promoted)
+    return wrapped(b, b.cast(x, promoted), dtype)

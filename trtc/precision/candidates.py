@@ -159,15 +159,15 @@ def _squares(value: ir.Value) -> list[ir.Value]:
 
 def carrying_huge_constants(program: Program) -> set[ir.Value]:
     """An attention mask holds -3.4e38 only where there is padding, which the inputs tried may lack."""
-    carriers: set[ir.Value] = set()
+    reached: set[ir.Value] = set()
     squashed: set[ir.Value] = set()
     for node in (node for node in program.graph if program.fact(node.outputs[0]).dtype == F32):
         given = data_operands(program, node)
         if node.op_type not in (*PRODUCTS, "Clip") and any(constant_peak(each) > LARGEST for each in given):
-            carriers.update(node.outputs)
-        elif not carriers.isdisjoint(given):
-            (squashed if node.op_type in _SQUASHING or _clips(node) else carriers).update(node.outputs)
-    return carriers | squashed
+            reached.update(node.outputs)
+        elif not reached.isdisjoint(given):
+            (squashed if node.op_type in _SQUASHING or _clips(node) else reached).update(node.outputs)
+    return reached | squashed
 
 
 def _clips(node: ir.Node) -> bool:

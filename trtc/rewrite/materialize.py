@@ -30,7 +30,7 @@ class Sizes:
     """Builds each size once, as an int64 vector of one element. Use it from the top of a graph down."""
 
     def __init__(self) -> None:
-        self.carriers: dict[Dim, Home] = {}  # earlier tensors, by the sizes of their axes
+        self.holders: dict[Dim, Home] = {}  # earlier tensors, by the sizes of their axes
         self._built: dict[object, ir.Value] = {}
 
     def tensor(self, b: Builder, elements: Sequence[Dim], shape: tuple[int, ...], dtype: ir.DataType) -> ir.Value:
@@ -61,9 +61,9 @@ class Sizes:
         if isinstance(dim, int):
             return b.constant(np.array([dim], np.int64))
         if not self._has(b, dim):
-            carrier = self.carriers.get(dim)
-            if carrier and dims.complexity(dim) > _MAX_RECOMPUTED and b.program.is_visible(carrier.value, b.graph):
-                self._built[dim] = self._read(b, carrier)
+            holder = self.holders.get(dim)
+            if holder and dims.complexity(dim) > _MAX_RECOMPUTED and b.program.is_visible(holder.value, b.graph):
+                self._built[dim] = self._read(b, holder)
             else:
                 self._built[dim] = self._atom(b, dim.atom) if dim.atom else self._polynomial(b, dim)
         return self._built[dim]

@@ -278,4 +278,4 @@ class Network:
             self._images[value] = self._images[result]
         for axis, size in enumerate(self._program.fact(value).shape or ()):
             if not isinstance(size, int):
-                self._sizes.carriers.setdefault(size, Home(value, axis, is_dimension=True))
+                self._sizes.holders.setdefault(size, Home(value, axis, is_dimension=True))
