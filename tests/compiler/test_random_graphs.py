@@ -3,8 +3,10 @@
 import os
 
 import numpy as np
+import onnx_ir as ir
 import pytest
 from graphgen import SELECTIONS, Generator
+from onnx_ir.passes.common import RemoveUnusedNodesPass
 
 import trtc
 from control_support import compiled_ops
@@ -30,13 +32,13 @@ def check_graph(seed, folder):
     for index, feed in enumerate(generator.feeds):
         results = compiled.run(feed)
         for output in outputs:
-            tolerance = 0 if output.exact else 1e-3
+            tolerance = 0 if output.exact else 1e-4  # the limit of verification itself
             np.testing.assert_allclose(
                 results[output.name], output.arrays[index], tolerance, tolerance, err_msg=f"seed {seed}", strict=True
             )
 
 
-def hides_demands(node):
+def hides_constraints(node):
     """Its sizes come from data or a ratio of floats, or what it accepts depends on the opset or on onnxruntime."""
     given = {each.name for each in node.attribute if each.i or each.s not in (b"", b"stretch")}
     return node.op_type in (*SELECTIONS, "Split") or given & {"keep_aspect_ratio_policy", "ceil_mode"}
@@ -46,7 +48,7 @@ def check_profile(seed):
     """The original must run at each corner of the default profile."""
     generator = Generator(seed)
     model, _ = generator.generate()
-    if any(map(hides_demands, model.graph.node)):
+    if any(map(hides_constraints, model.graph.node)):
         return
     manifest = trtc.compile(model, TARGETS[seed % 2], verify=False).manifest
     original = guarded(lambda: Reference(model, threads=1))  # some kernels crash on an empty tensor
@@ -82,4 +84,6 @@ def test_the_same_input_gives_the_same_bytes(seed, tmp_path):
 @pytest.mark.parametrize("seed", range(280, 290))
 def test_random_graphs_build_both_ways(seed):
     generator = Generator(seed)
-    compiled_ops(generator.generate()[0], generator.feeds, "rtx")
+    # No builder sees a dead node, and onnxruntime would run it at the profile's maximum: a cubic Resize takes minutes.
+    model = RemoveUnusedNodesPass()(ir.from_proto(generator.generate()[0])).model
+    compiled_ops(model, generator.feeds, "rtx")
