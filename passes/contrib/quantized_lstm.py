@@ -17,7 +17,11 @@ from trtc.rewrite.patterns import Results, legalize
 from trtc.rewrite.program import Edit
 
 
-@legalize(*ms("DynamicQuantizeLSTM"))
+@legalize(
+    *ms("DynamicQuantizeLSTM"),
+    example="""(x: f32[3, 1, 2], w: const i8[1, 2, 8] in -60..60, z: const i8[1] in 0..0) =>
+        com.microsoft.DynamicQuantizeLSTM(x, w, w, *[none] * 5, [0.01], z, [0.01], z, hidden_size=2)""",
+)
 def ms_quantized_lstm(b: Edit, node: ir.Node) -> Results:
     """Spell out the cell in a Loop for each direction. A batch shares one scale, as it does on one thread."""
     given = settings(node, direction="forward", hidden_size=0, input_forget=0, clip=None)
