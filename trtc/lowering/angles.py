@@ -13,13 +13,13 @@ from trtc.ir.traits import MOVES
 from trtc.rewrite.builder import Builder
 from trtc.support.arrays import Array
 
-ANGLE_PRODUCTS = ("Mul", "Div", "MatMul", "Einsum")
+ANGLE_OPS = ("Mul", "Div", "MatMul", "Einsum")
 
 
 def reduced_angle(b: Builder, node: ir.Node) -> tuple[ir.Value, Array] | None:
-    """For a product with a constant that only Sin and Cos read: the other operand, and the turns per unit."""
+    """For a multiplication by a constant that only Sin and Cos read: the other operand, and the turns per unit."""
     result, factors = node.outputs[0], operands(node)
-    if node.op_type not in ANGLE_PRODUCTS or b.fact(result).dtype != F64 or len(factors) != 2:
+    if node.op_type not in ANGLE_OPS or b.fact(result).dtype != F64 or len(factors) != 2:
         return None
     if _sums(b, node) or not _is_angle(result):
         return None
@@ -41,10 +41,10 @@ def _sums(b: Builder, node: ir.Node) -> bool:
 def _is_angle(value: ir.Value) -> bool:
     pending, seen = [value], {value}
     while pending:
-        for reader in pending.pop().consumers():
-            if reader.op_type in MOVES and not is_anchor(reader):
-                pending += set(reader.outputs) - seen
-                seen.update(reader.outputs)
-            elif reader.op_type not in ("Sin", "Cos", "Shape"):
+        for consumer in pending.pop().consumers():
+            if consumer.op_type in MOVES and not is_anchor(consumer):
+                pending += set(consumer.outputs) - seen
+                seen.update(consumer.outputs)
+            elif consumer.op_type not in ("Sin", "Cos", "Shape"):
                 return False
     return True
