@@ -1,4 +1,4 @@
-# Slices and single elements. Those that need a loop over operands are in passes/shapes/slices.py.
+# Slices and single elements. Merging several Slices is in passes/shapes/slices.py.
 
 simplify nearer_slice_end "TensorRT adds the axis's length to a negative end, and the sum must not overflow."
   match   Slice(x, starts, ends: const T, axes?, steps?)
@@ -34,3 +34,39 @@ simplify unsqueezed_padded_constant "A constant that is padded at run time can g
   let     all = values(amounts)
   rewrite Pad(Unsqueeze(w, [0]), [0] + all[:rank(w)] + [0] + all[rank(w):], fill, mode=mode)
   example (x: f32[n], w: const f32[2, 3]) => Unsqueeze(Pad(w, [n, 0, 1, 2]), [0])
+
+define identical(a, b) gives constant(a - b) and a == b
+
+simplify idle_slice_axes "A Slice need not name the axes that it keeps whole."
+  match   y @ Slice(x, starts: _[n], ends, axes? = range(n), steps? = [1] * n)
+  when    n > 1
+  let     cuts = zip(values(starts), values(ends), wrap(values(axes), rank(x)), values(steps))
+  let     kept = [[start, end, axis, step] for start, end, axis, step in cuts
+                  if not (identical(step, 1) and identical(shape(x)[axis], shape(y)[axis]))]
+  when    0 < len(kept) and len(kept) < n
+  rewrite Slice(x, *zip(*kept))
+  example (x: f32[n, 4]) => Slice(x, [0, 1], [END, 3])
+  reject  (x: f32[n, 4]) => Slice(x, [-1, 1], [-END, 3], [0, 1], [-1, 1])
+
+simplify slice_of_concat "A Slice along a Concat's axis needs only the operands that it reaches."
+  match   y @ Slice(once Concat(*parts, axis=along) | shared @ Concat(*parts, axis=along), *_)
+  let     axis, start, end = slice_range(y)
+  let     lengths = [shape(part)[axis] for part in parts]
+  when    wrap(along, rank(y)) == axis and constant(lengths)
+  let     spans = [[parts[i], max(start - sum(lengths[:i]), 0), min(end - sum(lengths[:i]), lengths[i])]
+                   for i in range(len(parts))]
+  let     kept = [x if hi - lo == shape(x)[axis] else sliced(x, axis, lo, hi) for x, lo, hi in spans if lo < hi]
+  when    len(kept) == 1 or (len(kept) > 1 and not present(shared)) else "the Concat would be computed twice"
+  rewrite Concat(*kept, axis=axis)
+  example (a: f32[n, 2], b: f32[n, 3]) => sliced(Concat(a, b, a, axis=1), 1, 1, -2)
+  reject  (a: f32[n, 2], b: f32[n, 3]) => sliced(Concat(a, b, axis=1), 1, 1, 4), Concat(a, b, axis=1)
+
+simplify slice_of_pad "A Slice that removes only padding is a smaller Pad."
+  match   y @ Slice(once Pad(x, amounts, fill?), *_)
+  let     axis, start, end = slice_range(y)
+  let     pads = values(amounts)
+  let     before, after = [pads[axis] - start, end - pads[axis] - shape(x)[axis]]
+  when    constant([after, *pads]) and min(before, after, *pads) >= 0
+  rewrite Pad(x, put(pads, [axis, rank(x) + axis], [before, after]), fill)
+  example (x: f32[n, 3]) => sliced(Pad(x, [1, 2, 0, 2], 7), 1, 1, 5)
+  reject  (x: f32[n, 3]) => sliced(Pad(x, [1, 2, 0, 2]), 1, 3, 6)

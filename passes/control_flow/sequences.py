@@ -125,17 +125,6 @@ def appended_sequence(b: Edit, node: ir.Node) -> Results:
     return results
 
 
-@legalize("OptionalHasElement", "OptionalGetElement")
-def known_optional(b: Edit, node: ir.Node) -> Results:
-    """Whether an optional holds something follows from how it was made."""
-    held = operand(node, 0)
-    if wrapper := producer(held, "Optional"):
-        held = operand(wrapper, 0)
-    elif held and not b.fact(held).is_tensor and not producer(held, *_SEQUENCE_FORMS):
-        raise Decline("only the run can tell whether it holds something")
-    return b.constant(held is not None) if node.op_type == "OptionalHasElement" else held
-
-
 def _inserted(b: Builder, sequence: ir.Value, result: ir.Value, at_front: bool) -> list[ir.Value]:
     """What is added at one end of `sequence` to make `result`; nothing if more than that is done with either."""
     tensors: list[ir.Value] = []

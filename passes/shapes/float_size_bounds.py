@@ -41,20 +41,6 @@ _ELEMENTWISE: dict[str, Callable[..., Array]] = {
 }
 
 
-@simplify("Reciprocal")
-def reciprocal_of_a_size(b: Edit, node: ir.Node) -> Results:
-    """Older releases compute sizes with a division, and not with a reciprocal."""
-    (x,) = operands(node)
-    return b.Div(1.0, x) if _is_float_size(b, x) else None
-
-
-@simplify("ReduceMax", "ReduceMin")
-def extreme_of_one_size(b: Edit, node: ir.Node) -> Results:
-    """The largest of one size is that size, as when a batch of one image is padded to its largest."""
-    x = operands(node)[0]
-    return b.reshape(x, b.shape(node.outputs[0])) if _is_float_size(b, x) and b.fact(x).size == 1 else None
-
-
 @simplify("Cast")
 def limit_float_sizes(b: Edit, node: ir.Node) -> Results:
     """Clamp a size that comes from a ratio of sizes to the least and most that it is within the profile."""

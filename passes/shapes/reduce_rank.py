@@ -13,7 +13,7 @@ import onnx_ir as ir
 from trtc.analysis import dims
 from trtc.analysis.dims import Dim
 from trtc.analysis.ops.elementwise import BROADCASTING, UNARY
-from trtc.ir.nodes import attribute, operand, operands, producer
+from trtc.ir.nodes import attribute, operand, operands
 from trtc.ir.schema import REDUCTIONS
 from trtc.lowering.tensor_ops import rank_of, transposed
 from trtc.rewrite.builder import Decline
@@ -39,23 +39,6 @@ def _around(b: Edit, x: ir.Value, axis: int) -> ir.Value:
     """`x` as [all before `axis`, `axis`, all after it]."""
     shape = b.shape(x)
     return b.reshape(x, (dims.product(shape[:axis]), shape[axis], dims.product(shape[axis:][1:])))
-
-
-@legalize("Reshape", "Squeeze", "Unsqueeze", "Flatten")
-def reshape_past_high_rank(b: Edit, node: ir.Node) -> Results:
-    """Reshape straight from the tensor before."""
-    x = operands(node)[0]
-    source = producer(x, "Reshape")
-    if not _too_high(b, node) or (node.op_type == "Reshape" and source is None):
-        return None
-    return b.reshape(operands(source)[0] if source else x, b.shape(node.outputs[0]))
-
-
-@legalize("Shape")
-def shape_of_high_rank(b: Edit, node: ir.Node) -> Results:
-    """Compute the sizes, and not the tensor."""
-    content = b.fact(node.outputs[0]).content
-    return b.constant(list(content)) if content and _too_high(b, node) else None
 
 
 @legalize("Transpose")
@@ -161,29 +144,3 @@ def grow_at_rank_three(b: Edit, node: ir.Node) -> Results:
             shape[axis] = b.shape(part)[1]
             x = b.reshape(part, shape)
     return x
-
-
-@legalize("CumSum")
-def accumulate_at_rank_three(b: Edit, node: ir.Node) -> Results:
-    """Merge all before the axis, and all after it."""
-    if not _too_high(b, node):
-        return None
-    x, axis = operands(node)
-    return b.reshape(b.copy(node, [_around(b, x, b.ints(axis)[0]), 1])[0], b.shape(x))
-
-
-@legalize("MatMul")
-def multiply_at_rank_three(b: Edit, node: ir.Node) -> Results:
-    """Merge the batch axes, once each operand has all of them or none."""
-    if not _too_high(b, node) or min(rank_of(b, each) for each in node.inputs) < 2:
-        return None
-    result = b.shape(node.outputs[0])
-
-    def lowered(x: ir.Value) -> ir.Value:
-        matrix = b.shape(x)[-2:]
-        if dims.product(b.shape(x)[:-2]) == 1:
-            return b.reshape(x, matrix)
-        whole = x if b.shape(x)[:-2] == result[:-2] else b.Expand(x, [*result[:-2], *matrix])
-        return b.reshape(whole, (dims.product(result[:-2]), *matrix))
-
-    return b.reshape(b.MatMul(*map(lowered, operands(node))), result)

@@ -4,14 +4,16 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable
+from typing import NamedTuple
 
 import onnx_ir as ir
 
 from trtc.analysis import dims
 from trtc.analysis.dims import Dim
+from trtc.analysis.ops.indexing import slice_extent
 from trtc.analysis.windows import Window
 from trtc.ir.dtypes import I64, INT32_MAX, LIMITS
-from trtc.ir.nodes import describe
+from trtc.ir.nodes import describe, producer
 from trtc.rewrite.builder import Builder, Decline, Operand
 from trtc.rewrite.program import Edit
 
@@ -121,6 +123,22 @@ def slice_operands(b: Builder, node: ir.Node) -> tuple[list[Dim], list[Dim], lis
     named = b.ints(node.inputs[3]) if axes else range(len(starts))
     rank = len(b.shape(node.inputs[0]))
     return [*starts], [*ends], [axis % rank for axis in named], [*(steps or [1] * len(starts))]
+
+
+class SliceRange(NamedTuple):
+    axis: int
+    start: int
+    end: int
+
+
+def slice_range(b: Builder, x: ir.Value) -> SliceRange | None:
+    """The axis, start and end of the Slice that gives a tensor, if it cuts one axis at fixed places with step 1."""
+    if (node := producer(x, "Slice")) is None:
+        return None
+    starts, ends, axes, steps = slice_operands(b, node)
+    extent = slice_extent(b.shape(node.inputs[0])[axes[0]], starts[0], ends[0], 1) if steps == [1] else None
+    start, count = extent or (None, None)
+    return SliceRange(axes[0], start, start + count) if isinstance(start, int) and isinstance(count, int) else None
 
 
 def matrix_order(b: Builder, matrices: ir.Value) -> int:

@@ -402,6 +402,7 @@ def assuming(b: Builder, x: ir.Value, precondition: str) -> ir.Value:
 for _function in (
     tensor_ops.along,
     tensor_ops.sliced,
+    tensor_ops.slice_range,
     tensor_ops.padded,
     tensor_ops.mirrored,
     tensor_ops.moved,
