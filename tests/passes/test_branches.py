@@ -208,7 +208,7 @@ def test_an_output_of_two_ranks_is_refused_with_a_way_out():
         y = If(flag) <then_branch = t () => (float[] a) { a = Unsqueeze(x, one) },
                       else_branch = e () => (float[] b) { b = Neg(x) }>
     }""")
-    with pytest.raises(IllegalModel, match=r"(?s)same ranks.*--fix-input"):
+    with pytest.raises(IllegalModel, match=r"(?s)same rank.*--fix-input"):
         trtc.compile(model, "orin")
 
 
@@ -221,7 +221,7 @@ def test_branches_that_no_one_shape_suits_are_refused():
         v=floats(3, 2),
         w=floats(5, 2),
     )
-    with pytest.raises(IllegalModel, match=r"(?s)no input suits both.*--fix-input"):
+    with pytest.raises(IllegalModel, match=r"(?s)no input shape satisfies both.*--fix-input"):
         trtc.compile(model, "rtx")
 
 
