@@ -30,7 +30,7 @@ _MAX_DOUBTFUL_AXES = 4  # each doubles the number of branches
 _SAME, _SIZES, _RANKS, _CONTAINERS = range(4)  # how far the two sides of a value are apart
 
 
-@simplify("If")
+@simplify("If", example="(x: f32[n]) => If(false, then_branch={=> x}, else_branch={=> Neg(x)})")
 def decided_if(b: Edit, node: ir.Node) -> Results:
     """An If whose condition the facts decide is one of its branches."""
     decided = b.fact(node.inputs[0]).ints
@@ -38,7 +38,7 @@ def decided_if(b: Edit, node: ir.Node) -> Results:
     return inline(b, branch(node, bool(decided[0]))) if decided else None
 
 
-@simplify("If")
+@simplify("If", example="(c: bool[], x: f32[n]) => If(c, then_branch={=> x, x}, else_branch={=> x, Neg(x)})[1]")
 def unused_branch_results(b: Edit, node: ir.Node) -> Results:
     """Branches need not compute what nothing reads."""
     used = [value for value in node.outputs if use_count(value)]
@@ -49,7 +49,7 @@ def unused_branch_results(b: Edit, node: ir.Node) -> Results:
     return None
 
 
-@simplify("If")
+@simplify("If", example="(c: bool[], x: f32[n]) => If(c, then_branch={=> x}, else_branch={=> Neg(x)})")
 def cheap_if(b: Edit, node: ir.Node) -> Results:
     """Computing two cheap branches and choosing with Where costs less than a conditional."""
     graphs = [branch(node, side) for side in _SIDES]
@@ -60,7 +60,7 @@ def cheap_if(b: Edit, node: ir.Node) -> Results:
     return _choose_between(b, node)
 
 
-@legalize("If")
+@legalize("If", example="(c: bool[], x: f32[n]) => ReduceSum(If(c, then_branch={=> x}, else_branch={=> Tile(x, [2])}))")
 def sink_into_branches(b: Edit, node: ir.Node) -> Results:
     """Move the nodes after an If into both its branches, up to where their results agree."""
     # Where shapes or small inputs decide, each branch's sizes are right only on its side, so they stay outside.
@@ -85,7 +85,7 @@ def sink_into_branches(b: Edit, node: ir.Node) -> Results:
     return None
 
 
-@legalize("If")
+@legalize("If", example="(c: bool[], x: f32[n]) => If(c, then_branch={=> x}, else_branch={=> Tile(x, [2])})")
 def pad_branch_results(b: Edit, node: ir.Node) -> Results:
     """Pad the results of both branches to one size, and cut the chosen one back afterwards."""
     condition = b.reshape(operands(node)[0], ())
@@ -104,7 +104,7 @@ def pad_branch_results(b: Edit, node: ir.Node) -> Results:
     return unpacked
 
 
-@legalize("If")
+@legalize("If", example="(c: bool[], x: f32[4]) => If(c, then_branch={=> x}, else_branch={=> Gather(x, ArgMax(x))})")
 def both_branches(b: Edit, node: ir.Node) -> Results:
     """Compute both branches, whatever that costs, and choose with Where."""
     if branches_exclude_each_other(Site(b.program.analysis, node)):
@@ -117,7 +117,7 @@ def both_branches(b: Edit, node: ir.Node) -> Results:
     return _choose_between(b, node)
 
 
-@legalize("If")
+@legalize("If", example="(x: f32[n]) => Size(If(Equal(n, 1), then_branch={=> Squeeze(x, [0])}, else_branch={=> x}))")
 def usual_branch(b: Edit, node: ir.Node) -> Results:
     """Where the rank depends on whether a free dimension is 1, narrow its default range to one side."""
     test = producer(node.inputs[0], "Equal")
@@ -138,7 +138,7 @@ def usual_branch(b: Edit, node: ir.Node) -> Results:
     return results
 
 
-@legalize("Squeeze")
+@legalize("Squeeze", example="(x: f32[n, 1, 3]) => Squeeze(x)")
 def squeeze_by_cases(b: Edit, node: ir.Node) -> Results:
     """A Squeeze with no axes is an If on each size that may be 1."""
     x, *axes = operands(node)
@@ -160,7 +160,7 @@ def squeeze_by_cases(b: Edit, node: ir.Node) -> Results:
     return squeezed(b, certain, doubtful)
 
 
-@legalize("Squeeze")
+@legalize("Squeeze", example="(x: f32[n]) => If(Equal(n, 1), then_branch={=> Squeeze(x, [0])}, else_branch={=> 0.0})")
 def squeeze_in_branch(b: Edit, node: ir.Node) -> Results:
     """Take the first position of each axis, which is valid whatever its size."""
     if node not in b.program.analysis.conditional_constraints:

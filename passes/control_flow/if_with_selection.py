@@ -22,7 +22,11 @@ _TAKE_EMPTY = frozenset(
 ) - {"Div", "Mod"}
 
 
-@simplify("If")
+@simplify(
+    "If",
+    example="""(x: f32[n]) => If(Equal(Size(NonZero(x)), 0),
+        then_branch={=> Expand(0, [1, 0])}, else_branch={=> Neg(NonZero(x))})""",
+)
 def needless_empty_guard(b: Edit, node: ir.Node) -> Results:
     """An If that only spares the work on no rows is that work, if that gives the same empty results.
 
@@ -54,7 +58,9 @@ def needless_empty_guard(b: Edit, node: ir.Node) -> Results:
     return inline(b, work)
 
 
-@simplify("If")
+@simplify(
+    "If", example="(c: bool[], x: f32[n]) => If(c, then_branch={=> x}, else_branch={=> Slice(x, [0], ArgMax(x))})"
+)
 def trim_after_branches(b: Edit, node: ir.Node) -> Results:
     """A branch that ends in `x[:count]` gives both, and the Slice comes after the If."""
     graphs = [branch(node, side) for side in (True, False)]

@@ -30,7 +30,7 @@ class _Summary:
     read: Callable[[Builder, Sequence[ir.Value]], ir.Value]
 
 
-@legalize("Loop")
+@legalize("Loop", example="(x: f32[n]) => Loop(n, true, x, body={i, go, s => go, Concat(s, ReduceSum(s), axis=0)})")
 def summarize_appended(b: Edit, node: ir.Node) -> Results:
     """Carry the last elements, or the running sum, mean or extreme, of a value that grows."""
     loop = Loop.of(node)

@@ -31,7 +31,12 @@ Places: TypeAlias = Mapping[int, ir.Value]  # a vector of positions for each of 
 _AXIS_BY_AXIS = frozenset({*UNARY, "Cast", "Clip", "Gather", "Identity", "Squeeze", "Transpose", "Unsqueeze"})
 
 
-@legalize("Loop")
+@legalize(
+    "Loop",
+    example="""(x: f32[1, 4], ends: i64[n, 1] in 0..4) => Loop(n, true, x, body={i, go, rows => go,
+        Concat(rows, Concat(Slice(x, Gather(ends, i), [4], [1]), Slice(x, [0], Gather(ends, i), [1]), axis=1), axis=0)
+    })""",
+)
 def paste_on_canvas(b: Edit, node: ir.Node) -> Results:
     """What a Loop appends to a carried tensor has that tensor's sizes, whatever the sizes on the way."""
     loop = Loop.of(node)

@@ -27,7 +27,7 @@ _COMPARISONS = {"Less": (1, 1), "LessOrEqual": (1, 0), "Greater": (0, 1), "Great
 _OPPOSITES = {"Less": "GreaterOrEqual", "LessOrEqual": "Greater", "Greater": "LessOrEqual", "GreaterOrEqual": "Less"}
 
 
-@simplify("Loop")
+@simplify("Loop", example="(x: f32[n]) => Loop(3, true, x, x, body={i, go, a, b => go, a, Add(a, b)})[1]")
 def idle_loop_values(b: Edit, node: ir.Node) -> Results:
     """A Loop need not carry what it never changes, nor give what nothing reads."""
     loop = Loop.of(node)
@@ -54,7 +54,7 @@ def idle_loop_values(b: Edit, node: ir.Node) -> Results:
     return [results.get(index) for index in range(len(node.outputs))]
 
 
-@simplify("Loop")
+@simplify("Loop", example="(x: f32[n]) => Loop(1, true, x, body={i, go, s => go, Neg(s)})")
 def single_trip(b: Edit, node: ir.Node) -> Results:
     """A Loop that runs once is its body."""
     loop = Loop.of(node)
@@ -65,7 +65,7 @@ def single_trip(b: Edit, node: ir.Node) -> Results:
     return results[: len(loop.initial)] + [stack(b, [each]) for each in results[len(loop.initial) :]]
 
 
-@simplify("Loop")
+@simplify("Loop", example="(x: f32[n]) => Loop(9, true, x, body={i: i64, go, s => Less(i, n), Add(s, x)})")
 def counted_loop(b: Edit, node: ir.Node) -> Results:
     """A condition that only counts becomes a trip count, which TensorRT need not test on the host."""
     loop = Loop.of(node)
@@ -86,7 +86,7 @@ def counted_loop(b: Edit, node: ir.Node) -> Results:
     return make_loop(b, b.constant(count, I64), None, loop.initial, loop.counted_step)
 
 
-@legalize("Loop")
+@legalize("Loop", example="(x: f32[n]) => Loop(none, true, x, body={i: i64, go, s => Less(i, n), Add(s, x)})")
 def explicit_loop_limits(b: Edit, node: ir.Node) -> Results:
     """Give a Loop a condition, and a trip count that fits in 32 bits."""
     loop = Loop.of(node)
@@ -102,7 +102,7 @@ def explicit_loop_limits(b: Edit, node: ir.Node) -> Results:
     return make_loop(b, trips, condition, loop.initial, loop.step)
 
 
-@legalize("Loop")
+@legalize("Loop", example="(x: f32[n]) => Loop(3, true, x, body={i, go, s => go, Concat(s, Neg(x), axis=0)})")
 def appended_tensor(b: Edit, node: ir.Node) -> Results:
     """A carried tensor that the body only appends or prepends to is a scan output."""
     loop = Loop.of(node)
@@ -123,7 +123,7 @@ def appended_tensor(b: Edit, node: ir.Node) -> Results:
     return results
 
 
-@legalize("Loop")
+@legalize("Loop", example="(x: f32[n]) => Loop(3, true, [1.0], body={i, go, s => go, Add(s, x)})")
 def peel_first_iteration(b: Edit, node: ir.Node) -> Results:
     """Run the first iteration before the Loop, if only that one changes a shape (by broadcasting, say)."""
     loop = Loop.of(node)
@@ -143,7 +143,10 @@ def peel_first_iteration(b: Edit, node: ir.Node) -> Results:
     return rest[:kept] + [b.reshape(each, [count, *b.shape(head)]) for each, head in zip(joined, first[kept:])]
 
 
-@legalize("Loop")
+@legalize(
+    "Loop",
+    example="(x: f32[n], w: f32[9]) => Loop(n, true, body={i: i64, go => go, Slice(w, Add(i, [0]), Add(i, [2]))})",
+)
 def windows_bound_trips(b: Edit, node: ir.Node) -> Results:
     """A Loop that slices its way along a tensor of fixed size gets a range of trip counts that stays within it."""
     loop = Loop.of(node)
@@ -170,7 +173,11 @@ def windows_bound_trips(b: Edit, node: ir.Node) -> Results:
     return None
 
 
-@legalize("Loop")
+@legalize(
+    "Loop",
+    example="""(c: bool[], x: f32[n]) => If(c, then_branch={=> x},
+        else_branch={=> Loop(3, true, Neg(x), x, body={i, go, a, b => go, b, Add(a, b)})[1]})""",
+)
 def read_every_carried_value(b: Edit, node: ir.Node) -> Results:
     """Have a result that nothing reads choose between two copies of one that is read."""
     unread = unread_in_branch(Site(b.program.analysis, node))
@@ -184,7 +191,7 @@ def read_every_carried_value(b: Edit, node: ir.Node) -> Results:
     return results
 
 
-@legalize("Slice")
+@legalize("Slice", example="(x: f32[8]) => Slice(x, ArgMax(x), Add(ArgMax(x), 1))")
 def moving_window(b: Edit, node: ir.Node) -> Results:
     """A Slice of fixed length at a position that only the run can tell, as in a loop, is a Gather."""
     x, starts = operands(node)[:2]

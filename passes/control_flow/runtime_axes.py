@@ -20,7 +20,7 @@ _ORDERED = ("Pad", "Slice")  # their other operands follow the order of the axes
 _MAX_CHOICES = 24
 
 
-@legalize(*_AXES_OPERAND)
+@legalize(*_AXES_OPERAND, example="(x: f32[n, 3], axes: i64[1] in -2..1) => ReduceSum(x, axes)")
 def runtime_axes(b: Edit, node: ir.Node) -> Results:
     """Compute the result for each possible axis, and choose among them."""
     position = _AXES_OPERAND[node.op_type]

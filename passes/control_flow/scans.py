@@ -15,7 +15,7 @@ from trtc.rewrite.program import Edit
 _FAR_LEFT = -(2**31)  # as a Slice's end, before the first position
 
 
-@legalize("Scan")
+@legalize("Scan", example="(x: f32[n]) => Scan(0.0, x, num_scan_inputs=1, body={s, e => Add(s, e), s})[1]")
 def scan_as_loop(b: Edit, node: ir.Node) -> Results:
     """A Scan is a Loop that gathers one position of each scanned operand."""
     kept = len(node.inputs) - attribute(node, "num_scan_inputs")

@@ -25,13 +25,13 @@ _SEQUENCE_FORMS = ("SequenceConstruct", "SequenceEmpty", "SplitToSequence")
 _MAX_LISTED = 1024  # the longest split that is written out part by part
 
 
-@legalize("SequenceLength")
+@legalize("SequenceLength", example="(x: f32[n]) => SequenceLength(SplitToSequence(x, 2))")
 def sequence_length(b: Edit, node: ir.Node) -> Results:
     """A sequence's length follows from how it was made."""
     return b.constant(_length(b, node.inputs[0]), I64)
 
 
-@legalize("SequenceAt")
+@legalize("SequenceAt", example="(x: f32[n, 3]) => SequenceAt(SplitToSequence(x), -1)")
 def sequence_at(b: Edit, node: ir.Node) -> Results:
     """An element of a sequence is one of the tensors listed, a part of the one split, or a row of their stack."""
     sequence, position = operands(node)
@@ -44,7 +44,7 @@ def sequence_at(b: Edit, node: ir.Node) -> Results:
     return _part(b, split, index[0] + length * (index[0] < 0)) if split else _listed(b, sequence)[index[0]]
 
 
-@legalize("ConcatFromSequence")
+@legalize("ConcatFromSequence", example="(x: f32[n, 3]) => ConcatFromSequence(SplitToSequence(x), axis=1)")
 def concat_from_sequence(b: Edit, node: ir.Node) -> Results:
     """Joining a sequence is a Concat, or a rearrangement of its stack."""
     sequence, axis, adds_axis = operands(node)[0], attribute(node, "axis"), attribute(node, "new_axis")
@@ -60,7 +60,11 @@ def concat_from_sequence(b: Edit, node: ir.Node) -> Results:
     return stack(b, parts, axis) if adds_axis else b.Concat(*parts, axis=axis)
 
 
-@legalize("SequenceInsert", "SequenceErase")
+@legalize(
+    "SequenceInsert",
+    "SequenceErase",
+    example="(x: f32[n, 3]) => SequenceAt(SequenceErase(SplitToSequence(x, axis=1), 0), 0)",
+)
 def edit_sequence(b: Edit, node: ir.Node) -> Results:
     """Inserting into or erasing from a known sequence gives another."""
     sequence, inserts = operands(node)[0], node.op_type == "SequenceInsert"
@@ -82,7 +86,9 @@ def edit_sequence(b: Edit, node: ir.Node) -> Results:
     return _unstacked(b, _joined_rows(b, pieces))
 
 
-@legalize("SequenceMap")
+@legalize(
+    "SequenceMap", example="(x: f32[n]) => SequenceAt(SequenceMap(SplitToSequence(x), body={e: f32 => Neg(e)}), -1)"
+)
 def sequence_map(b: Edit, node: ir.Node) -> Results:
     """Mapping over a sequence is a copy of the body for each element, or a Loop over their stack."""
     body, given, length = attribute(node, "body"), operands(node), _length(b, node.inputs[0])
@@ -99,7 +105,11 @@ def sequence_map(b: Edit, node: ir.Node) -> Results:
     return [_unstacked(b, each) for each in make_loop(b, b.constant(length, I64), None, [], step)]
 
 
-@legalize("Loop")
+@legalize(
+    "Loop",
+    example="""(x: f32[n]) =>
+        SequenceAt(Loop(3, true, SequenceEmpty(), body={i, go, s => go, SequenceInsert(s, x)}), 2)""",
+)
 def appended_sequence(b: Edit, node: ir.Node) -> Results:
     """A sequence that a Loop only appends or prepends to is a scan output."""
     loop = Loop.of(node)

@@ -16,7 +16,7 @@ from trtc.stages.cuts import Cuts
 MAX_UNROLLED_NODES = 10_000
 
 
-@legalize("Loop")
+@legalize("Loop", example="(x: f32[n]) => Loop(3, true, x, body={i, go, s => go, Tile(s, [2])})")
 def unroll_loop(b: Edit, node: ir.Node) -> Results:
     """Write out every iteration of a Loop whose course is known."""
     loop = Loop.of(node)
@@ -39,7 +39,7 @@ def unroll_loop(b: Edit, node: ir.Node) -> Results:
     return [*carried, *(stack(b, column) for column in zip(*rows))]
 
 
-@legalize("Loop")
+@legalize("Loop", example="(x: f32[]) => Loop(9, true, x, body={i, go, s: f32 => Less(s, 5), Add(s, 1), s})[1]")
 def count_then_stack(b: Edit, node: ir.Node) -> Results:
     """Where data ends a Loop with scan outputs, run it once to count, and again in a later stage to stack."""
     loop = Loop.of(node)

@@ -29,7 +29,7 @@ _WIDENING = ("Gather", "GatherND", "MatMul", "Gemm", "Einsum", "Expand", "Tile",
 _MAX_ELEMENTS = 2**30  # in the twin that one of those gives, at the top of the profile
 
 
-@legalize("Compress")
+@legalize("Compress", example="(x: f32[n, 3], c: bool[n]) => Compress(x, c, axis=0)")
 def compress_by_positions(b: Edit, node: ir.Node) -> Results:
     """Compress is a Gather at the positions that NonZero finds."""
     x, condition = operands(node)

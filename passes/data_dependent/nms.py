@@ -27,7 +27,10 @@ _LOWEST_IN = float(np.nextafter(np.float32(_OUT), np.float32(0)))
 _MAX_BOXES = 2**24  # their numbers are floats inside the loop
 
 
-@simplify("NonMaxSuppression")
+@simplify(
+    "NonMaxSuppression",
+    example="(b: f32[1, 9, 4], s: f32[1, 1, 9]) => sliced(NonMaxSuppression(b, s, [9], [0.5]), 0, 0, 2)",
+)
 def suppress_no_further_than_read(b: Edit, node: ir.Node) -> Results:
     """If only the first boxes are ever read, as in `nms(...)[:300]`, no more need be picked."""
     boxes, scores, limit, *thresholds = [*node.inputs, None][: max(len(node.inputs), 3)]
@@ -57,7 +60,7 @@ def _rows_read(b: Edit, value: ir.Value, axis: int) -> int | None:
     return most
 
 
-@legalize("NonMaxSuppression")
+@legalize("NonMaxSuppression", example="(b: f32[n, 9, 4], s: f32[n, 3, 9]) => NonMaxSuppression(b, s, [4], [0.5])")
 def suppress_class_by_class(b: Edit, node: ir.Node) -> Results:
     """Make each class an image of its own, since rows are ordered by image and then by score, and give every limit."""
     boxes, scores, limit, overlap, threshold = (operand(node, index) for index in range(5))

@@ -38,7 +38,7 @@ _MAX_ELEMENTS = 1 << 24
 _HEAVY = frozenset({"Conv", "ConvTranspose", "Einsum", "Gemm", "GRU", "LSTM", "MatMul", "RNN", "RoiAlign"})
 
 
-@simplify("NonZero")
+@simplify("NonZero", example="(x: f32[n, 3]) => NonZero(Expand(1, Shape(x)))")
 def every_position(b: Edit, node: ir.Node) -> Results:
     """With no zero among its elements NonZero lists every position, which is how old exporters spell a Range."""
     x = b.fact(node.inputs[0])

@@ -17,7 +17,9 @@ _FILLS = ("ConstantOfShape", "Cast", *_MOVES, *UNARY)  # what may give a tensor 
 _MAX_CHAIN = 8  # nodes between a fill and its reader
 
 
-@simplify(*(op for op in BROADCASTING if op != "PRelu"), fed_by=_FILLS)
+@simplify(
+    *(op for op in BROADCASTING if op != "PRelu"), fed_by=_FILLS, example="(x: f32[n]) => Add(x, Expand(2.0, [n]))"
+)
 def implicit_broadcast(b: Edit, node: ir.Node) -> Results:
     """An operand need not be expanded along axes that the other operands span."""
     inputs = operands(node)
@@ -29,7 +31,7 @@ def implicit_broadcast(b: Edit, node: ir.Node) -> Results:
     return None
 
 
-@simplify(*_MOVES, fed_by=_FILLS)
+@simplify(*_MOVES, fed_by=_FILLS, example="(x: f32[n]) => Transpose(Expand(2.0, [n, 3]))")
 def moved_fill(b: Edit, node: ir.Node) -> Results:
     """Rearranging a tensor of one repeated value gives another."""
     source = operands(node)[0]

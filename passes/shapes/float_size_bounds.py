@@ -41,7 +41,7 @@ _ELEMENTWISE: dict[str, Callable[..., Array]] = {
 }
 
 
-@simplify("Cast")
+@simplify("Cast", example="(x: f32[n]) => Cast(Div(800, Cast(Shape(x), to=f32)), to=i64)")
 def limit_float_sizes(b: Edit, node: ir.Node) -> Results:
     """Clamp a size that comes from a ratio of sizes to the least and most that it is within the profile."""
     (x,), (result,) = operands(node), node.outputs

@@ -38,7 +38,7 @@ class _Ratio:
     largest: int = 0  # the magnitude of `top`, here or at any step before
 
 
-@simplify("Cast")
+@simplify("Cast", example="(x: f32[n]) => Cast(Ceil(Div(Cast(Shape(x), to=f32), 4)), to=i64)")
 def integer_sizes(b: Edit, node: ir.Node) -> Results:
     """Float arithmetic on sizes that is cast back to an integer is integer arithmetic, where that is exact."""
     x, dtype = operands(node)[0], b.fact(node.outputs[0]).dtype
@@ -47,7 +47,7 @@ def integer_sizes(b: Edit, node: ir.Node) -> Results:
     return b.constant(_each(_truncated, _Tracer(b).ratios(x)).tolist(), dtype)
 
 
-@simplify("Range")
+@simplify("Range", example="(x: f32[n]) => Range(0, Cast(n, to=f32), 1)")
 def integer_range(b: Edit, node: ir.Node) -> Results:
     """A float Range between whole sizes counts in integers, so its length is known."""
     if not all(_is_float_size(b, value) for value in operands(node)):

@@ -33,7 +33,7 @@ class _Span:
         return self.start + self.count * self.step
 
 
-@simplify("GatherND")
+@simplify("GatherND", example="(x: f32[5, n]) => GatherND(x, Unsqueeze(Range(0, min(n, 5), 1), [1]))")
 def gather_over_grid(b: Edit, node: ir.Node) -> Results:
     """A GatherND over a regular grid of positions is a Slice."""
     data, indices = operands(node)
@@ -42,7 +42,7 @@ def gather_over_grid(b: Edit, node: ir.Node) -> Results:
     return _reshaped(b, _take(b, data, spans), b.shape(node.outputs[0]))
 
 
-@simplify("ScatterND")
+@simplify("ScatterND", example="(x: f32[5, n], u: f32[2, n]) => ScatterND(x, [[1], [3]], u)")
 def scatter_over_grid(b: Edit, node: ir.Node) -> Results:
     """A ScatterND over a regular grid of positions joins the updates to the Slices around them."""
     data, indices, updates = operands(node)
@@ -55,7 +55,12 @@ def scatter_over_grid(b: Edit, node: ir.Node) -> Results:
     return _assign(b, data, spans, updates)
 
 
-@simplify("GatherND", "ScatterND")
+@simplify(
+    "GatherND",
+    "ScatterND",
+    example="""(x: f32[n]) => GatherND(Transpose(NonZero(x)),
+        Concat(*[Unsqueeze(Mul(Range(0, Size(NonZero(x)), 1), k), [1]) for k in [1, 0]], axis=1))""",
+)
 def one_element_a_row(b: Edit, node: ir.Node) -> Results:
     """`x[arange(n), columns]` needs no arange, which would hide that selected rows are independent."""
     data, indices, *updates = operands(node)

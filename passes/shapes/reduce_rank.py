@@ -41,7 +41,7 @@ def _around(b: Edit, x: ir.Value, axis: int) -> ir.Value:
     return b.reshape(x, (dims.product(shape[:axis]), shape[axis], dims.product(shape[axis:][1:])))
 
 
-@legalize("Transpose")
+@legalize("Transpose", example="(x: f32[n, 2, 1, 1, 3, 1, 1, 2, 2]) => Transpose(x)")
 def transpose_at_lower_rank(b: Edit, node: ir.Node) -> Results:
     """Merge the axes that stay together. If too many remain, bring them to the front one at a time."""
     if not _too_high(b, node):
@@ -64,7 +64,9 @@ def transpose_at_lower_rank(b: Edit, node: ir.Node) -> Results:
     return b.reshape(x, b.shape(node.outputs[0]))
 
 
-@legalize(*UNARY, *BROADCASTING, "Cast", "Clip", "Expand")
+@legalize(
+    *UNARY, *BROADCASTING, "Cast", "Clip", "Expand", example="(x: f32[n, 2, 1, 1, 3, 1, 1, 2, 2]) => Add(x, [1, 2])"
+)
 def broadcast_at_lower_rank(b: Edit, node: ir.Node) -> Results:
     """Merge the axes along which the same operands are broadcast."""
     if not _too_high(b, node):
@@ -83,7 +85,7 @@ def broadcast_at_lower_rank(b: Edit, node: ir.Node) -> Results:
     return b.reshape(b.copy(node, [*lowered, *rest])[0], result)
 
 
-@legalize(*REDUCTIONS)
+@legalize(*REDUCTIONS, example="(x: f32[n, 2, 1, 1, 3, 1, 1, 2, 2]) => ReduceSum(x, [1, 4])")
 def reduce_at_lower_rank(b: Edit, node: ir.Node) -> Results:
     """Merge the axes that are reduced together, and those that are kept together."""
     if not _too_high(b, node) or attribute(node, "noop_with_empty_axes"):
@@ -97,7 +99,16 @@ def reduce_at_lower_rank(b: Edit, node: ir.Node) -> Results:
     return b.reshape(y, b.shape(node.outputs[0]))
 
 
-@legalize("Softmax", "Concat", "Split", "Gather", "TopK", "ArgMax", "ArgMin")
+@legalize(
+    "Softmax",
+    "Concat",
+    "Split",
+    "Gather",
+    "TopK",
+    "ArgMax",
+    "ArgMin",
+    example="(x: f32[n, 2, 1, 1, 3, 1, 1, 2, 2]) => Softmax(x, axis=4)",
+)
 def one_axis_at_rank_three(b: Edit, node: ir.Node) -> Results:
     """Merge all before the axis, and all after it."""
     x, *rest = operands(node)
@@ -113,7 +124,7 @@ def one_axis_at_rank_three(b: Edit, node: ir.Node) -> Results:
     return [b.reshape(new, b.shape(old)) for new, old in zip(results, node.outputs)]
 
 
-@legalize("Slice")
+@legalize("Slice", example="(x: f32[n, 2, 1, 1, 3, 1, 1, 2, 2]) => Slice(x, [1, 0], [3, 1], [4, -1])")
 def slice_at_rank_three(b: Edit, node: ir.Node) -> Results:
     """Slice one axis at a time, with all before it merged, and all after it."""
     if not _too_high(b, node):
@@ -128,7 +139,7 @@ def slice_at_rank_three(b: Edit, node: ir.Node) -> Results:
     return x
 
 
-@legalize("Pad", "Tile")
+@legalize("Pad", "Tile", example="(x: f32[n, 2, 1, 1, 3, 1, 1, 2, 2]) => padded(x, 4, 1, 2)")
 def grow_at_rank_three(b: Edit, node: ir.Node) -> Results:
     """Pad or repeat one axis at a time, with all before it merged, and all after it."""
     if not _too_high(b, node) or operand(node, 3):

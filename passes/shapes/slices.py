@@ -15,7 +15,7 @@ from trtc.rewrite.patterns import Results, simplify
 from trtc.rewrite.program import Edit, Program
 
 
-@simplify("Slice", fed_by=["Slice"])
+@simplify("Slice", fed_by=["Slice"], example="(x: f32[n, 6]) => sliced(sliced(x, 1, 1, 5), 1, 1, -1)")
 def slice_of_slice(b: Edit, node: ir.Node) -> Results:
     """Two Slices are one, if they cut different axes or the same axis at known places."""
     inner = producer(node.inputs[0], "Slice")

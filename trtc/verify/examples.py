@@ -1,4 +1,4 @@
-"""Running the examples that a rule carries: it fires and the answers stay, or it does not fire."""
+"""Running the examples that a rule carries: it fires and the outputs stay, or it does not fire."""
 
 from __future__ import annotations
 
@@ -27,11 +27,12 @@ from trtc.rewrite.driver import Driver
 from trtc.rewrite.patterns import ANY_OP, Pattern, PythonPattern
 from trtc.rewrite.program import Program
 from trtc.runtime.host import RunError
+from trtc.stages.cuts import Cuts
 from trtc.support.arrays import Array
 from trtc.support.compare import compare
 from trtc.targets import find_target
 
-_SIZES = ((3, 5, 2, 4), (1, 1, 1, 1), (6, 2, 7, 3))  # of the free dimensions, in each run
+_SIZES = ((3, 5, 2, 4), (1, 1, 1, 1), (6, 2, 7, 3))  # of the dynamic dimensions, in each run
 _USUAL_INTEGERS = (-100, 100)
 _MAX_ELEMENTS = 1 << 24
 
@@ -76,7 +77,9 @@ class _Case:
         self._rule, self._example, self._static, self._names = rule, example, static, static.names
         self._fed = [each for each in example.inputs if not each.is_constant]
         labels = (dim.name for each in self._fed for dim in each.dims if isinstance(dim, s.Name))
-        self._free = [label for label in dict.fromkeys(labels) if label not in static.names and label not in BUILTINS]
+        self._dynamic = [
+            label for label in dict.fromkeys(labels) if label not in static.names and label not in BUILTINS
+        ]
 
     def run(self) -> str | None:
         program = self._program(self._example.outputs, self._example.target)
@@ -105,7 +108,7 @@ class _Case:
         smallest = {symbol.name: symbol.lo for symbol in meaning.inputs.symbols}
         for seed, sizes in enumerate(_SIZES):
             chosen = {
-                label: smallest.get(label, 1) - 1 + size for label, size in zip(self._free, itertools.cycle(sizes))
+                label: smallest.get(label, 1) - 1 + size for label, size in zip(self._dynamic, itertools.cycle(sizes))
             }
             random = np.random.default_rng(seed)
             feed = {each.name: self._sample(each, chosen, random) for each in self._fed}
@@ -116,16 +119,17 @@ class _Case:
         return None
 
     def _program(self, outputs: Sequence[s.Expression], target: str | None = None) -> Program:
-        free = {label: label for label in self._free}
+        dynamic = {label: label for label in self._dynamic}
         declared = [
             ir.Value(
                 name=each.name,
                 type=ir.TensorType(self._static.value(each.dtype)),
-                shape=ir.Shape(self._shape(each, free)),
+                shape=ir.Shape(self._shape(each, dynamic)),
             )
             for each in self._fed
         ]
         program = lift(_model(declared), find_target(target) if target else None)
+        program.attach(Cuts())  # as in a compilation, a rule may count on a later stage
         b = Builder(program, program.graph, folds=False)
         names = self._names | {value.name or "": value for value in program.graph.inputs}
         names |= {symbol.name: symbol.dim for symbol in program.inputs.symbols}
@@ -138,7 +142,7 @@ class _Case:
             if (value := evaluator.value(expression)) is UNKNOWN:
                 raise Decline(f"{expression.span.text} needs a fact that is unknown")
             b.output(value, f"result{index}")
-        # Two outputs may spell the same node, to take two of its results.
+        # Two outputs may name the same node, to take two of its results.
         Driver(program, [], folds=False).run()
         return program
 
