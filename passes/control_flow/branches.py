@@ -17,7 +17,7 @@ from trtc.ir.nodes import READ_BACK, captures, describe, is_anchor, op_of, opera
 from trtc.ir.schema import CANONICAL_OPSET
 from trtc.lowering.subgraphs import Copier, branch, inline, make_if, node_count
 from trtc.passes.control_flow.select_padded import Packing, choose
-from trtc.passes.control_flow.speculation import CHEAP, Speculation, can_be_disarmed, may_fail
+from trtc.passes.control_flow.speculation import CHEAP, Speculation, can_be_speculated, may_fail
 from trtc.rewrite.builder import Builder, Decline
 from trtc.rewrite.patterns import Results, legalize, simplify
 from trtc.rewrite.program import Edit
@@ -27,12 +27,12 @@ _SIDES = (True, False)
 _MAX_CHEAP_NODES = 16  # in both branches together
 _MAX_SUNK_NODES = 500
 _MAX_DOUBTFUL_AXES = 4  # each doubles the number of branches
-_SAME, _SIZES, _RANKS, _CONTAINERS = range(4)  # how far the two sides of a value are apart
+_SAME, _SIZES, _RANKS, _CONTAINERS = range(4)  # in what the two branches' values differ
 
 
 @simplify("If", example="(x: f32[n]) => If(false, then_branch={=> x}, else_branch={=> Neg(x)})")
 def decided_if(b: Edit, node: ir.Node) -> Results:
-    """An If whose condition the facts decide is one of its branches."""
+    """Replace an If whose condition is known at compile time with the branch taken."""
     decided = b.fact(node.inputs[0]).ints
     b.only_moves = True
     return inline(b, branch(node, bool(decided[0]))) if decided else None
@@ -40,7 +40,7 @@ def decided_if(b: Edit, node: ir.Node) -> Results:
 
 @simplify("If", example="(c: bool[], x: f32[n]) => If(c, then_branch={=> x, x}, else_branch={=> x, Neg(x)})[1]")
 def unused_branch_results(b: Edit, node: ir.Node) -> Results:
-    """Branches need not compute what nothing reads."""
+    """Remove the unused outputs of an If."""
     used = [value for value in node.outputs if use_count(value)]
     if len(used) == len(node.outputs):
         return None
@@ -55,14 +55,12 @@ def cheap_if(b: Edit, node: ir.Node) -> Results:
     graphs = [branch(node, side) for side in _SIDES]
     if sum(map(node_count, graphs)) > _MAX_CHEAP_NODES or not all(_is_cheap(b, each) for g in graphs for each in g):
         return None
-    if any(_gap(*map(b.fact, pair)) for pair in zip(*(graph.outputs for graph in graphs))):
-        return None
-    return _choose_between(b, node)
+    return _choose_between(b, node) if _branch_gap(b, node) == _SAME else None
 
 
 @legalize("If", example="(c: bool[], x: f32[n]) => ReduceSum(If(c, then_branch={=> x}, else_branch={=> Tile(x, [2])}))")
 def sink_into_branches(b: Edit, node: ir.Node) -> Results:
-    """Move the nodes after an If into both its branches, up to where their results agree."""
+    """Move the nodes after an If into both its branches, until their outputs have the same shapes."""
     # Where shapes or small inputs decide, each branch's sizes are right only on its side, so they stay outside.
     enough = _SAME if b.fact(node.inputs[0]).origin == Origin.DATA else _SIZES
     trial = _copy_branches(b, node)
@@ -76,8 +74,8 @@ def sink_into_branches(b: Edit, node: ir.Node) -> Results:
                 return inline(b, branch(node, not side))  # the model runs only when the other branch is taken
         best = min(best, (_widest_gap(trial, _escaping([node, *sunk])), len(sunk)))
     if not (moved := sunk[: best[1]]):
-        raise Decline("nothing after it makes its branches agree")
-    b.before = moved[-1]  # below every operand of the nodes moved
+        raise Decline("no node after it gives its branches the same shapes")
+    b.move_before(moved[-1])  # below every operand of the nodes moved
     copiers = _copy_branches(b, node)
     for copier, follower in itertools.product(copiers, moved):
         copier.node(follower)
@@ -87,7 +85,7 @@ def sink_into_branches(b: Edit, node: ir.Node) -> Results:
 
 @legalize("If", example="(c: bool[], x: f32[n]) => If(c, then_branch={=> x}, else_branch={=> Tile(x, [2])})")
 def pad_branch_results(b: Edit, node: ir.Node) -> Results:
-    """Pad the results of both branches to one size, and cut the chosen one back afterwards."""
+    """Pad the results of both branches to one size, and slice the padding off after the If."""
     condition = b.reshape(operands(node)[0], ())
     pairs = zip(*(branch(node, side).outputs for side in _SIDES))
     packings = [Packing([condition], [b.shape(value) for value in pair]) for pair in pairs]
@@ -99,8 +97,7 @@ def pad_branch_results(b: Edit, node: ir.Node) -> Results:
     ]
     results = make_if(b, condition, *graphs)
     unpacked = [each.unpack(b, value) for each, value in zip(packings, results)]
-    if illegality := b.program.why_illegal(known(results[0].producer())):
-        raise Decline(f"even then, {illegality.reason}")
+    b.require_legal(results[0])
     return unpacked
 
 
@@ -109,38 +106,33 @@ def both_branches(b: Edit, node: ir.Node) -> Results:
     """Compute both branches, whatever that costs, and choose with Where."""
     if branches_exclude_each_other(Site(b.program.analysis, node)):
         return None
-    for risky in (each for side in _SIDES for each in branch(node, side) if not can_be_disarmed(b, each)):
-        raise Decline(f"{describe(risky)} may fail when its branch is not the one taken")
+    if risky := [each for side in _SIDES for each in branch(node, side) if not can_be_speculated(b, each)]:
+        raise Decline(f"{describe(risky[0])} may fail when its branch is not the one taken")
     # Inlining records the branches' constraints as facts, so it waits until the ranks are known to agree.
-    if any(_gap(*map(b.fact, pair)) > _SIZES for pair in zip(*(branch(node, side).outputs for side in _SIDES))):
-        return None
-    return _choose_between(b, node)
+    return _choose_between(b, node) if _branch_gap(b, node) <= _SIZES else None
 
 
 @legalize("If", example="(x: f32[n]) => Size(If(Equal(n, 1), then_branch={=> Squeeze(x, [0])}, else_branch={=> x}))")
 def usual_branch(b: Edit, node: ir.Node) -> Results:
-    """Where the rank depends on whether a free dimension is 1, narrow its default range to one side."""
+    """Where the rank depends on whether a dynamic dimension is 1, narrow its default range to one side."""
     test = producer(node.inputs[0], "Equal")
     sides = [b.fact(value).content for value in test.inputs] if test else []
     size = next((each[0] for each in sides if each and each != (1,)), 0)
     used, inputs = dims.symbols(size), b.program.inputs
-    are_free = used and all(symbol in inputs.symbols and symbol.is_size for symbol in used)
-    if (1,) not in sides or node.graph is not b.program.graph or not are_free:
+    are_dynamic = used and all(symbol in inputs.symbols and symbol.is_size for symbol in used)
+    if (1,) not in sides or node.graph is not b.program.graph or not are_dynamic:
         return None
     if any(inputs.symbols[symbol].stated or symbol.lo < 1 for symbol in used):
         raise Decline(f"the range given for {size} has sizes on both sides")
     is_one = dims.evaluate(size, {symbol: span.opt for symbol, span in inputs.choose().items()}) == 1
-    results = inline(b, branch(node, is_one))
-    b.program.analysis.constraint(
-        node, Constraint("==", size, 1, describe(node)) if is_one else Constraint(">=", size, 2, describe(node))
-    )
+    b.constraints.append(Constraint("==" if is_one else ">=", size, 1 if is_one else 2, describe(node)))
     b.assume(f"{size} is {'1' if is_one else 'not 1'}, since the rank after {describe(node)} depends on that")
-    return results
+    return inline(b, branch(node, is_one))
 
 
 @legalize("Squeeze", example="(x: f32[n, 1, 3]) => Squeeze(x)")
 def squeeze_by_cases(b: Edit, node: ir.Node) -> Results:
-    """A Squeeze with no axes is an If on each size that may be 1."""
+    """Decompose a Squeeze with no axes into an If on each dimension that may be 1."""
     x, *axes = operands(node)
     if axes:
         return None
@@ -162,7 +154,7 @@ def squeeze_by_cases(b: Edit, node: ir.Node) -> Results:
 
 @legalize("Squeeze", example="(x: f32[n]) => If(Equal(n, 1), then_branch={=> Squeeze(x, [0])}, else_branch={=> 0.0})")
 def squeeze_in_branch(b: Edit, node: ir.Node) -> Results:
-    """Take the first position of each axis, which is valid whatever its size."""
+    """In a branch, replace Squeeze with a Gather of index 0, which is valid whatever the dimension."""
     if node not in b.program.analysis.conditional_constraints:
         return None
     result, axes = operands(node)
@@ -221,6 +213,10 @@ def _fails(copier: Copier, node: ir.Node) -> bool:
     copier.node(node)
     opset = b.program.source.opset_imports.get("", CANONICAL_OPSET)
     return any(refuses_ranks(Site(b.program.analysis, each), opset) for each in b.created[start:])
+
+
+def _branch_gap(b: Builder, node: ir.Node) -> int:
+    return max(_gap(*map(b.fact, pair)) for pair in zip(*(branch(node, side).outputs for side in _SIDES)))
 
 
 def _widest_gap(copiers: Sequence[Copier], values: Sequence[ir.Value]) -> int:

@@ -1,4 +1,4 @@
-"""An If around a selection. A branch can be neither cut nor trimmed, so the length has to leave it."""
+"""Moving data-dependent shapes out of an If, since a branch cannot be split into stages."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from trtc.lowering.tensor_ops import slice_operands
 from trtc.rewrite.patterns import Results, simplify
 from trtc.rewrite.program import Edit
 
-# Those that select, with the operand that has an element for each that they can select.
+# Operators with a data-dependent result, and the operand that makes it empty by being empty.
 _SELECTS_FROM = {"NonZero": 0, "NonMaxSuppression": 1}
 _TAKE_EMPTY = frozenset(
     {*UNARY, *BROADCASTING, *_SELECTS_FROM, "Cast", "Clip", "Concat", "Identity", "ReduceMax", "ReduceMin", "ReduceSum"}
@@ -28,10 +28,7 @@ _TAKE_EMPTY = frozenset(
         then_branch={=> Expand(0, [1, 0])}, else_branch={=> Neg(NonZero(x))})""",
 )
 def needless_empty_guard(b: Edit, node: ir.Node) -> Results:
-    """An If that only spares the work on no rows is that work, if that gives the same empty results.
-
-    torchvision puts one around NonMaxSuppression.
-    """
+    """Remove an `if count == 0` guard, like torchvision's around NMS, when the other branch handles empty input."""
     (condition,) = b.fact(node.inputs[0]).content or (0,)
     counts = dims.symbols(condition)  # several, where the rows of each class were joined
     if not counts or not all(count.is_size and count.origin == Origin.DATA for count in counts):
@@ -51,8 +48,8 @@ def needless_empty_guard(b: Edit, node: ir.Node) -> Results:
             return None
         if each.op_type in _SELECTS_FROM and 0 in shape_if_none(each.inputs[_SELECTS_FROM[each.op_type]]):
             zeros |= dict.fromkeys(dims.symbols(*b.shape(each.outputs[0])), 0)
-    for spared, worked in zip(branch(node, bool(if_none)).outputs, work.outputs):
-        if 0 not in shape_if_none(spared) or shape_if_none(spared) != shape_if_none(worked):
+    for skipped, worked in zip(branch(node, bool(if_none)).outputs, work.outputs):
+        if 0 not in shape_if_none(skipped) or shape_if_none(skipped) != shape_if_none(worked):
             return None
     b.only_moves = True
     return inline(b, work)
@@ -62,7 +59,7 @@ def needless_empty_guard(b: Edit, node: ir.Node) -> Results:
     "If", example="(c: bool[], x: f32[n]) => If(c, then_branch={=> x}, else_branch={=> Slice(x, [0], ArgMax(x))})"
 )
 def trim_after_branches(b: Edit, node: ir.Node) -> Results:
-    """A branch that ends in `x[:count]` gives both, and the Slice comes after the If."""
+    """Where a branch ends in `x[:count]`, return `x` and `count`, and slice after the If."""
     graphs = [branch(node, side) for side in (True, False)]
     for index, pair in enumerate(zip(*(graph.outputs for graph in graphs))):
         trims = [_trim(b, value) for value in pair]

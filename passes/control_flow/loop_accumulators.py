@@ -1,7 +1,4 @@
-"""A Loop that reads what it appends to carries a summary of fixed size, and reads that instead.
-
-Once no reader is left, what is appended becomes a scan output.
-"""
+"""Fixed-size accumulators for a Loop that reads a growing tensor. Once unread, that tensor becomes a scan output."""
 
 from __future__ import annotations
 
@@ -22,8 +19,8 @@ from trtc.rewrite.program import Edit
 
 
 @attrs.frozen
-class _Summary:
-    """All that one reader needs to know of a value that grows."""
+class _Accumulator:
+    """The loop-carried state from which one consumer of a growing tensor can be computed."""
 
     initial: Sequence[ir.Value]
     update: Callable[[Builder, Sequence[ir.Value], Sequence[ir.Value]], Sequence[ir.Value]]  # with what is appended
@@ -32,14 +29,14 @@ class _Summary:
 
 @legalize("Loop", example="(x: f32[n]) => Loop(n, true, x, body={i, go, s => go, Concat(s, ReduceSum(s), axis=0)})")
 def summarize_appended(b: Edit, node: ir.Node) -> Results:
-    """Carry the last elements, or the running sum, mean or extreme, of a value that grows."""
+    """Carry only the last elements, or the running sum, mean, maximum or minimum, of a growing tensor."""
     loop = Loop.of(node)
     if b.fact(loop.trips).ints is not None and runs_every_trip(node):
         return None  # unrolling is faster
     for index, append, reader in _readers(loop):
-        summarize = _of_tensor if append.op_type == "Concat" else _of_sequence
-        if summary := summarize(b, loop.initial[index], append, reader):
-            return _carrying(b, loop, append, reader, summary)
+        accumulate = _of_tensor if append.op_type == "Concat" else _of_sequence
+        if accumulator := accumulate(b, loop.initial[index], append, reader):
+            return _carrying(b, loop, append, reader, accumulator)
     return None
 
 
@@ -53,7 +50,7 @@ def _readers(loop: Loop) -> Iterator[tuple[int, ir.Node, ir.Node]]:
                     yield index, append, reader
 
 
-def _carrying(b: Builder, loop: Loop, append: ir.Node, reader: ir.Node, summary: _Summary) -> list[ir.Value]:
+def _carrying(b: Builder, loop: Loop, append: ir.Node, reader: ir.Node, accumulator: _Accumulator) -> list[ir.Value]:
     count = len(loop.initial)
 
     def step(inner: Builder, iteration: ir.Value, carried: list[ir.Value]) -> list[ir.Value]:
@@ -62,27 +59,26 @@ def _carrying(b: Builder, loop: Loop, append: ir.Node, reader: ir.Node, summary:
         after = before
         for each in loop.body:
             if each is append:
-                after = summary.update(inner, before, [copier[part] for part in operands(append)[1:]])
+                after = accumulator.update(inner, before, [copier[part] for part in operands(append)[1:]])
             if each is reader:
-                copier.copies[each.outputs[0]] = summary.read(
-                    inner, after if each.inputs[0] in append.outputs else before
-                )
+                state = after if each.inputs[0] in append.outputs else before
+                copier.copies[each.outputs[0]] = accumulator.read(inner, state)
             else:
                 copier.node(each)
         results = [copier[value] for value in loop.body.outputs]
         return [*results[: 1 + count], *after, *results[1 + count :]]
 
-    results = make_loop(b, loop.trips, loop.condition, [*loop.initial, *summary.initial], step)
-    return results[:count] + results[count + len(summary.initial) :]
+    results = make_loop(b, loop.trips, loop.condition, [*loop.initial, *accumulator.initial], step)
+    return results[:count] + results[count + len(accumulator.initial) :]
 
 
-def _of_sequence(b: Builder, initial: ir.Value, append: ir.Node, reader: ir.Node) -> _Summary | None:
+def _of_sequence(b: Builder, initial: ir.Value, append: ir.Node, reader: ir.Node) -> _Accumulator | None:
     if reader.op_type != "SequenceAt" or b.fact(reader.inputs[1]).ints != (-1,) or operand(append, 2):
         return None
-    return _Summary([b.SequenceAt(initial, -1)], lambda _, __, parts: parts, lambda _, last: last[0])
+    return _Accumulator([b.SequenceAt(initial, -1)], lambda _, __, parts: parts, lambda _, last: last[0])
 
 
-def _of_tensor(b: Builder, initial: ir.Value, append: ir.Node, reader: ir.Node) -> _Summary | None:
+def _of_tensor(b: Builder, initial: ir.Value, append: ir.Node, reader: ir.Node) -> _Accumulator | None:
     shape = b.shape(initial)
     axis = attribute(append, "axis") % len(shape)
     if any(value.const_value is None for value in operands(reader)[1:]):
@@ -97,21 +93,21 @@ def _of_tensor(b: Builder, initial: ir.Value, append: ir.Node, reader: ir.Node) 
     elif not (needed := _last_elements_read(b, reader, axis)):
         return None
     if not dims.at_most(needed, shape[axis]):
-        raise Decline(f"what it appends to may start with fewer than {needed} elements")
+        raise Decline(f"the growing tensor may start with fewer than {needed} elements")
 
-    def condensed(b: Builder, x: ir.Value) -> ir.Value:
+    def reduced(b: Builder, x: ir.Value) -> ir.Value:
         if reader.op_type.startswith("Reduce"):
             return b.op(reader.op_type, x, [axis])
         return b.Gather(x, range(-needed, 0), axis=axis)
 
-    return _Summary(
-        [condensed(b, initial)],
-        lambda inner, kept, parts: [condensed(inner, inner.Concat(*kept, *parts, axis=axis))],
+    return _Accumulator(
+        [reduced(b, initial)],
+        lambda inner, kept, parts: [reduced(inner, inner.Concat(*kept, *parts, axis=axis))],
         lambda inner, kept: inner.copy(reader, [*kept, *reader.inputs[1:]])[0],
     )
 
 
-def _mean(b: Builder, initial: ir.Value, axis: int, reader: ir.Node) -> _Summary:
+def _mean(b: Builder, initial: ir.Value, axis: int, reader: ir.Node) -> _Accumulator:
     dtype = b.fact(initial).dtype
     wide = F32 if dtype.bitwidth < 32 else dtype
 
@@ -125,7 +121,7 @@ def _mean(b: Builder, initial: ir.Value, axis: int, reader: ir.Node) -> _Summary
         mean = inner.Div(kept[0], inner.Max(kept[1], inner.constant(1, wide)))
         return inner.cast(inner.copy(reader, [mean, *reader.inputs[1:]])[0], dtype)
 
-    return _Summary(totals(b, initial), update, read)
+    return _Accumulator(totals(b, initial), update, read)
 
 
 def _last_elements_read(b: Builder, reader: ir.Node, axis: int) -> int:
@@ -133,7 +129,9 @@ def _last_elements_read(b: Builder, reader: ir.Node, axis: int) -> int:
     if reader.op_type == "Gather" and attribute(reader, "axis") % len(b.shape(reader.inputs[0])) == axis:
         indices = b.array(reader.inputs[1])
         return -int(indices.min(initial=0)) if (indices < 0).all() else 0
-    for start, end, along, step in zip(*slice_operands(b, reader)) if reader.op_type == "Slice" else ():
+    if reader.op_type != "Slice":
+        return 0
+    for start, end, along, step in zip(*slice_operands(b, reader)):
         if along == axis and step == 1 and isinstance(start, int) and isinstance(end, int):
             return max(-start, 0) if end < 0 or end >= INT32_MAX else 0
     return 0

@@ -1,7 +1,7 @@
-"""Tensors whose sizes depend on data, inside a Loop, that end up on a canvas of a fixed size.
+"""Data-dependent shapes inside a Loop that end in an output of fixed size.
 
 Mask R-CNN resizes each mask to its box, crops it, and surrounds it with zeros. A Loop cannot hold those tensors, so
-only the canvas is computed: each of its positions is traced back to the elements that it comes from.
+only the output is computed: each of its positions is traced back to the elements that it comes from.
 """
 
 from __future__ import annotations
@@ -38,14 +38,14 @@ _AXIS_BY_AXIS = frozenset({*UNARY, "Cast", "Clip", "Gather", "Identity", "Squeez
     })""",
 )
 def paste_on_canvas(b: Edit, node: ir.Node) -> Results:
-    """What a Loop appends to a carried tensor has that tensor's sizes, whatever the sizes on the way."""
+    """Compute what a Loop appends by gathers at fixed sizes, without its data-dependent intermediate tensors."""
     loop = Loop.of(node)
     for index, (carried, initial) in enumerate(zip(loop.body.inputs[2:], loop.initial), 1):
         concat = producer(returned(loop.body, index), "Concat")
         if concat is None or concat.inputs[0] is not carried or concat.graph is not loop.body:
             continue
-        b.graph, b.before, tracer = loop.body, concat, _Tracer(b)
-        growing = attribute(concat, "axis") % rank_of(b, initial)
+        b.move_before(concat)
+        tracer, growing = _Tracer(b), attribute(concat, "axis") % rank_of(b, initial)
         for position, part in enumerate(operands(concat)[1:], 1):
             sizes = {axis: b.shape(initial)[axis] for axis, size in enumerate(b.shape(part)) if _is_data(size)}
             if sizes and growing not in sizes and not any(map(_is_data, sizes.values())):
@@ -64,12 +64,12 @@ class _Tracer:
     _sizes: dict[tuple[ir.Value, int], ir.Value] = attrs.field(factory=dict)
 
     def read(self, x: ir.Value, at: Places) -> ir.Value:
-        """`x` at these positions, on every axis that data sizes. A position outside `x` gives any value."""
+        """`x` at these positions, on every data-dependent axis. A position outside `x` gives any value."""
         b = self.b
         if (node := self._source(x)) is None:
             return functools.reduce(lambda y, axis: gathered_or_filled(b, y, axis, at[axis]), at, self.plain(x))
         if any(_is_data(size) and axis not in at for axis, size in enumerate(b.shape(x))):
-            raise Decline(f"all of an axis of {describe(node)} is read, and data sets its size")
+            raise Decline(f"all of an axis of {describe(node)} is read, and its size depends on data")
         if node.op_type == "ConstantOfShape":
             return b.copy(node, [[b.shape(at[i])[0] if i in at else size for i, size in enumerate(b.shape(x))]])[0]
         if node.op_type == "Resize":
@@ -99,14 +99,14 @@ class _Tracer:
                 axes = range(rank_of(b, x))[attribute(node, "start") : attribute(node, "end")]
                 self._plain[value] = b.Concat(*(b.Unsqueeze(self.size(x, axis), [0]) for axis in axes), axis=0)
             elif self._source(value):
-                raise Decline(f"data sets the size of {describe(node)}, which does more than go onto the canvas")
+                raise Decline(f"{describe(node)} has a data-dependent shape, and is not only pasted into the output")
             else:
                 inputs = tuple(each and self.plain(each) for each in node.inputs)
                 self._plain.update(zip(node.outputs, node.outputs if inputs == node.inputs else b.copy(node, inputs)))
         return self._plain[value]
 
     def _source(self, x: ir.Value) -> ir.Node | None:
-        """The node that gives `x`, if it is in the body and data sets one of its sizes."""
+        """The node that gives `x`, if it is in the body and has a data-dependent shape."""
         node = x.producer()
         return node if node and node.graph is self.b.graph and any(map(_is_data, self.b.shape(x))) else None
 
@@ -152,7 +152,7 @@ class _Tracer:
         return {axis: (position(starts, at, axis), position(ends, at, axis)) for at, axis in enumerate(axes)}
 
     def _axis_before(self, node: ir.Node, axis: int) -> int:
-        for lane in lanes(self.b.program.analysis, node) if op_of(node) in _AXIS_BY_AXIS else ():
-            if lane.results[0] == axis and lane.operands.keys() == {0}:
+        for lane in lanes(self.b.program.analysis, node):
+            if op_of(node) in _AXIS_BY_AXIS and lane.results[0] == axis and lane.operands.keys() == {0}:
                 return lane.operands[0]
         raise Decline(f"positions cannot be traced back through {describe(node)}")

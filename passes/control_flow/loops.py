@@ -21,7 +21,7 @@ from trtc.rewrite.program import Edit
 from trtc.targets.limits import shape_operands
 from trtc.targets.limits.control import unread_in_branch
 
-_ENDLESS = INT32_MAX - 1  # the largest trip count that every parser takes at its word
+_ENDLESS = INT32_MAX - 1  # the largest trip count that every parser does not read as "no limit"
 # For each comparison, which operand is the greater while it holds, and by how much at least.
 _COMPARISONS = {"Less": (1, 1), "LessOrEqual": (1, 0), "Greater": (0, 1), "GreaterOrEqual": (0, 0)}
 _OPPOSITES = {"Less": "GreaterOrEqual", "LessOrEqual": "Greater", "Greater": "LessOrEqual", "GreaterOrEqual": "Less"}
@@ -29,7 +29,7 @@ _OPPOSITES = {"Less": "GreaterOrEqual", "LessOrEqual": "Greater", "Greater": "Le
 
 @simplify("Loop", example="(x: f32[n]) => Loop(3, true, x, x, body={i, go, a, b => go, a, Add(a, b)})[1]")
 def idle_loop_values(b: Edit, node: ir.Node) -> Results:
-    """A Loop need not carry what it never changes, nor give what nothing reads."""
+    """Remove the invariant carried values and the unused outputs of a Loop."""
     loop = Loop.of(node)
     carried, inputs = range(len(loop.initial)), loop.body.inputs[2:]
     unchanged = {index for index in carried if returned(loop.body, index + 1) is inputs[index]}
@@ -56,7 +56,7 @@ def idle_loop_values(b: Edit, node: ir.Node) -> Results:
 
 @simplify("Loop", example="(x: f32[n]) => Loop(1, true, x, body={i, go, s => go, Neg(s)})")
 def single_trip(b: Edit, node: ir.Node) -> Results:
-    """A Loop that runs once is its body."""
+    """Inline the body of a Loop that runs once."""
     loop = Loop.of(node)
     if b.fact(loop.trips).ints != (1,) or not runs_every_trip(node):
         return None
@@ -67,7 +67,7 @@ def single_trip(b: Edit, node: ir.Node) -> Results:
 
 @simplify("Loop", example="(x: f32[n]) => Loop(9, true, x, body={i: i64, go, s => Less(i, n), Add(s, x)})")
 def counted_loop(b: Edit, node: ir.Node) -> Results:
-    """A condition that only counts becomes a trip count, which TensorRT need not test on the host."""
+    """A condition on a counter becomes a trip count, which TensorRT need not test on the host."""
     loop = Loop.of(node)
     is_plain = loop.condition is None and returned(loop.body, 0).const_value is not None
     if runs_every_trip(node) and (is_plain or not loop.initial):
@@ -76,7 +76,7 @@ def counted_loop(b: Edit, node: ir.Node) -> Results:
     if loop.trips is not None and not _is_endless(b, loop.trips):
         limits.append(_element(b, loop.trips))
     if not limits:
-        raise Decline("nothing ends it")
+        raise Decline("it has neither a trip count nor an exit condition")
     count = dims.maximum(functools.reduce(dims.minimum, limits), 0)
     if loop.condition is not None:
         count *= _element(b, loop.condition)
@@ -136,7 +136,7 @@ def peel_first_iteration(b: Edit, node: ir.Node) -> Results:
     rest = make_loop(
         b, count - 1, None, first[:kept], lambda inner, i, values: loop.counted_step(inner, inner.Add(i, 1), values)
     )
-    _require_legal(b, rest)
+    b.require_legal(rest[0])
     # onnxruntime gives an empty scan output no definite shape.
     tails = [b.Reshape(tail, [-1]) for tail in rest[kept:]]
     joined = [b.Concat(b.Reshape(head, [-1]), tail, axis=0) for head, tail in zip(first[kept:], tails)]
@@ -148,26 +148,21 @@ def peel_first_iteration(b: Edit, node: ir.Node) -> Results:
     example="(x: f32[n], w: f32[9]) => Loop(n, true, body={i: i64, go => go, Slice(w, Add(i, [0]), Add(i, [2]))})",
 )
 def windows_bound_trips(b: Edit, node: ir.Node) -> Results:
-    """A Loop that slices its way along a tensor of fixed size gets a range of trip counts that stays within it."""
+    """Bound the trip count of a Loop that slides a window over a static tensor, so that the window stays inside."""
     loop = Loop.of(node)
     trips = _element(b, loop.trips) if loop.trips else 0
     symbol = next((each for each in dims.symbols(trips) if trips in (each.dim, dims.maximum(each.dim, 0))), None)
     # The runtime checks the range only of a dimension or a shape tensor.
-    if (
-        node.graph is not b.program.graph
-        or symbol is None
-        or not symbol.is_input
-        or not (symbol.is_size or shape_operands(node))
-    ):
+    is_checked = symbol is not None and symbol.is_input and (symbol.is_size or shape_operands(node))
+    if node.graph is not b.program.graph or not is_checked:
         return None
-    for cut in (
-        each for each in loop.body if each.op_type == "Slice" and b.fact(each.outputs[0]).shape_depends_on_data
-    ):
+    cuts = [each for each in loop.body if each.op_type == "Slice" and b.fact(each.outputs[0]).shape_depends_on_data]
+    for cut in cuts:
         for start, end, axis, _ in zip(*slice_operands(b, cut)):
             if isinstance(end - start, int) and not isinstance(start, int):
                 most = _iterations_within(b, node, b.shape(cut.inputs[0])[axis] - end)
                 if isinstance(most, int) and most > 0:
-                    b.program.analysis.constraint(node, Constraint(">=", most, trips, describe(cut)))
+                    b.constraints.append(Constraint(">=", most, trips, describe(cut)))
                     b.assume(f"{symbol} is at most {most}")
                     return make_loop(b, b.Min(loop.trips, most), loop.condition, loop.initial, loop.step)
     return None
@@ -179,7 +174,7 @@ def windows_bound_trips(b: Edit, node: ir.Node) -> Results:
         else_branch={=> Loop(3, true, Neg(x), x, body={i, go, a, b => go, b, Add(a, b)})[1]})""",
 )
 def read_every_carried_value(b: Edit, node: ir.Node) -> Results:
-    """Have a result that nothing reads choose between two copies of one that is read."""
+    """Keep a Loop's unused outputs alive: they select between two copies of a used one."""
     unread = unread_in_branch(Site(b.program.analysis, node))
     read = next((index for index, value in enumerate(node.outputs) if use_count(value)), None)
     if not unread or read is None:
@@ -193,7 +188,7 @@ def read_every_carried_value(b: Edit, node: ir.Node) -> Results:
 
 @legalize("Slice", example="(x: f32[8]) => Slice(x, ArgMax(x), Add(ArgMax(x), 1))")
 def moving_window(b: Edit, node: ir.Node) -> Results:
-    """A Slice of fixed length at a position that only the run can tell, as in a loop, is a Gather."""
+    """A Slice of fixed length at a data-dependent position, as in a loop, is a Gather."""
     x, starts = operands(node)[:2]
     if b.fact(starts).origin < dims.Origin.DATA or b.fact(node.outputs[0]).shape_depends_on_data:
         return None
@@ -244,7 +239,7 @@ def _trip_limits(b: Builder, node: ir.Node, condition: ir.Value) -> list[Dim]:
         return [limit for part in parts for limit in _trip_limits(b, node, part)]
     negation = producer(condition, "Not")
     if (comparison := producer(negation.inputs[0] if negation else condition, *_COMPARISONS)) is None:
-        raise Decline("its condition does not count")
+        raise Decline("its condition is not a comparison with a counter")
     greater, margin = _COMPARISONS[_OPPOSITES[comparison.op_type] if negation else comparison.op_type]
     slack = _element(b, comparison.inputs[greater]) - _element(b, comparison.inputs[1 - greater]) - margin
     return [dims.maximum(_iterations_within(b, node, slack) + 1, 1)]
@@ -257,10 +252,5 @@ def _iterations_within(b: Builder, node: ir.Node, slack: Dim) -> Dim:
     first: Dim = dims.evaluate(slack, at_start)
     stride = dims.exact_quotient(first - slack, iteration) if iteration != 0 else 1
     if not isinstance(stride, int) or stride <= 0 or first - stride * iteration != slack:
-        raise Decline("what ends it does not count")
+        raise Decline("its counter has no constant stride")
     return first // stride + 1
-
-
-def _require_legal(b: Builder, results: list[ir.Value]) -> None:
-    if (node := results[0].producer()) and (illegality := b.program.why_illegal(node)):
-        raise Decline(f"even then, {illegality.reason}")

@@ -30,7 +30,7 @@ def runtime_axes(b: Edit, node: ir.Node) -> Results:
     count, shape = b.fact(axes).size, b.shape(node.inputs[0])
     if not isinstance(count, int) or not count:
         raise Decline("the number of axes is unknown")
-    rank = len(shape) + count * (node.op_type == "Unsqueeze")
+    rank = len(shape) + count if node.op_type == "Unsqueeze" else len(shape)
     possible = [axis for axis in range(rank) if node.op_type != "Squeeze" or dims.equal(shape[axis], 1) is not False]
     arrange = itertools.permutations if node.op_type in _ORDERED else itertools.combinations
     choices = list(itertools.islice(arrange(possible, count), _MAX_CHOICES + 1))

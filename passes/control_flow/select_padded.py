@@ -1,6 +1,6 @@
 """Choosing at run time among tensors of one rank whose sizes may differ.
 
-TensorRT selects only between equal shapes, so each tensor is padded to the largest, and the chosen one is cut back to
+TensorRT selects only between equal shapes, so each tensor is padded to the largest, and the chosen one is sliced to
 its own shape. Where that would square the memory, as for [n, 1] and [1, n], they are flattened first.
 """
 
@@ -37,7 +37,7 @@ class Packing:
         if not self.is_needed:
             return value
         if self._keeps_axes(b):
-            return _padded(b, value, self.shapes[which], self._hull())
+            return _padded(b, value, self.shapes[which], self._padded_shape())
         sizes = [dims.product(shape) for shape in self.shapes]
         return _padded(b, b.Reshape(value, [-1]), [sizes[which]], [functools.reduce(dims.maximum, sizes)])
 
@@ -53,15 +53,15 @@ class Packing:
         may_be_empty = not all(dims.at_most(1, size) for shape in self.shapes for size in shape)
         return b.Reshape(kept, b.Concat(*sizes, axis=0), allowzero=int(may_be_empty))
 
-    def _hull(self) -> Shape:
+    def _padded_shape(self) -> Shape:
         return tuple(functools.reduce(dims.maximum, candidates) for candidates in zip(*self.shapes))
 
     def _keeps_axes(self, b: Builder) -> bool:
         """Whether padding each axis on its own leaves the memory in proportion to that of the largest tensor."""
-        if _free_axes(self._hull()) <= max(map(_free_axes, self.shapes)):
+        if _dynamic_axes(self._padded_shape()) <= max(map(_dynamic_axes, self.shapes)):
             return True
         if any(b.fact(each).origin == dims.Origin.DATA for each in self.conditions):
-            raise Decline("data decides which axis is the long one")  # a later stage could not relate the sizes
+            raise Decline("which axis is the long one depends on data")  # a later stage could not relate the sizes
         return False
 
     def _size(self, b: Builder, candidates: Sequence[dims.Dim]) -> ir.Value:
@@ -83,7 +83,7 @@ def _first_true(b: Builder, conditions: Sequence[ir.Value], values: Sequence[ir.
     return chosen
 
 
-def _free_axes(shape: Shape) -> int:
+def _dynamic_axes(shape: Shape) -> int:
     return sum(not isinstance(size, int) for size in shape)
 
 

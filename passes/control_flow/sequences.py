@@ -1,4 +1,4 @@
-"""Sequences and optionals become tensors.
+"""Sequences become tensors.
 
 Every sequence is brought to one of two forms, from which its readers take tensors: a SequenceConstruct if its length is
 a number, and otherwise a SplitToSequence. The form is dead once no reader is left.
@@ -6,7 +6,7 @@ a number, and otherwise a SplitToSequence. The form is dead once no reader is le
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 import onnx_ir as ir
 
@@ -16,12 +16,11 @@ from trtc.analysis.ops.control import returned
 from trtc.ir.dtypes import F32, I64
 from trtc.ir.nodes import attribute, operand, operands, producer, use_count
 from trtc.lowering.subgraphs import Loop, concatenate, inline, make_loop, stack
-from trtc.lowering.tensor_ops import mirrored, moved
+from trtc.lowering.tensor_ops import mirrored, moved, sliced
 from trtc.rewrite.builder import Builder, Decline
 from trtc.rewrite.patterns import Results, legalize
 from trtc.rewrite.program import Edit
 
-_SEQUENCE_FORMS = ("SequenceConstruct", "SequenceEmpty", "SplitToSequence")
 _MAX_LISTED = 1024  # the longest split that is written out part by part
 
 
@@ -41,7 +40,7 @@ def sequence_at(b: Edit, node: ir.Node) -> Results:
     length = _length(b, sequence)
     if isinstance(length, int) and not -length <= index[0] < length:
         raise Decline(f"position {index[0]} is outside a sequence of {length}")
-    return _part(b, split, index[0] + length * (index[0] < 0)) if split else _listed(b, sequence)[index[0]]
+    return _part(b, split, index[0] + length if index[0] < 0 else index[0]) if split else _listed(b, sequence)[index[0]]
 
 
 @legalize("ConcatFromSequence", example="(x: f32[n, 3]) => ConcatFromSequence(SplitToSequence(x), axis=1)")
@@ -78,12 +77,8 @@ def edit_sequence(b: Edit, node: ir.Node) -> Results:
         parts = _listed(b, sequence)
         return _construct(b, [*parts[:start], *added, *parts[end:]], b.fact(sequence).dtype)
     rows = _stacked(b, sequence)
-    pieces = [
-        b.Slice(rows, [0], [start], [0]),
-        *(stack(b, [each]) for each in added),
-        b.Slice(rows, [end], [length], [0]),
-    ]
-    return _unstacked(b, _joined_rows(b, pieces))
+    pieces = [sliced(b, rows, 0, 0, start), *(stack(b, [each]) for each in added), sliced(b, rows, 0, end, length)]
+    return _unstacked(b, pieces)
 
 
 @legalize(
@@ -102,7 +97,7 @@ def sequence_map(b: Edit, node: ir.Node) -> Results:
         row = [inner.Gather(stacks[value], iteration) if value in stacks else value for value in given]
         return [inner.constant(True), *inline(inner, body, *row)]
 
-    return [_unstacked(b, each) for each in make_loop(b, b.constant(length, I64), None, [], step)]
+    return [b.SplitToSequence(each, keepdims=0) for each in make_loop(b, b.constant(length, I64), None, [], step)]
 
 
 @legalize(
@@ -119,19 +114,14 @@ def appended_sequence(b: Edit, node: ir.Node) -> Results:
             break
     else:
         return None
-
-    def rows(inner: Builder, copy: Callable[[ir.Value], ir.Value]) -> ir.Value:
-        return stack(inner, [*map(copy, added)])
-
-    results, stacked = loop.collect(b, index, rows)
+    results, stacked = loop.collect(b, index, lambda inner, copy: stack(inner, [*map(copy, added)]))
     shapes = {b.shape(each) for each in added}
     if len(shapes) > 1 or dims.origin_of(*shapes) == dims.Origin.DATA:
         raise Decline("the tensors that it appends may differ in shape")
     earlier = [_stacked(b, loop.initial[index])] if _length(b, loop.initial[index]) != 0 else []
     later = concatenate(b, stacked, 0)
-    results[index] = _unstacked(
-        b, _joined_rows(b, [*earlier, later] if appended else [mirrored(b, later, 0), *earlier])
-    )
+    pieces = [*earlier, later] if appended else [mirrored(b, later, 0), *earlier]
+    results[index] = _unstacked(b, pieces)
     return results
 
 
@@ -148,8 +138,8 @@ def _inserted(b: Builder, sequence: ir.Value, result: ir.Value, at_front: bool) 
 
 
 def _form(sequence: ir.Value | None) -> ir.Node:
-    if (node := producer(sequence, *_SEQUENCE_FORMS)) is None:
-        raise Decline("only the run can tell what the sequence holds")
+    if (node := producer(sequence, "SequenceConstruct", "SequenceEmpty", "SplitToSequence")) is None:
+        raise Decline("the sequence's elements are known only at run time")
     return node
 
 
@@ -185,14 +175,11 @@ def _stacked(b: Builder, sequence: ir.Value) -> ir.Value:
     return moved(b, whole, axis, 0)
 
 
-def _unstacked(b: Builder, rows: ir.Value) -> ir.Value:
-    return b.SplitToSequence(rows, keepdims=0)
-
-
-def _joined_rows(b: Builder, stacks: Sequence[ir.Value]) -> ir.Value:
+def _unstacked(b: Builder, stacks: Sequence[ir.Value]) -> ir.Value:
+    """The sequence of the rows of all these tensors."""
     if len({b.shape(each)[1:] for each in stacks}) > 1:
         raise Decline("the tensors of the sequence may differ in shape")
-    return b.Concat(*stacks, axis=0)
+    return b.SplitToSequence(b.Concat(*stacks, axis=0), keepdims=0)
 
 
 def _construct(b: Builder, parts: Sequence[ir.Value], dtype: ir.DataType) -> ir.Value:

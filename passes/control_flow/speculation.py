@@ -1,4 +1,4 @@
-"""Running a branch although it may not be the one taken. What could then fail is given harmless operands."""
+"""Speculative execution of a branch that may not be taken. Nodes that could then fail get harmless operands."""
 
 from __future__ import annotations
 
@@ -18,14 +18,16 @@ from trtc.rewrite.builder import Builder
 CHEAP = frozenset(
     {*UNARY, *BROADCASTING, *REDUCTIONS, "Identity", "Cast", "Clip", "Concat", "Shape", "Transpose", "Unsqueeze"}
 )
-_TOTAL = frozenset({"BatchNormalization", "Conv", "ConvTranspose", "Einsum", "Gemm", "LayerNormalization", "MatMul"})
+_NEVER_FAIL = frozenset(
+    {"BatchNormalization", "Conv", "ConvTranspose", "Einsum", "Gemm", "LayerNormalization", "MatMul"}
+)
 # A value of the second operand with which each of these cannot fail, unless it indexes an empty tensor.
 _HARMLESS = {"Div": 1, "Mod": 1, "Gather": 0, "GatherElements": 0, "GatherND": 0, "ScatterElements": 0, "ScatterND": 0}
 
 
 def may_fail(b: Builder, node: ir.Node) -> bool:
     """Whether the node may fail, or never end, on operands whose shapes fit."""
-    if op_of(node) in CHEAP or op_of(node) in _TOTAL:
+    if op_of(node) in CHEAP or op_of(node) in _NEVER_FAIL:
         return node.op_type in ("Div", "Mod") and b.fact(node.outputs[0]).dtype not in FLOATS
     if op_of(node) in ("GRU", "LSTM", "RNN"):
         return operand(node, 4) is not None  # a length may be out of range
@@ -33,7 +35,7 @@ def may_fail(b: Builder, node: ir.Node) -> bool:
     return bool(node.domain or subgraphs(node)) or any(b.fact(value).origin > Origin.SHAPE for value in checked)
 
 
-def can_be_disarmed(b: Builder, node: ir.Node) -> bool:
+def can_be_speculated(b: Builder, node: ir.Node) -> bool:
     op = op_of(node)
     if not may_fail(b, node):
         return True
@@ -45,7 +47,7 @@ def can_be_disarmed(b: Builder, node: ir.Node) -> bool:
     if _can_be_skipped(node):
         return True
     ends = op in ("If", "Scan") or (op == "Loop" and node.inputs[0] and b.fact(node.inputs[0]).origin < Origin.DATA)
-    return bool(ends) and all(can_be_disarmed(b, each) for graph in subgraphs(node) for each in graph)
+    return bool(ends) and all(can_be_speculated(b, each) for graph in subgraphs(node) for each in graph)
 
 
 def _can_be_skipped(node: ir.Node) -> bool:
@@ -55,7 +57,7 @@ def _can_be_skipped(node: ir.Node) -> bool:
 
 @attrs.frozen
 class Speculation(Copier):
-    """Copies nodes that can be disarmed. What they give means nothing unless `taken` holds."""
+    """Copies nodes with their operands guarded. Their results mean nothing unless `taken` holds."""
 
     taken: ir.Value = attrs.field(kw_only=True)
 

@@ -18,7 +18,7 @@ MAX_UNROLLED_NODES = 10_000
 
 @legalize("Loop", example="(x: f32[n]) => Loop(3, true, x, body={i, go, s => go, Tile(s, [2])})")
 def unroll_loop(b: Edit, node: ir.Node) -> Results:
-    """Write out every iteration of a Loop whose course is known."""
+    """Unroll a Loop whose trip count and conditions are known at compile time."""
     loop = Loop.of(node)
     most = MAX_UNROLLED_NODES // (node_count(loop.body) + len(loop.body.outputs))
     if loop.trips is not None and b.fact(loop.trips).ints is None:
@@ -41,7 +41,7 @@ def unroll_loop(b: Edit, node: ir.Node) -> Results:
 
 @legalize("Loop", example="(x: f32[]) => Loop(9, true, x, body={i, go, s: f32 => Less(s, 5), Add(s, 1), s})[1]")
 def count_then_stack(b: Edit, node: ir.Node) -> Results:
-    """Where data ends a Loop with scan outputs, run it once to count, and again in a later stage to stack."""
+    """Run a Loop with scan outputs and a data-dependent exit twice: to count, then in a later stage to stack."""
     loop = Loop.of(node)
     if runs_every_trip(node) or len(node.outputs) == len(loop.initial):
         return None

@@ -41,7 +41,7 @@ class CutStages(Pass):
                 program.refresh()
         # Now, before a rewrite comes to rely on their ranges.
         admit_samples(program, [symbol for symbol in program.inputs.symbols if symbol not in known])
-        if cutter.known:  # a later node may have shown that a size is positive, which makes earlier facts plainer
+        if cutter.known:  # a later node may have shown that a size is positive, which simplifies earlier facts
             program.analysis.stale.update(program.graph.all_nodes())
 
 
@@ -113,8 +113,8 @@ class _Cutter:
             value = home.value
         if value.graph is not b.program.graph:
             raise Decline("a branch or loop cannot be cut")
-        b.graph, nodes, source = b.program.graph, list(b.program.graph), value.producer()
-        b.before = nodes[0 if source is None else nodes.index(source) + 1]
+        nodes, source = list(b.program.graph), value.producer()
+        b.move_before(nodes[0 if source is None else nodes.index(source) + 1])
         flat = b.reshape(value, [len(content := b.fact(value).content or ())])
         parts = [b.Gather(flat, [index]) for index in range(len(content))]
         parts = [b.cast(self._read_back(b, part), b.fact(value).dtype) for part in parts]
@@ -160,7 +160,7 @@ class _Cutter:
             return b.cast(number, I64)
         if b.graph is not b.program.graph:
             raise Decline("a branch or loop cannot be cut")
-        # What is left of a whole shrinks as the part grows, which no two ranges can say.
+        # Two sizes with a known sum are read back as one: separate profile ranges could not relate them.
         for part, read in (self.known | self._fresh).items():
             if dims.origin_of([whole := element + part]) < Origin.DATA and _comes_before(read, b.before):
                 (counted,), (least, _) = b.fact(read).content or (), dims.interval(element)

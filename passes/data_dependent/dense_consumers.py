@@ -1,4 +1,4 @@
-"""Operators that look across the selected rows, computed from the rows' dense twins."""
+"""Lowering the consumers that combine selected rows (reductions, scatters, Softmax) onto the dense form."""
 
 from __future__ import annotations
 
@@ -19,19 +19,19 @@ from trtc.passes.data_dependent.dense_rows import DenseRows, Rows, with_spare_ro
 from trtc.rewrite.builder import Decline
 from trtc.support.registry import ByOperator
 
-Ending: TypeAlias = Callable[[DenseRows, ir.Node], ir.Value | Rows]
-ENDINGS: ByOperator[Ending] = ByOperator()
-_ends = ENDINGS.register
+Consumer: TypeAlias = Callable[[DenseRows, ir.Node], ir.Value | Rows]
+CONSUMERS: ByOperator[Consumer] = ByOperator()
+_lowers = CONSUMERS.register
 
 
 def _rows(dense: DenseRows, node: ir.Node, index: int = 0, axis: int | None = None) -> Rows:
-    rows = dense.twins.get(operands(node)[index])
+    rows = dense.forms.get(operands(node)[index])
     if rows is None or (axis is not None and axis % len(dense.b.shape(rows.value)) != rows.axis):
         raise Decline(f"{describe(node)} does not treat the selected rows independently")
     return rows
 
 
-@_ends("Shape", "Size")
+@_lowers("Shape", "Size")
 def _sizes(dense: DenseRows, node: ir.Node) -> ir.Value:
     b, rows = dense.b, _rows(dense, node)
     sizes = [
@@ -43,7 +43,7 @@ def _sizes(dense: DenseRows, node: ir.Node) -> ir.Value:
     return b.Concat(*sizes[attribute(node, "start") : attribute(node, "end")], axis=0)
 
 
-@_ends(*REDUCTIONS)
+@_lowers(*REDUCTIONS)
 def _reduction(dense: DenseRows, node: ir.Node) -> ir.Value:
     b, rows = dense.b, _rows(dense, node)
     axes, dtype = sorted(reduced_axes(Site(b.program.analysis, node))), b.fact(rows.value).dtype
@@ -54,12 +54,12 @@ def _reduction(dense: DenseRows, node: ir.Node) -> ir.Value:
         return b.copy(node, [masked, axes])[0]
     wide = F32 if dtype == F16 else dtype
     others = dims.product(b.shape(masked)[axis] for axis in axes if axis != rows.axis)
-    count = b.Squeeze(b.Max(dense.count(rows.width * others), 1), [0])  # onnxruntime's mean of nothing is 0
+    count = b.Squeeze(b.Max(dense.count(rows.width * others), 1), [0])  # onnxruntime's mean of no elements is 0
     total = b.ReduceSum(b.cast(masked, wide), axes, keepdims=attribute(node, "keepdims"))
     return b.cast(b.Div(total, b.cast(count, wide)), dtype)
 
 
-@_ends("Softmax", "LogSoftmax", "CumSum")
+@_lowers("Softmax", "LogSoftmax", "CumSum")
 def _running_over_rows(dense: DenseRows, node: ir.Node) -> Rows:
     is_sum = node.op_type == "CumSum"
     rows = _rows(dense, node, axis=dense.b.ints(node.inputs[1])[0] if is_sum else attribute(node, "axis"))
@@ -67,14 +67,14 @@ def _running_over_rows(dense: DenseRows, node: ir.Node) -> Rows:
     return Rows(dense.b.copy(node, [masked, *node.inputs[1:]])[0], rows.axis, rows.width)
 
 
-@_ends("MatMul")
-def _sum_of_products(dense: DenseRows, node: ir.Node) -> ir.Value:
+@_lowers("MatMul")
+def _matmul(dense: DenseRows, node: ir.Node) -> ir.Value:
     left, right = operands(node)
     axes = len(dense.b.shape(left)) - 1, max(len(dense.b.shape(right)) - 2, 0)
-    return dense.b.MatMul(*(dense.masked(dense.twin(x, axis), 0) for x, axis in zip((left, right), axes)))
+    return dense.b.MatMul(*(dense.masked(dense.form(x, axis), 0) for x, axis in zip((left, right), axes)))
 
 
-@_ends("Gather")
+@_lowers("Gather")
 def _nth_selected(dense: DenseRows, node: ir.Node) -> ir.Value | Rows:
     b, rows, indices = dense.b, _rows(dense, node, axis=attribute(node, "axis")), operands(node)[1]
     length = dense.length(rows.width)
@@ -82,14 +82,14 @@ def _nth_selected(dense: DenseRows, node: ir.Node) -> ir.Value | Rows:
     places = b.Where(dense.flags(rows.width), dense.places(rows.width), length)
     selected = b.ScatterND(spare, b.Unsqueeze(places, [1]), own)
     counted = [axis for axis, size in enumerate(b.shape(indices)) if dense.selection.counts(size)]
-    twin = dense.twin(indices, counted[0]) if counted else None
-    nth = b.cast(dense.masked(twin, 0) if twin else dense.current(indices), I64)
+    given = dense.form(indices, counted[0]) if counted else None
+    nth = b.cast(dense.masked(given, 0) if given else dense.current(indices), I64)
     nth = from_front(b, nth, b.Squeeze(dense.count(rows.width), [0]))
     picked = b.Gather(rows.value, b.Gather(selected, nth), axis=rows.axis)
-    return Rows(picked, rows.axis + twin.axis, twin.width) if twin else picked
+    return Rows(picked, rows.axis + given.axis, given.width) if given else picked
 
 
-@_ends("ScatterND")
+@_lowers("ScatterND")
 def _scatter_nd(dense: DenseRows, node: ir.Node) -> ir.Value:
     b, indices = dense.b, _rows(dense, node, 1)
     data, (*lead, depth) = dense.current(operands(node)[0]), b.shape(indices.value)
@@ -112,7 +112,7 @@ def _scatter_nd(dense: DenseRows, node: ir.Node) -> ir.Value:
     return b.reshape(b.Slice(written, [0], [-1], [0]), shape)
 
 
-@_ends("ScatterElements")
+@_lowers("ScatterElements")
 def _scatter_elements(dense: DenseRows, node: ir.Node) -> ir.Value:
     b, indices = dense.b, _rows(dense, node, 1, attribute(node, "axis"))
     data, axis = dense.current(operands(node)[0]), indices.axis

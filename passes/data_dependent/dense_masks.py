@@ -1,7 +1,7 @@
-"""Boolean-mask indexing becomes work on every row, and a Where.
+"""Replacing boolean-mask indexing with a computation on every row, followed by a Where.
 
-A NonZero starts a region of tensors that have one row for each selected element. Each gets a dense twin. The region
-ends where the rows are written back, combined or counted; if they leave it any other way, nothing is changed.
+A NonZero starts a region of tensors that have one row for each selected element. Each gets a dense form. The region
+ends at consumers that scatter, reduce or count the rows; if any other consumer reads them, nothing is changed.
 """
 
 from __future__ import annotations
@@ -19,14 +19,14 @@ from trtc.analysis.parallel_axes import RESHAPES, Lane, follow
 from trtc.ir.nodes import attribute, describe, is_anchor, op_of, operands
 from trtc.lowering.tensor_ops import expected_size, positions, slice_operands
 from trtc.pass_manager.manager import Pass
-from trtc.passes.data_dependent.dense_consumers import ENDINGS
+from trtc.passes.data_dependent.dense_consumers import CONSUMERS
 from trtc.passes.data_dependent.dense_rows import DenseRows, Rows
 from trtc.rewrite.builder import Decline
 from trtc.rewrite.patterns import Results, legalize
 from trtc.rewrite.program import Edit, Program
 
 _WIDENING = ("Gather", "GatherND", "MatMul", "Gemm", "Einsum", "Expand", "Tile", "OneHot", "RoiAlign")
-_MAX_ELEMENTS = 2**30  # in the twin that one of those gives, at the top of the profile
+_MAX_ELEMENTS = 2**30  # in the dense result of one of those, at the profile's maximum
 
 
 @legalize("Compress", example="(x: f32[n, 3], c: bool[n]) => Compress(x, c, axis=0)")
@@ -78,43 +78,43 @@ def _densify(dense: DenseRows) -> None:
     queued = set(dense.selection.sources)
     pending = sorted(order[node] for node in queued)
     while pending:
-        node = b.before = nodes[heapq.heappop(pending)]
+        b.move_before(node := nodes[heapq.heappop(pending)])
         b.name = node.name
         for value, result in zip(node.outputs, _results(dense, node)):
             if isinstance(result, ir.Value):
                 b.replace(value, result)
                 continue
-            dense.twins[value] = result
+            dense.forms[value] = result
             for reader in set(value.consumers()) - queued:
                 if reader not in order or is_anchor(reader):
                     raise Decline("selected rows leave the graph")
                 queued.add(reader)
                 heapq.heappush(pending, order[reader])
-    if any(value in dense.twins for node in b.created for value in node.inputs):
+    if any(value in dense.forms for node in b.created for value in node.inputs):
         raise Decline("a size can be read from the selected rows only")
 
 
-def _require_room(b: Edit, node: ir.Node, twin: ir.Value) -> None:
-    """A sparse mask over pairs of things, each with its own features, is better left sparse."""
-    size = dims.product(b.shape(twin))
+def _require_room(b: Edit, node: ir.Node, full: ir.Value) -> None:
+    """Declines if the dense form is too large, as for a sparse mask over all pairs, with features for each."""
+    size = dims.product(b.shape(full))
     if dims.follows_inputs(size) and (most := expected_size(b, size)) > _MAX_ELEMENTS:
         raise Decline(f"on every row, {describe(node)} would give {most} elements")
 
 
 def _results(dense: DenseRows, node: ir.Node) -> Sequence[Rows | ir.Value]:
-    """For each result its twin or, where the region ends, its replacement."""
+    """For each result its dense form or, where the region ends, its replacement."""
     if node in dense.selection.sources:
         return [_every_position(dense, node)]
-    axes = {index: dense.twins[value].axis for index, value in enumerate(node.inputs) if value in dense.twins}
+    axes = {index: dense.forms[value].axis for index, value in enumerate(node.inputs) if value in dense.forms}
     if (picked := _picked_rows(dense, node, axes)) is not None:
         return [picked]
     if lane := _lane(dense, node, axes):
-        twins = dense.along(node, lane)
+        results = dense.along(node, lane)
         if node.op_type in _WIDENING:
-            _require_room(dense.b, node, twins[0].value)
-        return twins
-    if ending := ENDINGS.get(op_of(node)):
-        return [ending(dense, node)]
+            _require_room(dense.b, node, results[0].value)
+        return results
+    if consumer := CONSUMERS.get(op_of(node)):
+        return [consumer(dense, node)]
     raise Decline(f"{describe(node)} does not treat the selected rows independently")
 
 
@@ -129,7 +129,7 @@ def _every_position(dense: DenseRows, non_zero: ir.Node) -> Rows:
 
 
 def _picked_rows(dense: DenseRows, node: ir.Node, axes: Mapping[int, int]) -> Rows | None:
-    """For `x[mask]` itself, the twin is `x`."""
+    """For `x[mask]` itself, the dense form is `x`."""
     b = dense.b
     if node.op_type not in ("Gather", "GatherND") or axes != {1: 0} or attribute(node, "batch_dims"):
         return None
@@ -145,7 +145,7 @@ def _picked_rows(dense: DenseRows, node: ir.Node, axes: Mapping[int, int]) -> Ro
 
 
 def _lane(dense: DenseRows, node: ir.Node, axes: Mapping[int, int]) -> Lane | None:
-    """The general lanes, and those that only this selection's widths show."""
+    """The axis along which the node treats rows independently. For a Reshape or Slice, the selection's widths tell."""
     b, width = dense.b, dense.selection.width
     if node.op_type in (*RESHAPES, "Slice") and axes.keys() == {0}:
         axis, before, after = axes[0], b.shape(node.inputs[0]), b.shape(node.outputs[0])

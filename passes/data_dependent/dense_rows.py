@@ -1,4 +1,4 @@
-"""Building, for a tensor of the rows that a mask selects, its twin with a row for every element of the mask."""
+"""The dense form of `x[mask]` has a row for every element of the mask, selected or not."""
 
 from __future__ import annotations
 
@@ -24,7 +24,7 @@ _GATHERS = ("Gather", "GatherElements", "GatherND")
 
 @attrs.frozen
 class Rows:
-    """A dense twin. Where the mask is false it holds garbage, NaN included."""
+    """A tensor in dense or padded form. Rows that are not selected hold garbage, NaN included."""
 
     value: ir.Value
     axis: int
@@ -32,12 +32,12 @@ class Rows:
 
 
 class DenseRows:
-    """The twins built so far for one selection. Use it from the top of the graph down."""
+    """The dense forms built so far for one selection. Use it from the top of the graph down."""
 
     def __init__(self, b: Edit, selection: Selection) -> None:
         self.b = b
         self.selection = selection
-        self.twins: dict[ir.Value, Rows] = {}
+        self.forms: dict[ir.Value, Rows] = {}
         self._total = dims.product(b.shape(selection.mask))
 
     def length(self, width: Dim) -> Dim:
@@ -60,7 +60,7 @@ class DenseRows:
         return self.b.CumSum(self.b.Cast(self.flags(width), to=I64), 0, exclusive=1)
 
     def listed_mask(self, indices: ir.Value) -> ir.Value | None:
-        """The mask, if the twin of `indices` lists each of its positions in turn."""
+        """The mask, if the dense form of `indices` lists each of its positions in turn."""
         return listed_mask(self.b.program.analysis, indices)
 
     def flags_for(self, rows: Rows) -> ir.Value:
@@ -68,26 +68,26 @@ class DenseRows:
         return along(self.b, self.flags(rows.width), rows.axis, len(self.b.shape(rows.value)))
 
     def masked(self, rows: Rows, fill: Operand) -> ir.Value:
-        """The twin with `fill` in place of its garbage."""
+        """The tensor with `fill` in place of its garbage."""
         return self.b.Where(self.flags_for(rows), rows.value, fill)
 
     def current(self, value: ir.Value) -> ir.Value:
-        """A value that is no tensor of selected rows, or what the edit puts in its place."""
-        if value in self.twins:
+        """The value, or its replacement in this edit. Declines for a tensor of selected rows."""
+        if value in self.forms:
             raise Decline("selected rows are used as a whole")
         return next((new for old, new in self.b.replacements if old is value), value)
 
-    def twin(self, value: ir.Value, axis: int) -> Rows:
-        """Also for a tensor that only takes its length from the selection, as `zeros_like(x[mask])` does."""
+    def form(self, value: ir.Value, axis: int) -> Rows:
+        """The dense form, also of a tensor that takes only its length from the selection: `zeros_like(x[mask])`."""
         b = self.b
-        if (found := self.twins.get(value)) is not None:
+        if (found := self.forms.get(value)) is not None:
             if found.axis != axis:
-                raise Decline("selected rows meet each other")
+                raise Decline("selected rows along different axes are combined")
             return found
         width = self.selection.width(b.shape(value)[axis])
         node = value.producer()
         if width is None or node is None:
-            raise Decline("selected rows meet a tensor whose length may differ")
+            raise Decline("selected rows are combined with a tensor whose length may differ")
         if node.op_type == "Range" and [b.fact(node.inputs[i]).content for i in (0, 2)] == [(0,), (1,)]:
             return Rows(b.cast(self.places(width), b.fact(value).dtype), axis, width)
         index = node.outputs.index(value)
@@ -97,10 +97,10 @@ class DenseRows:
         raise Decline(f"{describe(node)} does not treat the selected rows independently")
 
     def spread(self, value: ir.Value, axis: int, width: Dim) -> Rows:
-        """The twin of a tensor that has one row for each that is selected in every run that does not fail."""
+        """The dense form of a tensor that has one row for each that is selected in every run that does not fail."""
         b = self.b
-        if value in self.twins or self.selection.width(b.shape(value)[axis]) is not None:
-            return self.twin(value, axis)
+        if value in self.forms or self.selection.width(b.shape(value)[axis]) is not None:
+            return self.form(value, axis)
         if (cut := producer(value, "Slice")) and self._takes_first_rows(cut, axis):
             return self.spread(operands(cut)[0], axis, width)
         if b.fact(value).shape_depends_on_data:
@@ -110,8 +110,8 @@ class DenseRows:
         return Rows(b.Gather(longer, self.places(width), axis=axis), axis, width)
 
     def along(self, node: ir.Node, lane: Lane) -> list[Rows]:
-        """The twins of the node's results, by doing the same work on every row."""
-        given = {index: self.twin(known(node.inputs[index]), axis) for index, axis in lane.operands.items()}
+        """The dense forms of the node's results, by doing the same work on every row."""
+        given = {index: self.form(known(node.inputs[index]), axis) for index, axis in lane.operands.items()}
         shape, width = self.dense_shape(node.outputs[0], lane.results[0])
         if node.op_type not in RESHAPES and any(rows.width != width for rows in given.values()):
             raise Decline(f"{describe(node)} changes the number of selected rows")
@@ -123,7 +123,7 @@ class DenseRows:
         return [Rows(value, axis, width) for value, axis in zip(results, lane.results)]
 
     def dense_shape(self, value: ir.Value, axis: int) -> tuple[Shape, Dim]:
-        """The shape and width of a value's twin."""
+        """The shape and width of a value's dense form."""
         shape = self.b.shape(value)
         width = self.selection.width(shape[axis])
         if width is None or self.selection.counts(*shape[:axis], *shape[axis + 1 :]):
@@ -135,7 +135,7 @@ class DenseRows:
         return (starts, axes, steps) == ([0], [axis], [1])
 
     def _resized(self, node: ir.Node, inputs: list[ir.Value | None], shape: Shape, lane: Lane) -> list[ir.Value]:
-        """The result of an operator that is told its sizes; nothing for any other."""
+        """The result of an operator that has a shape operand; an empty list for any other."""
         b, op, x = self.b, op_of(node), known(inputs[0])
         if op in RESHAPES:
             return [b.reshape(x, shape)]

@@ -1,4 +1,4 @@
-"""NonMaxSuppression: the forms that a target's own layer takes, and a loop of ordinary layers for the rest."""
+"""NonMaxSuppression: the forms that a target's own layer takes, and a greedy loop of ordinary layers for the rest."""
 
 from __future__ import annotations
 
@@ -42,7 +42,7 @@ def suppress_no_further_than_read(b: Edit, node: ir.Node) -> Results:
 
 
 def _rows_read(b: Edit, value: ir.Value, axis: int) -> int | None:
-    """How many leading rows of `value` have any effect, if a number says so."""
+    """How many leading rows of `value` are read, if that is a constant."""
     most = 0
     for reader, index in value.uses():
         if reader.op_type == "Slice" and index == 0:
@@ -62,7 +62,7 @@ def _rows_read(b: Edit, value: ir.Value, axis: int) -> int | None:
 
 @legalize("NonMaxSuppression", example="(b: f32[n, 9, 4], s: f32[n, 3, 9]) => NonMaxSuppression(b, s, [4], [0.5])")
 def suppress_class_by_class(b: Edit, node: ir.Node) -> Results:
-    """Make each class an image of its own, since rows are ordered by image and then by score, and give every limit."""
+    """Move the classes into the batch axis, since TensorRT sorts each image by score, and give every threshold."""
     boxes, scores, limit, overlap, threshold = (operand(node, index) for index in range(5))
     images, classes, count = b.shape(scores)
     limits: list[Operand] = [
@@ -127,7 +127,7 @@ def _scalar(padded: PaddedRows, value: ir.Value | None) -> ir.Value | None:
 def _candidates(padded: PaddedRows, node: ir.Node) -> tuple[list[ir.Value], ir.Value]:
     """Each box's low and high ends along both axes, as [batch, 1, boxes]; and its scores, or `_OUT`."""
     b, given = padded.b, operands(node)[:2]
-    rows = [padded.twins.get(value) for value in given]
+    rows = [padded.forms.get(value) for value in given]
     if any(rows) and not (rows[0] and rows[1] and (rows[0].axis, rows[1].axis, rows[0].width) == (1, 2, rows[1].width)):
         raise Decline("the boxes and their scores are not padded alike")
     boxes, scores = map(padded.whole, given)
@@ -148,7 +148,7 @@ def _candidates(padded: PaddedRows, node: ir.Node) -> tuple[list[ir.Value], ir.V
 
 
 def _at_most_boxes(b: Edit, corners: Sequence[ir.Value], scores: ir.Value) -> tuple[list[ir.Value], ir.Value]:
-    """Lengthened to the profile's maximum. Along a free axis, TensorRT 8.5's loop keeps boxes that it should not."""
+    """Padded to the profile's maximum. On a dynamic dimension, TensorRT 8.5's loop keeps boxes that it should not."""
     boxes = b.shape(scores)[2]
     numbers = b.Range(0, b.upper(boxes), 1)
     sources = b.Min(numbers, boxes - 1)
@@ -176,8 +176,8 @@ def _greedy_picks(
         own = [b.ReduceMax(b.Where(is_chosen, each, _OUT), [2]) for each in corners]
         low_y, high_y, low_x, high_x = (b.op(*each) for each in zip(("Max", "Min") * 2, own, corners))
         shared = b.Mul(b.Max(b.Sub(high_y, low_y), 0.0), b.Max(b.Sub(high_x, low_x), 0.0))
-        share = b.Div(shared, b.Sub(b.Add(_area(b, own), areas), shared))
-        left = b.Where(b.Or(is_chosen, b.Greater(share, overlap)), _OUT, left)
+        iou = b.Div(shared, b.Sub(b.Add(_area(b, own), areas), shared))
+        left = b.Where(b.Or(is_chosen, b.Greater(iou, overlap)), _OUT, left)
         counts = b.And(b.Greater(best, _OUT), b.Less(done, wanted))
         picks = b.Where(b.And(counts, b.Equal(slot_numbers, done)), chosen, picks)
         done = b.Add(done, 1.0)

@@ -1,4 +1,4 @@
-"""Operators that look across rows, computed from twins whose real rows come first."""
+"""Lowering cross-row operators on padded tensors, whose valid rows come first."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from trtc.analysis.dims import Dim
 from trtc.ir.dtypes import FLOATS, I64
 from trtc.ir.nodes import attribute, describe, operand, operands
 from trtc.lowering.tensor_ops import slice_operands, sliced
-from trtc.passes.data_dependent.dense_consumers import ENDINGS, Ending
+from trtc.passes.data_dependent.dense_consumers import CONSUMERS, Consumer
 from trtc.passes.data_dependent.dense_rows import Rows, with_spare_row
 from trtc.passes.data_dependent.padded_rows import PaddedRows
 from trtc.rewrite.builder import Decline
@@ -22,12 +22,12 @@ from trtc.support.registry import ByOperator
 Handler: TypeAlias = Callable[[PaddedRows, ir.Node], Sequence[Rows | ir.Value]]
 
 
-def _shared(ending: Ending) -> Handler:
-    return lambda padded, node: [ending(padded, node)]
+def _shared(consumer: Consumer) -> Handler:
+    return lambda padded, node: [consumer(padded, node)]
 
 
-# Masking works alike wherever the real rows lie, so most are those of a dense mask.
-ACROSS_ROWS: ByOperator[Handler] = ByOperator({op: _shared(ending) for op, ending in ENDINGS.items()})
+# Masking works alike wherever the valid rows lie, so most lowerings are those of the dense form.
+ACROSS_ROWS: ByOperator[Handler] = ByOperator({op: _shared(each) for op, each in CONSUMERS.items()})
 _across = ACROSS_ROWS.register
 
 
@@ -39,25 +39,25 @@ def _along(padded: PaddedRows, value: ir.Value, axis: int) -> ir.Value:
     """A value that is padded along `axis`, or not at all."""
     counted = [each for each, size in enumerate(padded.b.shape(value)) if padded.selection.counts(size)]
     if counted not in ([], [axis]):
-        raise Decline("padding meets padding")
-    return padded.twin(value, axis).value if counted else padded.current(value)
+        raise Decline("the operand is padded on another axis")
+    return padded.form(value, axis).value if counted else padded.current(value)
 
 
-def _result(padded: PaddedRows, value: ir.Value, twin: ir.Value, axis: int) -> Rows:
-    return Rows(twin, axis, padded.dense_shape(value, axis)[1])
+def _result(padded: PaddedRows, value: ir.Value, full: ir.Value, axis: int) -> Rows:
+    return Rows(full, axis, padded.dense_shape(value, axis)[1])
 
 
 def _from_front(padded: PaddedRows, indices: ir.Value, length: Dim) -> ir.Value:
-    b, twin = padded.b, padded.b.cast(padded.whole(indices), I64)
+    b, full = padded.b, padded.b.cast(padded.whole(indices), I64)
     if (bounds := b.fact(indices).bounds) and bounds[0] >= 0:
-        return twin
-    return b.Where(b.Less(twin, 0), b.Add(twin, b.reshape(padded.count(length), [])), twin)
+        return full
+    return b.Where(b.Less(full, 0), b.Add(full, b.reshape(padded.count(length), [])), full)
 
 
 @_across("Gather", "GatherND")
 def _gather(padded: PaddedRows, node: ir.Node) -> list[Rows | ir.Value]:
     b, (data, indices), axis = padded.b, operands(node), _axis(padded, node)
-    table, rows = _along(padded, data, axis), padded.twins.get(indices)
+    table, rows = _along(padded, data, axis), padded.forms.get(indices)
     if node.op_type == "GatherND" and (b.shape(indices)[-1] != 1 or attribute(node, "batch_dims")):
         raise Decline(f"{describe(node)} indexes several axes")
     positions = _from_front(padded, indices, b.shape(data)[axis])
@@ -67,7 +67,7 @@ def _gather(padded: PaddedRows, node: ir.Node) -> list[Rows | ir.Value]:
         if not dims.at_most(1, length) and not dims.at_most(padded.length(rows.width), length):
             table = with_spare_row(b, table, axis)
     elif b.fact(indices).shape_depends_on_data:
-        raise Decline("the indices have no twin")
+        raise Decline("the indices have no padded form")
     picked = b.Gather(table, b.Squeeze(positions, [-1]) if node.op_type == "GatherND" else positions, axis=axis)
     return [Rows(picked, axis + rows.axis, rows.width) if rows else picked]
 
@@ -76,7 +76,7 @@ def _gather(padded: PaddedRows, node: ir.Node) -> list[Rows | ir.Value]:
 def _scatter_elements(padded: PaddedRows, node: ir.Node) -> list[Rows | ir.Value]:
     """Padding is written to a spare row, which is then cut off."""
     b, (data, indices, updates), axis = padded.b, operands(node), _axis(padded, node)
-    target, rows = _along(padded, data, axis), padded.twin(indices, axis)
+    target, rows = _along(padded, data, axis), padded.form(indices, axis)
     if (values := padded.spread(updates, axis, rows.width)).width != rows.width:
         raise Decline(f"{describe(node)} has more or fewer updates than indices")
     positions = Rows(_from_front(padded, indices, b.shape(data)[axis]), axis, rows.width)
@@ -92,7 +92,7 @@ def _slice(padded: PaddedRows, node: ir.Node) -> list[Rows]:
     starts, ends, axes, steps = slice_operands(b, node)
     counted = [index for index, axis in enumerate(axes) if padded.selection.counts(b.shape(result)[axis])]
     if len(counted) != 1 or not all(isinstance(each, int) for each in (*starts, *steps)):
-        raise Decline(f"{describe(node)} does not keep a run of rows")
+        raise Decline(f"{describe(node)} does not keep a range of rows")
     (index,) = counted
     shape, width = padded.dense_shape(result, axis := axes[index])
     if not (dims.at_most(0, starts[index]) and dims.at_most(1, steps[index])):
@@ -104,7 +104,7 @@ def _slice(padded: PaddedRows, node: ir.Node) -> list[Rows]:
 @_across("Pad")
 def _pad(padded: PaddedRows, node: ir.Node) -> list[Rows | ir.Value]:
     """Rows added at the end, as in `pad(x, (0, 300 - len(x)))`, with which a detector gives its output one shape."""
-    b, result, rows = padded.b, node.outputs[0], padded.twins.get(operands(node)[0])
+    b, result, rows = padded.b, node.outputs[0], padded.forms.get(operands(node)[0])
     pads, given = b.fact(node.inputs[1]).content, operand(node, 2)
     if not rows or not pads or attribute(node, "mode") != "constant" or operand(node, 3):
         raise Decline(f"{describe(node)} does not add rows of one value")
@@ -114,8 +114,8 @@ def _pad(padded: PaddedRows, node: ir.Node) -> list[Rows | ir.Value]:
     shape = padded.dense_shape(result, rows.axis)[0] if is_counted else b.shape(result)
     fill = b.constant(0, b.fact(result).dtype) if given is None else b.reshape(padded.current(given), [])
     longer = b.Concat(padded.masked(rows, fill), b.Expand(fill, list(shape)), axis=rows.axis)
-    twin = sliced(b, longer, rows.axis, 0, shape[rows.axis])
-    return [_result(padded, result, twin, rows.axis) if is_counted else twin]
+    full = sliced(b, longer, rows.axis, 0, shape[rows.axis])
+    return [_result(padded, result, full, rows.axis) if is_counted else full]
 
 
 @_across("Concat")
@@ -136,9 +136,9 @@ def _concat(padded: PaddedRows, node: ir.Node) -> list[Rows]:
 
 @_across("TopK")
 def _top_k(padded: PaddedRows, node: ir.Node) -> list[Rows | ir.Value]:
-    """Padding loses to every real row, and comes after those that it ties with."""
+    """Padding loses to every valid row, and comes after those that it ties with."""
     b, axis = padded.b, _axis(padded, node)
-    rows, k = padded.twin(operands(node)[0], axis), b.shape(node.outputs[0])[axis]
+    rows, k = padded.form(operands(node)[0], axis), b.shape(node.outputs[0])[axis]
     if b.fact(rows.value).dtype not in FLOATS:
         raise Decline(f"{describe(node)} sorts integers")
     results = b.copy(

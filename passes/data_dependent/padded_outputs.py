@@ -1,7 +1,7 @@
 """NonZero, NonMaxSuppression and Unique give a padded tensor and a count, and the work after them stays padded.
 
-So a detector's filtering and suppression need no shape that depends on data. Where a node cannot take padding, or
-padding would cost too much, it reads `twin[:count]`; that Slice becomes a trimmed output or a cut between stages.
+So a detector's filtering and suppression need no data-dependent shape. Where a node cannot run on padding, or
+padding would cost too much, it reads `padded[:count]`; that Slice becomes a trimmed output or a cut between stages.
 """
 
 from __future__ import annotations
@@ -40,7 +40,7 @@ _HEAVY = frozenset({"Conv", "ConvTranspose", "Einsum", "Gemm", "GRU", "LSTM", "M
 
 @simplify("NonZero", example="(x: f32[n, 3]) => NonZero(Expand(1, Shape(x)))")
 def every_position(b: Edit, node: ir.Node) -> Results:
-    """With no zero among its elements NonZero lists every position, which is how old exporters spell a Range."""
+    """With no zero among its elements NonZero lists every position, which is how old exporters write a Range."""
     x = b.fact(node.inputs[0])
     if not x.shape or not x.bounds or x.bounds[0] <= 0 <= x.bounds[1]:
         return None
@@ -50,8 +50,8 @@ def every_position(b: Edit, node: ir.Node) -> Results:
 def _padded_non_zero(padded: PaddedRows, node: ir.Node) -> list[Rows]:
     b, (x,) = padded.b, operands(node)
     mask = b.cast(padded.whole(x), BOOL)
-    if x in padded.twins:
-        mask = b.And(mask, padded.flags_for(padded.twins[x]))
+    if x in padded.forms:
+        mask = b.And(mask, padded.flags_for(padded.forms[x]))
     shape, size = b.shape(mask) or (1,), b.shape(node.outputs[0])[1]
     positions, count = true_first(b, b.reshape(mask, [dims.product(shape)]))
     padded.bound(size, dims.product(shape), count)
@@ -95,45 +95,46 @@ def _runs_natively(program: Program) -> bool:
 def _pad(padded: PaddedRows) -> None:
     b = padded.b
     for node in [each for each in b.graph if not is_anchor(each)]:
-        b.before, b.name = node, node.name
+        b.move_before(node)
+        b.name = node.name
         with contextlib.suppress(Decline, NotInferable):
             results = _results(padded, node)
             replacements = [padded.trimmed(each) if isinstance(each, Rows) else each for each in results]
             for value, result, replacement in zip(node.outputs, results, replacements):
                 b.replace(value, replacement)
                 if isinstance(result, Rows):
-                    padded.twins[value] = result
+                    padded.forms[value] = result
 
 
 def _results(padded: PaddedRows, node: ir.Node) -> Sequence[Rows | ir.Value]:
-    """For each result its twin or, if its shape does not depend on a count, its replacement."""
+    """For each result its padded form or, if its shape does not depend on a count, its replacement."""
     b, op = padded.b, op_of(node)
     if op in _SOURCES:
         if any(b.fact(padded.whole(value)).shape_depends_on_data for value in operands(node)):
             raise Decline("an operand's own length has to be read back first")
         return _SOURCES[op](padded, node)
-    given = {index: padded.twins[value].axis for index, value in enumerate(node.inputs) if value in padded.twins}
+    given = {index: padded.forms[value].axis for index, value in enumerate(node.inputs) if value in padded.forms}
     counted = [axis for axis, size in enumerate(b.shape(node.outputs[0])) if padded.selection.counts(size)]
     if not given and not counted:
         return ()
     if len(counted) == 1:
         _require_affordable(padded, node, padded.dense_shape(node.outputs[0], counted[0])[0], counted[0])
         if op == "Range":
-            return [padded.twin(node.outputs[0], 0)]
+            return [padded.form(node.outputs[0], 0)]
         if op in ("Gather", "GatherND") and 1 in given:
             with contextlib.suppress(Decline):
                 return ACROSS_ROWS[op](padded, node)
         if lane := _lane(padded, node, given, counted[0]):
             return padded.along(node, lane)
     if op not in ACROSS_ROWS:
-        raise Decline(f"{describe(node)} cannot take padding")
+        raise Decline(f"{describe(node)} cannot run on a padded tensor")
     return ACROSS_ROWS[op](padded, node)
 
 
 def _lane(padded: PaddedRows, node: ir.Node, given: dict[int, int], axis: int) -> Lane | None:
     b = padded.b
     if node.op_type in RESHAPES and given.keys() == {0}:
-        # The real rows stay in front as long as no outer axis is merged into theirs.
+        # The valid rows stay in front as long as no outer axis is merged into theirs.
         before, after = b.shape(node.inputs[0]), b.shape(node.outputs[0])
         return Lane(given, [axis]) if dims.product(before[: given[0]]) == dims.product(after[:axis]) else None
     found = lanes(b.program.analysis, node)
@@ -150,4 +151,4 @@ def _require_affordable(padded: PaddedRows, node: ir.Node, shape: Sequence[Dim],
     row = most(dims.product([*shape[:axis], *shape[axis + 1 :]]))
     is_large = row > _NARROW_ROW and most(shape[axis]) * row > max(_MAX_ELEMENTS, largest_operand)
     if most(shape[axis]) > _FEW_ROWS and (node.op_type in _HEAVY or is_large):
-        raise Decline("the work on the padding would cost more than a cut")
+        raise Decline("the work on the padding would cost more than a second stage")

@@ -1,7 +1,6 @@
-"""Building, for a tensor whose length depends on data, its twin of the most rows that it can have.
+"""The padded form of a data-dependent tensor: a maximum-size buffer and a row count.
 
-The real rows come first, in their order, and a count says how many they are. The capacity follows from the inputs'
-shapes and holds the worst case, so nothing can overflow.
+The valid rows come first, in order. The capacity is the worst case for the inputs' shapes, so nothing can overflow.
 """
 
 from __future__ import annotations
@@ -49,17 +48,17 @@ class _Capacities(Selection):
 
 
 class PaddedRows(DenseRows):
-    """The twins of every selection in one graph. Use it from the top of the graph down."""
+    """The padded forms of every selection in one graph. Use it from the top of the graph down."""
 
     def __init__(self, b: Edit, sources: Sequence[ir.Node]) -> None:
         self.b = b
-        self.twins = {}
+        self.forms = {}
         self._capacities: dict[Symbol, Dim] = {}
         self._counts: dict[Symbol, Dim] = {}
         self.selection = _Capacities(known(sources[0].inputs[0]), sources, self._capacities)
 
     def bound(self, size: Dim, capacity: Dim, count: ir.Value) -> None:
-        """Say how large the `size` of a selection can be, and which vector of one element holds it."""
+        """Record the capacity of a data-dependent `size`, and the one-element tensor that holds its count."""
         symbol = known(dims.as_symbol(size))
         self._capacities[symbol], (self._counts[symbol],) = capacity, known(self.b.fact(count).content)
 
@@ -79,8 +78,8 @@ class PaddedRows(DenseRows):
         return None
 
     def whole(self, value: ir.Value) -> ir.Value:
-        """The twin of a value if it has one, garbage and all."""
-        return self.twins[value].value if value in self.twins else self.current(value)
+        """The padded form of a value, padding included; or the value, if it has none."""
+        return self.forms[value].value if value in self.forms else self.current(value)
 
     def trimmed(self, rows: Rows) -> ir.Value:
         return self.b.Slice(rows.value, [0], self.count(rows.width), [rows.axis])
@@ -92,7 +91,7 @@ def count_true(b: Builder, flags: ir.Value) -> ir.Value:
 
 
 def true_before(b: Edit, flags: ir.Value) -> ir.Value:
-    """For each of a vector of bools, how many before it are true. CumSum would be a loop in most releases."""
+    """The exclusive prefix sum of a bool vector. CumSum would be a loop in most releases."""
     (length,) = b.shape(flags)
     sums = b.Slice(b.Concat([0, 0], b.Cast(flags, to=I32), axis=0), [0], [length + 1], [0])
     positions = b.Unsqueeze(b.cast(b.Range(0, length + 1, 1), I32), [1])
@@ -106,7 +105,7 @@ def true_before(b: Edit, flags: ir.Value) -> ir.Value:
 
 
 def true_first(b: Edit, flags: ir.Value) -> tuple[ir.Value, ir.Value]:
-    """The positions of a vector of bools, the true ones in order and then the false ones; and how many are true."""
+    """A stable partition of a bool vector: its indices with the true ones first, and the number of those."""
     positions, before, count = b.Range(0, b.shape(flags)[0], 1), true_before(b, flags), count_true(b, flags)
     places = b.Where(flags, before, b.Add(count, b.Sub(positions, before)))
     return b.ScatterElements(b.Expand(0, b.shape(flags)), places, positions), count

@@ -30,7 +30,7 @@ def padded_unique(padded: PaddedRows, node: ir.Node) -> list[Rows | ir.Value]:
     if not dims.at_most(1, width := dims.product(row)):
         raise Decline("its rows may be empty")
     rows = b.reshape(rows, [length, width])
-    smaller, earlier, equal = _tallies(b, b.cast(rows, I32) if b.fact(rows).dtype == BOOL else rows)
+    smaller, earlier, equal = _counts(b, b.cast(rows, I32) if b.fact(rows).dtype == BOOL else rows)
 
     positions, is_first = b.Range(0, length, 1), b.Equal(earlier, 0)
     ranks = b.within(b.Add(smaller, earlier), 0, dims.MAX_SIZE)  # they count different rows
@@ -49,7 +49,7 @@ def padded_unique(padded: PaddedRows, node: ir.Node) -> list[Rows | ir.Value]:
     return results[: len(node.outputs)]
 
 
-def _tallies(b: Edit, rows: ir.Value) -> list[ir.Value]:
+def _counts(b: Edit, rows: ir.Value) -> list[ir.Value]:
     """For each row, how many are smaller, how many before it are equal, and how many in all are equal."""
     length, width = b.shape(rows)
     positions = b.Range(0, length, 1)
@@ -69,7 +69,7 @@ def _tallies(b: Edit, rows: ir.Value) -> list[ir.Value]:
 def _against(
     b: Builder, rows: ir.Value, positions: ir.Value, others: ir.Value, end: ir.Value | None = None
 ) -> list[ir.Value]:
-    """The tallies among the rows at `others`, as int32. Any from `end` on do not exist."""
+    """`_counts` among the rows at `others`, as int32. Any from `end` on do not exist."""
     other_rows = rows if end is None else b.Gather(rows, b.Min(others, b.Sub(end, 1)))
     own, other, width = b.Unsqueeze(rows, [1]), b.Unsqueeze(other_rows, [0]), b.shape(rows)[1]
     # The first column in which two rows differ decides.

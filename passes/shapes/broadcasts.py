@@ -1,4 +1,4 @@
-"""Tensors that are written out only to be broadcast, such as `zeros_like(x)` and expanded masks."""
+"""Tensors that are materialized only to be broadcast, such as `zeros_like(x)` and expanded masks."""
 
 from __future__ import annotations
 
@@ -33,7 +33,7 @@ def implicit_broadcast(b: Edit, node: ir.Node) -> Results:
 
 @simplify(*_MOVES, fed_by=_FILLS, example="(x: f32[n]) => Transpose(Expand(2.0, [n, 3]))")
 def moved_fill(b: Edit, node: ir.Node) -> Results:
-    """Rearranging a tensor of one repeated value gives another."""
+    """Reshaping, transposing or slicing a constant fill gives a fill of the new shape."""
     source = operands(node)[0]
     if source.const_value is not None or (fill := _fill(b, source)) is None:
         return None
@@ -74,7 +74,8 @@ def _fill(b: Edit, value: ir.Value) -> ir.Value | None:
             given = attribute(node, "value")
             fill = b.constant(0.0 if given is None else given.numpy().reshape(()))
         else:
-            applied += [node] * (node.op_type not in _MOVES)
+            if node.op_type not in _MOVES:
+                applied.append(node)
             value = operands(node)[0]
             continue
         for each in reversed(applied):

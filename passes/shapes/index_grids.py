@@ -1,4 +1,4 @@
-"""ScatterND and GatherND whose indices only spell out a slice, as exporters write `x[:, 1:3] = y`."""
+"""ScatterND and GatherND whose indices describe a slice, as exporters write `x[:, 1:3] = y`."""
 
 from __future__ import annotations
 
@@ -110,7 +110,7 @@ def _spans(b: Edit, data: ir.Value, indices: ir.Value) -> list[_Span] | None:
 
 
 def _reshaped(b: Edit, value: ir.Value, shape: Shape) -> ir.Value:
-    """By Squeeze and Unsqueeze where Reshape would have to be told a size."""
+    """By Squeeze and Unsqueeze where Reshape would need a computed shape."""
     before = b.shape(value)
     same_sizes = [size for size in before if size != 1] == [size for size in shape if size != 1]
     if before == shape or not same_sizes or plain_reshape(before, shape) is not None:

@@ -1,4 +1,4 @@
-"""Computing at a lower rank, by merging the neighbouring axes that an operator treats alike.
+"""Computing at a lower rank, by merging the adjacent axes that an operator treats alike.
 
 Each result is reshaped back to its own shape. A Reshape of a Reshape is one, so no tensor of too high a rank is left.
 """
@@ -35,10 +35,12 @@ def _merged(shape: Sequence[Dim], runs: Sequence[Sequence[int]]) -> list[Dim]:
     return [dims.product(shape[axis] for axis in run) for run in runs]
 
 
+def _three_sizes(shape: Sequence[Dim], axis: int) -> list[Dim]:
+    return [dims.product(shape[:axis]), shape[axis], dims.product(shape[axis:][1:])]
+
+
 def _around(b: Edit, x: ir.Value, axis: int) -> ir.Value:
-    """`x` as [all before `axis`, `axis`, all after it]."""
-    shape = b.shape(x)
-    return b.reshape(x, (dims.product(shape[:axis]), shape[axis], dims.product(shape[axis:][1:])))
+    return b.reshape(x, _three_sizes(b.shape(x), axis))
 
 
 @legalize("Transpose", example="(x: f32[n, 2, 1, 1, 3, 1, 1, 2, 2]) => Transpose(x)")
@@ -57,9 +59,7 @@ def transpose_at_lower_rank(b: Edit, node: ir.Node) -> Results:
     else:
         for block in reversed(blocks):
             at, sizes = order.index(block), _merged(shape, order)
-            x = transposed(
-                b, b.reshape(x, (dims.product(sizes[:at]), sizes[at], dims.product(sizes[at + 1 :]))), (1, 0, 2)
-            )
+            x = transposed(b, b.reshape(x, _three_sizes(sizes, at)), (1, 0, 2))
             order.insert(0, order.pop(at))
     return b.reshape(x, b.shape(node.outputs[0]))
 
@@ -110,7 +110,7 @@ def reduce_at_lower_rank(b: Edit, node: ir.Node) -> Results:
     example="(x: f32[n, 2, 1, 1, 3, 1, 1, 2, 2]) => Softmax(x, axis=4)",
 )
 def one_axis_at_rank_three(b: Edit, node: ir.Node) -> Results:
-    """Merge all before the axis, and all after it."""
+    """Merge the axes before the operator's axis, and those after it."""
     x, *rest = operands(node)
     axis, selects = attribute(node, "axis"), node.op_type in ("TopK", "ArgMax", "ArgMin")
     fills_rank = node.op_type == "Gather" and rank_of(b, node.outputs[0]) == MAX_RANK
@@ -126,7 +126,7 @@ def one_axis_at_rank_three(b: Edit, node: ir.Node) -> Results:
 
 @legalize("Slice", example="(x: f32[n, 2, 1, 1, 3, 1, 1, 2, 2]) => Slice(x, [1, 0], [3, 1], [4, -1])")
 def slice_at_rank_three(b: Edit, node: ir.Node) -> Results:
-    """Slice one axis at a time, with all before it merged, and all after it."""
+    """Slice one axis at a time, with the axes on each side of it merged."""
     if not _too_high(b, node):
         return None
     x, starts, ends = operands(node)[:3]
@@ -141,7 +141,7 @@ def slice_at_rank_three(b: Edit, node: ir.Node) -> Results:
 
 @legalize("Pad", "Tile", example="(x: f32[n, 2, 1, 1, 3, 1, 1, 2, 2]) => padded(x, 4, 1, 2)")
 def grow_at_rank_three(b: Edit, node: ir.Node) -> Results:
-    """Pad or repeat one axis at a time, with all before it merged, and all after it."""
+    """Pad or repeat one axis at a time, with the axes on each side of it merged."""
     if not _too_high(b, node) or operand(node, 3):
         return None
     x, amounts = operands(node)[0], b.fact(node.inputs[1]).content

@@ -14,7 +14,7 @@ from trtc.pass_manager.manager import Pass
 from trtc.rewrite.materialize import Sizes
 from trtc.rewrite.program import Program
 
-_REBUILT = "trtc.rebuilt_sizes"  # on a reader: the operands done already, so that the pass comes to rest
+_REBUILT = "trtc.rebuilt_sizes"  # on a reader: the operands done already, so that the pass reaches a fixpoint
 _MAX_COMPLEXITY = 400
 
 

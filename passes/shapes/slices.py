@@ -34,7 +34,7 @@ def slice_of_slice(b: Edit, node: ir.Node) -> Results:
 
 @attrs.frozen
 class SlicesIntoSplit(Pass):
-    """Slices that share out a static axis become a Split, for which the parser builds far less shape arithmetic.
+    """Slices that partition a static axis become a Split, for which the parser builds far less shape arithmetic.
 
     It is a pass so that it comes after every pattern that looks for a Slice.
     """

@@ -90,7 +90,7 @@ def make_loop(
 def repeated(
     b: Builder, count: Operand, state: ir.Value, step: Callable[[Builder, ir.Value, ir.Value], ir.Value]
 ) -> ir.Value:
-    """`state` after `count` rounds of `step(builder, round, state)`, which cannot read its arguments' shapes."""
+    """`state` after `count` iterations of `step(builder, index, state)`, which cannot read its arguments' shapes."""
     if isinstance(count, int) and count == 1:
         return step(b, b.constant(0), state)
     go_on = b.constant(True)
@@ -145,7 +145,7 @@ class Loop:
         *results, stacked = make_loop(b, self.trips, self.condition, others, step)
         loop = known(stacked.producer())
         if any(varies(Site(b.program.analysis, loop), size) for size in b.shape(Loop.of(loop).body.outputs[-1])):
-            raise Decline("what it adds may differ in shape from one iteration to the next")
+            raise Decline("what it appends may differ in shape from one iteration to the next")
         return [*results[:index], None, *results[index:]], stacked
 
     def running(self, b: Builder) -> ir.Value:

@@ -11,7 +11,7 @@ import onnx_ir as ir
 
 from trtc.analysis import dims
 from trtc.analysis.dims import Dim
-from trtc.analysis.facts import Fact
+from trtc.analysis.facts import Constraint, Fact
 from trtc.analysis.solver import Analysis
 from trtc.errors import TrtcError
 from trtc.ir.dtypes import I8, U8, UNDEFINED
@@ -53,6 +53,7 @@ class Edit(Builder):
         self.replacements: list[tuple[ir.Value, ir.Value]] = []
         self.rewirings: list[tuple[ir.Node, int, ir.Value | None]] = []
         self.preconditions: list[str] = []
+        self.constraints: list[Constraint] = []  # on sizes; the profile must meet them
         self.declined: str | None = None
         self.only_moves = False  # what is built copies nodes that go, so it adds no illegal one
         self.matched: Sequence[ir.Node] | None = None  # all the nodes that the change rests on, if that is known
@@ -92,9 +93,16 @@ class Edit(Builder):
         nested = (inner for node in self.created for graph in subgraphs(node) for inner in walk(graph))
         return dict.fromkeys((*nested, *self.created))
 
-    def require_legal(self) -> None:
-        for node in () if self.only_moves else self.created:
-            if node.graph is not None and (illegality := self.program.why_illegal(node)):
+    def move_before(self, node: ir.Node) -> None:
+        """Build from now on before `node`, in its graph."""
+        assert node.graph is not None
+        self.graph, self.before = node.graph, node
+
+    def require_legal(self, only: ir.Value | None = None) -> None:
+        """Decline if a node built here is illegal; with `only`, if the one that computes it is."""
+        for node in self.created:
+            is_checked = not self.only_moves and (only is None or only.producer() is node)
+            if is_checked and node.graph is not None and (illegality := self.program.why_illegal(node)):
                 raise Decline(f"it would add {node.op_type}, which is illegal: {illegality.reason}")
 
 
@@ -247,6 +255,8 @@ class Program:
             _check_same_type(rewrite, self.fact(old), self.fact(new))
         replaced = [node for old, _ in edit.replacements if (node := old.producer())]
         self.record(rewrite, replaced + [node for node, _, _ in edit.rewirings], edit.created)
+        for constraint in edit.constraints:
+            self.analysis.constraint(edit.root, constraint)
         if self.observer:
             self.observer(edit, rewrite)
         self.preconditions.update(dict.fromkeys(edit.preconditions))
