@@ -49,16 +49,17 @@ simplify idle_slice_axes "A Slice need not name the axes that it keeps whole."
   reject  (x: f32[n, 4]) => Slice(x, [-1, 1], [-END, 3], [0, 1], [-1, 1])
 
 simplify slice_of_concat "A Slice along a Concat's axis needs only the operands that it reaches."
-  match   y @ Slice(once Concat(*parts, axis=along) | shared @ Concat(*parts, axis=along), *_)
+  match   y @ Slice(joined @ Concat(*parts, axis=along), *_)
   let     axis, start, end = slice_range(y)
   let     lengths = [shape(part)[axis] for part in parts]
   when    wrap(along, rank(y)) == axis and constant(lengths)
   let     spans = [[parts[i], max(start - sum(lengths[:i]), 0), min(end - sum(lengths[:i]), lengths[i])]
                    for i in range(len(parts))]
   let     kept = [x if hi - lo == shape(x)[axis] else sliced(x, axis, lo, hi) for x, lo, hi in spans if lo < hi]
-  when    len(kept) == 1 or (len(kept) > 1 and not present(shared)) else "the Concat would be computed twice"
+  when    len(kept) == 1 or (len(kept) > 1 and use_count(joined) == 1) else "the Concat would be computed twice"
   rewrite Concat(*kept, axis=axis)
   example (a: f32[n, 2], b: f32[n, 3]) => sliced(Concat(a, b, a, axis=1), 1, 1, -2)
+  example (a: f32[n, 2], b: f32[n, 3]) => sliced(Concat(a, b, axis=1), 1, 2, 4), Concat(a, b, axis=1)
   reject  (a: f32[n, 2], b: f32[n, 3]) => sliced(Concat(a, b, axis=1), 1, 1, 4), Concat(a, b, axis=1)
 
 simplify slice_of_pad "A Slice that removes only padding is a smaller Pad."

@@ -152,6 +152,12 @@ def used(b: Builder, x: Any) -> bool:
     return isinstance(x, ir.Value) and use_count(x) > 0
 
 
+@_builtin
+def use_count_(b: Builder, x: ir.Value) -> int:
+    """How many operands and outputs read this result."""
+    return use_count(x)
+
+
 def _bounds(b: Builder, x: Any) -> tuple[float, float] | None:
     if not isinstance(x, ir.Value):
         return dims.interval(x) if isinstance(x, Expr) else (x, x)
