@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Iterator, Sequence
-from functools import partial
+from functools import partial, reduce
 
 import onnx_ir as ir
 
@@ -157,11 +157,9 @@ def squeeze_in_branch(b: Edit, node: ir.Node) -> Results:
     """In a branch, replace Squeeze with a Gather of index 0, which is valid whatever the dimension."""
     if node not in b.program.analysis.conditional_constraints:
         return None
-    result, axes = operands(node)
-    rank = len(b.shape(result))
-    for axis in sorted((each % rank for each in b.ints(axes)), reverse=True):
-        result = b.Gather(result, 0, axis=axis)
-    return result
+    x, axes = operands(node)
+    last_first = sorted((axis % len(b.shape(x)) for axis in b.ints(axes)), reverse=True)
+    return reduce(lambda y, axis: b.Gather(y, 0, axis=axis), last_first, x)
 
 
 def _choose_between(b: Builder, node: ir.Node) -> list[ir.Value]:

@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 
 import attrs
 import onnx_ir as ir
 
 from trtc.analysis import dims
-from trtc.analysis.ops.control import returned, runs_every_trip
+from trtc.analysis.ops.control import runs_every_trip
 from trtc.ir.dtypes import F32, FLOATS, INT32_MAX
-from trtc.ir.nodes import attribute, operand, operands, producer
+from trtc.ir.nodes import attribute, operand, operands
 from trtc.lowering.subgraphs import Copier, Loop, make_loop
 from trtc.lowering.tensor_ops import slice_operands
 from trtc.rewrite.builder import Builder, Decline
@@ -33,21 +33,14 @@ def summarize_appended(b: Edit, node: ir.Node) -> Results:
     loop = Loop.of(node)
     if b.fact(loop.trips).ints is not None and runs_every_trip(node):
         return None  # unrolling is faster
-    for index, append, reader in _readers(loop):
+    for initial, append in loop.appends("Concat", "SequenceInsert"):
+        value, *parts = operands(append)
         accumulate = _of_tensor if append.op_type == "Concat" else _of_sequence
-        if accumulator := accumulate(b, loop.initial[index], append, reader):
-            return _carrying(b, loop, append, reader, accumulator)
+        for reader, position in (*value.uses(), *append.outputs[0].uses()):
+            is_consumer = position == 0 and reader.graph is loop.body and not reader.domain
+            if is_consumer and value not in parts and (accumulator := accumulate(b, initial, append, reader)):
+                return _carrying(b, loop, append, reader, accumulator)
     return None
-
-
-def _readers(loop: Loop) -> Iterator[tuple[int, ir.Node, ir.Node]]:
-    """The position of a carried value, the node that appends to it, and a node that reads it before or after."""
-    for index, value in enumerate(loop.body.inputs[2:]):
-        append = producer(returned(loop.body, index + 1), "Concat", "SequenceInsert")
-        if append and append.inputs[0] is value and value not in append.inputs[1:]:
-            for reader, position in (*value.uses(), *append.outputs[0].uses()):
-                if position == 0 and reader.graph is loop.body and not reader.domain:
-                    yield index, append, reader
 
 
 def _carrying(b: Builder, loop: Loop, append: ir.Node, reader: ir.Node, accumulator: _Accumulator) -> list[ir.Value]:

@@ -15,11 +15,10 @@ import onnx_ir as ir
 
 from trtc.analysis import dims
 from trtc.analysis.dims import Dim, Origin
-from trtc.analysis.ops.control import returned
 from trtc.analysis.ops.elementwise import UNARY
 from trtc.analysis.parallel_axes import lanes
 from trtc.ir.dtypes import I64, INT32_MAX
-from trtc.ir.nodes import attribute, describe, op_of, operand, operands, producer, subgraphs
+from trtc.ir.nodes import attribute, describe, op_of, operand, operands, subgraphs
 from trtc.lowering.subgraphs import Loop
 from trtc.lowering.tensor_ops import along, clamped, from_front, gathered_or_filled, positions, rank_of
 from trtc.passes.ops.resize import resized_at
@@ -39,11 +38,7 @@ _AXIS_BY_AXIS = frozenset({*UNARY, "Cast", "Clip", "Gather", "Identity", "Squeez
 )
 def paste_on_canvas(b: Edit, node: ir.Node) -> Results:
     """Compute what a Loop appends by gathers at fixed sizes, without its data-dependent intermediate tensors."""
-    loop = Loop.of(node)
-    for index, (carried, initial) in enumerate(zip(loop.body.inputs[2:], loop.initial), 1):
-        concat = producer(returned(loop.body, index), "Concat")
-        if concat is None or concat.inputs[0] is not carried or concat.graph is not loop.body:
-            continue
+    for initial, concat in Loop.of(node).appends("Concat"):
         b.move_before(concat)
         tracer, growing = _Tracer(b), attribute(concat, "axis") % rank_of(b, initial)
         for position, part in enumerate(operands(concat)[1:], 1):

@@ -121,11 +121,8 @@ def _results(dense: DenseRows, node: ir.Node) -> Sequence[Rows | ir.Value]:
 def _every_position(dense: DenseRows, non_zero: ir.Node) -> Rows:
     b, shape = dense.b, dense.b.shape(non_zero.inputs[0])
     (_, length), width = dense.dense_shape(non_zero.outputs[0], 1)
-    coordinates = []
-    for axis, size in enumerate(shape):
-        steps = positions(b, size, axis, len(shape))
-        coordinates.append(b.reshape(b.Expand(steps, list(shape)), [1, length]))
-    return Rows(b.Concat(*coordinates, axis=0), 1, width)
+    grids = (b.Expand(positions(b, size, axis, len(shape)), list(shape)) for axis, size in enumerate(shape))
+    return Rows(b.Concat(*(b.reshape(grid, [1, length]) for grid in grids), axis=0), 1, width)
 
 
 def _picked_rows(dense: DenseRows, node: ir.Node, axes: Mapping[int, int]) -> Rows | None:

@@ -101,8 +101,10 @@ class DenseRows:
         b = self.b
         if value in self.forms or self.selection.width(b.shape(value)[axis]) is not None:
             return self.form(value, axis)
-        if (cut := producer(value, "Slice")) and self._takes_first_rows(cut, axis):
-            return self.spread(operands(cut)[0], axis, width)
+        if cut := producer(value, "Slice"):
+            starts, _, axes, steps = slice_operands(b, cut)
+            if (starts, axes, steps) == ([0], [axis], [1]):  # it takes the first rows
+                return self.spread(operands(cut)[0], axis, width)
         if b.fact(value).shape_depends_on_data:
             raise Decline("the updates have a length that depends on other data")
         # Positions after the last selected one point just past the end.
@@ -129,10 +131,6 @@ class DenseRows:
         if width is None or self.selection.counts(*shape[:axis], *shape[axis + 1 :]):
             raise Decline("a size depends on the number of selected rows")
         return (*shape[:axis], self.length(width), *shape[axis + 1 :]), width
-
-    def _takes_first_rows(self, cut: ir.Node, axis: int) -> bool:
-        starts, _, axes, steps = slice_operands(self.b, cut)
-        return (starts, axes, steps) == ([0], [axis], [1])
 
     def _resized(self, node: ir.Node, inputs: list[ir.Value | None], shape: Shape, lane: Lane) -> list[ir.Value]:
         """The result of an operator that has a shape operand; an empty list for any other."""

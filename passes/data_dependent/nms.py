@@ -53,7 +53,7 @@ def _rows_read(b: Edit, value: ir.Value, axis: int) -> int | None:
             lane = follow(b.program.analysis, reader, {index: axis})
             read = _rows_read(b, reader.outputs[0], lane.results[0]) if lane else None
         else:
-            read = None
+            return None
         if read is None:
             return None
         most = max(most, read)
@@ -65,11 +65,8 @@ def suppress_class_by_class(b: Edit, node: ir.Node) -> Results:
     """Move the classes into the batch axis, since TensorRT sorts each image by score, and give every threshold."""
     boxes, scores, limit, overlap, threshold = (operand(node, index) for index in range(5))
     images, classes, count = b.shape(scores)
-    limits: list[Operand] = [
-        [min(max(b.ints(limit)[0], 0), INT32_MAX) if limit else 0],
-        overlap or [0.0],
-        threshold or [_LOWEST],
-    ]
+    most = min(max(b.ints(limit)[0], 0), INT32_MAX) if limit else 0
+    limits: list[Operand] = [[most], overlap or [0.0], threshold or [_LOWEST]]
     if classes == 1:
         (rows,) = b.copy(node, [boxes, scores, *limits])
     else:
@@ -93,11 +90,8 @@ def padded_suppression(padded: PaddedRows, node: ir.Node) -> list[Rows]:
     if b.upper(boxes) > _MAX_BOXES:  # a Reshape that fails if there are more, and that the profile has to suit
         b.assume(f'NonMaxSuppression "{node.name}" is given at most {_MAX_BOXES} boxes')
         scores = b.Reshape(scores, [batch, classes, dims.minimum(boxes, _MAX_BOXES)])
-    wanted = (
-        b.constant(float(min(fixed[0], most)))
-        if (fixed := b.fact(limit).ints)
-        else b.Cast(b.reshape(limit, []), to=F32)
-    )
+    fixed = b.fact(limit).ints
+    wanted = b.constant(float(min(fixed[0], most))) if fixed else b.Cast(b.reshape(limit, []), to=F32)
     overlap = _scalar(padded, operand(node, 3)) or b.constant(0.0)
     if isinstance(boxes, int) or b.upper(boxes) > _MAX_BOXES:
         picks = _greedy_picks(b, corners, scores, overlap, wanted, slots)

@@ -13,7 +13,6 @@ from trtc.analysis.dims import Dim
 from trtc.ir.dtypes import FLOATS, I64
 from trtc.ir.nodes import attribute, describe, operand, operands
 from trtc.lowering.tensor_ops import slice_operands, sliced
-from trtc.passes.data_dependent.dense_consumers import CONSUMERS, Consumer
 from trtc.passes.data_dependent.dense_rows import Rows, with_spare_row
 from trtc.passes.data_dependent.padded_rows import PaddedRows
 from trtc.rewrite.builder import Decline
@@ -22,12 +21,8 @@ from trtc.support.registry import ByOperator
 Handler: TypeAlias = Callable[[PaddedRows, ir.Node], Sequence[Rows | ir.Value]]
 
 
-def _shared(consumer: Consumer) -> Handler:
-    return lambda padded, node: [consumer(padded, node)]
-
-
-# Masking works alike wherever the valid rows lie, so most lowerings are those of the dense form.
-ACROSS_ROWS: ByOperator[Handler] = ByOperator({op: _shared(each) for op, each in CONSUMERS.items()})
+# Masking works alike wherever the valid rows lie, so other operators are lowered as for the dense form.
+ACROSS_ROWS: ByOperator[Handler] = ByOperator()
 _across = ACROSS_ROWS.register
 
 
@@ -43,8 +38,10 @@ def _along(padded: PaddedRows, value: ir.Value, axis: int) -> ir.Value:
     return padded.form(value, axis).value if counted else padded.current(value)
 
 
-def _result(padded: PaddedRows, value: ir.Value, full: ir.Value, axis: int) -> Rows:
-    return Rows(full, axis, padded.dense_shape(value, axis)[1])
+def _result(padded: PaddedRows, value: ir.Value, full: ir.Value, axis: int) -> Rows | ir.Value:
+    """`full` as the padded form of `value`, or as its replacement if no count sets its shape."""
+    is_counted = padded.selection.counts(*padded.b.shape(value))
+    return Rows(full, axis, padded.dense_shape(value, axis)[1]) if is_counted else full
 
 
 def _from_front(padded: PaddedRows, indices: ir.Value, length: Dim) -> ir.Value:
@@ -82,8 +79,7 @@ def _scatter_elements(padded: PaddedRows, node: ir.Node) -> list[Rows | ir.Value
     positions = Rows(_from_front(padded, indices, b.shape(data)[axis]), axis, rows.width)
     length = b.shape(target)[axis]
     (written,) = b.copy(node, [with_spare_row(b, target, axis), padded.masked(positions, length), values.value])
-    written = sliced(b, written, axis, 0, length)
-    return [_result(padded, data, written, axis) if padded.selection.counts(*b.shape(data)) else written]
+    return [_result(padded, data, sliced(b, written, axis, 0, length), axis)]
 
 
 @_across("Slice")
@@ -114,8 +110,7 @@ def _pad(padded: PaddedRows, node: ir.Node) -> list[Rows | ir.Value]:
     shape = padded.dense_shape(result, rows.axis)[0] if is_counted else b.shape(result)
     fill = b.constant(0, b.fact(result).dtype) if given is None else b.reshape(padded.current(given), [])
     longer = b.Concat(padded.masked(rows, fill), b.Expand(fill, list(shape)), axis=rows.axis)
-    full = sliced(b, longer, rows.axis, 0, shape[rows.axis])
-    return [_result(padded, result, full, rows.axis) if is_counted else full]
+    return [_result(padded, result, sliced(b, longer, rows.axis, 0, shape[rows.axis]), rows.axis)]
 
 
 @_across("Concat")
@@ -141,10 +136,5 @@ def _top_k(padded: PaddedRows, node: ir.Node) -> list[Rows | ir.Value]:
     rows, k = padded.form(operands(node)[0], axis), b.shape(node.outputs[0])[axis]
     if b.fact(rows.value).dtype not in FLOATS:
         raise Decline(f"{describe(node)} sorts integers")
-    results = b.copy(
-        node, [padded.masked(rows, -math.inf if attribute(node, "largest") else math.inf), [padded.length(k)]]
-    )
-    return [
-        _result(padded, old, new, axis) if padded.selection.counts(k) else new
-        for old, new in zip(node.outputs, results)
-    ]
+    masked = padded.masked(rows, -math.inf if attribute(node, "largest") else math.inf)
+    return [_result(padded, *pair, axis) for pair in zip(node.outputs, b.copy(node, [masked, [padded.length(k)]]))]

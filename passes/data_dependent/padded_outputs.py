@@ -21,6 +21,7 @@ from trtc.ir.nodes import describe, is_anchor, op_of, operands, walk
 from trtc.lowering.subgraphs import stack
 from trtc.lowering.tensor_ops import expected_size
 from trtc.pass_manager.manager import Pass
+from trtc.passes.data_dependent.dense_consumers import CONSUMERS
 from trtc.passes.data_dependent.dense_rows import Rows
 from trtc.passes.data_dependent.nms import padded_suppression
 from trtc.passes.data_dependent.padded_consumers import ACROSS_ROWS
@@ -126,9 +127,9 @@ def _results(padded: PaddedRows, node: ir.Node) -> Sequence[Rows | ir.Value]:
                 return ACROSS_ROWS[op](padded, node)
         if lane := _lane(padded, node, given, counted[0]):
             return padded.along(node, lane)
-    if op not in ACROSS_ROWS:
+    if op not in ACROSS_ROWS and op not in CONSUMERS:
         raise Decline(f"{describe(node)} cannot run on a padded tensor")
-    return ACROSS_ROWS[op](padded, node)
+    return ACROSS_ROWS[op](padded, node) if op in ACROSS_ROWS else [CONSUMERS[op](padded, node)]
 
 
 def _lane(padded: PaddedRows, node: ir.Node, given: dict[int, int], axis: int) -> Lane | None:

@@ -40,9 +40,8 @@ class _Capacities(Selection):
             for atom in monomial:
                 if isinstance(atom, dims.Apply) and self.counts(atom.left, atom.right):
                     is_fair_divisor = not self.counts(atom.right) and dims.at_most(0, atom.right)
-                    if not (
-                        self._grows(atom.left) and (is_fair_divisor if atom.kind == "//" else self._grows(atom.right))
-                    ):
+                    right_fits = is_fair_divisor if atom.kind == "//" else self._grows(atom.right)
+                    if not (right_fits and self._grows(atom.left)):
                         return False
         return True
 

@@ -6,7 +6,7 @@ import attrs
 import onnx_ir as ir
 
 from trtc.analysis import dims
-from trtc.analysis.dims import MAX_SIZE, Dim
+from trtc.analysis.dims import MAX_SIZE
 from trtc.analysis.ops.indexing import FAR
 from trtc.ir.nodes import operands, producer, use_count
 from trtc.lowering.tensor_ops import slice_operands, slice_range, sliced
@@ -28,7 +28,7 @@ def slice_of_slice(b: Edit, node: ir.Node) -> Results:
     if len(set(axes)) < len(axes) or not dims.follows_inputs(*starts, *ends, *steps):
         return None
     # Beside computed bounds, a constant has to fit TensorRT's 32-bit shape arithmetic.
-    bounds = ([_within_32_bits(bound) for bound in each] for each in (starts, ends))
+    bounds = ([min(max(x, -FAR), MAX_SIZE) if isinstance(x, int) else x for x in each] for each in (starts, ends))
     return b.Slice(inner.inputs[0], *bounds, list(axes), list(steps))
 
 
@@ -62,7 +62,3 @@ def _split(b: Edit, first: ir.Node) -> None:
         parts = b.ops("Split", len(cuts), [x, [cut.end - cut.start for cut, _ in cuts]], {"axis": own.axis})
         for (_, each), part in zip(cuts, parts):
             b.replace(each.outputs[0], part)
-
-
-def _within_32_bits(bound: Dim) -> Dim:
-    return min(max(bound, -FAR), MAX_SIZE) if isinstance(bound, int) else bound

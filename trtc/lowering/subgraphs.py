@@ -2,16 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import TypeAlias
 
 import attrs
 import onnx_ir as ir
 
 from trtc.analysis.context import Site, known
-from trtc.analysis.ops.control import varies
+from trtc.analysis.ops.control import returned, varies
 from trtc.ir.dtypes import BOOL, I64, UNDEFINED
-from trtc.ir.nodes import attribute, operand, operands, walk
+from trtc.ir.nodes import attribute, operand, operands, producer, walk
 from trtc.lowering.tensor_ops import moved
 from trtc.rewrite.builder import Builder, Decline, Operand
 
@@ -147,6 +147,12 @@ class Loop:
         if any(varies(Site(b.program.analysis, loop), size) for size in b.shape(Loop.of(loop).body.outputs[-1])):
             raise Decline("what it appends may differ in shape from one iteration to the next")
         return [*results[:index], None, *results[index:]], stacked
+
+    def appends(self, *ops: str) -> Iterator[tuple[ir.Value, ir.Node]]:
+        """Each node of `ops` that gives a carried value by appending to it, after that value's initial one."""
+        for index, (value, initial) in enumerate(zip(self.body.inputs[2:], self.initial), 1):
+            if (node := producer(returned(self.body, index), *ops)) and node.inputs[0] is value:
+                yield initial, node
 
     def running(self, b: Builder) -> ir.Value:
         return b.constant([True] if b.fact(self.body.inputs[1]).rank else True)
