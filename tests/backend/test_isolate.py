@@ -70,3 +70,16 @@ def test_child_ends_with_its_parent():
     while alive() and time.monotonic() < deadline:
         time.sleep(0.05)
     assert not alive()
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="a fork is safe on Linux only")
+def test_a_fork_keeps_what_it_inherits_until_it_is_replaced():
+    with contextlib.closing(Worker(inherited=(each for each in range(9)))) as worker:  # which cannot be pickled
+        assert [worker.call(next, what="the job") for _ in range(2)] == [0, 1]
+        with pytest.raises(TimedOutError, match=r"did not finish in 0\.1 s"):
+            worker.call(_sleep, what="the job", timeout=0.1)
+        assert worker.call(next, what="the job") == 0
+
+
+def _sleep(_):
+    time.sleep(30)

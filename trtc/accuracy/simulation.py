@@ -1,4 +1,4 @@
-"""Running float32 stages on the host as a GPU might: with chosen nodes in fp16, and with near ties pushed over.
+"""Running float32 stages on the host as a GPU might: with chosen nodes in fp16, and with near ties flipped.
 
 onnxruntime computes fp16 nodes in float32 and drops the casts between them, so the rounding is written into a copy of
 the graph. Each node's rounding has a switch, so one session serves every experiment.
@@ -16,12 +16,12 @@ import onnx_ir as ir
 
 from trtc.accuracy.selections import RANKING, Selections, scores
 from trtc.analysis.facts import Fact
-from trtc.analysis.parallel_axes import RESHAPES
-from trtc.analysis.work import PRODUCTS, Work
+from trtc.analysis.work import Work
 from trtc.ir.dtypes import BOOL, F16, F32, INT32_MAX
 from trtc.ir.nodes import attribute
+from trtc.ir.traits import GEMMS, LAYOUT, SCATTERS
 from trtc.onnx_io.emit import emit
-from trtc.reference.running import answers, load_reference
+from trtc.reference.running import load_reference, run_assembly
 from trtc.rewrite.builder import Builder
 from trtc.rewrite.program import Edit, Program
 from trtc.runtime.manifest import StageInput
@@ -35,7 +35,7 @@ _Build: TypeAlias = Callable[[Builder], ir.Value]
 FLOAT32_NOISE = 2e-5  # relative, in each Conv and MatMul: several times what summing in another order gives
 
 _OPERANDS, _RESULTS, _NOISE, _MARGIN = (f"trtc.{name}" for name in ("operands", "results", "noise", "margin"))
-_EXACT = frozenset({*RESHAPES, "Concat", "Expand", "Gather", "MaxPool", "Neg", "Relu", "Slice", "Split", "Transpose"})
+_EXACT = LAYOUT - {"Identity"} | {"MaxPool", "Neg", "Relu"}
 _TENSOR_CORE_DEPTH = 16  # terms that are added before the sum is rounded
 _GOLDEN_ANGLE = 2.399963  # whose multiples spread most evenly
 _MASKED = 1e4  # a score this large is a mask's
@@ -75,7 +75,7 @@ class Simulation:
         self, feed: Feed, fp16: Iterable[Place] = (), tf32: Iterable[Place] = (), noise: float = 0, margin: float = 0
     ) -> Feed:
         """`noise` disturbs each Conv's and MatMul's result by that share, and `margin` those that give scores."""
-        return answers(self._assembly, self._sessions, feed | self._controls(fp16, tf32, noise, margin))
+        return run_assembly(self._assembly, self._sessions, feed | self._controls(fp16, tf32, noise, margin))
 
     def _controls(self, fp16: Iterable[Place], tf32: Iterable[Place], noise: float, margin: float) -> Feed:
         results, only_operands = np.zeros((2, len(self._switches) + 1), bool)
@@ -96,11 +96,10 @@ class Simulation:
         for node in program.nodes():
             switch = switches.get(node)
             with program.edit(node, "simulate") as edit:
-                if node.op_type in ("ScatterElements", "ScatterND") and attribute(node, "reduction") == "none":
+                if node.op_type in SCATTERS and attribute(node, "reduction") == "none":
                     _write_backwards(edit, node, controls[_NOISE])
-                elif (
-                    node.op_type in RANKING and node in self.selections.firsts
-                ):  # a GPU may order equal scores otherwise
+                elif node.op_type in RANKING and node in self.selections.firsts:
+                    # A GPU may order equal scores otherwise.
                     for index in scores(program, node):
                         edit.set_operand(node, index, _disturbed(edit, node.inputs[index], controls[_NOISE], True))
                 elif b.fact(node.outputs[0]).dtype == F32 and (_sums(node) or (switch is not None and _rounds(node))):
@@ -122,14 +121,12 @@ def _simulated(b: Edit, node: ir.Node, controls: Mapping[str, ir.Value], switch:
         near = _rounded(inner, result)
         return inner.Add(result, inner.Mul(inner.Sub(near, result), gain)) if gain > 1 else near
 
-    if _sums(node):
-        is_switched = switch is not None
-        result = (
-            _either(b, b.Gather(controls[_OPERANDS], switch), of_rounded_operands, plain) if is_switched else plain(b)
-        )
-        result = _disturbed(b, result, controls[_NOISE])
+    if _sums(node) and switch is not None:
+        result = _either(b, b.Gather(controls[_OPERANDS], switch), of_rounded_operands, plain)
     else:
         result = plain(b)
+    if _sums(node):
+        result = _disturbed(b, result, controls[_NOISE])
     return result if switch is None else _either(b, b.Gather(controls[_RESULTS], switch), rounded, lambda _: result)
 
 
@@ -138,7 +135,7 @@ def _rounds(node: ir.Node) -> bool:
 
 
 def _sums(node: ir.Node) -> bool:
-    return node.op_type in PRODUCTS and not node.domain
+    return node.op_type in GEMMS and not node.domain
 
 
 def _add_input(program: Program, name: str, like: np.ndarray) -> ir.Value:

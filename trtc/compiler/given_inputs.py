@@ -5,8 +5,7 @@ from __future__ import annotations
 import contextlib
 from collections.abc import Sequence
 
-from trtc.errors import UsageError, VerificationError
-from trtc.runtime.host import RunError
+from trtc.errors import RunError, UsageError, VerificationError
 from trtc.runtime.manifest import Manifest
 from trtc.runtime.ranges import check_values
 from trtc.runtime.stages import FlagRaised, SizeOutOfRange
@@ -29,9 +28,9 @@ def check_given(feeds: Sequence[Feed], assembly: Assembly, manifest: Manifest) -
 
 
 def _run(feeds: Sequence[Feed], assembly: Assembly) -> None:
-    from trtc.reference.running import answers, load_reference  # only now, as it takes time to import
+    from trtc.reference.running import load_reference, run_assembly  # only now, as it takes time to import
 
     with contextlib.suppress(RunError):
         sessions = [load_reference(model) for model in assembly.models]
         for feed in feeds:
-            answers(assembly, sessions, feed)
+            run_assembly(assembly, sessions, feed)

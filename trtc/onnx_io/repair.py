@@ -14,14 +14,16 @@ import onnx_ir as ir
 
 from trtc.errors import UsageError
 from trtc.ir.dtypes import I32, I64, INT32_MAX
+from trtc.ir.flow import Worklist
 from trtc.ir.nodes import describe, op_of, operand, operands, producer, subgraphs, walk
 from trtc.ir.schema import Schema, schema_of
+from trtc.ir.traits import BITWISE
 from trtc.support.arrays import Array
 
 PRECONDITION = "the script that cast this file's int64 tensors to int32 changed no value but the bounds that it clamped"
 
 _MOVES = ("Identity", "Cast", "Unsqueeze", "Squeeze", "Reshape", "Concat")
-_ARITHMETIC = ("Add", "Sub", "Mul", "Div", "Mod", "BitwiseAnd", "BitwiseOr", "BitwiseXor")
+_ARITHMETIC = BITWISE | {"Add", "Sub", "Mul", "Div", "Mod"}
 # Operands where exporters write INT64_MAX for "no limit", which wraps to -1.
 _OPEN_ENDED = {"Slice": (2,), "Loop": (0,), "NonMaxSuppression": (2,), "Clip": (2,), "Min": (0, 1)}
 
@@ -191,11 +193,8 @@ def _stored(value: ir.Value) -> Array | None:
 
 def _sources(value: ir.Value | None) -> Iterator[ir.Value]:
     """The values whose elements are moved, unchanged, into `value`."""
-    pending, seen = [value], set()
-    while pending:
-        if (value := pending.pop()) is not None and value not in seen:
-            seen.add(value)
-            if (node := producer(value, *_MOVES)) is None:
-                yield value
-            else:
-                pending += node.inputs if node.op_type == "Concat" else node.inputs[:1]
+    for each in (pending := Worklist([value])):
+        if node := producer(each, *_MOVES):
+            pending.extend(node.inputs if node.op_type == "Concat" else node.inputs[:1])
+        elif each is not None:
+            yield each

@@ -10,15 +10,16 @@ import attrs
 import onnx_ir as ir
 
 from trtc.accuracy.samples import Sample
-from trtc.analysis.work import PRODUCTS, Work
+from trtc.analysis.work import Work
+from trtc.errors import RunError
 from trtc.ir.dtypes import BOOL, F32
 from trtc.ir.flow import reads, reads_elements
 from trtc.ir.nodes import constant_of, operands, producer
+from trtc.ir.traits import GEMMS
 from trtc.onnx_io.emit import emit
-from trtc.reference.running import answers, load_reference
+from trtc.reference.running import load_reference, run_assembly
 from trtc.rewrite.builder import Builder
 from trtc.rewrite.program import Program
-from trtc.runtime.host import RunError
 from trtc.runtime.manifest import Stage
 from trtc.runtime.stages import SizeOutOfRange
 from trtc.stages.assemble import Assembly
@@ -68,7 +69,7 @@ class Gauge:
     def read(self, feed: Feed, extends: bool = True) -> Peaks:
         """Empty if the inputs do not run. Only if it `extends` them are peaks expected to grow with the shapes."""
         try:
-            seen = answers(self.assembly, self._sessions, feed)
+            seen = run_assembly(self.assembly, self._sessions, feed)
         except (SizeOutOfRange, RunError):
             return {}
         growth: dict[ir.Value, float] = {}
@@ -126,7 +127,7 @@ def _own_growth(program: Program, node: ir.Node, tried: Work, most: Work) -> flo
     result = node.outputs[0]
 
     def terms(work: Work) -> float:
-        if node.op_type in PRODUCTS:  # Softmax's weights make it a mean
+        if node.op_type in GEMMS:  # Softmax's weights make it a mean
             return 1 if any(_are_weights(value) for value in node.inputs) else work.depth(node)
         if node.op_type in _SUMS:
             return work.elements(operands(node)[0]) / max(work.elements(result), 1)
@@ -149,7 +150,7 @@ def _are_weights(value: ir.Value | None) -> bool:
 def _inherited(node: ir.Node, given: Sequence[float]) -> float:
     if node.op_type in BOUNDED or not reads_elements(node):
         return 1.0
-    if node.op_type in (*PRODUCTS, "Mul"):
+    if node.op_type in (*GEMMS, "Mul"):
         return math.prod(given[:2])
     if node.op_type == "Div":
         return given[0] / given[1]

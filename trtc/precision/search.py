@@ -1,4 +1,4 @@
-"""Finding the fewest layers to keep in float32 for the answers to be within the budget."""
+"""Finding the fewest layers to keep in float32 for the outputs to be within the budget."""
 
 from __future__ import annotations
 
@@ -15,10 +15,9 @@ from trtc.accuracy.budget import Budget
 from trtc.accuracy.deviation import Deviation, Limit, deviation
 from trtc.accuracy.samples import Sample
 from trtc.accuracy.simulation import Place, Simulation
-from trtc.errors import VerificationError
+from trtc.errors import RunError, VerificationError
 from trtc.precision.plan import Plan
 from trtc.precision.sensitivity import Layer, by_sensitivity
-from trtc.runtime.host import RunError
 from trtc.runtime.manifest import Manifest
 from trtc.runtime.stages import SizeOutOfRange
 from trtc.support.arrays import Feed
@@ -134,7 +133,7 @@ class Search:
         found, beyond = self._judged(sample, actual, {name: Limit(self._least_db(name)) for name in sample.expected})
         if self.budget.metric:
             is_good = self.budget.metric(sample.expected, {name: actual[name] for name in sample.expected})
-            return found, None if is_good else f"the metric refuses the answers for inputs {sample}"
+            return found, None if is_good else f"the metric refuses the outputs for inputs {sample}"
         if beyond:
             found, beyond = self._judged(sample, actual, self._tie_limits(at))
         faults = [f'output "{name}" {found[name]}' for name in beyond]

@@ -19,12 +19,20 @@ from trtc.analysis.context import known
 from trtc.analysis.dims import Origin
 from trtc.analysis.facts import Bounds
 from trtc.analysis.intervals import Intervals, data_operands, is_within
-from trtc.analysis.ops.elementwise import ELEMENTWISE
-from trtc.analysis.work import PRODUCTS, RECURRENT
 from trtc.ir.dtypes import F32, FLOATS, I32, I64, LIMITS, U64
-from trtc.ir.flow import upstream
+from trtc.ir.flow import Worklist, upstream
 from trtc.ir.nodes import FULL_PRECISION, READ_BACK, attribute, describe, is_anchor, op_of, operands, subgraphs, walk
-from trtc.ir.traits import COMPARISONS, MOVES, PICKS, WRAPS
+from trtc.ir.traits import (
+    COMPARISONS,
+    ELEMENTWISE,
+    INDEXED,
+    LAYERS,
+    MOVES,
+    PICKS,
+    READS_SHAPE,
+    SCATTERS,
+    WRAPS,
+)
 from trtc.preconditions.requirement import USUAL, Requirement
 from trtc.rewrite.builder import Builder
 from trtc.rewrite.program import Program, Rewrite
@@ -37,11 +45,9 @@ HELP = "choose a target whose TensorRT is 10 or later"
 # Noted by a rule that has put a limit of int32 in the place of a larger constant. No real value may then equal it.
 STRICTLY_WITHIN = "int64 values stay strictly within 32 bits, where larger constants stand for no limit"
 
-_SCATTERS = frozenset({"ScatterElements", "ScatterND"})
 # The largest or smallest of no elements is a limit of the type.
-_GROWS = WRAPS | _SCATTERS | {"Abs", "Cast", "Div", "ReduceL1", "ReduceMax", "ReduceMin"}
+_GROWS = WRAPS | SCATTERS | {"Abs", "Cast", "Div", "ReduceL1", "ReduceMax", "ReduceMin"}
 _EXTREMES = frozenset({"Max", "Min"})
-_INDEXED = _SCATTERS | {"Gather", "GatherElements", "GatherND"}
 _LARGEST_FLOAT = float(np.nextafter(np.float32(2**31), np.float32(0)))  # that fits
 _USUAL_MASK, _NEARLY_ANY = 2**8, 2**31 - 2**20
 _WRAPPED = 2.0**30  # a wrapped result is off by a multiple of 2**32, which no rounding explains
@@ -93,7 +99,7 @@ class Overflows:
         result, is_strict = node.outputs[0], self.limits != LIMITS[I32]
         if self.program.fact(result).dtype != I64 or op_of(node) not in (_GROWS | _EXTREMES if is_strict else _GROWS):
             return False
-        if node.op_type in _SCATTERS and attribute(node, "reduction") not in ("add", "mul"):
+        if node.op_type in SCATTERS and attribute(node, "reduction") not in ("add", "mul"):
             return False
         # A float that is too large does not keep its low bits.
         return result in (self._used if self._is_from_float(node) else self._whole) and not self._fits(result)
@@ -102,9 +108,9 @@ class Overflows:
         """Each int64 operand that matters, and whether all of its bits do."""
         op, data = op_of(node), data_operands(node)
         for index, value in enumerate(node.inputs):
-            if value is None or self.program.fact(value).dtype != I64 or op in ("Shape", "Size"):
+            if value is None or self.program.fact(value).dtype != I64 or op in READS_SHAPE:
                 continue
-            if op in _INDEXED and index == 1:
+            if op in INDEXED and index == 1:
                 continue  # beyond 32 bits it is out of range, and there is no right answer
             if op in MOVES and value in data and not result.is_graph_output():
                 if not self._used.isdisjoint(node.outputs):
@@ -134,9 +140,7 @@ class Overflows:
     def _only_order_matters(self, start: ir.Value) -> bool:
         """Whether it is only clipped, compared with smaller numbers, a trip count, or a size, which is checked."""
         margin = LIMITS[I32][1] - int(_LARGEST_FLOAT) + 1
-        pending, seen = [start], {start}
-        while pending:
-            value = pending.pop()
+        for value in (pending := Worklist([start])):
             if value.is_graph_output():
                 return False
             for reader in value.consumers():
@@ -145,13 +149,11 @@ class Overflows:
                     if not any(self._fits(each, margin) for each in operands(reader)):
                         return False
                 elif op in MOVES | (PICKS - {"MaxPool", "TopK"}) and value in data_operands(reader):
-                    fresh = {each for each in reader.outputs if not self._fits(each, margin)} - seen
-                    seen |= fresh
-                    pending += fresh
+                    pending.extend(each for each in reader.outputs if not self._fits(each, margin))
                 elif op == "Cast" and self._keeps_low_bits(result):
                     if any(op_of(each) != READ_BACK for each in result.consumers()):
                         return False
-                elif op not in ("Shape", "Size") and not (op == "Loop" and value not in reader.inputs[1:]):
+                elif op not in READS_SHAPE and not (op == "Loop" and value not in reader.inputs[1:]):
                     return False
         return True
 
@@ -166,26 +168,25 @@ class Overflows:
     def _has_layers(self) -> bool:
         """A neural network's integers are ids, masks and positions. Another model's may be times, keys or hashes."""
         nodes = (node for node in walk(self.program.graph) if FULL_PRECISION not in node.metadata_props)
-        return any(node.op_type in PRODUCTS | RECURRENT for node in nodes)
+        return any(node.op_type in LAYERS for node in nodes)
 
     def _is_length(self, start: ir.Value) -> bool:
         """Whether it ends up only as a position, or is only compared, as the sum of a mask is."""
-        pending, seen, is_positional = [start], {start}, False
-        while pending:
-            for reader, index in pending.pop().uses():
+        is_positional = False
+        for value in (pending := Worklist([start])):
+            for reader, index in value.uses():
                 if is_anchor(reader) or subgraphs(reader):
                     return False
                 if self._takes_position(reader, index):
                     is_positional = True
-                elif reader.op_type not in (*COMPARISONS, "Shape", "Size"):
-                    pending += set(reader.outputs) - seen
-                    seen.update(reader.outputs)
+                elif reader.op_type not in COMPARISONS | READS_SHAPE:
+                    pending.extend(reader.outputs)
         return is_positional
 
     def _takes_position(self, node: ir.Node, index: int) -> bool:
         if node.op_type in COMPARISONS:
             return self.program.fact(known(node.inputs[1 - index])).origin == Origin.SHAPE
-        return node.op_type in _INDEXED and index == 1
+        return node.op_type in INDEXED and index == 1
 
     def _violations(self, node: ir.Node, choices: Sequence[_Choice], b: Builder) -> ir.Value:
         is_chosen = (condition if position == 1 else b.Not(condition) for condition, position in choices)
@@ -208,16 +209,14 @@ class Overflows:
 def _choices(start: ir.Value) -> list[_Choice]:
     """Each Where that all of its effect goes through, element by element: a mask's, or one that has replaced an If."""
     found: dict[_Choice, list[ir.Value]] = defaultdict(list)
-    pending, seen = [start], {start}
-    while pending:
-        for reader, index in pending.pop().uses():
+    for value in (pending := Worklist([start])):
+        for reader, index in value.uses():
             if reader.graph is not start.graph or op_of(reader) not in ELEMENTWISE:
                 return []
             if reader.op_type == "Where" and index > 0 and start not in upstream(reader.inputs[:1]):
                 found[known(reader.inputs[0]), index] += reader.outputs
             else:
-                pending += set(reader.outputs) - seen
-                seen.update(reader.outputs)
+                pending.extend(reader.outputs)
     if len(found) != 1:
         return []
     ((choice, results),) = found.items()

@@ -12,27 +12,14 @@ import onnx_ir as ir
 from trtc.analysis import dims
 from trtc.analysis.dims import Symbol
 from trtc.ir.dtypes import BOOL, LIMITS
+from trtc.ir.flow import Worklist
 from trtc.ir.nodes import all_values, constant_of
+from trtc.ir.traits import INDEXED, LAYOUT
 from trtc.rewrite.program import Program
 from trtc.support.arrays import Array, Feed
 
 # These pass an index on as it is, or as good as.
-_KEEPS_INDICES = frozenset(
-    {
-        "Cast",
-        "Identity",
-        "Reshape",
-        "Flatten",
-        "Squeeze",
-        "Unsqueeze",
-        "Transpose",
-        "Expand",
-        "Slice",
-        "Concat",
-        "Gather",
-    }
-)
-_INDEXED = frozenset({"Gather", "GatherElements", "ScatterElements", "GatherND", "ScatterND"})
+_KEEPS_INDICES = LAYOUT - {"Split"} | {"Cast"}
 _INDEXES_ROWS = {("RoiAlign", 2): 0, ("RotaryEmbedding", 3): 1}  # from an operand to the one whose rows it picks
 # The step from the constant in `x op constant` to a number that gives the other answer.
 _OTHER_SIDE = {"Equal": 1, "Less": -1, "LessOrEqual": 1, "Greater": 1, "GreaterOrEqual": -1}
@@ -127,7 +114,7 @@ def _spec(program: Program, value: ir.Value, roles: Roles, sizes: Mapping[Symbol
 def _indexed_lengths(program: Program, start: ir.Value) -> Iterator[dims.Dim]:
     for node, position in _readers(program, start):
         table = node.inputs[0]
-        if node.op_type in _INDEXED and position == 1 and table is not None and (shape := program.fact(table).shape):
+        if node.op_type in INDEXED and position == 1 and table is not None and (shape := program.fact(table).shape):
             yield shape[node.attributes.get_int("axis", 0) or node.attributes.get_int("batch_dims", 0) or 0]
         elif (node.op_type, position) == ("MaxUnpool", 1) and (size := program.fact(node.outputs[0]).size):
             yield size
@@ -139,7 +126,8 @@ def _indexed_lengths(program: Program, start: ir.Value) -> Iterator[dims.Dim]:
             yield from program.fact(depth).ints or ()
         elif node.op_type == "Equal" and (classes := constant_of(node.inputs[1 - position])) is not None:
             is_one_hot = classes.size > 1 and np.array_equal(classes.ravel(), np.arange(classes.size))
-            yield from [classes.size] * is_one_hot
+            if is_one_hot:
+                yield classes.size
 
 
 def _switch_values(program: Program, start: ir.Value) -> Iterator[int]:
@@ -152,15 +140,13 @@ def _switch_values(program: Program, start: ir.Value) -> Iterator[int]:
 
 def _readers(program: Program, start: ir.Value) -> Iterator[tuple[ir.Node, int]]:
     """The uses of an integer input, and of whatever only passes its elements on."""
-    pending, seen = [start], {start}
-    while pending and program.fact(start).dtype in LIMITS:
-        for node, position in pending.pop().uses():
+    if program.fact(start).dtype not in LIMITS:
+        return
+    for value in (pending := Worklist([start])):
+        for node, position in value.uses():
             yield node, position
             if node.op_type in _KEEPS_INDICES and (position == 0 or node.op_type == "Concat"):
-                result = node.outputs[0]
-                if result not in seen and program.fact(result).dtype != BOOL:
-                    seen.add(result)
-                    pending.append(result)
+                pending.extend(each for each in node.outputs if program.fact(each).dtype != BOOL)
 
 
 def _values(spec: InputSpec, guess: int, seed: int, longest: int, random: np.random.Generator) -> Array:

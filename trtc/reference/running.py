@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import tempfile
 import weakref
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
 from pathlib import Path
 from typing import TypeAlias
@@ -15,14 +15,14 @@ import numpy as np
 import onnx
 import onnx_ir as ir
 
-from trtc.errors import UsageError, trying_to
+from trtc.errors import RunError, UsageError, trying_to
 from trtc.files.npz import describe_feed
 from trtc.onnx_io.forked import Runnable, guarded
 from trtc.onnx_io.save import is_large, save_apart, to_proto, weight_bytes
 from trtc.reference.exact_fourier import has_fourier, with_exact_fourier
 from trtc.reference.finite_masks import has_added_masks, with_finite_masks
 from trtc.reference.fixed_noise import has_noise, with_fixed_noise
-from trtc.runtime.host import Reference, RunError
+from trtc.runtime.host import Reference
 from trtc.runtime.stages import SizeOutOfRange, run_stages
 from trtc.stages.assemble import Assembly
 from trtc.support.arrays import Feed
@@ -37,7 +37,7 @@ Variant: TypeAlias = Callable[[onnx.ModelProto], onnx.ModelProto]  # it may chan
 
 @attrs.frozen
 class Trial:
-    """Inputs, and the original's answers to them."""
+    """Inputs, and the original's outputs for them."""
 
     feed: Feed
     expected: Feed
@@ -95,7 +95,7 @@ class Loaded:
 
     def outcome(self, trial: Trial) -> Outcome:
         try:
-            return trial.judge(answers(self.result, self._sessions, trial.feed))
+            return trial.judge(run_assembly(self.result, self._sessions, trial.feed))
         except SizeOutOfRange as error:
             return error
         except RunError as error:
@@ -106,15 +106,12 @@ class Loaded:
         return [load_reference(stage) for stage in self.result.models]
 
 
-def differences(result: Assembly, trials: Sequence[Trial]) -> Iterator[Outcome]:
-    return map(Loaded(result).outcome, trials)
+def first_failing(result: Assembly, trials: Sequence[Trial]) -> Trial | None:
+    outcomes = zip(trials, map(Loaded(result).outcome, trials))
+    return next((trial for trial, each in outcomes if isinstance(each, Difference) and not each.agrees), None)
 
 
-def is_fault(outcome: Outcome) -> bool:
-    return isinstance(outcome, Difference) and not outcome.agrees
-
-
-def answers(result: Assembly, sessions: Sequence[Runnable], feed: Feed) -> Feed:
+def run_assembly(result: Assembly, sessions: Sequence[Runnable], feed: Feed) -> Feed:
     """The outputs, with types converted on the way in and out as the runtime does."""
 
     def run(index: int, given: Feed) -> Feed:
