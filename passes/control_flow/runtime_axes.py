@@ -20,7 +20,7 @@ _ORDERED = ("Pad", "Slice")  # their other operands follow the order of the axes
 _MAX_CHOICES = 24
 
 
-@legalize(*_AXES_OPERAND)
+@legalize(*_AXES_OPERAND, example="(x: f32[n, 3], axes: i64[1] in -2..1) => ReduceSum(x, axes)")
 def runtime_axes(b: Edit, node: ir.Node) -> Results:
     """Compute the result for each possible axis, and choose among them."""
     position = _AXES_OPERAND[node.op_type]
@@ -30,7 +30,7 @@ def runtime_axes(b: Edit, node: ir.Node) -> Results:
     count, shape = b.fact(axes).size, b.shape(node.inputs[0])
     if not isinstance(count, int) or not count:
         raise Decline("the number of axes is unknown")
-    rank = len(shape) + count * (node.op_type == "Unsqueeze")
+    rank = len(shape) + count if node.op_type == "Unsqueeze" else len(shape)
     possible = [axis for axis in range(rank) if node.op_type != "Squeeze" or dims.equal(shape[axis], 1) is not False]
     arrange = itertools.permutations if node.op_type in _ORDERED else itertools.combinations
     choices = list(itertools.islice(arrange(possible, count), _MAX_CHOICES + 1))

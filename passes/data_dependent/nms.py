@@ -1,4 +1,4 @@
-"""NonMaxSuppression: the forms that a target's own layer takes, and a loop of ordinary layers for the rest."""
+"""NonMaxSuppression: the forms that a target's own layer takes, and a greedy loop of ordinary layers for the rest."""
 
 from __future__ import annotations
 
@@ -27,7 +27,10 @@ _LOWEST_IN = float(np.nextafter(np.float32(_OUT), np.float32(0)))
 _MAX_BOXES = 2**24  # their numbers are floats inside the loop
 
 
-@simplify("NonMaxSuppression")
+@simplify(
+    "NonMaxSuppression",
+    example="(b: f32[1, 9, 4], s: f32[1, 1, 9]) => sliced(NonMaxSuppression(b, s, [9], [0.5]), 0, 0, 2)",
+)
 def suppress_no_further_than_read(b: Edit, node: ir.Node) -> Results:
     """If only the first boxes are ever read, as in `nms(...)[:300]`, no more need be picked."""
     boxes, scores, limit, *thresholds = [*node.inputs, None][: max(len(node.inputs), 3)]
@@ -39,7 +42,7 @@ def suppress_no_further_than_read(b: Edit, node: ir.Node) -> Results:
 
 
 def _rows_read(b: Edit, value: ir.Value, axis: int) -> int | None:
-    """How many leading rows of `value` have any effect, if a number says so."""
+    """How many leading rows of `value` are read, if that is a constant."""
     most = 0
     for reader, index in value.uses():
         if reader.op_type == "Slice" and index == 0:
@@ -50,23 +53,20 @@ def _rows_read(b: Edit, value: ir.Value, axis: int) -> int | None:
             lane = follow(b.program.analysis, reader, {index: axis})
             read = _rows_read(b, reader.outputs[0], lane.results[0]) if lane else None
         else:
-            read = None
+            return None
         if read is None:
             return None
         most = max(most, read)
     return most
 
 
-@legalize("NonMaxSuppression")
+@legalize("NonMaxSuppression", example="(b: f32[n, 9, 4], s: f32[n, 3, 9]) => NonMaxSuppression(b, s, [4], [0.5])")
 def suppress_class_by_class(b: Edit, node: ir.Node) -> Results:
-    """Make each class an image of its own, since rows are ordered by image and then by score, and give every limit."""
+    """Move the classes into the batch axis, since TensorRT sorts each image by score, and give every threshold."""
     boxes, scores, limit, overlap, threshold = (operand(node, index) for index in range(5))
     images, classes, count = b.shape(scores)
-    limits: list[Operand] = [
-        [min(max(b.ints(limit)[0], 0), INT32_MAX) if limit else 0],
-        overlap or [0.0],
-        threshold or [_LOWEST],
-    ]
+    most = min(max(b.ints(limit)[0], 0), INT32_MAX) if limit else 0
+    limits: list[Operand] = [[most], overlap or [0.0], threshold or [_LOWEST]]
     if classes == 1:
         (rows,) = b.copy(node, [boxes, scores, *limits])
     else:
@@ -90,11 +90,8 @@ def padded_suppression(padded: PaddedRows, node: ir.Node) -> list[Rows]:
     if b.upper(boxes) > _MAX_BOXES:  # a Reshape that fails if there are more, and that the profile has to suit
         b.assume(f'NonMaxSuppression "{node.name}" is given at most {_MAX_BOXES} boxes')
         scores = b.Reshape(scores, [batch, classes, dims.minimum(boxes, _MAX_BOXES)])
-    wanted = (
-        b.constant(float(min(fixed[0], most)))
-        if (fixed := b.fact(limit).ints)
-        else b.Cast(b.reshape(limit, []), to=F32)
-    )
+    fixed = b.fact(limit).ints
+    wanted = b.constant(float(min(fixed[0], most))) if fixed else b.Cast(b.reshape(limit, []), to=F32)
     overlap = _scalar(padded, operand(node, 3)) or b.constant(0.0)
     if isinstance(boxes, int) or b.upper(boxes) > _MAX_BOXES:
         picks = _greedy_picks(b, corners, scores, overlap, wanted, slots)
@@ -124,7 +121,7 @@ def _scalar(padded: PaddedRows, value: ir.Value | None) -> ir.Value | None:
 def _candidates(padded: PaddedRows, node: ir.Node) -> tuple[list[ir.Value], ir.Value]:
     """Each box's low and high ends along both axes, as [batch, 1, boxes]; and its scores, or `_OUT`."""
     b, given = padded.b, operands(node)[:2]
-    rows = [padded.twins.get(value) for value in given]
+    rows = [padded.forms.get(value) for value in given]
     if any(rows) and not (rows[0] and rows[1] and (rows[0].axis, rows[1].axis, rows[0].width) == (1, 2, rows[1].width)):
         raise Decline("the boxes and their scores are not padded alike")
     boxes, scores = map(padded.whole, given)
@@ -145,7 +142,7 @@ def _candidates(padded: PaddedRows, node: ir.Node) -> tuple[list[ir.Value], ir.V
 
 
 def _at_most_boxes(b: Edit, corners: Sequence[ir.Value], scores: ir.Value) -> tuple[list[ir.Value], ir.Value]:
-    """Lengthened to the profile's maximum. Along a free axis, TensorRT 8.5's loop keeps boxes that it should not."""
+    """Padded to the profile's maximum. On a dynamic dimension, TensorRT 8.5's loop keeps boxes that it should not."""
     boxes = b.shape(scores)[2]
     numbers = b.Range(0, b.upper(boxes), 1)
     sources = b.Min(numbers, boxes - 1)
@@ -173,8 +170,8 @@ def _greedy_picks(
         own = [b.ReduceMax(b.Where(is_chosen, each, _OUT), [2]) for each in corners]
         low_y, high_y, low_x, high_x = (b.op(*each) for each in zip(("Max", "Min") * 2, own, corners))
         shared = b.Mul(b.Max(b.Sub(high_y, low_y), 0.0), b.Max(b.Sub(high_x, low_x), 0.0))
-        share = b.Div(shared, b.Sub(b.Add(_area(b, own), areas), shared))
-        left = b.Where(b.Or(is_chosen, b.Greater(share, overlap)), _OUT, left)
+        iou = b.Div(shared, b.Sub(b.Add(_area(b, own), areas), shared))
+        left = b.Where(b.Or(is_chosen, b.Greater(iou, overlap)), _OUT, left)
         counts = b.And(b.Greater(best, _OUT), b.Less(done, wanted))
         picks = b.Where(b.And(counts, b.Equal(slot_numbers, done)), chosen, picks)
         done = b.Add(done, 1.0)

@@ -1,4 +1,4 @@
-"""Tensors that are written out only to be broadcast, such as `zeros_like(x)` and expanded masks."""
+"""Tensors that are materialized only to be broadcast, such as `zeros_like(x)` and expanded masks."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ _FILLS = ("ConstantOfShape", "Cast", *_MOVES, *UNARY)  # what may give a tensor 
 _MAX_CHAIN = 8  # nodes between a fill and its reader
 
 
-@simplify(*BROADCASTING - {"PRelu"}, fed_by=_FILLS)
+@simplify(*BROADCASTING - {"PRelu"}, fed_by=_FILLS, example="(x: f32[n]) => Add(x, Expand(2.0, [n]))")
 def implicit_broadcast(b: Edit, node: ir.Node) -> Results:
     """An operand need not be expanded along axes that the other operands span."""
     inputs = operands(node)
@@ -28,9 +28,9 @@ def implicit_broadcast(b: Edit, node: ir.Node) -> Results:
     return None
 
 
-@simplify(*_MOVES, fed_by=_FILLS)
+@simplify(*_MOVES, fed_by=_FILLS, example="(x: f32[n]) => Transpose(Expand(2.0, [n, 3]))")
 def moved_fill(b: Edit, node: ir.Node) -> Results:
-    """Rearranging a tensor of one repeated value gives another."""
+    """Reshaping, transposing or slicing a constant fill gives a fill of the new shape."""
     source = operands(node)[0]
     if source.const_value is not None or (fill := _fill(b, source)) is None:
         return None
@@ -71,7 +71,8 @@ def _fill(b: Edit, value: ir.Value) -> ir.Value | None:
             given = attribute(node, "value")
             fill = b.constant(0.0 if given is None else given.numpy().reshape(()))
         else:
-            applied += [node] * (node.op_type not in _MOVES)
+            if node.op_type not in _MOVES:
+                applied.append(node)
             value = operands(node)[0]
             continue
         for each in reversed(applied):

@@ -1,4 +1,4 @@
-"""ScatterND and GatherND whose indices only spell out a slice, as exporters write `x[:, 1:3] = y`."""
+"""ScatterND and GatherND whose indices describe a slice, as exporters write `x[:, 1:3] = y`."""
 
 from __future__ import annotations
 
@@ -33,7 +33,7 @@ class _Span:
         return self.start + self.count * self.step
 
 
-@simplify("GatherND")
+@simplify("GatherND", example="(x: f32[5, n]) => GatherND(x, Unsqueeze(Range(0, min(n, 5), 1), [1]))")
 def gather_over_grid(b: Edit, node: ir.Node) -> Results:
     """A GatherND over a regular grid of positions is a Slice."""
     data, indices = operands(node)
@@ -42,7 +42,7 @@ def gather_over_grid(b: Edit, node: ir.Node) -> Results:
     return _reshaped(b, _take(b, data, spans), b.shape(node.outputs[0]))
 
 
-@simplify("ScatterND")
+@simplify("ScatterND", example="(x: f32[5, n], u: f32[2, n]) => ScatterND(x, [[1], [3]], u)")
 def scatter_over_grid(b: Edit, node: ir.Node) -> Results:
     """A ScatterND over a regular grid of positions joins the updates to the Slices around them."""
     data, indices, updates = operands(node)
@@ -55,7 +55,12 @@ def scatter_over_grid(b: Edit, node: ir.Node) -> Results:
     return _assign(b, data, spans, updates)
 
 
-@simplify("GatherND", "ScatterND")
+@simplify(
+    "GatherND",
+    "ScatterND",
+    example="""(x: f32[n]) => GatherND(Transpose(NonZero(x)),
+        Concat(*[Unsqueeze(Mul(Range(0, Size(NonZero(x)), 1), k), [1]) for k in [1, 0]], axis=1))""",
+)
 def one_element_a_row(b: Edit, node: ir.Node) -> Results:
     """`x[arange(n), columns]` needs no arange, which would hide that selected rows are independent."""
     data, indices, *updates = operands(node)
@@ -105,7 +110,7 @@ def _spans(b: Edit, data: ir.Value, indices: ir.Value) -> list[_Span] | None:
 
 
 def _reshaped(b: Edit, value: ir.Value, shape: Shape) -> ir.Value:
-    """By Squeeze and Unsqueeze where Reshape would have to be told a size."""
+    """By Squeeze and Unsqueeze where Reshape would need a computed shape."""
     before = b.shape(value)
     same_sizes = [size for size in before if size != 1] == [size for size in shape if size != 1]
     if before == shape or not same_sizes or plain_reshape(before, shape) is not None:

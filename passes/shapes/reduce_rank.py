@@ -1,4 +1,4 @@
-"""Computing at a lower rank, by merging the neighbouring axes that an operator treats alike.
+"""Computing at a lower rank, by merging the adjacent axes that an operator treats alike.
 
 Each result is reshaped back to its own shape. A Reshape of a Reshape is one, so no tensor of too high a rank is left.
 """
@@ -12,7 +12,7 @@ import onnx_ir as ir
 
 from trtc.analysis import dims
 from trtc.analysis.dims import Dim
-from trtc.ir.nodes import attribute, operand, operands, producer
+from trtc.ir.nodes import attribute, operand, operands
 from trtc.ir.traits import ELEMENTWISE, REDUCTIONS
 from trtc.lowering.tensor_ops import rank_of, transposed
 from trtc.rewrite.builder import Decline
@@ -34,30 +34,15 @@ def _merged(shape: Sequence[Dim], runs: Sequence[Sequence[int]]) -> list[Dim]:
     return [dims.product(shape[axis] for axis in run) for run in runs]
 
 
+def _three_sizes(shape: Sequence[Dim], axis: int) -> list[Dim]:
+    return [dims.product(shape[:axis]), shape[axis], dims.product(shape[axis:][1:])]
+
+
 def _around(b: Edit, x: ir.Value, axis: int) -> ir.Value:
-    """`x` as [all before `axis`, `axis`, all after it]."""
-    shape = b.shape(x)
-    return b.reshape(x, (dims.product(shape[:axis]), shape[axis], dims.product(shape[axis:][1:])))
+    return b.reshape(x, _three_sizes(b.shape(x), axis))
 
 
-@legalize("Reshape", "Squeeze", "Unsqueeze", "Flatten")
-def reshape_past_high_rank(b: Edit, node: ir.Node) -> Results:
-    """Reshape straight from the tensor before."""
-    x = operands(node)[0]
-    source = producer(x, "Reshape")
-    if not _too_high(b, node) or (node.op_type == "Reshape" and source is None):
-        return None
-    return b.reshape(operands(source)[0] if source else x, b.shape(node.outputs[0]))
-
-
-@legalize("Shape")
-def shape_of_high_rank(b: Edit, node: ir.Node) -> Results:
-    """Compute the sizes, and not the tensor."""
-    content = b.fact(node.outputs[0]).content
-    return b.constant(list(content)) if content and _too_high(b, node) else None
-
-
-@legalize("Transpose")
+@legalize("Transpose", example="(x: f32[n, 2, 1, 1, 3, 1, 1, 2, 2]) => Transpose(x)")
 def transpose_at_lower_rank(b: Edit, node: ir.Node) -> Results:
     """Merge the axes that stay together. If too many remain, bring them to the front one at a time."""
     if not _too_high(b, node):
@@ -73,14 +58,12 @@ def transpose_at_lower_rank(b: Edit, node: ir.Node) -> Results:
     else:
         for block in reversed(blocks):
             at, sizes = order.index(block), _merged(shape, order)
-            x = transposed(
-                b, b.reshape(x, (dims.product(sizes[:at]), sizes[at], dims.product(sizes[at + 1 :]))), (1, 0, 2)
-            )
+            x = transposed(b, b.reshape(x, _three_sizes(sizes, at)), (1, 0, 2))
             order.insert(0, order.pop(at))
     return b.reshape(x, b.shape(node.outputs[0]))
 
 
-@legalize(*ELEMENTWISE, "Expand")
+@legalize(*ELEMENTWISE, "Expand", example="(x: f32[n, 2, 1, 1, 3, 1, 1, 2, 2]) => Add(x, [1, 2])")
 def broadcast_at_lower_rank(b: Edit, node: ir.Node) -> Results:
     """Merge the axes along which the same operands are broadcast."""
     if not _too_high(b, node):
@@ -99,7 +82,7 @@ def broadcast_at_lower_rank(b: Edit, node: ir.Node) -> Results:
     return b.reshape(b.copy(node, [*lowered, *rest])[0], result)
 
 
-@legalize(*REDUCTIONS)
+@legalize(*REDUCTIONS, example="(x: f32[n, 2, 1, 1, 3, 1, 1, 2, 2]) => ReduceSum(x, [1, 4])")
 def reduce_at_lower_rank(b: Edit, node: ir.Node) -> Results:
     """Merge the axes that are reduced together, and those that are kept together."""
     if not _too_high(b, node) or attribute(node, "noop_with_empty_axes"):
@@ -113,9 +96,18 @@ def reduce_at_lower_rank(b: Edit, node: ir.Node) -> Results:
     return b.reshape(y, b.shape(node.outputs[0]))
 
 
-@legalize("Softmax", "Concat", "Split", "Gather", "TopK", "ArgMax", "ArgMin")
+@legalize(
+    "Softmax",
+    "Concat",
+    "Split",
+    "Gather",
+    "TopK",
+    "ArgMax",
+    "ArgMin",
+    example="(x: f32[n, 2, 1, 1, 3, 1, 1, 2, 2]) => Softmax(x, axis=4)",
+)
 def one_axis_at_rank_three(b: Edit, node: ir.Node) -> Results:
-    """Merge all before the axis, and all after it."""
+    """Merge the axes before the operator's axis, and those after it."""
     x, *rest = operands(node)
     axis, selects = attribute(node, "axis"), node.op_type in ("TopK", "ArgMax", "ArgMin")
     fills_rank = node.op_type == "Gather" and rank_of(b, node.outputs[0]) == MAX_RANK
@@ -129,9 +121,9 @@ def one_axis_at_rank_three(b: Edit, node: ir.Node) -> Results:
     return [b.reshape(new, b.shape(old)) for new, old in zip(results, node.outputs)]
 
 
-@legalize("Slice")
+@legalize("Slice", example="(x: f32[n, 2, 1, 1, 3, 1, 1, 2, 2]) => Slice(x, [1, 0], [3, 1], [4, -1])")
 def slice_at_rank_three(b: Edit, node: ir.Node) -> Results:
-    """Slice one axis at a time, with all before it merged, and all after it."""
+    """Slice one axis at a time, with the axes on each side of it merged."""
     if not _too_high(b, node):
         return None
     x, starts, ends = operands(node)[:3]
@@ -144,9 +136,9 @@ def slice_at_rank_three(b: Edit, node: ir.Node) -> Results:
     return x
 
 
-@legalize("Pad", "Tile")
+@legalize("Pad", "Tile", example="(x: f32[n, 2, 1, 1, 3, 1, 1, 2, 2]) => padded(x, 4, 1, 2)")
 def grow_at_rank_three(b: Edit, node: ir.Node) -> Results:
-    """Pad or repeat one axis at a time, with all before it merged, and all after it."""
+    """Pad or repeat one axis at a time, with the axes on each side of it merged."""
     if not _too_high(b, node) or operand(node, 3):
         return None
     x, amounts = operands(node)[0], b.fact(node.inputs[1]).content
@@ -160,29 +152,3 @@ def grow_at_rank_three(b: Edit, node: ir.Node) -> Results:
             shape[axis] = b.shape(part)[1]
             x = b.reshape(part, shape)
     return x
-
-
-@legalize("CumSum")
-def accumulate_at_rank_three(b: Edit, node: ir.Node) -> Results:
-    """Merge all before the axis, and all after it."""
-    if not _too_high(b, node):
-        return None
-    x, axis = operands(node)
-    return b.reshape(b.copy(node, [_around(b, x, b.ints(axis)[0]), 1])[0], b.shape(x))
-
-
-@legalize("MatMul")
-def multiply_at_rank_three(b: Edit, node: ir.Node) -> Results:
-    """Merge the batch axes, once each operand has all of them or none."""
-    if not _too_high(b, node) or min(rank_of(b, each) for each in node.inputs) < 2:
-        return None
-    result = b.shape(node.outputs[0])
-
-    def lowered(x: ir.Value) -> ir.Value:
-        matrix = b.shape(x)[-2:]
-        if dims.product(b.shape(x)[:-2]) == 1:
-            return b.reshape(x, matrix)
-        whole = x if b.shape(x)[:-2] == result[:-2] else b.Expand(x, [*result[:-2], *matrix])
-        return b.reshape(whole, (dims.product(result[:-2]), *matrix))
-
-    return b.reshape(b.MatMul(*map(lowered, operands(node))), result)

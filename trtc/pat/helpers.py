@@ -158,6 +158,12 @@ def consumers(b: Builder, x: ir.Value) -> Sequence[str]:
     return [op_of(node) for node in x.consumers()]
 
 
+@_builtin
+def use_count_(b: Builder, x: ir.Value) -> int:
+    """How many operands and outputs read this result."""
+    return use_count(x)
+
+
 def _bounds(b: Builder, x: Any) -> tuple[float, float] | None:
     if not isinstance(x, ir.Value):
         return dims.interval(x) if isinstance(x, Expr) else (x, x)
@@ -446,6 +452,7 @@ for _function in (
     quantized.quantized,
     tensor_ops.along,
     tensor_ops.sliced,
+    tensor_ops.slice_range,
     tensor_ops.padded,
     tensor_ops.mirrored,
     tensor_ops.moved,
