@@ -23,7 +23,7 @@ class RunError(TrtcError):
 
 
 class VerificationError(TrtcError):
-    """The compiled model answers differently from the original."""
+    """The compiled model's outputs differ from the original's."""
 
 
 def suggest(wrong: str, known: Iterable[str]) -> str:

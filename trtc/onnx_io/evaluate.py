@@ -1,4 +1,4 @@
-"""Running one node with constant operands, in the runtime whose answers count as right."""
+"""Running one node with constant operands, in the runtime whose outputs count as right."""
 
 from __future__ import annotations
 

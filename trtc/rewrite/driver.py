@@ -109,17 +109,17 @@ class Driver:
         if (form := self._forms[node]) is None:
             return False
         key = form, node.inputs
-        twin = seen.get(key)
+        equal = seen.get(key)
         # An entry may be for a node that has gone, or, after a rewrite at that node, lie below this one.
-        if twin is None or twin is node or twin.graph is None or twin.inputs != node.inputs or twin in self._reopened:
+        if equal is None or equal is node or equal.graph is None or equal.inputs != node.inputs or equal in self._reopened:
             seen[key] = node
             self._reopened.discard(node)
             return False
         self._program.record(Rewrite(MERGE, describe(node)), [node])
-        twin.metadata_props.update(node.metadata_props)
+        equal.metadata_props.update(node.metadata_props)
         if self._program.fact(node.outputs[0]).content is None:  # one size can be computed thousands of times
-            self._program.sources[twin] = self._program.sources.of([twin, node])
-        self._replace(node, twin.outputs)
+            self._program.sources[equal] = self._program.sources.of([equal, node])
+        self._replace(node, equal.outputs)
         return True
 
     def _visit(self, node: ir.Node, distance: int) -> bool:
