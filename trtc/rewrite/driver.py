@@ -109,17 +109,17 @@ class Driver:
         if (form := self._forms[node]) is None:
             return False
         key = form, node.inputs
-        equal = seen.get(key)
+        first = seen.get(key)
         # An entry may be for a node that has gone, or, after a rewrite at that node, lie below this one.
-        if equal is None or equal is node or equal.graph is None or equal.inputs != node.inputs or equal in self._reopened:
+        if first is None or first is node or first.graph is None or first.inputs != node.inputs or first in self._reopened:
             seen[key] = node
             self._reopened.discard(node)
             return False
         self._program.record(Rewrite(MERGE, describe(node)), [node])
-        equal.metadata_props.update(node.metadata_props)
+        first.metadata_props.update(node.metadata_props)
         if self._program.fact(node.outputs[0]).content is None:  # one size can be computed thousands of times
-            self._program.sources[equal] = self._program.sources.of([equal, node])
-        self._replace(node, equal.outputs)
+            self._program.sources[first] = self._program.sources.of([first, node])
+        self._replace(node, first.outputs)
         return True
 
     def _visit(self, node: ir.Node, distance: int) -> bool:
