@@ -9,14 +9,15 @@ import attrs
 
 from trtc.compiler.job import Job
 from trtc.errors import RunError, TrtcError, VerificationError
-from trtc.reference.running import Trial, first_failing
+from trtc.reference.running import Loaded, Trial
 from trtc.runtime.manifest import Manifest, Verification
 from trtc.stages.assemble import Assembly, assemble
+from trtc.support.compare import Difference
 from trtc.verify.blame import blame
 from trtc.verify.levels import Level
 from trtc.verify.original import Original
 from trtc.verify.per_rewrite.recorder import Firing
-from trtc.verify.verifier import check_in_32_bits, compare_models
+from trtc.verify.verifier import compare_models
 
 
 @attrs.define(auto_exc=True)
@@ -81,7 +82,6 @@ def _of_whole_model(job: Job, original: Original, assembly: Assembly, manifest: 
             raise Retry(job.without(optional))
     if found.why_unverified:
         return Level.UNVERIFIED, Verification(False, found.why_unverified, gaps=found.gaps)
-    check_in_32_bits(found, assembly)
     left_out = f", once {', '.join(job.left_out)} had been left out, since the outputs differed" if job.left_out else ""
     return found.level, Verification(True, f"{found}{left_out}", found.largest_error, gaps=found.gaps)
 
@@ -91,6 +91,9 @@ def _agrees(job: Job, trials: Sequence[Trial]) -> bool:
     try:
         program, before = job.lift()
         _, parts = job.legalize(program, before)
-        return bool(parts) and first_failing(assemble(program, parts), trials) is None
+        if not parts:
+            return False
+        outcomes = map(Loaded(assemble(program, parts)).outcome, trials)
+        return all(each.agrees for each in outcomes if isinstance(each, Difference))
     except TrtcError:
         return False

@@ -106,11 +106,6 @@ class Loaded:
         return [load_reference(stage) for stage in self.result.models]
 
 
-def first_failing(result: Assembly, trials: Sequence[Trial]) -> Trial | None:
-    outcomes = zip(trials, map(Loaded(result).outcome, trials))
-    return next((trial for trial, each in outcomes if isinstance(each, Difference) and not each.agrees), None)
-
-
 def run_assembly(result: Assembly, sessions: Sequence[Runnable], feed: Feed) -> Feed:
     """The outputs, with types converted on the way in and out as the runtime does."""
 

@@ -6,16 +6,12 @@ from collections.abc import Iterator
 
 import attrs
 import numpy as np
-import onnx_ir as ir
 
-from trtc.errors import UsageError, VerificationError, one_line
-from trtc.ir.dtypes import fits_32_bits
-from trtc.onnx_io.save import to_proto
-from trtc.reference.running import Loaded, Trial, first_failing
+from trtc.errors import UsageError, one_line
+from trtc.reference.running import Loaded, Trial
 from trtc.stages.assemble import Assembly
 from trtc.support.arrays import Array
 from trtc.support.compare import Difference
-from trtc.verify.int32_overflow import in_32_bits, may_overflow
 from trtc.verify.levels import Level
 from trtc.verify.original import Original
 from trtc.verify.piecewise import Pieces, Piecewise
@@ -115,22 +111,6 @@ def compare_models(original: Original, result: Assembly) -> Comparison:
         found.agreed.append(trial)
         found.largest_error = max(found.largest_error, outcome.error)
     return found
-
-
-def check_in_32_bits(found: Comparison, result: Assembly) -> None:
-    """Inputs that do not fit 32 bits themselves are left out, as the runtime refuses those."""
-    original = found.original
-    if found.magnified or not may_overflow(original.program):
-        return
-    trials = original.trials[: len(original.feeds)] or original.trials
-    narrow = attrs.evolve(result, models=[ir.from_proto(in_32_bits(to_proto(model))) for model in result.models])
-    fitting = [trial for trial in trials if all(map(fits_32_bits, trial.feed.values()))]
-    if failing := first_failing(narrow, fitting):
-        way_out = "" if original.feeds else "; if real inputs are smaller than generated ones, give some with --inputs"
-        raise VerificationError(
-            f"int64 arithmetic overflows the 32 bits that TensorRT 8 has, for inputs {failing}\n"
-            f"  help: choose a target whose TensorRT is 10 or later{way_out}"
-        )
 
 
 def _fault_detail(outcome: Difference, piecewise: Piecewise | None) -> str:
