@@ -21,7 +21,7 @@ from trtc.ir.dtypes import BOOL, F16, F32, INT32_MAX
 from trtc.ir.nodes import attribute
 from trtc.ir.traits import GEMMS, LAYOUT, SCATTERS
 from trtc.onnx_io.emit import emit
-from trtc.reference.running import load_reference, run_assembly
+from trtc.reference.running import load_assembly
 from trtc.rewrite.builder import Builder
 from trtc.rewrite.program import Edit, Program
 from trtc.runtime.manifest import StageInput
@@ -68,14 +68,13 @@ class Simulation:
             self._instrument(program, work, controls, switches)
             added = [StageInput(name, like.dtype.name, [], [], []) for name, like in idle.items()]
             stages.append(attrs.evolve(stage, inputs=[*stage.inputs, *added]))
-        self._assembly = attrs.evolve(assembly, stages=stages)
-        self._sessions = [load_reference(emit(program)) for program in programs]
+        self._run = load_assembly(attrs.evolve(assembly, models=list(map(emit, programs)), stages=stages))
 
     def run(
         self, feed: Feed, fp16: Iterable[Place] = (), tf32: Iterable[Place] = (), noise: float = 0, margin: float = 0
     ) -> Feed:
         """`noise` disturbs each Conv's and MatMul's result by that share, and `margin` those that give scores."""
-        return run_assembly(self._assembly, self._sessions, feed | self._controls(fp16, tf32, noise, margin))
+        return self._run(feed | self._controls(fp16, tf32, noise, margin))
 
     def _controls(self, fp16: Iterable[Place], tf32: Iterable[Place], noise: float, margin: float) -> Feed:
         results, only_operands = np.zeros((2, len(self._switches) + 1), bool)

@@ -19,7 +19,6 @@ from trtc.accuracy.simulation import Simulation
 from trtc.compiler.options import Options
 from trtc.errors import RunError, TrtcError, UsageError
 from trtc.onnx_io.emit import emit
-from trtc.onnx_io.forked import Runnable
 from trtc.pipeline.diagnosis import describe_ranges
 from trtc.precision import casts, masks
 from trtc.precision.apply import apply_plan
@@ -27,7 +26,7 @@ from trtc.precision.headroom import Headroom
 from trtc.precision.plan import Plan, make_plan
 from trtc.precision.ranges import Gauge, highest, measure_peaks
 from trtc.precision.search import Outcome, Search
-from trtc.reference.running import load_reference, run_assembly
+from trtc.reference.running import Run, load_assembly
 from trtc.runtime.manifest import Accuracy, Manifest
 from trtc.runtime.stages import SizeOutOfRange
 from trtc.stages.assemble import Assembly
@@ -107,7 +106,7 @@ def _samples(original: Original, host: Assembly, manifest: Manifest) -> tuple[st
     except RunError:  # it has a plugin, or a custom operator that a rule has replaced
         pass
     try:
-        run = functools.partial(_outputs, host, list(map(load_reference, host.models)), manifest)
+        run = functools.partial(_outputs, host, load_assembly(host), manifest)
         given = [Sample(feed, run(feed), is_given=True) for feed in original.feeds]
     except (RunError, SizeOutOfRange) as error:
         raise (UsageError if original.feeds else TrtcError)(
@@ -120,17 +119,17 @@ def _unflagged(host: Assembly, samples: list[Sample]) -> list[Sample]:
     """Without the generated inputs that the runtime would refuse."""
     if not any(stage.flags for stage in host.stages):
         return samples
-    sessions, kept = list(map(load_reference, host.models)), []
+    run, kept = load_assembly(host), []
     for sample in samples:
         with contextlib.suppress(SizeOutOfRange, RunError):
-            run_assembly(host, sessions, sample.feed)
+            run(sample.feed)
             kept.append(sample)
     return kept
 
 
-def _outputs(host: Assembly, sessions: Sequence[Runnable], manifest: Manifest, feed: Feed) -> Feed:
+def _outputs(host: Assembly, run: Run, manifest: Manifest, feed: Feed) -> Feed:
     """The model's, or up to a plugin, all that the stages give."""
-    found = run_assembly(host, sessions, feed)
+    found = run(feed)
     tensors = [each for stage in host.stages for each in stage.outputs] if manifest.plugins else manifest.outputs
     return {each.name: found[each.name] for each in tensors}
 

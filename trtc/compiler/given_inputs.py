@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 from collections.abc import Sequence
 
 from trtc.errors import RunError, UsageError, VerificationError
@@ -20,17 +19,14 @@ def check_given(feeds: Sequence[Feed], assembly: Assembly, manifest: Manifest) -
             for each in manifest.inputs:
                 check_values(each, feed[each.name])
         if feeds and any(stage.flags for stage in manifest.stages):
-            _run(feeds, assembly)
+            from trtc.reference.running import load_assembly  # only now, as it takes time to import
+
+            run = load_assembly(assembly)
+            for feed in feeds:
+                run(feed)
+    except RunError:
+        return
     except FlagRaised as error:
         raise VerificationError(f"--inputs: {error}") from None
     except (SizeOutOfRange, UsageError) as error:
         raise UsageError(f"--inputs: {error}") from None
-
-
-def _run(feeds: Sequence[Feed], assembly: Assembly) -> None:
-    from trtc.reference.running import load_reference, run_assembly  # only now, as it takes time to import
-
-    with contextlib.suppress(RunError):
-        sessions = [load_reference(model) for model in assembly.models]
-        for feed in feeds:
-            run_assembly(assembly, sessions, feed)

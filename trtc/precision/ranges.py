@@ -17,7 +17,7 @@ from trtc.ir.flow import reads, reads_elements
 from trtc.ir.nodes import constant_of, operands, producer
 from trtc.ir.traits import GEMMS
 from trtc.onnx_io.emit import emit
-from trtc.reference.running import load_reference, run_assembly
+from trtc.reference.running import load_assembly
 from trtc.rewrite.builder import Builder
 from trtc.rewrite.program import Program
 from trtc.runtime.manifest import Stage
@@ -64,12 +64,12 @@ class Gauge:
                 if b.fact(value).dtype == F32 and value.graph is program.graph:
                     self._probes[name := f"trtc.peak.{len(self._probes)}"] = stage, value
                     b.output(b.ReduceMax(b.Abs(value), keepdims=0), name)
-        self._sessions = [load_reference(emit(program)) for program in programs]
+        self._run = load_assembly(attrs.evolve(assembly, models=list(map(emit, programs))))
 
     def read(self, feed: Feed, extends: bool = True) -> Peaks:
         """Empty if the inputs do not run. Only if it `extends` them are peaks expected to grow with the shapes."""
         try:
-            seen = run_assembly(self.assembly, self._sessions, feed)
+            seen = self._run(feed)
         except (SizeOutOfRange, RunError):
             return {}
         growth: dict[ir.Value, float] = {}

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection
 
 import attrs
 import onnx_ir as ir
@@ -10,6 +10,7 @@ import onnx_ir as ir
 from trtc.ir.dtypes import F32, dtype_name
 from trtc.runtime.manifest import StageInput
 from trtc.stages.assemble import Assembly
+from trtc.support.arrays import Feed
 
 
 def given(name: str) -> str:
@@ -24,19 +25,20 @@ def showing(model: ir.Model, names: Collection[str]) -> ir.Model:
     return copy
 
 
-def cut(model: ir.Model, names: Collection[str], like: Mapping[str, ir.Value] | None = None) -> ir.Model:
+def cut(model: ir.Model, names: Collection[str], like: Feed | None = None) -> ir.Model:
     """A copy that gives its own value of each checkpoint, and carries on from the one given.
 
-    `like` has the type and shape of checkpoints that the model does not declare.
+    `like` has an array of each checkpoint's type and rank, which the model may not declare.
     """
     copy = showing(model, names)
     for value in copy.graph.inputs:
         value.name = given(value.name) if value.name and value.name in names else value.name
     for value in _computed(copy, names):
-        declared = (like or {}).get(value.name or "", value)
-        stand_in = ir.Value(
-            name=given(value.name or ""), type=declared.type or ir.TensorType(F32), shape=declared.shape
-        )
+        name = value.name or ""
+        stand_in = ir.Value(name=given(name), type=value.type or ir.TensorType(F32), shape=value.shape)
+        if like:
+            stand_in.type = ir.TensorType(ir.DataType.from_numpy(like[name].dtype))
+            stand_in.shape = ir.Shape([None] * like[name].ndim)
         if like and value.type is None:
             value.type, value.shape = stand_in.type, stand_in.shape
         for reader, index in value.uses():
@@ -45,7 +47,7 @@ def cut(model: ir.Model, names: Collection[str], like: Mapping[str, ir.Value] | 
     return copy
 
 
-def resumed(result: Assembly, names: Collection[str], like: Mapping[str, ir.Value] | None = None) -> Assembly:
+def resumed(result: Assembly, names: Collection[str], like: Feed | None = None) -> Assembly:
     """A copy of the result with every stage `cut`."""
     models, stages = [cut(model, names, like) for model in result.models], []
     for whole, model, stage in zip(result.models, models, result.stages):

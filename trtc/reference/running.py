@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import tempfile
 import weakref
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from contextlib import ExitStack
 from pathlib import Path
 from typing import TypeAlias
@@ -31,7 +31,7 @@ from trtc.support.compare import Difference, compare, worst
 MAX_LOOP_SECONDS = 20  # for one run of a model that has a Loop, which may never end
 _MOST_IN_MEMORY = 1 << 26  # bytes of weights: onnxruntime maps a file of them, and copies a protobuf four times
 
-Outcome: TypeAlias = Difference | SizeOutOfRange  # of one trial
+Run: TypeAlias = Callable[[Feed], Feed]
 Variant: TypeAlias = Callable[[onnx.ModelProto], onnx.ModelProto]  # it may change its argument
 
 
@@ -93,25 +93,29 @@ class Loaded:
 
     result: Assembly
 
-    def outcome(self, trial: Trial) -> Outcome:
+    def outcome(self, trial: Trial) -> Difference | SizeOutOfRange:
         try:
-            return trial.judge(run_assembly(self.result, self._sessions, trial.feed))
+            return trial.judge(self._run(trial.feed))
         except SizeOutOfRange as error:
             return error
         except RunError as error:
             return Difference(False, 1, f"the result fails where the original runs: {error}", may_be_rounding=False)
 
     @functools.cached_property
-    def _sessions(self) -> list[Runnable]:
-        return [load_reference(stage) for stage in self.result.models]
+    def _run(self) -> Run:
+        return load_assembly(self.result)
 
 
-def run_assembly(result: Assembly, sessions: Sequence[Runnable], feed: Feed) -> Feed:
-    """The outputs, with types converted on the way in and out as the runtime does."""
+def load_assembly(result: Assembly) -> Run:
+    """Its stages in turn, with types converted on the way in and out as the runtime does."""
+    sessions = [load_reference(model) for model in result.models]
 
-    def run(index: int, given: Feed) -> Feed:
+    def run_stage(index: int, given: Feed) -> Feed:
         inputs = result.stages[index].inputs if result.original_dtypes else ()
         return sessions[index].run(given | {each.name: np.asarray(given[each.name], each.dtype) for each in inputs})
 
-    found = run_stages(result.stages, run, feed)
-    return found | {name: found[name].astype(dtype.numpy()) for name, dtype in result.original_dtypes.items()}
+    def run(feed: Feed) -> Feed:
+        found = run_stages(result.stages, run_stage, feed)
+        return found | {name: found[name].astype(dtype.numpy()) for name, dtype in result.original_dtypes.items()}
+
+    return run

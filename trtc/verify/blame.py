@@ -67,7 +67,7 @@ def _evaluator_agrees(original: Original, result: Assembly, trial: Trial) -> boo
     if original.runtime == EVALUATOR or is_large(model):
         return False
     try:
-        expected = original.outputs(guarded(lambda: Evaluated(to_proto(model)), _EVALUATOR_SECONDS), trial.feed)
+        expected = original.outputs(guarded(lambda: Evaluated(to_proto(model)), _EVALUATOR_SECONDS).run, trial.feed)
     except RunError:
         return False
     found = Loaded(result).outcome(Trial(trial.feed, expected))

@@ -21,7 +21,6 @@ from trtc.errors import RunError, UsageError
 from trtc.files.npz import describe_feed
 from trtc.ir.dtypes import BF16, F16, F32
 from trtc.ir.flow import look_through
-from trtc.onnx_io.forked import Runnable
 from trtc.onnx_io.load import Source
 from trtc.profiles.choose import corners
 from trtc.reference.inputs import (
@@ -35,7 +34,7 @@ from trtc.reference.inputs import (
     specs_at,
     why_too_large,
 )
-from trtc.reference.running import Trial, load_reference
+from trtc.reference.running import Run, Trial, load_reference
 from trtc.rewrite.program import Program
 from trtc.runtime.manifest import Stage
 from trtc.support.arrays import Feed
@@ -103,16 +102,16 @@ class Original:
         stacking = self.program.attached(Stacking)
         return f"stacked batch-{stacking.exported} runs of {name}" if stacking else name
 
-    def outputs(self, session: Runnable, feed: Feed, inner: Mapping[str, str] | None = None) -> Feed:
-        """`session` holds the original or a variant of it, and `feed` is for the compiled model.
+    def outputs(self, run: Run, feed: Feed, inner: Mapping[str, str] | None = None) -> Feed:
+        """`run` is of the original or a variant of it, and `feed` is for the compiled model.
 
         `inner` has the variant's further inputs, each with the tensor that it stands for.
         """
         whole, stacking = {**feed, **self.source.fixed}, self.program.attached(Stacking)
         if stacking is None:
-            return session.run(whole)
+            return run(whole)
         further = {name: stacking.outputs[tensor] for name, tensor in (inner or {}).items()}
-        return attrs.evolve(stacking, inputs={**stacking.inputs, **further}).run(session.run, whole)
+        return attrs.evolve(stacking, inputs={**stacking.inputs, **further}).run(run, whole)
 
     def says_nothing(self, name: str, output: object) -> bool:
         """Whether any result of the right shape would agree with this output."""
@@ -124,11 +123,11 @@ class Original:
             session = load_reference(self.source.model, None if self.source.is_repaired else self.source.path)
         except RunError as error:
             raise RunError(f"the original cannot be run: {error}") from None
-        run, small = _remembering(functools.partial(self.outputs, session)), input_specs(self.program, self.roles)
+        run, small = _remembering(functools.partial(self.outputs, session.run)), input_specs(self.program, self.roles)
         is_dynamic = len({tuple((each.shape, each.elements) for each in specs) for specs in small}) > 1
         runs = Runs(session.runtime, is_dynamic, {each.name for each in small[0] if each.elements is not None})
         try:
-            runs.trials += [Trial(feed, self.outputs(session, feed), self.coarseness) for feed in self.feeds]
+            runs.trials += [Trial(feed, self.outputs(session.run, feed), self.coarseness) for feed in self.feeds]
         except RunError as error:
             raise UsageError(f"the original model fails on the inputs given: {error}") from None
         attempts = (guesses(specs, seed) for seed, specs in enumerate(small if len(small) > 1 else [*small, *small]))
@@ -155,7 +154,7 @@ class Original:
     def _trials(
         self,
         attempts: Iterable[Iterable[Feed]],
-        run: Callable[[Feed], Feed],
+        run: Run,
         failures: dict[str, RunError],
         is_good: Callable[[Feed], bool],
     ) -> Iterator[Trial]:
@@ -212,7 +211,7 @@ def _describe(specs: Sequence[InputSpec]) -> str:
     return describe_feed({each.name: np.broadcast_to(0, each.shape) for each in specs})
 
 
-def _remembering(run: Callable[[Feed], Feed]) -> Callable[[Feed], Feed]:
+def _remembering(run: Run) -> Run:
     """`run`, which runs only once for equal inputs."""
     known: dict[object, tuple[Feed, Feed | RunError]] = {}
 

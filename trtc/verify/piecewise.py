@@ -21,9 +21,8 @@ from trtc.batch.stacked_reference import Stacking
 from trtc.errors import RunError
 from trtc.ir.dtypes import F16, FLOATS, LIMITS
 from trtc.ir.nodes import entering_dtypes
-from trtc.onnx_io.forked import Runnable
 from trtc.reference.cut import cut, given, resumed, showing
-from trtc.reference.running import Trial, load_reference, run_assembly
+from trtc.reference.running import Run, Trial, load_assembly, load_reference
 from trtc.rewrite.program import Program, widened_name
 from trtc.runtime.stages import SizeOutOfRange
 from trtc.stages.assemble import Assembly
@@ -61,7 +60,7 @@ class Pieces:
     original: Original
     program: Program
     result: Assembly
-    _sessions: dict[object, Runnable] = attrs.field(factory=dict, init=False)
+    _loaded: dict[object, Run] = attrs.field(factory=dict, init=False)
 
     def compare(self, trial: Trial) -> Piecewise:
         try:
@@ -71,9 +70,9 @@ class Pieces:
 
     def _compare(self, trial: Trial) -> Piecewise:
         names = self._affordable(trial.feed)
-        if (key := ("showing", *names)) not in self._sessions:
-            self._sessions[key] = load_reference(showing(self.original.source.model, set(names)))
-        seen = self.original.outputs(self._sessions[key], trial.feed)
+        if (key := ("showing", *names)) not in self._loaded:
+            self._loaded[key] = load_reference(showing(self.original.source.model, set(names))).run
+        seen = self.original.outputs(self._loaded[key], trial.feed)
         cuts = [name for name in names if self._shared[name].stands_for(name, seen[name])]
         values = {name: seen[name] for name in cuts}
         if self._has_halves:  # onnxruntime hands on more digits than the tensors that it shows have
@@ -96,24 +95,20 @@ class Pieces:
 
     def _run_original(self, feed: Feed, values: Feed, nudge: int = 0) -> Feed:
         """With `values` to carry on from."""
-        if (key := ("original", nudge, *values)) not in self._sessions:
+        if (key := ("original", nudge, *values)) not in self._loaded:
             variant = functools.partial(nudged, sign=nudge) if nudge else None
-            model = cut(self.original.source.model, values, _declared(values))
-            self._sessions[key] = load_reference(model, variant=variant)
+            model = cut(self.original.source.model, values, like=values)
+            self._loaded[key] = load_reference(model, variant=variant).run
         inner = {given(name): name for name in values}
-        return self.original.outputs(self._sessions[key], feed | {given(name): values[name] for name in values}, inner)
+        return self.original.outputs(self._loaded[key], feed | {given(name): values[name] for name in values}, inner)
 
     def _run_result(self, feed: Feed, values: Feed) -> Feed:
         """With the original's `values` to carry on from. Its own are given in the original's names and types."""
         peers = {name: self._shared[name] for name in values}
         own = {peer.name: values[name].astype(peer.dtype.numpy(), copy=False) for name, peer in peers.items()}
-        pieces = resumed(self.result, own, _declared(own))
-        keys = [("stage", index, *values) for index in range(len(pieces.models))]
-        for key, model in zip(keys, pieces.models):
-            if key not in self._sessions:
-                self._sessions[key] = load_reference(model)
-        sessions = [self._sessions[key] for key in keys]
-        found = run_assembly(pieces, sessions, feed | {given(name): array for name, array in own.items()})
+        if (key := ("result", *values)) not in self._loaded:
+            self._loaded[key] = load_assembly(resumed(self.result, own, like=own))
+        found = self._loaded[key](feed | {given(name): array for name, array in own.items()})
         return found | {name: found[peer.name].astype(values[name].dtype, copy=False) for name, peer in peers.items()}
 
     def _differences(self, trial: Trial, expected: Feed, actual: Feed) -> Iterator[Difference]:
@@ -147,13 +142,6 @@ class Pieces:
         if stacking := self.program.attached(Stacking):  # any node may round differently on a batch
             return name in stacking.outputs
         return self._has_halves or _form(ours) != _form(theirs)
-
-
-def _declared(arrays: Feed) -> dict[str, ir.Value]:
-    return {
-        name: ir.Value(type=ir.TensorType(ir.DataType.from_numpy(array.dtype)), shape=ir.Shape([None] * array.ndim))
-        for name, array in arrays.items()
-    }
 
 
 def _is_data(fact: Fact) -> bool:
