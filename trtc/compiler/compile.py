@@ -69,9 +69,7 @@ def _compile(job: Job) -> Compiled:
     if original and options.precision == "fp16":
         from trtc.compiler.fp16 import in_fp16
 
-        narrowed = in_fp16(assembly, manifest, options, original, job.progress)
-        diagnosis = attrs.evolve(diagnosis, preconditions=narrowed.manifest.preconditions)
-        return Compiled(narrowed.assembly.models, narrowed.manifest, diagnosis, narrowed.answers, narrowed.remainders)
+        return in_fp16(job, original, assembly, manifest, diagnosis)
     is_verified = manifest.verification is not None and manifest.verification.verified
     answers = original.answers(assembly.stages) if original and is_verified else None
     return Compiled(assembly.models, manifest, diagnosis, answers)

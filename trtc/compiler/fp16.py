@@ -16,10 +16,11 @@ from trtc.accuracy.deviation import Limit
 from trtc.accuracy.samples import Answers, Sample
 from trtc.accuracy.selections import row_axes
 from trtc.accuracy.simulation import Simulation
-from trtc.compiler.options import Options
+from trtc.compiler.compiled import Compiled
+from trtc.compiler.job import Job
 from trtc.errors import RunError, TrtcError, UsageError
 from trtc.onnx_io.emit import emit
-from trtc.pipeline.diagnosis import describe_ranges
+from trtc.pipeline.diagnosis import Diagnosis, describe_ranges
 from trtc.precision import casts, masks
 from trtc.precision.apply import apply_plan
 from trtc.precision.headroom import Headroom
@@ -33,22 +34,14 @@ from trtc.stages.assemble import Assembly
 from trtc.stages.programs import lift_stages
 from trtc.stages.runnable import up_to_plugins
 from trtc.support.arrays import Feed
-from trtc.support.progress import Progress
 from trtc.verify.original import Original
 
 _ORIGINAL, _FLOAT32 = "the original", "the float32 result"
 
 
-@attrs.frozen
-class Narrowed:
-    assembly: Assembly
-    manifest: Manifest
-    answers: Answers | None
-    remainders: casts.Remainders
-
-
-def in_fp16(wide: Assembly, manifest: Manifest, options: Options, original: Original, progress: Progress) -> Narrowed:
+def in_fp16(job: Job, original: Original, wide: Assembly, manifest: Manifest, diagnosis: Diagnosis) -> Compiled:
     """Without verification, the inputs still show which values fit, but the outputs are not compared."""
+    options, progress = job.options, job.progress
     target, budget = options.target, Budget.read(options.accuracy, [each.name for each in manifest.outputs])
     progress("measuring each tensor's range", None)
     programs = lift_stages(wide, target)
@@ -92,7 +85,8 @@ def in_fp16(wide: Assembly, manifest: Manifest, options: Options, original: Orig
         rules=manifest.rules | {name: count for name, count in fired.items() if count},
         accuracy=_describe(outcome, budget, judged, [each.name for each in manifest.outputs]),
     )
-    return Narrowed(attrs.evolve(wide, models=list(map(emit, programs)), stages=stages), manifest, checks, remainders)
+    diagnosis = attrs.evolve(diagnosis, preconditions=manifest.preconditions)
+    return Compiled(list(map(emit, programs)), manifest, diagnosis, checks, remainders)
 
 
 def _samples(original: Original, host: Assembly, manifest: Manifest) -> tuple[str, list[Sample], list[Sample]]:
@@ -100,9 +94,9 @@ def _samples(original: Original, host: Assembly, manifest: Manifest) -> tuple[st
     if original.why_too_large:
         raise TrtcError(f"--precision fp16 has to see which values fit, and {original.why_too_large}")
     try:
-        trials = enumerate(original.trials)
+        trials = enumerate(original.runs.trials)
         tried = [Sample(each.feed, each.expected, is_given=at < len(original.feeds)) for at, each in trials]
-        return _ORIGINAL, tried, original.samples
+        return _ORIGINAL, tried, original.runs.samples
     except RunError:  # it has a plugin, or a custom operator that a rule has replaced
         pass
     try:

@@ -52,9 +52,9 @@ def blame(original: Original, result: Assembly, trial: Trial, replay: Replay) ->
         good, bad = (middle, bad) if agrees(middle) else (good, middle)
     if bad == 0 and any(each.rule == DYNAMIC_BATCH for each in journal):
         return "--batch changes them, unless the model magnifies how onnxruntime rounds on a batch; see docs/shapes.md"
-    if bad == 0 and (runtime := _other_runtime(replay(0), original.runtime)):
+    if bad == 0 and (runtime := _other_runtime(replay(0), original.runs.runtime)):
         return (
-            f"no rule is to blame: the original runs in {original.runtime} and its unchanged copy in {runtime}, "
+            f"no rule is to blame: the original runs in {original.runs.runtime} and its unchanged copy in {runtime}, "
             f"and these disagree\n{_HELP}"
         )
     if not 0 < bad <= len(journal):
@@ -64,7 +64,7 @@ def blame(original: Original, result: Assembly, trial: Trial, replay: Replay) ->
 
 def _evaluator_agrees(original: Original, result: Assembly, trial: Trial) -> bool:
     model = original.source.model
-    if original.runtime == EVALUATOR or is_large(model):
+    if original.runs.runtime == EVALUATOR or is_large(model):
         return False
     try:
         expected = original.outputs(guarded(lambda: Evaluated(to_proto(model)), _EVALUATOR_SECONDS).run, trial.feed)

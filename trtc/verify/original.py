@@ -54,7 +54,7 @@ class Runs:
     shape_tensors: Collection[str]  # the inputs whose elements are part of the shape
     trials: list[Trial] = attrs.field(factory=list)  # the user's inputs, and generated ones at small shapes
     large_trials: list[Trial] = attrs.field(factory=list)  # at each optimum, and at or near each maximum
-    samples: list[Sample] = attrs.field(factory=list)
+    samples: list[Sample] = attrs.field(factory=list)  # generated across the profile, for checking engines
     dropped: list[str] = attrs.field(factory=list)  # the shapes at which it did not run, each with the cause
     unaffordable: list[str] = attrs.field(factory=list)  # the maxima that were not tried
 
@@ -78,24 +78,10 @@ class Original:
         roles, noise = input_roles(program), Noise.of([program])
         return cls(source, feeds, program, roles, why_too_large(program), coarseness, empty, noise)
 
-    @property
-    def trials(self) -> list[Trial]:
-        """At least one, or a RunError. They are made on first use, by when the profile must be final."""
-        return self.runs.trials
-
-    @property
-    def runtime(self) -> str:
-        return self.runs.runtime
-
-    @property
-    def samples(self) -> list[Sample]:
-        """Generated inputs across the profile, for checking engines. A RunError, if there are no trials."""
-        return self.runs.samples
-
     def answers(self, stages: Sequence[Stage]) -> Answers:
         """The samples, as a folder keeps them."""
         rows = row_axes([self.program], stages)
-        return Answers("the original", [each.thin(rows) for each in self.samples], rows)
+        return Answers("the original", [each.thin(rows) for each in self.runs.samples], rows)
 
     def __str__(self) -> str:
         name = "the original, with its integer types repaired," if self.source.is_repaired else "the original"
@@ -119,6 +105,7 @@ class Original:
 
     @functools.cached_property
     def runs(self) -> Runs:
+        """With at least one trial, or a RunError. They are made on first use, by when the profile must be final."""
         try:
             session = load_reference(self.source.model, None if self.source.is_repaired else self.source.path)
         except RunError as error:

@@ -67,7 +67,7 @@ class Comparison:
         counts = {"given": given, "generated": len(self.agreed) - given}
         kinds = " and ".join(f"{count} {kind}" for kind, count in counts.items() if count)
         shapes = "1 shape" if self._shapes() == 1 else f"{self._shapes()} shapes"
-        text = f"matches {self.original} in {self.original.runtime} on {kinds} inputs, at {shapes}"
+        text = f"matches {self.original} in {self.original.runs.runtime} on {kinds} inputs, at {shapes}"
         if self.magnified:
             tensors = max(pieces.tensors for _, pieces in self.magnified)
             error = max(pieces.difference.error for _, pieces in self.magnified)
