@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 
 import attrs
 import numpy as np
@@ -12,7 +12,6 @@ import onnx_ir as ir
 from trtc.accuracy.samples import PERIOD, Sample
 from trtc.analysis.dims import Symbol
 from trtc.analysis.work import Work
-from trtc.errors import RunError, UsageError
 from trtc.ir.dtypes import FLOATS
 from trtc.ir.flow import contains, downstream, look_through
 from trtc.ir.nodes import all_values, constant_of, is_random, operands, producer, walk
@@ -20,10 +19,9 @@ from trtc.ir.traits import KEEPS_ELEMENTS
 from trtc.profiles.choose import Profile, corners, sample_sizes
 from trtc.profiles.request import Range
 from trtc.reference.inputs import MAX_ELEMENTS, InputSpec, Roles, guesses, is_finite, specs_at
+from trtc.reference.running import Run, try_guesses
 from trtc.rewrite.program import Program
-from trtc.runtime.stages import SizeOutOfRange
 from trtc.support.arrays import Feed
-from trtc.support.worker import TimedOutError
 
 # A large shape may cost the host this much, or half as much again as the optimum.
 _CHEAP_MULTIPLY_ADDS, _CHEAP_ELEMENTS, _GROWTH = 10**10, 1 << 26, 1.5
@@ -71,25 +69,13 @@ def check_specs(program: Program, roles: Mapping[ir.Value, Roles]) -> list[list[
     return [specs_at(program, roles, each) if cost(program, each)[2] <= MAX_ELEMENTS else None for each in shapes]
 
 
-def generated_samples(
-    shapes: Sequence[Sequence[InputSpec] | None], noise: Noise, run: Callable[[Feed], Feed]
-) -> Iterator[Sample]:
+def generated_samples(shapes: Sequence[Sequence[InputSpec] | None], noise: Noise, run: Run) -> Iterator[Sample]:
     """For each different shape, the first guess that has finite outputs; failing that, the first that runs."""
-    for seed, specs in enumerate(dict.fromkeys(tuple(each) for each in shapes if each is not None)):
-        chosen = None
-        for feed in map(noise.silenced, guesses(specs, seed, PERIOD)):
-            try:
-                sample = Sample(feed, noise.repeatable(run(feed)))
-            except TimedOutError:
-                return
-            except (RunError, SizeOutOfRange, UsageError):
-                continue
-            if is_finite(sample.expected):
-                chosen = sample
-                break
-            chosen = chosen or sample
-        if chosen and chosen.expected and all(map(_is_telling, chosen.expected.values())):
-            yield chosen
+    distinct = dict.fromkeys(tuple(each) for each in shapes if each is not None)
+    attempts = (map(noise.silenced, guesses(specs, seed, PERIOD)) for seed, specs in enumerate(distinct))
+    for first, *_ in try_guesses(attempts, lambda feed: noise.repeatable(run(feed)), is_finite, {}):
+        if first.expected and all(map(_is_telling, first.expected.values())):
+            yield Sample(first.feed, first.expected)
 
 
 def _is_telling(output: object) -> bool:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import tempfile
 import weakref
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import ExitStack
 from pathlib import Path
 from typing import TypeAlias
@@ -27,6 +27,7 @@ from trtc.runtime.stages import SizeOutOfRange, run_stages
 from trtc.stages.assemble import Assembly
 from trtc.support.arrays import Feed
 from trtc.support.compare import Difference, compare, worst
+from trtc.support.worker import TimedOutError
 
 MAX_LOOP_SECONDS = 20  # for one run of a model that has a Loop, which may never end
 _MOST_IN_MEMORY = 1 << 26  # bytes of weights: onnxruntime maps a file of them, and copies a protobuf four times
@@ -48,6 +49,27 @@ class Trial:
 
     def judge(self, actual: Feed) -> Difference:
         return worst(compare({name: each}, actual, self.tolerances.get(name)) for name, each in self.expected.items())
+
+
+def try_guesses(
+    attempts: Iterable[Iterable[Feed]], run: Run, is_good: Callable[[Feed], bool], failures: dict[str, Exception]
+) -> Iterator[list[Trial]]:
+    """For each shape, the first guess whose outputs are good; failing that, all that run. A timeout ends it."""
+    for feeds in attempts:
+        tried = []
+        for feed in feeds:
+            try:
+                tried.append(Trial(feed, run(feed)))
+            except (RunError, SizeOutOfRange, UsageError) as error:
+                failures.setdefault(describe_feed(feed), error)
+                if isinstance(error, TimedOutError):
+                    return
+                continue
+            if is_good(tried[-1].expected):
+                tried = tried[-1:]
+                break
+        if tried:
+            yield tried
 
 
 def load_reference(

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import zlib
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 
 import attrs
 import numpy as np
@@ -34,12 +34,11 @@ from trtc.reference.inputs import (
     specs_at,
     why_too_large,
 )
-from trtc.reference.running import Run, Trial, load_reference
+from trtc.reference.running import Run, Trial, load_reference, try_guesses
 from trtc.rewrite.program import Program
 from trtc.runtime.manifest import Stage
 from trtc.support.arrays import Feed
 from trtc.support.compare import TOLERANCE, is_telling
-from trtc.support.worker import TimedOutError
 
 # The most that a run beyond the optimum may cost. It is counted and not timed, so every host tries the same shapes.
 _CHEAP_MULTIPLY_ADDS, _CHEAP_ELEMENTS = 12 * 10**9, 1 << 27
@@ -118,8 +117,8 @@ class Original:
         except RunError as error:
             raise UsageError(f"the original model fails on the inputs given: {error}") from None
         attempts = (guesses(specs, seed) for seed, specs in enumerate(small if len(small) > 1 else [*small, *small]))
-        failures: dict[str, RunError] = {}
-        runs.trials += self._trials(attempts, run, failures, self._is_informative)
+        failures: dict[str, Exception] = {}
+        runs.trials += map(self._best, try_guesses(attempts, run, self._is_informative, failures))
         if not runs.trials:
             cause = next(iter(failures.values()))
             raise RunError(f"the original rejects generated inputs ({cause}); give real ones with --inputs")
@@ -131,36 +130,16 @@ class Original:
         usual = [specs_at(self.program, self.roles, corners(each)[1]) for each in self.program.inputs.profiles()]
         large = [(seed, specs) for seed, specs in large if list(specs) in usual or self._is_cheap(specs)]
         attempts = (map(self.noise.silenced, guesses(specs, seed, PERIOD)) for seed, specs in large)
-        runs.large_trials += self._trials(attempts, run, failures, is_finite)
+        runs.large_trials += map(self._best, try_guesses(attempts, run, is_finite, failures))
         runs.samples += generated_samples(shapes, self.noise, run)
         ran = {str(each) for each in (*runs.trials, *runs.large_trials)}
         runs.dropped += [f"inputs {at}: on the original, {why}" for at, why in failures.items() if at not in ran]
         self._note_missed_corners(runs, [*small, *(specs for _, specs in large)])
         return runs
 
-    def _trials(
-        self,
-        attempts: Iterable[Iterable[Feed]],
-        run: Run,
-        failures: dict[str, RunError],
-        is_good: Callable[[Feed], bool],
-    ) -> Iterator[Trial]:
-        """For each shape, the first guess whose outputs are good; failing that, the one with the fewest NaN."""
-        for feeds in attempts:
-            tried = []
-            for feed in feeds:
-                try:
-                    tried.append(Trial(feed, run(feed), self.coarseness))
-                except RunError as error:
-                    failures.setdefault(describe_feed(feed), error)
-                    if isinstance(error, TimedOutError):
-                        return
-                    continue
-                if is_good(tried[-1].expected):
-                    tried = tried[-1:]
-                    break
-            if tried:
-                yield min(tried, key=self._weakness)
+    def _best(self, tried: Sequence[Trial]) -> Trial:
+        """The one with the fewest NaN."""
+        return attrs.evolve(min(tried, key=self._weakness), tolerances=self.coarseness)
 
     def _is_cheap(self, specs: Sequence[InputSpec]) -> bool:
         elements = {each.name: each.elements for each in specs if each.elements}
