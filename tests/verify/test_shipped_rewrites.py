@@ -28,7 +28,12 @@ def is_new(edit, rewrite):
 
 
 def verdicts(model, target, picks):
-    job = attrs.evolve(Job.read(model, target, {}, silent), recorder=Recorder(picks))
+    class Picking(Recorder):
+        def record(self, edit, rewrite):
+            if picks(edit, rewrite):
+                super().record(edit, rewrite)
+
+    job = attrs.evolve(Job.read(model, target, {}, silent), recorder=Picking(trusted=()))
     job.legalize(*job.lift())
     return list(check_rewrites(job.recorder.firings, budget=BUDGET))
 

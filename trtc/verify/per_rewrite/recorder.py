@@ -35,30 +35,18 @@ class Firing:
 
 @attrs.define
 class Recorder:
-    """It records every rewrite of a rule that is not shipped, and those of the shipped ones that `shipped` picks."""
+    """It records every rewrite of a rule that is not `trusted`."""
 
-    shipped: Callable[[Edit, Rewrite], bool] | None = None
+    trusted: Sequence[Pattern | Pass] = attrs.field(factory=lambda: [*shipped_patterns(), *PASSES])
     firings: list[Firing] = attrs.field(factory=list, init=False)
 
     def watching(self, pipeline: PassManager) -> PassManager:
-        own = {id(each) for each in (*shipped_patterns(), *PASSES)}
+        trusted = set(map(id, self.trusted))
+        patterns = [each if id(each) in trusted else _WatchedPattern(each, self.record) for each in pipeline.patterns]
+        passes = [each if id(each) in trusted else _WatchedPass(each, self.record) for each in pipeline.passes]
+        return attrs.evolve(pipeline, patterns=patterns, passes=passes)
 
-        def observer(step: Pattern | Pass) -> Observer | None:
-            if id(step) not in own:
-                return self._record
-            return self._record_picked if self.shipped else None
-
-        return attrs.evolve(
-            pipeline,
-            patterns=[_WatchedPattern(each, see) if (see := observer(each)) else each for each in pipeline.patterns],
-            passes=[_WatchedPass(each, see) if (see := observer(each)) else each for each in pipeline.passes],
-        )
-
-    def _record_picked(self, edit: Edit, rewrite: Rewrite) -> None:
-        if self.shipped and self.shipped(edit, rewrite):
-            self._record(edit, rewrite)
-
-    def _record(self, edit: Edit, rewrite: Rewrite) -> None:
+    def record(self, edit: Edit, rewrite: Rewrite) -> None:
         from trtc.verify.per_rewrite.excerpt import excerpts
 
         try:
