@@ -28,7 +28,9 @@ def add_flags(program: Program, guards: Guards, requirements: Sequence[Requireme
         return
     stages, alike = levels(program.graph), defaultdict(list)
     for each in requirements:
-        alike[each.problem, each.unless_exact, stages[_outermost(program, each.node).outputs[0]]].append(each)
+        alike[each.problem, each.unless_exact, stages[program.ancestor_in(program.graph, each.node).outputs[0]]].append(
+            each
+        )
     # All are described and built first, as bringing a count out of a loop replaces the loop.
     flags = [
         (describe_problem(program, group), group[0], [_build(program, each) for each in group])
@@ -45,12 +47,6 @@ def add_flags(program: Program, guards: Guards, requirements: Sequence[Requireme
         known(program.attached(Cuts)).extra_outputs.append(b.output(total, name))
         guards.flags.append(Flag(name, reason, first.help, list(first.unless_exact) or None))
     program.refresh()
-
-
-def _outermost(program: Program, node: ir.Node) -> ir.Node:
-    while node.graph in program.analysis.owners:
-        node = program.analysis.owners[node.graph]
-    return node
 
 
 def _build(program: Program, requirement: Requirement) -> ir.Value:

@@ -186,6 +186,12 @@ class Program:
             graph = self.enclosing.get(graph)
         return graph is not None or value.const_value is not None
 
+    def ancestor_in(self, graph: ir.Graph, node: ir.Node) -> ir.Node:
+        """The node of `graph` that is or holds `node`; failing that, the one of the main graph."""
+        while node.graph is not graph and node.graph in self.analysis.owners:
+            node = self.analysis.owners[node.graph]
+        return node
+
     @contextmanager
     def edit(self, node: ir.Node, rule: str, legalizes: bool = False) -> Iterator[Edit]:
         """Change the graph at `node`: build what is new before it, and say what that replaces."""

@@ -60,7 +60,7 @@ def excerpts(edit: Edit) -> list[Excerpt]:
     built = edit.built()
     graph, pairs = _changed_values(edit, built)
     roots = {node for old, _ in pairs if (node := old.producer())}
-    roots.update(_ancestor_in(edit.program, graph, node) for node in _changed_nodes(edit, built))
+    roots.update(edit.program.ancestor_in(graph, node) for node in _changed_nodes(edit, built))
     if edit.matched is not None:
         return [_cut(edit, {*edit.matched, *roots, *built}, pairs)]
     core = _with_paths(edit, roots, built)
@@ -102,29 +102,16 @@ def _changed_values(edit: Edit, built: Collection[ir.Node]) -> tuple[ir.Graph, l
     program, changed = edit.program, _changed_nodes(edit, built)
     replaced = [node for old, _ in edit.replacements if (node := old.producer())]
     graph = edit.graph
-    while not all(graph in _graphs_around(program, node) for node in (*changed, *replaced)):
+    while not all(program.ancestor_in(graph, node).graph is graph for node in (*changed, *replaced)):
         graph = program.enclosing[graph]
     pairs = {old: new for old, new in edit.replacements if old.graph is graph or old.is_graph_input()}
-    kept = [_ancestor_in(program, graph, node) for node in (*changed, *(x for x in replaced if x.graph is not graph))]
+    kept = [program.ancestor_in(graph, node) for node in (*changed, *(x for x in replaced if x.graph is not graph))]
     # A node whose operand changes may give other values, if all that read them are part of the edit.
     inner = {*built, *changed, *replaced}
     for value in (value for node in kept for value in node.outputs):
         if value.is_graph_output() or (use_count(value) and not inner.issuperset(value.consumers())):
             pairs.setdefault(value, value)
     return graph, list(pairs.items())
-
-
-def _graphs_around(program: Program, node: ir.Node) -> Iterator[ir.Graph]:
-    graph = node.graph
-    while graph is not None:
-        yield graph
-        graph = program.enclosing.get(graph)
-
-
-def _ancestor_in(program: Program, graph: ir.Graph, node: ir.Node) -> ir.Node:
-    while node.graph is not graph and node.graph is not None:
-        node = program.analysis.owners[node.graph]
-    return node
 
 
 def _with_paths(edit: Edit, roots: set[ir.Node], built: Collection[ir.Node]) -> set[ir.Node]:
