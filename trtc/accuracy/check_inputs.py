@@ -38,11 +38,8 @@ class Noise:
 
     @classmethod
     def of(cls, programs: Sequence[Program]) -> Noise:
-        def draws(node: ir.Node) -> bool:
-            return not node.domain and is_random(node)
-
-        drawing = [(program, node) for program in programs for node in program.graph if draws(node)]
-        settings = {node: _scaling_input(program, node) for program, node in drawing}
+        standard = ((program, node) for program in programs for node in program.graph if not node.domain)
+        settings = {node: _scaling_input(program, node) for program, node in standard if is_random(node)}
         graphs = [program.graph for program in programs]
         noisy = downstream(graphs, lambda node: node in settings and settings[node] is None) if settings else set()
         outputs = {value.name or "" for graph in graphs for value in graph.outputs if value in noisy}

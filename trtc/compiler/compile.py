@@ -26,8 +26,6 @@ from trtc.targets import Target
 if TYPE_CHECKING:
     from typing_extensions import Unpack
 
-    from trtc.verify.original import Original
-
 
 def compile(
     model: ModelLike, target: str | Target, *, progress: Progress = silent, **settings: Unpack[Settings]
@@ -48,7 +46,11 @@ def check(
 def _compile(job: Job) -> Compiled:
     options = job.options
     program, before = job.lift()
-    original = _original(job, program)
+    original = None
+    if options.verify or options.precision == "fp16":
+        from trtc.verify.original import Original
+
+        original = Original.of(job.source, options.feeds, program)
 
     diagnosis, parts = job.legalize(program, before)
     if diagnosis.remaining:
@@ -56,7 +58,7 @@ def _compile(job: Job) -> Compiled:
 
     assembly = assemble(program, parts)
     manifest = _describe(job, program, assembly, diagnosis)
-    check_given(job.options.feeds, assembly, manifest)
+    check_given(options.feeds, assembly, manifest)
 
     if original and options.verify:
         from trtc.compiler.verification import Retry, verification
@@ -73,15 +75,6 @@ def _compile(job: Job) -> Compiled:
     is_verified = manifest.verification is not None and manifest.verification.verified
     answers = original.answers(assembly.stages) if original and is_verified else None
     return Compiled(assembly.models, manifest, diagnosis, answers)
-
-
-def _original(job: Job, program: Program) -> Original | None:
-    """None if nothing is going to run it."""
-    if not job.options.verify and job.options.precision != "fp16":
-        return None
-    from trtc.verify.original import Original
-
-    return Original.of(job.source, job.options.feeds, program)
 
 
 def _describe(job: Job, program: Program, assembly: Assembly, diagnosis: Diagnosis) -> Manifest:

@@ -51,12 +51,12 @@ class Options:
     feeds: Sequence[Feed]
     precision: str
     verify: bool
-    trace: Trace | None = attrs.field(default=None, kw_only=True)
-    accuracy: BudgetLike = attrs.field(default=None, kw_only=True)
-    fp16_nodes: Sequence[str] = attrs.field(default=(), kw_only=True)
-    fp32_nodes: Sequence[str] = attrs.field(default=(), kw_only=True)
-    disabled: Sequence[str] = attrs.field(default=(), kw_only=True)
-    required: Level | None = attrs.field(default=None, kw_only=True)
+    trace: Trace | None
+    accuracy: BudgetLike
+    fp16_nodes: Sequence[str]
+    fp32_nodes: Sequence[str]
+    disabled: Sequence[str]
+    required: Level | None
 
     @classmethod
     def read(cls, target: str | Target, settings: Settings) -> Options:

@@ -16,7 +16,6 @@ from trtc.support.compare import Difference
 from trtc.verify.blame import blame
 from trtc.verify.levels import Level
 from trtc.verify.original import Original
-from trtc.verify.per_rewrite.recorder import Firing
 from trtc.verify.verifier import compare_models
 
 
@@ -30,7 +29,7 @@ class Retry(Exception):
 def verification(job: Job, original: Original, assembly: Assembly, manifest: Manifest) -> Verification:
     """Raises a VerificationError if the outputs differ, or less was shown than the job requires."""
     job.progress("verifying", None)
-    unchecked = _unchecked_rules(_firings(job))
+    unchecked = _unchecked_rules(job)
     level, found = _of_whole_model(job, original, assembly, manifest)
     level, gaps = min(level, Level.PARTIAL) if unchecked else level, [*unchecked, *(found.gaps or ())]
     if (required := job.options.required) is not None and level < required:
@@ -39,18 +38,14 @@ def verification(job: Job, original: Original, assembly: Assembly, manifest: Man
     return attrs.evolve(found, level=str(level), gaps=gaps or None)
 
 
-def _firings(job: Job) -> Sequence[Firing]:
-    return job.recorder.firings if job.recorder else ()
-
-
-def _unchecked_rules(firings: Sequence[Firing], is_strict: bool = False) -> list[str]:
+def _unchecked_rules(job: Job, is_strict: bool = False) -> list[str]:
     """Check the user's rewrites where they fired. Returns a line for each rule that could not be checked."""
-    if not firings:
+    if not (job.recorder and job.recorder.firings):
         return []
     from trtc.verify.per_rewrite.check import check_rewrites
 
     unchecked = defaultdict(list)
-    for verdict in check_rewrites(firings, is_strict):
+    for verdict in check_rewrites(job.recorder.firings, is_strict):
         if verdict.fault:
             why = "is off by more than rounding, and the model magnifies that" if is_strict else "is wrong"
             raise VerificationError(f"the outputs changed: {verdict.firing}, {why}\n  {verdict.fault}")
@@ -76,7 +71,7 @@ def _of_whole_model(job: Job, original: Original, assembly: Assembly, manifest: 
             f"the outputs changed: {found.fault.detail}\n  for inputs {found.fault.trial}\n  {culprit}"
         )
     if found.magnified:
-        _unchecked_rules(_firings(job), is_strict=True)
+        _unchecked_rules(job, is_strict=True)
         is_exact = job.options.precision == "fp32"  # else the engine rounds far more than those rewrites do
         if optional and is_exact and _agrees(job.without(optional), [trial for trial, _ in found.magnified]):
             raise Retry(job.without(optional))

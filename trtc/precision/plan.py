@@ -10,7 +10,6 @@ import attrs
 import onnx_ir as ir
 
 from trtc.accuracy.simulation import Place, place_of
-from trtc.analysis.work import Work
 from trtc.errors import UsageError, suggest
 from trtc.ir.nodes import describe, subgraphs, walk
 from trtc.ir.traits import GEMMS, LAYERS
@@ -112,7 +111,8 @@ def make_plan(
                 layer_of.update(dict.fromkeys(node.outputs, max(earlier)))
                 layers[max(earlier)].places.extend([] if is_forced else [place])
         for node in _nested_layers(program):
-            entries[place_of(index, node)] = _nested_entry(program, work, node)
+            place = place_of(index, node)
+            entries[place] = Entry(node.op_type, program.sources[node], work.multiply_adds(node), Reason.NESTED)
     _check_forced(programs, to_fp16 - to_fp32, entries)
     return Plan(entries, [each for each in layers if each.places], splittable)
 
@@ -147,10 +147,6 @@ def _misfit(stage: int, node: ir.Node, given: Sequence[ir.Value], peaks: Peaks, 
 def _nested_layers(program: Program) -> Iterator[ir.Node]:
     bodies = (body for node in program.graph for body in subgraphs(node))
     return (node for body in bodies for node in walk(body) if node.op_type in LAYERS)
-
-
-def _nested_entry(program: Program, work: Work, node: ir.Node) -> Entry:
-    return Entry(node.op_type, program.sources[node], work.multiply_adds(node), Reason.NESTED)
 
 
 def _named(programs: Sequence[Program], patterns: Sequence[str], flag: str) -> set[ir.Node]:

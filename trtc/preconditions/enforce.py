@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 
 import attrs
 import onnx_ir as ir
@@ -78,7 +78,8 @@ class Enforcer:
             for value in self.program.graph.inputs
             if value in inputs and not is_within(self.program.fact(value).value_range or (0, math.inf), (-most, most))
         }
-        if not all(self._admits(ranges, sample) for sample in self.program.inputs.request.samples):
+        given = (item for sample in self.program.inputs.request.samples for item in sample.items())
+        if any(name in ranges and outside(ranges[name], array) is not None for name, array in given):
             return []
         for name, each in ranges.items():
             self.guards.restrict(name, each)
@@ -94,10 +95,6 @@ class Enforcer:
             else:
                 bad = middle
         return good if fits((0, good), I32) else float(good)
-
-    @staticmethod
-    def _admits(ranges: Mapping[str, ValueRange], sample: Mapping[str, object]) -> bool:
-        return all(outside(each, sample[name]) is None for name, each in ranges.items() if name in sample)
 
 
 def _is_proved(intervals: Intervals, requirement: Requirement) -> bool:

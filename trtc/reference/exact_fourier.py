@@ -23,9 +23,8 @@ def has_fourier(model: ir.Model) -> bool:
 def with_exact_fourier(model: onnx.ModelProto) -> onnx.ModelProto:
     """Changes `model`, and returns it."""
     editor = Editor("fourier")
-    editor.edit(model.graph, _widen, _FLOAT_OPERANDS)
-    for function in model.functions:
-        editor.edit(function, _widen, _FLOAT_OPERANDS)
+    for body in (model.graph, *model.functions):
+        editor.edit(body, _widen, _FLOAT_OPERANDS)
     return model
 
 

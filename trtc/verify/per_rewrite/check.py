@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import hashlib
 from collections.abc import Iterable, Iterator
 
@@ -13,7 +14,6 @@ from trtc.errors import RunError
 from trtc.ir.dtypes import F16
 from trtc.onnx_io.forked import Runnable
 from trtc.reference.running import load_reference
-from trtc.rewrite.program import Program
 from trtc.support.arrays import Array, Feed
 from trtc.support.compare import is_telling, other_form
 from trtc.support.worker import TimedOutError
@@ -43,14 +43,12 @@ class Verdict:
 
 def check_rewrites(firings: Iterable[Firing], is_strict: bool = False, budget: int = BUDGET) -> Iterator[Verdict]:
     """With `is_strict`, a replacement must agree to within rounding, and not just within the usual tolerance."""
-    choosers: dict[Program, SizeChooser] = {}
+    chooser = functools.cache(SizeChooser)
     seen: set[object] = set()
     for firing in firings:
         if (key := _identity(firing)) not in seen:
             seen.add(key)
-            if firing.program not in choosers:
-                choosers[firing.program] = SizeChooser(firing.program)
-            yield _check(firing, choosers[firing.program], is_strict, budget)
+            yield _check(firing, chooser(firing.program), is_strict, budget)
 
 
 def _identity(firing: Firing) -> object:
