@@ -159,7 +159,7 @@ def test_wide_matmul_is_exact_or_refused(case):
         trtc.compile(case / "model.onnx", "orin")
 
 
-def test_verification_sees_an_overflow_that_only_32_bits_have():
+def test_given_inputs_that_overflow_32_bits_are_refused():
     model = parse("g (int64[3] x) => (int64[3] y) { h = Mul(x, prime) y = Mod(h, size) }", prime=1_000_003, size=977)
     assert trtc.compile(model, "orin", inputs=[{"x": np.array([1, 5, 2000])}]).manifest.verification.verified
     with pytest.raises(VerificationError, match="overflows the 32 bits"):

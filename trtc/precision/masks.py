@@ -26,16 +26,13 @@ def fit_masks(program: Program) -> None:
     """Each mask is shifted so that the largest of a row is 0, which Softmax does not notice, and is then clipped."""
     huge = carrying_huge_constants(program)
     layers = downstream([program.graph], lambda node: node.op_type in ("Conv", "Gemm", "MatMul"))
-    fed = downstream([program.graph], lambda node: any(_is_float_input(program, each) for each in operands(node)))
-    masks = (huge | fed | {each for each in program.graph.inputs if _is_float_input(program, each)}) - layers
+    inputs = {each for each in program.graph.inputs if program.fact(each).dtype == F32}
+    fed = downstream([program.graph], lambda node: not inputs.isdisjoint(node.inputs))
+    masks = (huge | fed | inputs) - layers
     for softmax in program.nodes("Softmax"):
         with program.edit(softmax, RULE) as b:
             _fit(b, softmax, masks)
     Driver(program, [], folds=False).run()  # so that the layers share one mask
-
-
-def _is_float_input(program: Program, value: ir.Value) -> bool:
-    return value.is_graph_input() and program.fact(value).dtype == F32
 
 
 def _fit(b: Edit, softmax: ir.Node, masks: Container[ir.Value]) -> None:

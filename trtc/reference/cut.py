@@ -47,11 +47,11 @@ def cut(model: ir.Model, names: Collection[str], like: Feed | None = None) -> ir
     return copy
 
 
-def resumed(result: Assembly, names: Collection[str], like: Feed | None = None) -> Assembly:
-    """A copy of the result with every stage `cut`."""
-    models, stages = [cut(model, names, like) for model in result.models], []
+def resumed(result: Assembly, values: Feed) -> Assembly:
+    """A copy of the result with every stage `cut` at these tensors."""
+    models, stages = [cut(model, values, like=values) for model in result.models], []
     for whole, model, stage in zip(result.models, models, result.stages):
-        inputs = [attrs.evolve(each, name=given(each.name)) if each.name in names else each for each in stage.inputs]
+        inputs = [attrs.evolve(each, name=given(each.name)) if each.name in values else each for each in stage.inputs]
         for value in model.graph.inputs[len(whole.graph.inputs) :]:
             inputs.append(StageInput(value.name or "", dtype_name(value.dtype or F32), [], [], []))
         stages.append(attrs.evolve(stage, inputs=inputs))

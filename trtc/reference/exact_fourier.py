@@ -23,8 +23,9 @@ def has_fourier(model: ir.Model) -> bool:
 def with_exact_fourier(model: onnx.ModelProto) -> onnx.ModelProto:
     """Changes `model`, and returns it."""
     editor = Editor("fourier")
-    for body in (model.graph, *model.functions):
-        editor.edit(body, _widen, _FLOAT_OPERANDS)
+    editor.edit(model.graph, _widen, _FLOAT_OPERANDS)
+    for function in model.functions:
+        editor.edit(function, _widen, _FLOAT_OPERANDS)
     return model
 
 

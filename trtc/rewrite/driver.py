@@ -111,7 +111,13 @@ class Driver:
         key = form, node.inputs
         equal = seen.get(key)
         # An entry may be for a node that has gone, or, after a rewrite at that node, lie below this one.
-        if equal is None or equal is node or equal.graph is None or equal.inputs != node.inputs or equal in self._reopened:
+        if (
+            equal is None
+            or equal is node
+            or equal.graph is None
+            or equal.inputs != node.inputs
+            or equal in self._reopened
+        ):
             seen[key] = node
             self._reopened.discard(node)
             return False

@@ -107,7 +107,7 @@ class Pieces:
         peers = {name: self._shared[name] for name in values}
         own = {peer.name: values[name].astype(peer.dtype.numpy(), copy=False) for name, peer in peers.items()}
         if (key := ("result", *values)) not in self._loaded:
-            self._loaded[key] = load_assembly(resumed(self.result, own, like=own))
+            self._loaded[key] = load_assembly(resumed(self.result, own))
         found = self._loaded[key](feed | {given(name): array for name, array in own.items()})
         return found | {name: found[peer.name].astype(values[name].dtype, copy=False) for name, peer in peers.items()}
 

@@ -23,9 +23,8 @@ from trtc.errors import RunError
 from trtc.ir.dtypes import BOOL, F32, I32, I64
 from trtc.ir.flow import reads
 from trtc.ir.nodes import is_anchor, operands
-from trtc.reference.cut import given, resumed
+from trtc.reference.cut import cut, given
 from trtc.reference.running import load_reference
-from trtc.stages.assemble import Assembly
 from trtc.support.arrays import Feed
 
 _MOST_EXPOSED, _MOST_ELEMENTS = 64, 1 << 28
@@ -76,7 +75,7 @@ class Segments:
         owners = {each.name: node for node, own in reference.exposed.items() for each in own if each.name in seen}
         typed = {each.name: np.asarray(feed[each.name], each.dtype) for each in probe.stage.inputs}
         forced = [value.name or "" for value in reference.model.graph.outputs if value.name in seen]
-        (fed_forward,) = resumed(Assembly([reference.model], [probe.stage], {}), forced).models
+        fed_forward = cut(reference.model, forced)
         try:
             wanted = load_reference(fed_forward).run(typed | {given(name): seen[name] for name in forced})
             is_own = True
