@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import tempfile
 import weakref
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import ExitStack
 from pathlib import Path
 from typing import TypeAlias
@@ -27,11 +27,12 @@ from trtc.runtime.stages import SizeOutOfRange, run_stages
 from trtc.stages.assemble import Assembly
 from trtc.support.arrays import Feed
 from trtc.support.compare import Difference, compare, worst
+from trtc.support.worker import TimedOutError
 
 MAX_LOOP_SECONDS = 20  # for one run of a model that has a Loop, which may never end
 _MOST_IN_MEMORY = 1 << 26  # bytes of weights: onnxruntime maps a file of them, and copies a protobuf four times
 
-Outcome: TypeAlias = Difference | SizeOutOfRange  # of one trial
+Run: TypeAlias = Callable[[Feed], Feed]
 Variant: TypeAlias = Callable[[onnx.ModelProto], onnx.ModelProto]  # it may change its argument
 
 
@@ -48,6 +49,27 @@ class Trial:
 
     def judge(self, actual: Feed) -> Difference:
         return worst(compare({name: each}, actual, self.tolerances.get(name)) for name, each in self.expected.items())
+
+
+def try_guesses(
+    attempts: Iterable[Iterable[Feed]], run: Run, is_good: Callable[[Feed], bool], failures: dict[str, Exception]
+) -> Iterator[list[Trial]]:
+    """For each shape, the first guess whose outputs are good; failing that, all that run. A timeout ends it."""
+    for feeds in attempts:
+        tried = []
+        for feed in feeds:
+            try:
+                tried.append(Trial(feed, run(feed)))
+            except (RunError, SizeOutOfRange, UsageError) as error:
+                failures.setdefault(describe_feed(feed), error)
+                if isinstance(error, TimedOutError):
+                    return
+                continue
+            if is_good(tried[-1].expected):
+                tried = tried[-1:]
+                break
+        if tried:
+            yield tried
 
 
 def load_reference(
@@ -93,30 +115,29 @@ class Loaded:
 
     result: Assembly
 
-    def outcome(self, trial: Trial) -> Outcome:
+    def outcome(self, trial: Trial) -> Difference | SizeOutOfRange:
         try:
-            return trial.judge(run_assembly(self.result, self._sessions, trial.feed))
+            return trial.judge(self._run(trial.feed))
         except SizeOutOfRange as error:
             return error
         except RunError as error:
             return Difference(False, 1, f"the result fails where the original runs: {error}", may_be_rounding=False)
 
     @functools.cached_property
-    def _sessions(self) -> list[Runnable]:
-        return [load_reference(stage) for stage in self.result.models]
+    def _run(self) -> Run:
+        return load_assembly(self.result)
 
 
-def first_failing(result: Assembly, trials: Sequence[Trial]) -> Trial | None:
-    outcomes = zip(trials, map(Loaded(result).outcome, trials))
-    return next((trial for trial, each in outcomes if isinstance(each, Difference) and not each.agrees), None)
+def load_assembly(result: Assembly) -> Run:
+    """Its stages in turn, with types converted on the way in and out as the runtime does."""
+    sessions = [load_reference(model) for model in result.models]
 
-
-def run_assembly(result: Assembly, sessions: Sequence[Runnable], feed: Feed) -> Feed:
-    """The outputs, with types converted on the way in and out as the runtime does."""
-
-    def run(index: int, given: Feed) -> Feed:
+    def run_stage(index: int, given: Feed) -> Feed:
         inputs = result.stages[index].inputs if result.original_dtypes else ()
         return sessions[index].run(given | {each.name: np.asarray(given[each.name], each.dtype) for each in inputs})
 
-    found = run_stages(result.stages, run, feed)
-    return found | {name: found[name].astype(dtype.numpy()) for name, dtype in result.original_dtypes.items()}
+    def run(feed: Feed) -> Feed:
+        found = run_stages(result.stages, run_stage, feed)
+        return found | {name: found[name].astype(dtype.numpy()) for name, dtype in result.original_dtypes.items()}
+
+    return run

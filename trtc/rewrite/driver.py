@@ -109,17 +109,17 @@ class Driver:
         if (form := self._forms[node]) is None:
             return False
         key = form, node.inputs
-        first = seen.get(key)
+        same = seen.get(key)
         # An entry may be for a node that has gone, or, after a rewrite at that node, lie below this one.
-        if first is None or first is node or first.graph is None or first.inputs != node.inputs or first in self._reopened:
+        if same is None or same is node or same.graph is None or same.inputs != node.inputs or same in self._reopened:
             seen[key] = node
             self._reopened.discard(node)
             return False
         self._program.record(Rewrite(MERGE, describe(node)), [node])
-        first.metadata_props.update(node.metadata_props)
+        same.metadata_props.update(node.metadata_props)
         if self._program.fact(node.outputs[0]).content is None:  # one size can be computed thousands of times
-            self._program.sources[first] = self._program.sources.of([first, node])
-        self._replace(node, first.outputs)
+            self._program.sources[same] = self._program.sources.of([same, node])
+        self._replace(node, same.outputs)
         return True
 
     def _visit(self, node: ir.Node, distance: int) -> bool:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import zlib
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 
 import attrs
 import numpy as np
@@ -21,7 +21,6 @@ from trtc.errors import RunError, UsageError
 from trtc.files.npz import describe_feed
 from trtc.ir.dtypes import BF16, F16, F32
 from trtc.ir.flow import look_through
-from trtc.onnx_io.forked import Runnable
 from trtc.onnx_io.load import Source
 from trtc.profiles.choose import corners
 from trtc.reference.inputs import (
@@ -35,12 +34,11 @@ from trtc.reference.inputs import (
     specs_at,
     why_too_large,
 )
-from trtc.reference.running import Trial, load_reference
+from trtc.reference.running import Run, Trial, load_reference, try_guesses
 from trtc.rewrite.program import Program
 from trtc.runtime.manifest import Stage
 from trtc.support.arrays import Feed
 from trtc.support.compare import TOLERANCE, is_telling
-from trtc.support.worker import TimedOutError
 
 # The most that a run beyond the optimum may cost. It is counted and not timed, so every host tries the same shapes.
 _CHEAP_MULTIPLY_ADDS, _CHEAP_ELEMENTS = 12 * 10**9, 1 << 27
@@ -55,7 +53,7 @@ class Runs:
     shape_tensors: Collection[str]  # the inputs whose elements are part of the shape
     trials: list[Trial] = attrs.field(factory=list)  # the user's inputs, and generated ones at small shapes
     large_trials: list[Trial] = attrs.field(factory=list)  # at each optimum, and at or near each maximum
-    samples: list[Sample] = attrs.field(factory=list)
+    samples: list[Sample] = attrs.field(factory=list)  # generated across the profile, for checking engines
     dropped: list[str] = attrs.field(factory=list)  # the shapes at which it did not run, each with the cause
     unaffordable: list[str] = attrs.field(factory=list)  # the maxima that were not tried
 
@@ -79,40 +77,26 @@ class Original:
         roles, noise = input_roles(program), Noise.of([program])
         return cls(source, feeds, program, roles, why_too_large(program), coarseness, empty, noise)
 
-    @property
-    def trials(self) -> list[Trial]:
-        """At least one, or a RunError. They are made on first use, by when the profile must be final."""
-        return self.runs.trials
-
-    @property
-    def runtime(self) -> str:
-        return self.runs.runtime
-
-    @property
-    def samples(self) -> list[Sample]:
-        """Generated inputs across the profile, for checking engines. A RunError, if there are no trials."""
-        return self.runs.samples
-
     def answers(self, stages: Sequence[Stage]) -> Answers:
         """The samples, as a folder keeps them."""
         rows = row_axes([self.program], stages)
-        return Answers("the original", [each.thin(rows) for each in self.samples], rows)
+        return Answers("the original", [each.thin(rows) for each in self.runs.samples], rows)
 
     def __str__(self) -> str:
         name = "the original, with its integer types repaired," if self.source.is_repaired else "the original"
         stacking = self.program.attached(Stacking)
         return f"stacked batch-{stacking.exported} runs of {name}" if stacking else name
 
-    def outputs(self, session: Runnable, feed: Feed, inner: Mapping[str, str] | None = None) -> Feed:
-        """`session` holds the original or a variant of it, and `feed` is for the compiled model.
+    def outputs(self, run: Run, feed: Feed, inner: Mapping[str, str] | None = None) -> Feed:
+        """`run` is of the original or a variant of it, and `feed` is for the compiled model.
 
         `inner` has the variant's further inputs, each with the tensor that it stands for.
         """
         whole, stacking = {**feed, **self.source.fixed}, self.program.attached(Stacking)
         if stacking is None:
-            return session.run(whole)
+            return run(whole)
         further = {name: stacking.outputs[tensor] for name, tensor in (inner or {}).items()}
-        return attrs.evolve(stacking, inputs={**stacking.inputs, **further}).run(session.run, whole)
+        return attrs.evolve(stacking, inputs={**stacking.inputs, **further}).run(run, whole)
 
     def says_nothing(self, name: str, output: object) -> bool:
         """Whether any result of the right shape would agree with this output."""
@@ -120,20 +104,21 @@ class Original:
 
     @functools.cached_property
     def runs(self) -> Runs:
+        """With at least one trial, or a RunError. They are made on first use, by when the profile must be final."""
         try:
             session = load_reference(self.source.model, None if self.source.is_repaired else self.source.path)
         except RunError as error:
             raise RunError(f"the original cannot be run: {error}") from None
-        run, small = _remembering(functools.partial(self.outputs, session)), input_specs(self.program, self.roles)
+        run, small = _remembering(functools.partial(self.outputs, session.run)), input_specs(self.program, self.roles)
         is_dynamic = len({tuple((each.shape, each.elements) for each in specs) for specs in small}) > 1
         runs = Runs(session.runtime, is_dynamic, {each.name for each in small[0] if each.elements is not None})
         try:
-            runs.trials += [Trial(feed, self.outputs(session, feed), self.coarseness) for feed in self.feeds]
+            runs.trials += [Trial(feed, self.outputs(session.run, feed), self.coarseness) for feed in self.feeds]
         except RunError as error:
             raise UsageError(f"the original model fails on the inputs given: {error}") from None
         attempts = (guesses(specs, seed) for seed, specs in enumerate(small if len(small) > 1 else [*small, *small]))
-        failures: dict[str, RunError] = {}
-        runs.trials += self._trials(attempts, run, failures, self._is_informative)
+        failures: dict[str, Exception] = {}
+        runs.trials += map(self._best, try_guesses(attempts, run, self._is_informative, failures))
         if not runs.trials:
             cause = next(iter(failures.values()))
             raise RunError(f"the original rejects generated inputs ({cause}); give real ones with --inputs")
@@ -145,36 +130,16 @@ class Original:
         usual = [specs_at(self.program, self.roles, corners(each)[1]) for each in self.program.inputs.profiles()]
         large = [(seed, specs) for seed, specs in large if list(specs) in usual or self._is_cheap(specs)]
         attempts = (map(self.noise.silenced, guesses(specs, seed, PERIOD)) for seed, specs in large)
-        runs.large_trials += self._trials(attempts, run, failures, is_finite)
+        runs.large_trials += map(self._best, try_guesses(attempts, run, is_finite, failures))
         runs.samples += generated_samples(shapes, self.noise, run)
         ran = {str(each) for each in (*runs.trials, *runs.large_trials)}
         runs.dropped += [f"inputs {at}: on the original, {why}" for at, why in failures.items() if at not in ran]
         self._note_missed_corners(runs, [*small, *(specs for _, specs in large)])
         return runs
 
-    def _trials(
-        self,
-        attempts: Iterable[Iterable[Feed]],
-        run: Callable[[Feed], Feed],
-        failures: dict[str, RunError],
-        is_good: Callable[[Feed], bool],
-    ) -> Iterator[Trial]:
-        """For each shape, the first guess whose outputs are good; failing that, the one with the fewest NaN."""
-        for feeds in attempts:
-            tried = []
-            for feed in feeds:
-                try:
-                    tried.append(Trial(feed, run(feed), self.coarseness))
-                except RunError as error:
-                    failures.setdefault(describe_feed(feed), error)
-                    if isinstance(error, TimedOutError):
-                        return
-                    continue
-                if is_good(tried[-1].expected):
-                    tried = tried[-1:]
-                    break
-            if tried:
-                yield min(tried, key=self._weakness)
+    def _best(self, tried: Sequence[Trial]) -> Trial:
+        """The one with the fewest NaN."""
+        return attrs.evolve(min(tried, key=self._weakness), tolerances=self.coarseness)
 
     def _is_cheap(self, specs: Sequence[InputSpec]) -> bool:
         elements = {each.name: each.elements for each in specs if each.elements}
@@ -212,7 +177,7 @@ def _describe(specs: Sequence[InputSpec]) -> str:
     return describe_feed({each.name: np.broadcast_to(0, each.shape) for each in specs})
 
 
-def _remembering(run: Callable[[Feed], Feed]) -> Callable[[Feed], Feed]:
+def _remembering(run: Run) -> Run:
     """`run`, which runs only once for equal inputs."""
     known: dict[object, tuple[Feed, Feed | RunError]] = {}
 
