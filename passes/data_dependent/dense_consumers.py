@@ -10,7 +10,7 @@ import onnx_ir as ir
 
 from trtc.analysis import dims
 from trtc.analysis.context import Site
-from trtc.analysis.parallel_axes import reduced_axes
+from trtc.analysis.ops.reduction import reduced_axes
 from trtc.ir.dtypes import BOOL, F16, F32, I64
 from trtc.ir.nodes import attribute, describe, operands
 from trtc.ir.schema import COMBINED_BY

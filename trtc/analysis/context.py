@@ -119,16 +119,13 @@ class Site:
         return tuple(self._broadcast_dim(*pair) for pair in pairs)
 
     def _broadcast_dim(self, left: Dim, right: Dim) -> Dim:
-        if left == right or right == 1:
-            return left
-        if left == 1:
-            return right
+        if left == 1 or right == 1:
+            return left * right
         left, right = self._met(left, right)
         if left == right:
             return left
-        self.analysis.constraint(
-            self.node, Constraint("broadcast", left, right, describe(self.node), self.node.op_type == "Expand")
-        )
+        expands = self.node.op_type == "Expand"
+        self.analysis.constraint(self.node, Constraint("broadcast", left, right, describe(self.node), expands))
         if never_one := [dim for dim in (left, right) if equal(dim, 1) is False]:
             return min(never_one, key=_plainness)
         # An empty axis wins over a 1; otherwise the larger does.

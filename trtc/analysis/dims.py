@@ -148,11 +148,8 @@ class Expr:
                 terms[monomial] = terms.get(monomial, 0) + left_factor * right_factor
         return _polynomial(terms)
 
-    def __radd__(self, other: int) -> Dim:
-        return self + other
-
-    def __rmul__(self, other: int) -> Dim:
-        return self * other
+    __radd__ = __add__
+    __rmul__ = __mul__
 
     def __neg__(self) -> Dim:
         return self * -1
@@ -229,10 +226,7 @@ def follows_inputs(*dims: Dim) -> bool:
 
 
 def product(dims: Iterable[Dim]) -> Dim:
-    result: Dim = 1
-    for dim in dims:
-        result = result * dim
-    return result
+    return math.prod(dims)
 
 
 def floor_div(top: Dim, bottom: Dim) -> Dim:
@@ -307,12 +301,9 @@ def interval(dim: Dim, ranges: Ranges | None = None, depth: int = _CASE_SPLIT_DE
         for atom in monomial[1:]:
             span = multiply_intervals(span, _atom_interval(atom, ranges))
         lo, hi = lo + factor * span[factor < 0], hi + factor * span[factor >= 0]
-        if (
-            len(monomial) == 1
-            and isinstance(monomial[0], Apply)
-            and (not linear or len(monomial[0].name) > len(linear[0].name))
-        ):
-            linear = monomial[0], factor
+        alone = monomial[0] if len(monomial) == 1 else None
+        if isinstance(alone, Apply) and (not linear or len(alone.name) > len(linear[0].name)):
+            linear = alone, factor
     if linear and depth and lo < hi and len(dim.terms) > 1 + (() in dim.terms):
         # Terms that share a symbol move together, which adding their intervals forgets.
         finer = _interval_by_cases(dim, *linear, ranges, depth - 1)
@@ -321,6 +312,11 @@ def interval(dim: Dim, ranges: Ranges | None = None, depth: int = _CASE_SPLIT_DE
         finer = multiply_intervals(*(interval(each, ranges, depth - 1) for each in factors))
         lo, hi = max(lo, finer[0]), min(hi, finer[1])
     return lo, hi
+
+
+def largest(size: Dim | None) -> int:
+    """An upper bound on a dimension. None stands for an unknown one."""
+    return MAX_SIZE if size is None else min(interval(size)[1], MAX_SIZE)
 
 
 def multiply_intervals(left: Interval, right: Interval) -> Interval:
@@ -407,9 +403,8 @@ def _divide_by_constant(top: Expr, bottom: int) -> Dim:
     if isinstance(rest, int):
         return whole
     if (common := math.gcd(bottom, *(factor for monomial, factor in rest.terms.items() if monomial))) > 1:
-        return whole + floor_div(
-            _polynomial({m: factor // common for m, factor in rest.terms.items()}), bottom // common
-        )
+        reduced = _polynomial({monomial: factor // common for monomial, factor in rest.terms.items()})
+        return whole + floor_div(reduced, bottom // common)
     for monomial, factor in rest.sorted_terms():
         inner = monomial[0] if len(monomial) == 1 and factor == 1 else None
         if isinstance(inner, Apply) and inner.kind == "//" and isinstance(inner.right, int):

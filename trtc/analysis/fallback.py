@@ -6,7 +6,7 @@ import onnx
 import onnx_ir as ir
 
 from trtc.analysis.context import NotInferable, Site
-from trtc.analysis.dims import Dim, Origin
+from trtc.analysis.dims import Dim
 from trtc.analysis.facts import Fact
 from trtc.ir.dtypes import UNDEFINED
 from trtc.ir.nodes import op_of
@@ -116,10 +116,5 @@ def _declared_result(site: Site, value: ir.Value) -> Fact:
     for dim in value.shape:
         site.analysis.namesakes.trust(str(dim))
     inputs = {symbol.name: symbol.dim for symbol in site.analysis.homes if symbol.is_input and symbol.is_size}
-    return Fact(
-        fact.dtype,
-        tuple(
-            dim if isinstance(dim, int) and dim >= 0 else inputs.get(str(dim)) or site.unknown(Origin.SHAPE)
-            for dim in value.shape
-        ),
-    )
+    sizes = (d if isinstance(d, int) and d >= 0 else inputs.get(str(d)) or site.unknown() for d in value.shape)
+    return Fact(fact.dtype, tuple(sizes))

@@ -245,7 +245,8 @@ def _picked(step: _Step, x: Bounds) -> Bounds:
 @_rule("Sub")
 def _difference(step: _Step, x: Bounds, y: Bounds) -> Bounds:
     if step.is_integer and (divisor := _remainder_by(step.node)):
-        return _remainder(x, step.intervals[divisor])
+        most = max(_largest(step.intervals[divisor]) - 1, 0)
+        return _common(_joined((0, 0), x), (-most, most))
     return x[0] - y[1], x[1] - y[0]
 
 
@@ -259,11 +260,6 @@ def _remainder_by(subtraction: ir.Node) -> ir.Value | None:
         if division and tuple(division.inputs) == (subtraction.inputs[0], divisor):
             return divisor
     return None
-
-
-def _remainder(x: Bounds, divisor: Bounds) -> Bounds:
-    most = max(_largest(divisor) - 1, 0)
-    return max(min(x[0], 0), -most), min(max(x[1], 0), most)
 
 
 @_rule("Mod")
@@ -318,9 +314,7 @@ def _converted(step: _Step, x: Bounds) -> Bounds:
         return ANY
     if result == ir.DataType.BOOL:
         return 0, 1
-    if source in FLOATS:
-        x = _whole(math.trunc)(step, x)
-    return x
+    return _whole(math.trunc)(step, x) if source in FLOATS else x
 
 
 @_rule("ScatterElements ScatterND")

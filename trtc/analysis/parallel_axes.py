@@ -17,6 +17,7 @@ import onnx_ir as ir
 from trtc.analysis.context import NotInferable, Site, known
 from trtc.analysis.dims import at_most, product
 from trtc.analysis.facts import Shape
+from trtc.analysis.ops.reduction import reduced_axes
 from trtc.analysis.solver import Analysis
 from trtc.ir.nodes import op_of
 from trtc.ir.traits import BROADCASTING, REDUCTIONS, RESHAPES, UNARY
@@ -47,15 +48,6 @@ def lanes(analysis: Analysis, node: ir.Node) -> list[Lane]:
 def follow(analysis: Analysis, node: ir.Node, axes: Mapping[int, int]) -> Lane | None:
     """The lane through these axes, given by operand index. It may run through further operands."""
     return next((lane for lane in lanes(analysis, node) if axes.items() <= lane.operands.items()), None)
-
-
-def reduced_axes(site: Site) -> set[int]:
-    """The axes that a Reduce operator, ArgMax or ArgMin combines."""
-    rank = len(site.shape())
-    named = [site.attr("axis")] if site.node.op_type.startswith("Arg") else site.ints(1) if site.has(1) else ()
-    if named or site.attr("noop_with_empty_axes"):
-        return {site.axis(axis, rank) for axis in named}
-    return set(range(rank))
 
 
 _Finder: TypeAlias = Callable[[Site], Iterable[Lane]]

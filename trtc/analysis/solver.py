@@ -15,7 +15,7 @@ from trtc.analysis.dims import Dim, Expr, Origin, Symbol
 from trtc.analysis.facts import MAX_CONTENT, Constraint, Fact, Shape, all_known, constant_fact
 from trtc.analysis.fallback import declared_fact, implied_dtype, infer_with_onnx
 from trtc.analysis.namesakes import Namesakes
-from trtc.ir.dtypes import I32, I64, LIMITS, UNDEFINED
+from trtc.ir.dtypes import I32, I64, LIMITS, UNDEFINED, fits
 from trtc.ir.nodes import is_random, op_of, subgraphs
 from trtc.ir.traits import READS_SHAPE
 
@@ -197,9 +197,8 @@ class Analysis:
             content = tuple(site.unknown(origin, lo=int(lo), hi=int(hi), is_size=False) for _ in range(size))
         elif content is None and bounds is not None and bounds[0] == bounds[1] and size <= MAX_CONTENT:
             content = (int(bounds[0]),) * size
-        return Fact(
-            dtype, shape, content, bounds, origin if content is None else dims.origin_of(content), fact.is_tensor
-        )
+        origin = origin if content is None else dims.origin_of(content)
+        return Fact(dtype, shape, content, bounds, origin, fact.is_tensor)
 
 
 def _apply_inference(site: Site) -> Sequence[Fact]:
@@ -208,10 +207,8 @@ def _apply_inference(site: Site) -> Sequence[Fact]:
         site.line_up(*((*(fact.shape or ()), *(fact.content or ())) for fact in site.facts))
     try:
         results = INFERENCE.get(op_of(site.node), infer_with_onnx)(site)
-    except NotInferable:
-        return ()
-    except (IndexError, ValueError, ZeroDivisionError):
-        # The operands do not fit the operator. That is no fault in a branch that never runs, so it is only unknown.
+    except (NotInferable, IndexError, ValueError, ZeroDivisionError):
+        # Operands that do not fit the operator are no fault in a branch that never runs, so the result is only unknown.
         return ()
     return (results,) if isinstance(results, Fact) else results
 
@@ -229,10 +226,9 @@ def _shortened(site: Site, dim: Dim) -> Dim:
 
 def _holds(dtype: ir.DataType, element: Dim, span: dims.Interval) -> bool:
     """Whether arithmetic in `dtype` really gives `element`, and does not wrap around."""
-    lo, hi = LIMITS[dtype]
     if dims.complexity(element) > _MAX_COMPLEXITY:
         return False
-    if lo <= span[0] and span[1] <= hi:
+    if fits(span, dtype):
         return True
     return (
         isinstance(element, Expr)

@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 import onnx_ir as ir
 
 from trtc.analysis.context import Site
-from trtc.analysis.parallel_axes import reduced_axes
+from trtc.analysis.ops.reduction import reduced_axes
 from trtc.ir.nodes import attribute, op_of
 from trtc.ir.traits import REDUCTIONS
 from trtc.rewrite.builder import Builder, Operand

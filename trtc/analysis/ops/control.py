@@ -10,8 +10,9 @@ from trtc.analysis import dims
 from trtc.analysis.context import Site, infers
 from trtc.analysis.dims import Dim, Origin
 from trtc.analysis.facts import Fact, join_bounds
-from trtc.ir.dtypes import BOOL, I32, I64, LIMITS, UNDEFINED
-from trtc.ir.nodes import constant_of, operands, producer
+from trtc.ir.dtypes import BOOL, I32, I64, UNDEFINED, fits
+from trtc.ir.flow import look_through
+from trtc.ir.nodes import constant_of, producer
 
 
 def _run(site: Site, graph: ir.Graph, arguments: Sequence[Fact] = ()) -> list[Fact]:
@@ -81,18 +82,13 @@ def _settle(site: Site, initial: Sequence[Fact], step: Callable[[list[Fact]], Se
     """Facts of carried values that hold on every iteration: sizes are kept for as long as the body keeps them."""
     varying: list[set[int] | None] = [None if fact.shape is None else set() for fact in initial]
 
-    def widened() -> list[Fact]:
-        return [
-            Fact(fact.dtype, None, is_tensor=fact.is_tensor)
-            if axes is None or fact.shape is None
-            else Fact(
-                fact.dtype, tuple(site.unknown(Origin.DATA) if i in axes else d for i, d in enumerate(fact.shape))
-            )
-            for fact, axes in zip(initial, varying)
-        ]
+    def widened(fact: Fact, axes: set[int] | None) -> Fact:
+        if axes is None or fact.shape is None:
+            return Fact(fact.dtype, is_tensor=fact.is_tensor)
+        return Fact(fact.dtype, tuple(site.unknown(Origin.DATA) if i in axes else d for i, d in enumerate(fact.shape)))
 
     while True:
-        carried, before = widened(), [axes and set(axes) for axes in varying]
+        carried, before = list(map(widened, initial, varying)), list(varying)
         for index, (given, result) in enumerate(zip(carried, step(carried))):
             if given.shape is None or result.shape is None or given.rank != result.rank:
                 varying[index] = None
@@ -102,7 +98,7 @@ def _settle(site: Site, initial: Sequence[Fact], step: Callable[[list[Fact]], Se
                 changed = {axis for axis, size in enumerate(given.shape) if not dims.equal(size, result.shape[axis])}
                 varying[index] = (varying[index] or set()) | changed
         if varying == before:
-            return widened()
+            return list(map(widened, initial, varying))
 
 
 def _stacked(site: Site, fact: Fact, count: Dim, axis: int = 0) -> Fact:
@@ -116,10 +112,7 @@ def _stacked(site: Site, fact: Fact, count: Dim, axis: int = 0) -> Fact:
 
 def returned(graph: ir.Graph, index: int) -> ir.Value:
     """The value that a subgraph gives as an output, behind any Identity."""
-    value = graph.outputs[index]
-    while node := producer(value, "Identity"):
-        value = operands(node)[0]
-    return value
+    return look_through(graph.outputs[index], "Identity")
 
 
 def _stride(body: ir.Graph, index: int) -> int | None:
@@ -140,8 +133,8 @@ def _counting(site: Site, index: int, fact: Fact, iteration: Dim) -> Fact:
     if stride is None or start is None or fact.size != 1 or fact.dtype not in (I32, I64):
         return fact
     element = start[0] + stride * iteration
-    (lo, hi), (least, most) = dims.interval(element), LIMITS[fact.dtype]
-    return Fact(fact.dtype, fact.shape, (element,), (lo, hi)) if least <= lo and hi <= most else fact
+    bounds = dims.interval(element)
+    return Fact(fact.dtype, fact.shape, (element,), bounds) if fits(bounds, fact.dtype) else fact
 
 
 def runs_every_trip(loop: ir.Node) -> bool:
@@ -157,7 +150,7 @@ def loop(site: Site) -> list[Fact]:
     body = site.attr("body")
     initial = [site[index] for index in range(2, len(site.node.inputs))]
     trips = site[0].content[0] if site.has(0) and site[0].content else None
-    most = dims.MAX_SIZE if trips is None else max(min(dims.interval(trips)[1], dims.MAX_SIZE), 1)
+    most = max(dims.largest(trips), 1)
     iteration = site.unknown(Origin.DATA, hi=most - 1, is_size=False)
     if trips is not None:  # written so that an index is provably within an axis of length `trips`
         iteration = dims.minimum(iteration, dims.maximum(trips - 1, 0))

@@ -9,7 +9,7 @@ from trtc.analysis import dims
 from trtc.analysis.context import Site, infers, known
 from trtc.analysis.facts import MAX_CONTENT, Fact, constant_fact
 from trtc.analysis.ops.layout import moved
-from trtc.ir.dtypes import F32, I64, LIMITS, UNDEFINED
+from trtc.ir.dtypes import F32, I64, LIMITS
 from trtc.support.arrays import Array
 
 
@@ -73,8 +73,7 @@ def one_hot(site: Site) -> Fact:
 
 @infers("RandomNormalLike RandomUniformLike EyeLike Bernoulli")
 def like(site: Site) -> Fact:
-    dtype = ir.DataType(site.attr("dtype", UNDEFINED))
-    return Fact(site[0].dtype if dtype == UNDEFINED else dtype, site[0].shape)
+    return Fact(ir.DataType(site.attr("dtype") or site[0].dtype), site[0].shape)
 
 
 @infers("RandomNormal RandomUniform")

@@ -40,10 +40,6 @@ def _equal(left: Dim, right: Dim) -> Dim:
     return 1 - _less(left, right) - _less(right, left)
 
 
-def _select(condition: Dim, chosen: Dim, other: Dim) -> Dim:
-    return other + condition * (chosen - other)
-
-
 def _clip(x: Dim, lo: Dim, hi: Dim) -> Dim:
     return dims.minimum(dims.maximum(x, lo), hi)
 
@@ -77,7 +73,7 @@ _ON_INTEGERS: dict[str, Callable[..., Dim]] = {
     "And": dims.minimum,
     "Or": dims.maximum,
     "Xor": lambda a, b: 1 - _equal(a, b),
-    "Where": _select,
+    "Where": lambda condition, a, b: b + condition * (a - b),
 }
 
 
@@ -116,14 +112,10 @@ def cast(site: Site) -> Fact:
     content, bounds = x.content, x.value_range
     if dtype == x.dtype:
         return x
-    if (
-        dtype in (I32, I64)
-        and x.dtype == F32
-        and x.origin == Origin.SHAPE
-        and (limits := clamp_limits(site.node.inputs[0]))
-    ):
+    rounds_sizes = dtype in (I32, I64) and x.dtype == F32 and x.origin == Origin.SHAPE
+    if rounds_sizes and (limits := clamp_limits(site.node.inputs[0])):
         content = tuple(site.unknown(lo=lo, hi=hi, is_size=lo >= 0) for lo, hi in limits)
-    elif dtype in (I32, I64) and x.dtype == F32 and x.origin == Origin.SHAPE and (scaled := _scaled_sizes(site)):
+    elif rounds_sizes and (scaled := _scaled_sizes(site)):
         content = scaled
     elif dtype == BOOL:
         content = content and tuple(1 - _equal(element, 0) for element in content)

@@ -9,14 +9,16 @@ from trtc.analysis import dims
 from trtc.analysis.context import Site, infers, known
 from trtc.analysis.dims import MAX_SIZE, Dim, Origin
 from trtc.analysis.facts import Fact, Shape, all_known, join_bounds
-from trtc.analysis.index_bounds import greatest_element
 from trtc.analysis.ops.layout import moved
-from trtc.ir.dtypes import I64
-from trtc.ir.nodes import attribute, operands, producer
+from trtc.ir.dtypes import I32, I64
+from trtc.ir.nodes import attribute, op_of, operands, producer
+from trtc.ir.traits import KEEPS_ELEMENTS
 from trtc.support.arrays import Array
 
 FAR = 10**9  # no axis is this long; tf2onnx writes it for "to the end"
 _PASS_INDICES = ("Cast", "Gather", "Reshape", "Slice", "Split", "Squeeze", "Transpose", "Unsqueeze")
+_KEEPS_ELEMENTS = KEEPS_ELEMENTS - {"Transpose"} | {"Cast"}
+_MAX_STEPS = 32
 
 
 def slice_extent(size: Dim, start: Dim, end: Dim, step: int) -> tuple[Dim, Dim] | None:
@@ -51,25 +53,20 @@ def slice_(site: Site) -> Fact:
     if axes is None:
         return Fact(shape=site.unknowns(len(shape), *site.facts[1:]), bounds=site[0].bounds)
     steps = site.dims(4) if site.has(4) else (1,) * len(starts)
-    picks: dict[int, range] = {}
+    picks: dict[int, slice] = {}
     for axis, start, end, step in zip(axes, starts, ends, steps, strict=True):
         axis = site.axis(axis, len(shape))
         extent = slice_extent(shape[axis], start, end, step) if isinstance(step, int) else None
         if extent is None:
-            most = min(dims.interval(shape[axis])[1], MAX_SIZE)
-            shape[axis] = site.unknown(dims.origin_of([start, end, step]), hi=most)
+            shape[axis] = site.unknown(dims.origin_of([start, end, step]), hi=dims.largest(shape[axis]))
             continue
         shape[axis] = extent[1]
         if (static := all_known(extent)) and isinstance(step, int):
-            picks[axis] = range(static[0], static[0] + static[1] * step, step)
+            stop = static[0] + static[1] * step
+            picks[axis] = slice(static[0], stop if stop >= 0 else None, step)
     if len(picks) < len(starts) or site[0].content is None:
         return Fact(shape=tuple(shape), bounds=site[0].bounds)
-    index = tuple(
-        slice(picks[axis].start, picks[axis].stop if picks[axis].stop >= 0 else None, picks[axis].step)
-        if axis in picks
-        else slice(None)
-        for axis in range(len(shape))
-    )
+    index = tuple(picks.get(axis, slice(None)) for axis in range(len(shape)))
     return moved(site[0], tuple(shape), lambda array: array[index])
 
 
@@ -98,9 +95,38 @@ def _line_up_with_mask(site: Site, indexed: Shape) -> None:
 
 
 def _require_room(site: Site, size: Dim, positions: ir.Value) -> None:
-    if (last := greatest_element(site.analysis, positions)) is not None:
+    """An axis must be as long as its positions reach, where that follows from sizes, as in `table[arange(n)]`."""
+    if (last := _greatest_element(site, positions)) is not None:
         site.analysis.namesakes.cover(size, last + 1)
         site.at_least(*dims.cancelled(*map(site.analysis.namesakes.renamed, (size, last + 1))))
+
+
+def _greatest_element(site: Site, value: ir.Value, steps: int = _MAX_STEPS) -> Dim | None:
+    """The largest element of an increasing Range, through reshapes, sums and positive factors, which keep it last."""
+    node, fact = value.producer(), site.analysis.fact(value)
+    if fact.dtype not in (I32, I64) or fact.size is None or not dims.at_most(1, fact.size):
+        return None
+    if (only := _scalar(site, value)) is not None or node is None or not steps:
+        return only
+    sources = operands(node)
+    scalars = [_scalar(site, source) for source in sources]
+    match op_of(node), scalars:
+        case "Range", [start, _, step] if start is not None and step is not None and dims.at_most(1, step):
+            return start + (fact.size - 1) * step
+        case "Add", _:
+            left, right = (_greatest_element(site, source, steps // 2) for source in sources)
+            return None if left is None or right is None else left + right
+        case "Mul", [None, factor] | [factor, None] if factor is not None and dims.at_most(0, factor):
+            last = _greatest_element(site, sources[scalars.index(None)], steps - 1)
+            return None if last is None else last * factor
+        case op, _ if op in _KEEPS_ELEMENTS:
+            return _greatest_element(site, sources[0], steps - 1)
+    return None
+
+
+def _scalar(site: Site, value: ir.Value) -> Dim | None:
+    content = site.analysis.fact(value).content
+    return content[0] if content and len(content) == 1 else None
 
 
 def _line_up_other_axes(site: Site) -> None:
@@ -122,8 +148,8 @@ def gather_elements(site: Site) -> Fact:
 def gather_nd(site: Site) -> Fact:
     *lead, depth = site.shape(1)
     (used,) = known(all_known([depth]))
-    shape = (*lead, *site.shape()[site.attr("batch_dims") + used :])
     indices, skipped = known(site.node.inputs[1]), site.attr("batch_dims")
+    shape = (*lead, *site.shape()[skipped + used :])
     site.line_up(site.shape()[:skipped], lead[:skipped])
     _line_up_with_mask(site, site.shape()[skipped : skipped + used])
     joined = producer(indices, "Concat")
@@ -132,7 +158,7 @@ def gather_nd(site: Site) -> Fact:
     if len(coordinates) == used:
         for size, positions in zip(site.shape()[skipped:], coordinates):
             _require_room(site, size, positions)
-    if site[1].ints is None or site.attr("batch_dims"):
+    if site[1].ints is None or skipped:
         return Fact(shape=shape, bounds=site[0].bounds)
     return moved(site[0], shape, lambda array: array[_addressed(site)])
 
@@ -169,20 +195,16 @@ def _addressed(site: Site) -> tuple[Array, ...]:
     return tuple(grid)
 
 
-def _largest(size: Dim | None) -> int:
-    return MAX_SIZE if size is None else min(dims.interval(size)[1], MAX_SIZE)
-
-
 @infers("NonZero")
 def non_zero(site: Site) -> Fact:
     shape = site.shape()
-    count = site.unknown(Origin.DATA, hi=_largest(site[0].size))
-    return Fact(I64, (max(len(shape), 1), count), bounds=(0, max([1, *map(_largest, shape)]) - 1))
+    count = site.unknown(Origin.DATA, hi=dims.largest(site[0].size))
+    return Fact(I64, (max(len(shape), 1), count), bounds=(0, max([1, *map(dims.largest, shape)]) - 1))
 
 
 @infers("Compress")
 def compress(site: Site) -> Fact:
-    count = site.unknown(Origin.DATA, hi=_largest(site[1].size))
+    count = site.unknown(Origin.DATA, hi=dims.largest(site[1].size))
     if site.attr("axis") is None:
         site.line_up([dims.product(site[0].shape or ())], site[1].shape)
         return Fact(shape=(count,), bounds=site[0].bounds)
@@ -196,7 +218,7 @@ def compress(site: Site) -> Fact:
 def unique(site: Site) -> list[Fact]:
     shape = site.shape() if site.attr("axis") is not None else (dims.product(site.shape()),)
     axis = site.axis(site.attr("axis", 0), len(shape))
-    most = _largest(shape[axis])
+    most = dims.largest(shape[axis])
     count = site.unknown(Origin.DATA, hi=most)
     values = Fact(shape=(*shape[:axis], count, *shape[axis + 1 :]), bounds=site[0].bounds)
     return [values, *(Fact(I64, (size,), bounds=(0, most)) for size in (count, shape[axis], count))]
@@ -209,5 +231,5 @@ def non_max_suppression(site: Site) -> Fact:
         site.same(boxes[0], scores[0])
         site.same(boxes[1], scores[2])
     if (scores := site[1].shape) and site.has(2) and (limit := site[2].content):
-        most = _largest(scores[0] * scores[1] * dims.minimum(scores[2], dims.maximum(limit[0], 0)))
+        most = dims.largest(scores[0] * scores[1] * dims.minimum(scores[2], dims.maximum(limit[0], 0)))
     return Fact(I64, (site.unknown(Origin.DATA, hi=most), 3), bounds=(0, MAX_SIZE))

@@ -24,16 +24,13 @@ def moved(source: Fact, shape: Shape, move: Callable[[Array], Array]) -> Fact:
 
 
 def _reshaped(site: Site, shape: Shape) -> Fact:
-    source = site[0]
-    return Fact(source.dtype, shape, source.content, source.bounds)
+    return Fact(site[0].dtype, shape, site[0].content, site[0].bounds)
 
 
 @infers("Reshape")
 def reshape(site: Site) -> Fact:
     before, requested = site[0].shape, site.dims(1)
-    shape: list[Dim | None] = []
-    for axis, size in enumerate(requested):
-        shape.append(None if size == -1 else _requested_size(site, size, axis))
+    shape = [None if size == -1 else _requested_size(site, size, axis) for axis, size in enumerate(requested)]
     total = site[0].size
     given = dims.product(size for size in shape if size is not None)
     if None not in shape:

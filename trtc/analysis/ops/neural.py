@@ -11,40 +11,26 @@ from trtc.analysis.context import Site, infers, known
 from trtc.analysis.dims import Dim, exact_quotient
 from trtc.analysis.facts import Fact, Shape
 from trtc.analysis.windows import sliding_windows, transposed_windows
-from trtc.ir.dtypes import F32, I64, U8, UNDEFINED
+from trtc.ir.dtypes import F32, I64, U8
 
 _MAX_EXACT_SCALE_TERM = 64  # a scale that is a ratio of numbers this small multiplies real sizes without rounding
 
 
 @infers(
     "Softmax LogSoftmax Hardmax LRN LpNormalization MeanVarianceNormalization GroupNormalization",
-    "RMSNormalization RotaryEmbedding CumProd",
+    "RMSNormalization RotaryEmbedding CumProd Dropout",
 )
-def same_shape(site: Site) -> Fact:
+def same_shape(site: Site) -> list[Fact]:
     site.line_up(*(fact.shape for fact in site.facts))
-    return Fact(shape=site[0].shape)
+    return [Fact(shape=site[0].shape)] * len(site.node.outputs)
 
 
-@infers("Dropout")
-def dropout(site: Site) -> list[Fact]:
-    return [Fact(shape=site[0].shape)] * 2
-
-
-def _require_channels(site: Site) -> None:
+@infers("BatchNormalization InstanceNormalization")
+def channel_normalization(site: Site) -> list[Fact]:
+    """In training, BatchNormalization also gives its mean and variance operands, updated."""
     for channels, count in zip((site[0].shape or ())[1:2], site[1].shape or ()):
         site.same(channels, count)
-
-
-@infers("InstanceNormalization")
-def instance_normalization(site: Site) -> Fact:
-    _require_channels(site)
-    return Fact(shape=site[0].shape)
-
-
-@infers("BatchNormalization")
-def batch_normalization(site: Site) -> list[Fact]:
-    _require_channels(site)
-    return [Fact(shape=site[0].shape)] + [Fact(shape=site[3].shape)] * 2
+    return [Fact(shape=fact.shape) for fact in (site[0], *site.facts[3:])]
 
 
 @infers("LayerNormalization")
@@ -202,8 +188,7 @@ def quantize(site: Site) -> Fact:
 
 @infers("DequantizeLinear")
 def dequantize(site: Site) -> Fact:
-    dtype = ir.DataType(site.attr("output_dtype", UNDEFINED))
-    return Fact(site[1].dtype if dtype == UNDEFINED else dtype, site[0].shape)
+    return Fact(ir.DataType(site.attr("output_dtype") or site[1].dtype), site[0].shape)
 
 
 @infers("DynamicQuantizeLinear")

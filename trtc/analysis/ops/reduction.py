@@ -23,14 +23,22 @@ _ON_INTEGERS: dict[str, Callable[[Dim, Dim], Dim]] = {
 }
 
 
+def reduced_axes(site: Site) -> set[int]:
+    """The axes that a Reduce operator, ArgMax or ArgMin combines."""
+    rank = len(site.shape())
+    named = [site.attr("axis")] if site.node.op_type.startswith("Arg") else site.ints(1) if site.has(1) else ()
+    if named or site.attr("noop_with_empty_axes"):
+        return {site.axis(axis, rank) for axis in named}
+    return set(range(rank))
+
+
 def _reduced(shape: Shape, axes: set[int], keep: bool) -> Shape:
     return tuple(1 if axis in axes else size for axis, size in enumerate(shape) if keep or axis not in axes)
 
 
 def _sum_bounds(terms: Bounds | None, count: Dim) -> Bounds | None:
     """Bounds on a sum of up to `count` integers within `terms`."""
-    most = min(dims.interval(count)[1], dims.MAX_SIZE)
-    return terms and dims.multiply_intervals((int(terms[0]), int(terms[1])), (0, most))
+    return terms and dims.multiply_intervals((int(terms[0]), int(terms[1])), (0, dims.largest(count)))
 
 
 @infers(*REDUCTIONS)
@@ -39,9 +47,7 @@ def reduce(site: Site) -> Fact:
     if site.has(1) and site[1].ints is None:
         rank = len(shape) if site.attr("keepdims") else len(shape) - len(site.dims(1))
         return Fact(shape=site.unknowns(rank, site[1]))
-    axes = {site.axis(axis, len(shape)) for axis in site.ints(1)} if site.has(1) else set()
-    if not axes and not site.attr("noop_with_empty_axes"):
-        axes = set(range(len(shape)))
+    axes = reduced_axes(site)
     count = dims.product(shape[axis] for axis in axes)
     content = bounds = None
     if op in _ON_INTEGERS and x.content and isinstance(count, int):
@@ -71,7 +77,7 @@ def top_k(site: Site) -> list[Fact]:
 
 
 def _positions(size: Dim) -> Bounds:
-    return 0, max(min(dims.interval(size)[1], dims.MAX_SIZE) - 1, 0)
+    return 0, max(dims.largest(size) - 1, 0)
 
 
 @infers("CumSum")
