@@ -9,7 +9,7 @@ from trtc.analysis import dims
 from trtc.errors import RunError
 from trtc.ir.dtypes import UNDEFINED
 from trtc.ir.nodes import describe, use_count
-from trtc.onnx_io.emit import emit
+from trtc.onnx_io.emit import Part, emit_part
 from trtc.onnx_io.save import to_proto
 from trtc.runtime.host import Reference
 from trtc.support.worker import CrashError
@@ -37,7 +37,10 @@ class FactChecker:
             for value in node.outputs
             if use_count(value) and program.fact(value).is_tensor and program.fact(value).dtype != UNDEFINED
         ]
-        self.model = to_proto(emit(program, self.values)).SerializeToString()
+        graph = program.graph
+        inputs, outputs = ({value.name: value for value in side} for side in (graph.inputs, graph.outputs))
+        probes = {f"probe{index}": value for index, value in enumerate(self.values)}
+        self.model = to_proto(emit_part(program, Part(inputs, list(graph), outputs | probes, []))).SerializeToString()
 
     def check(self, feed):
         """Assert that the facts hold for `feed`. False if the model does not accept it."""

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable
 from typing import Any
 
 import attrs
@@ -40,7 +40,7 @@ _LAST_RANDOM_OPSET = 21  # for which onnxruntime has the random operators
 
 @attrs.frozen
 class Part:
-    """One stage, with its inputs and outputs by name."""
+    """One stage or subgraph, with its inputs and outputs by name."""
 
     inputs: dict[str, ir.Value]
     nodes: list[ir.Node]
@@ -51,27 +51,23 @@ class Part:
         return [*self.nodes, *(each for node in self.nodes for graph in subgraphs(node) for each in walk(graph))]
 
 
-def emit(program: Program, outputs: Sequence[ir.Value] = ()) -> ir.Model:
-    """A model that shares the program's weights. `outputs` are further values to expose, as `probe0`, `probe1`..."""
+def emit(program: Program) -> ir.Model:
+    """A model that shares the program's weights."""
     program.refresh()
-    emitter = _Emitter(program, _choose_opset(program, list(walk(program.graph))))
-    emitter.reserve(value.name or "" for value in (*program.graph.inputs, *program.graph.outputs))
-    graph = emitter.graph(program.graph)
-    for index, value in enumerate(outputs):
-        emitter.expose(graph, value, f"probe{index}")
-    return emitter.model(graph)
+    graph = program.graph
+    inputs, outputs = ({value.name or "": value for value in side} for side in (graph.inputs, graph.outputs))
+    return emit_part(program, Part(inputs, list(graph), outputs, []))
 
 
 def emit_part(program: Program, part: Part) -> ir.Model:
     """The model of one stage."""
-    emitter = _Emitter(program, _choose_opset(program, part.all_nodes()))
-    emitter.reserve([*part.inputs, *part.outputs])
-    return emitter.model(emitter.part(program.graph.name, part.inputs, part.nodes, part.outputs))
+    emitter = _Emitter(program, part.all_nodes(), reserved=[*part.inputs, *part.outputs])
+    return emitter.model(emitter.graph(program.graph.name, part))
 
 
 def emit_node(program: Program, node: ir.Node) -> ir.Model:
     """A model of just this node, whose operands are constants."""
-    emitter = _Emitter(program, _choose_opset(program, [node]))
+    emitter = _Emitter(program, [node])
     graph = ir.Graph([], [], nodes=[emitter.node(node, keep_unused=True)], name="node")
     for index, value in enumerate(node.outputs):
         emitter.expose(graph, value, f"result{index}")
@@ -94,18 +90,15 @@ def _choose_opset(program: Program, nodes: list[ir.Node]) -> int:
 
 
 class _Emitter:
-    def __init__(self, program: Program, opset: int) -> None:
+    def __init__(self, program: Program, nodes: list[ir.Node], reserved: Iterable[str] = ()) -> None:
         self._program = program
-        self._opset = opset
+        self._opset = _choose_opset(program, nodes)
         self._values: dict[ir.Value, ir.Value] = {}
         self._weights: list[ir.Value] = []
         self._domains: set[str] = set()
-        self._names: dict[str, int] = {}
+        self._names = dict.fromkeys(reserved, 0)
         self._node_names: dict[str, int] = {}
         self._dim_names: dict[dims.Dim, str] = {}
-
-    def reserve(self, names: Iterable[str]) -> None:
-        self._names.update(dict.fromkeys(names, 0))
 
     def model(self, graph: ir.Graph) -> ir.Model:
         source, target = self._program.source, self._program.target
@@ -126,30 +119,22 @@ class _Emitter:
             metadata_props=dict(source.metadata_props),
         )
 
-    def graph(self, source: ir.Graph) -> ir.Graph:
-        def named(values: Iterable[ir.Value], role: str) -> dict[str, ir.Value]:
-            is_main = source is self._program.graph
-            return {value.name or "" if is_main else _unique(self._names, role): value for value in values}
+    def _subgraph(self, source: ir.Graph) -> ir.Graph:
+        inputs = {_unique(self._names, "input"): value for value in source.inputs}
+        outputs = {_unique(self._names, "output"): value for value in source.outputs}
+        return self.graph(source.name, Part(inputs, list(source), outputs, []))
 
-        return self.part(source.name, named(source.inputs, "input"), source, named(source.outputs, "output"))
-
-    def part(
-        self,
-        name: str | None,
-        inputs: Mapping[str, ir.Value],
-        nodes: Iterable[ir.Node],
-        outputs: Mapping[str, ir.Value],
-    ) -> ir.Graph:
-        self._values.update({value: self._typed(value, each) for each, value in inputs.items()})
-        graph = ir.Graph([self._values[value] for value in inputs.values()], [], nodes=[], name=name)
-        for counter in filter(self._is_counter, inputs.values()):
+    def graph(self, name: str | None, part: Part) -> ir.Graph:
+        self._values.update({value: self._typed(value, each) for each, value in part.inputs.items()})
+        graph = ir.Graph([self._values[value] for value in part.inputs.values()], [], nodes=[], name=name)
+        for counter in filter(self._is_counter, part.inputs.values()):
             self._read_as_scalar(counter, graph)
-        for node in nodes:
+        for node in part.nodes:
             if op_of(node) == READ_BACK:
                 self._values[node.outputs[0]] = self._value(operands(node)[0])
             elif not is_anchor(node):
                 graph.append(self.node(node))
-        for each, value in outputs.items():
+        for each, value in part.outputs.items():
             anchor = value.producer() if value.is_graph_output() else None
             self.expose(graph, operands(anchor)[0] if anchor else value, each, value)
         return graph
@@ -172,15 +157,14 @@ class _Emitter:
         count = len(node.outputs)
         if schema := schema_of(op, self._opset):
             self._lower(node, inputs, given)
-            while schema.output(count - 1).optional and count > 1 and not use_count(node.outputs[count - 1]):
-                if keep_unused or "training_mode" in given:
-                    break
+            fewest = count if keep_unused or "training_mode" in given else 1
+            while count > fewest and schema.output(count - 1).optional and not use_count(node.outputs[count - 1]):
                 count -= 1
-        else:
-            self._domains.add(node.domain) if node.domain else None
+        elif node.domain:
+            self._domains.add(node.domain)
         for name, each in given.items():
             if each.type == ir.AttributeType.GRAPH:
-                given[name] = ir.AttrGraph(name, self.graph(each.value))
+                given[name] = ir.AttrGraph(name, self._subgraph(each.value))
             elif isinstance(each.value, ir.ExternalTensor):
                 given[name] = ir.AttrTensor(name, ir.Tensor(each.value.numpy()))
         while inputs and inputs[-1] is None and (schema is None or len(inputs) > schema.input_count.start):
@@ -218,7 +202,7 @@ class _Emitter:
         self._values[counter] = scalar
 
     def _lower(self, node: ir.Node, inputs: list[ir.Value | None], given: dict[str, ir.Attr]) -> None:
-        """Spell a canonical node the way that this opset does."""
+        """Write a canonical node the way that this opset does."""
         op, schema = node.op_type, schema_of(node.op_type, self._opset)
         assert schema is not None
         values: dict[str, Any] = {name: attribute(node, name) for name in schema.defaults if name not in given}
@@ -264,9 +248,7 @@ class _Emitter:
         if symbol is not None and symbol.is_input and symbol.is_size:
             return symbol.name
         if dim not in self._dim_names:
-            taken = {symbol.name: 0 for symbol in self._program.inputs.symbols} | dict.fromkeys(
-                self._dim_names.values(), 0
-            )
+            taken = dict.fromkeys([*map(str, self._program.inputs.symbols), *self._dim_names.values()], 0)
             self._dim_names[dim] = _unique(taken, "size")
         return self._dim_names[dim]
 

@@ -95,12 +95,10 @@ class Lifter:
         return self.prefix + ((node.outputs and unnamed and node.outputs[0].name) or node.name or node.op_type)
 
     def _operand(self, value: ir.Value | None, reader: ir.Node | str) -> ir.Value | None:
-        if value is None:
-            return None
-        if value not in self.values:
+        if value is not None and value not in self.values:
             where = reader if isinstance(reader, str) else describe(reader)
             raise UsageError(f'{where} reads "{value.name}", which nothing computes')
-        return self.values[value]
+        return None if value is None else self.values[value]
 
     def _attributes(self, node: ir.Node) -> dict[str, ir.Attr]:
         resolved = {}
@@ -165,10 +163,8 @@ def _check_form(node: ir.Node, schema: Schema, inputs: Sequence[ir.Value | None]
     problem = None
     if len(inputs) not in schema.input_count or len(node.outputs) not in schema.output_count:
         problem = f"cannot have {len(inputs)} inputs and {len(node.outputs)} outputs"
-    elif absent := [
-        schema.input(i).name for i, value in enumerate(inputs) if value is None and not schema.input(i).optional
-    ]:
-        problem = f"lacks its input {absent[0]}"
+    elif absent := [i for i, value in enumerate(inputs) if value is None and not schema.input(i).optional]:
+        problem = f"lacks its input {schema.input(absent[0]).name}"
     elif missing := schema.required - given.keys():
         problem = f"lacks its attribute {min(missing)}"
     elif wrong := [name for name, each in given.items() if schema.attribute_types.get(name) != each.type]:

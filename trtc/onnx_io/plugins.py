@@ -7,14 +7,14 @@ from collections.abc import Iterable
 import onnx_ir as ir
 
 from trtc.errors import UsageError, suggest
-from trtc.ir.nodes import op_of
+from trtc.ir.nodes import bodies, op_of
 from trtc.ir.schema import schema_of
 
 
 def read_plugins(given: str | Iterable[str], model: ir.Model) -> frozenset[str]:
     """The operators named, each of which must be a custom one in `model`. A domain may be left out."""
     names = [given] if isinstance(given, str) else list(given)
-    graphs = [model.graph, *(each.graph for each in model.functions.values())] if names else []
+    graphs = bodies(model) if names else []
     nodes = (node for graph in graphs for node in graph.all_nodes() if node.op_identifier() not in model.functions)
     custom = sorted({op_of(node) for node in nodes if schema_of(op_of(node)) is None})
     found: set[str] = set()

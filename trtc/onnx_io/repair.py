@@ -62,8 +62,7 @@ class _Typing:
         return typing
 
     def apply(self, main: ir.Graph) -> None:
-        graphs = [main, *(graph for node in walk(main) for graph in subgraphs(node))]
-        for graph in graphs:
+        for graph in (main, *main.subgraphs()):
             for value in (*graph.inputs, *graph.initializers.values(), *(v for node in graph for v in node.outputs)):
                 if value.dtype in (I32, I64) and isinstance(value.type, ir.TensorType) and not value.is_graph_output():
                     value.type = ir.TensorType(dtype) if (dtype := self.dtypes.get(value)) else None
@@ -73,9 +72,7 @@ class _Typing:
     def _graph(self, graph: ir.Graph, counts_trips: bool = False) -> None:
         self.dtypes.update({value: _declared(value) for value in graph.inputs})
         self.dtypes.update(dict.fromkeys(graph.inputs[:counts_trips], I64))
-        self.dtypes.update(
-            {value: value.const_value.dtype for value in graph.initializers.values() if value.const_value}
-        )
+        self.dtypes.update({each: each.const_value.dtype for each in graph.initializers.values() if each.const_value})
         for node in graph:
             if (schema := schema_of(op_of(node), self.opset)) is not None:
                 self._node(node, schema)

@@ -54,27 +54,20 @@ def _stream(model: ir.Model, file: BinaryIO) -> None:
     A field's place in a protobuf is free, so the weights can come last, each with its bytes at the end.
     """
     graph = model.graph
-    weights = [
-        (value.name, value.const_value) for value in graph.initializers.values() if value.const_value is not None
-    ]
+    weights = [(name, value.const_value) for name, value in graph.initializers.items() if value.const_value is not None]
     view = ir.GraphView(graph.inputs, graph.outputs, nodes=graph, name=graph.name, opset_imports=graph.opset_imports)
-    proto = onnx.ModelProto()
-    ir.serde.serialize_model_into(proto, _with_graph(model, view))
+    bare = copy.copy(model)
+    bare.graph = cast(ir.Graph, view)  # a view serializes as a graph does
+    proto = ir.serde.serialize_model(bare)
     structure = proto.graph.SerializeToString()
     proto.ClearField("graph")
 
-    headers = [_tensor_header(name or "", tensor) for name, tensor in weights]
+    headers = [_tensor_header(name, tensor) for name, tensor in weights]
     length = len(structure) + sum(map(len, headers)) + sum(tensor.nbytes for _, tensor in weights)
     file.write(proto.SerializeToString() + field_header(onnx.ModelProto.GRAPH_FIELD_NUMBER, length) + structure)
     for header, (_, tensor) in zip(headers, weights):
         file.write(header)
         tensor.tofile(file) if isinstance(tensor, (ir.LazyTensor, ir.ExternalTensor)) else file.write(tensor.tobytes())
-
-
-def _with_graph(model: ir.Model, graph: ir.GraphView) -> ir.Model:
-    bare = copy.copy(model)
-    bare.graph = cast(ir.Graph, graph)  # a view serializes as a graph does
-    return bare
 
 
 def _tensor_header(name: str, tensor: ir.TensorProtocol) -> bytes:

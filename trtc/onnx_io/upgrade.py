@@ -25,9 +25,6 @@ class _Call:
     inputs: list[ir.Value | None]
     attributes: dict[str, Any]
 
-    def build(self, b: Builder) -> Sequence[ir.Value]:
-        return b.ops(self.op, self.count, self.inputs, self.attributes)
-
     def set_input(self, index: int, value: ir.Value | None) -> None:
         self.inputs += [None] * (index + 1 - len(self.inputs))
         self.inputs[index] = value
@@ -46,7 +43,7 @@ def upgrade(
         if value is not None and (moved.attribute in values or op == "DFT"):
             call.set_input(moved.index, _as_operand(b, moved, value, inputs[0]))
     special = _SPECIAL.get(op)
-    return (special and special(b, call)) or call.build(b)
+    return (special and special(b, call)) or b.ops(call.op, call.count, call.inputs, call.attributes)
 
 
 def _as_operand(b: Builder, moved: Moved, value: Any, first: ir.Value | None) -> ir.Value:
