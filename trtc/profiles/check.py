@@ -5,16 +5,16 @@ from __future__ import annotations
 import bisect
 from collections.abc import Collection, Mapping, Sequence
 
+import attrs
 import onnx_ir as ir
 
 from trtc.analysis import dims
 from trtc.analysis.dims import Dim, Symbol
-from trtc.analysis.facts import Constraint
 from trtc.ir.nodes import describe
 from trtc.profiles.choose import CORNER_NAMES, Profile, RangeRefused, corners
 from trtc.profiles.dim_request import Requests
 from trtc.profiles.explain import needs
-from trtc.profiles.solve import Constraints, Group, Sizes, accepted, count_at, holds, involved, linked_groups
+from trtc.profiles.solve import Constraints, Sizes, accepted, confined, count_at, holds, involved, linked_groups
 from trtc.targets.legality import MAX_ELEMENTS
 
 
@@ -22,11 +22,9 @@ def check_corners(profile: Profile, requests: Requests, constraints: Constraints
     """Constraints on computed sizes are skipped: their node may have run in an earlier stage, or be gone."""
     for name, sizes in zip(CORNER_NAMES, corners(profile)):
         for constraint in constraints:
-            used = (
-                [symbol for symbol in requests if symbol in involved(constraint)]
-                if not holds(constraint, sizes)
-                else []
-            )
+            if holds(constraint, sizes):
+                continue
+            used = [symbol for symbol in requests if symbol in involved(constraint)]
             if used and not any(requests[symbol].is_computed for symbol in used):
                 flags = " ".join(f"--dim {symbol}=MIN:OPT:MAX" for symbol in used)
                 raise RangeRefused(
@@ -64,21 +62,20 @@ def check_volumes(profile: Profile, volumes: Mapping[Dim, ir.Value], constraints
     )
 
 
-def _largest_fitting(moved: Group, sizes: Sizes, volumes: Collection[Dim], constraints: Constraints) -> int | None:
+def _largest_fitting(
+    moved: list[Symbol], sizes: Sizes, volumes: Collection[Dim], constraints: Constraints
+) -> int | None:
     changing = [volume for volume in volumes if not dims.sources(volume).isdisjoint(moved)]
 
     def is_too_large(size: int) -> bool:
         return any(count_at(volume, {**sizes, **dict.fromkeys(moved, size)}) > MAX_ELEMENTS for volume in changing)
 
     most = bisect.bisect(range(1, max(sizes[symbol] for symbol in moved) + 1), False, key=is_too_large)
-    # A size that only follows from these, as a mask's length does, is left to shrink too.
-    own = [each for each in constraints if involved(each).issubset(moved)]
     stand_ins = {symbol: Symbol(symbol.name, 1).dim for symbol in moved}  # without the bounds that the user gave
+    # A size that only follows from these, as a mask's length does, is left to shrink too.
     unbounded = [
-        Constraint(
-            each.relation, dims.substitute(each.left, stand_ins), dims.substitute(each.right, stand_ins), each.node
-        )
-        for each in own
+        attrs.evolve(each, left=dims.substitute(each.left, stand_ins), right=dims.substitute(each.right, stand_ins))
+        for each in confined(constraints, moved)
     ]
     working = accepted([*dims.symbols(*stand_ins.values())], unbounded, sizes, most, strictly=True)
     return int(working[working <= most].max(initial=0)) or None

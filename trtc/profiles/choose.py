@@ -92,13 +92,10 @@ def _groups(requests: Requests, constraints: Constraints) -> list[Group]:
     tied = {symbol for constraint in constraints if len(involved(constraint)) > 1 for symbol in involved(constraint)}
     axes = {symbol: requested.place for symbol, requested in requests.items() if isinstance(requested.place, Axis)}
     masks = {symbol: axis for symbol, axis in axes.items() if "mask" in axis.input.lower() and not axis.is_float}
+    others = {symbol: (axis.index, axis.rank) for symbol, axis in axes.items() if symbol not in masks}
     likely = []
     for symbol, mask in masks.items():
-        alike = [
-            each
-            for each in axes.keys() - masks.keys()
-            if (axes[each].index, axes[each].rank) == (mask.index, mask.rank)
-        ]
+        alike = [each for each, place in others.items() if place == (mask.index, mask.rank)]
         if symbol not in tied and len(alike) == 1:
             likely.append(Constraint("==", symbol.dim, alike[0].dim, ""))
     return linked_groups(list(requests), [*constraints, *likely])
@@ -171,9 +168,8 @@ class _Chooser:
             wanted = [size - step for size, step in zip(wanted, steps)]
 
     def _least_maximum(self, group: Group) -> int:
-        given = (
-            size for symbol in group for size in (*self.requests[symbol].asked[self.index], *self.requests[symbol].seen)
-        )
+        members = [self.requests[symbol] for symbol in group]
+        given = (size for requested in members for size in (*requested.asked[self.index], *requested.seen))
         span = self._wanted(group, LAST_SHRINK_LEVEL)
         return min(max([span.min, 1, *filter(None, given)]), span.max)
 
@@ -231,18 +227,14 @@ class _Chooser:
 
     def _excluded_samples(self, sizes: Sizes, pinned: Collection[Symbol], side: Side) -> dict[Symbol, int]:
         """The sizes in the user's own inputs that this corner of a default range would refuse."""
+        if side == "either":
+            return {}
         outermost = min if side == "above" else max
-        seen = {
-            symbol: outermost(requested.seen)
-            for symbol, requested in self.requests.items()
-            if requested.seen and side != "either"
-        }
+        needed = {symbol: outermost((sizes[symbol], *requested.seen)) for symbol, requested in self.requests.items()}
         return {
             symbol: size
-            for symbol, size in seen.items()
-            if symbol not in pinned
-            and outermost(size, sizes[symbol]) != sizes[symbol]
-            and symbol.lo <= size <= symbol.hi
+            for symbol, size in needed.items()
+            if symbol not in pinned and size != sizes[symbol] and symbol.lo <= size <= symbol.hi
         }
 
 

@@ -93,17 +93,15 @@ class Declared:
     def _requested(
         self, what: str, names: Sequence[str], index: int | None, place: Axis | Role, seen: list[int]
     ) -> RequestedRange:
-        requested = RequestedRange(
-            [self._asked(profile, names, index) for profile in self.request.profiles], place, tuple(seen)
-        )
-        for asked in requested.asked:
+        by_profile = [self._asked(profile, names, index) for profile in self.request.profiles]
+        for asked in by_profile:
             if not in_order(asked):
                 stated = ", ".join(f"{c} {n}" for c, n in zip(("min", "opt", "max"), asked) if n is not None)
                 raise UsageError(f"{what} needs min <= opt <= max, and has {stated}")
         for size in seen:
-            if not any(in_order((asked[0], size, asked[2])) for asked in requested.asked):
+            if not any(in_order((asked[0], size, asked[2])) for asked in by_profile):
                 raise UsageError(f"--inputs: {what} is {size}, which is outside the range asked for")
-        return requested
+        return RequestedRange(by_profile, place, tuple(seen))
 
     def _asked(self, profile: ShapeRequest, names: Sequence[str], index: int | None) -> Asked:
         named = next((attrs.astuple(profile.dims[name]) for name in names if name in profile.dims), (None,) * 3)

@@ -8,7 +8,7 @@ import numpy as np
 
 from trtc.analysis.dims import Symbol
 from trtc.analysis.facts import Constraint
-from trtc.profiles.solve import Constraints, Group, Sizes, accepted, involved
+from trtc.profiles.solve import Constraints, Group, Sizes, accepted, confined, involved
 from trtc.support.arrays import Array
 
 _LONGEST_STEP = 512
@@ -23,14 +23,14 @@ def refusal(
     where: str,
 ) -> str:
     """Why `sizes` fail, and the nearest that would not. `given` are the symbols whose sizes the user chose."""
-    blamed = [symbol for group in groups for symbol in group if symbol in given and _touches(broken, group)]
+    blamed = [each for group in groups if involved(broken).intersection(group) for each in group if each in given]
     stated = " and ".join(f"{symbol} = {sizes[symbol]}" for symbol in blamed)
     text = f"the model cannot run {where} {stated}: {needs(broken)}"
     for symbol in reversed(blamed):
         whole = next(group for group in groups if symbol in group)
         for moved in ([each for each in whole if each is symbol or each not in given], whole):
             # A constraint that fails for the sake of another dimension is left for the next message.
-            mine = [each for each in constraints if each is broken or involved(each).issubset(whole)]
+            mine = [broken, *confined(constraints, whole)]
             working, size = accepted(moved, mine, sizes, sizes[symbol], strictly=True), sizes[symbol]
             if working.size:
                 neighbours = [*working[working < size][-1:], *working[working > size][:1]]
@@ -40,9 +40,8 @@ def refusal(
 
 
 def needs(constraint: Constraint) -> str:
-    return (
-        f"{constraint.node} needs {constraint.left} {'>=' if constraint.relation == '>=' else '=='} {constraint.right}"
-    )
+    relation = ">=" if constraint.relation == ">=" else "=="
+    return f"{constraint.node} needs {constraint.left} {relation} {constraint.right}"
 
 
 def gaps(working: Array) -> str | None:
@@ -56,7 +55,3 @@ def gaps(working: Array) -> str | None:
         if multiples.size > 1 and multiples.all():
             return f"multiples of {step} work"
     return f"only some sizes work: {', '.join(map(str, working[:3]))}, ..."
-
-
-def _touches(constraint: Constraint, group: Group) -> bool:
-    return not involved(constraint).isdisjoint(group)

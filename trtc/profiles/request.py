@@ -87,7 +87,7 @@ class ShapeRequest:
 
     def with_dims(self, dims: Mapping[str, Range]) -> ShapeRequest:
         """With these ranges too, in every profile."""
-        return attrs.evolve(self, dims={**self.dims, **dims}, further=[each.with_dims(dims) for each in self.further])
+        return self.mapped(lambda profile: attrs.evolve(profile, dims={**profile.dims, **dims}))
 
     @property
     def corners(self) -> tuple[Mapping[str, tuple[int, ...]], ...]:

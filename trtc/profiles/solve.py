@@ -37,6 +37,11 @@ def decidable(constraints: Constraints, known: Collection[Symbol]) -> list[Const
     return [each for each in constraints if (used := involved(each)) and used.issubset(known)]
 
 
+def confined(constraints: Constraints, group: Collection[Symbol]) -> list[Constraint]:
+    """Those that involve no symbol outside `group`."""
+    return [each for each in constraints if involved(each).issubset(group)]
+
+
 def holds(constraint: Constraint, sizes: Mapping[Symbol, Any], strictly: bool = False) -> Any:
     """Whether `sizes`, numbers or arrays of them, meet a constraint. `strictly` rules out broadcasting a 1."""
     with np.errstate(all="ignore"):
@@ -58,13 +63,9 @@ def linked_groups(symbols: Sequence[Symbol], constraints: Constraints) -> list[G
     """Dimensions that the graph equates or broadcasts against each other, and that therefore share a range."""
     group_of = {symbol: [symbol] for symbol in symbols}
     for constraint in decidable(constraints, group_of):
-        groups = {group_of[symbol][0] for symbol in involved(constraint)}
-        if (
-            constraint.relation != ">="
-            and len(groups) == 2
-            and _equates(constraint, *(group_of[each] for each in groups))
-        ):
-            merged = sorted((symbol for first in groups for symbol in group_of[first]), key=symbols.index)
+        groups = [group_of[first] for first in {group_of[symbol][0] for symbol in involved(constraint)}]
+        if constraint.relation != ">=" and len(groups) == 2 and _equates(constraint, *groups):
+            merged = sorted(itertools.chain(*groups), key=symbols.index)
             group_of.update(dict.fromkeys(merged, merged))
     return list({id(group): group for group in group_of.values()}.values())
 
@@ -107,7 +108,7 @@ def solve(wanted: Sequence[tuple[Group, int]], given: Sizes, constraints: Constr
 
     # First each group meets its own constraints; then those that it shares, with the others as they stand.
     for group, size in order:
-        move(group, size, [each for each in constraints if involved(each).issubset(group)])
+        move(group, size, confined(constraints, group))
     if side == "below":
         for constraint in constraints:
             sizes.update(_shares(constraint, wanted, given, sizes))
@@ -117,11 +118,7 @@ def solve(wanted: Sequence[tuple[Group, int]], given: Sizes, constraints: Constr
         if is_open and (pair := _interchangeable(constraint, given)):
             both = [each for each in order if not pair.isdisjoint(each[0])]
             joined = [symbol for group, _ in both for symbol in group]
-            move(
-                joined,
-                both[0][1],
-                [each for each in constraints if each == constraint or involved(each).issubset(joined)],
-            )
+            move(joined, both[0][1], [constraint, *confined(constraints, joined)])
     settle()
     # A window that must tile an image needs the height and the width to move at once.
     if stuck := {symbol for each in constraints if not holds(each, sizes) for symbol in involved(each)}:
@@ -144,12 +141,7 @@ def _search_pair(pair: Sequence[tuple[Group, int]], constraints: Constraints, si
     """The accepted sizes for two groups whose ratios to the wanted ones are nearest to 1; in a tie, landscape."""
     moved = {symbol for group, _ in pair for symbol in group}
     rules = [each for each in constraints if not involved(each).isdisjoint(moved)]
-    grid = np.ix_(
-        *(
-            _passing(np.arange(1, _PAIRED + 1), group, [d for d in rules if involved(d).issubset(group)], sizes, True)
-            for group, _ in pair
-        )
-    )
+    grid = np.ix_(*(_passing(np.arange(1, _PAIRED + 1), each, confined(rules, each), sizes, True) for each, _ in pair))
     tried = {symbol: axis for (group, _), axis in zip(pair, grid) for symbol in group}
     for constraint in sorted(rules, key=lambda each: holds(each, sizes)):  # one that fails rules out the most
         fits, *columns = np.broadcast_arrays(holds(constraint, {**sizes, **tried}, strictly=True), *tried.values())

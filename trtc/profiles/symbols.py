@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Iterable, Sequence
 
@@ -58,9 +59,7 @@ class Inputs:
 
     def heed_branches(self) -> None:
         """Have the ranges suit every branch and loop body that is left, as TensorRT checks all of them on each run."""
-        self._in_branches = [
-            each for constraints in self._analysis.conditional_constraints.values() for each in constraints
-        ]
+        self._in_branches = list(itertools.chain(*self._analysis.conditional_constraints.values()))
 
     def constraints(self) -> list[Constraint]:
         return [*self._analysis.constraints, *self._in_branches, *self._of_defaults]
@@ -146,9 +145,8 @@ class Inputs:
         used = symbols(*self._analysis.fact(value).content or ())
         for symbol, requested in self.values.items():
             if symbol in used:
-                self.symbols[symbol] = attrs.evolve(
-                    self.symbols.get(symbol, requested), place=self.roles.get(value, role)
-                )
+                place = self.roles.get(value, role)
+                self.symbols[symbol] = attrs.evolve(self.symbols.get(symbol, requested), place=place)
                 self._constraint_count = None
 
     def keep_volume(self, before: Dim, shape: Sequence[Dim], where: str) -> None:

@@ -14,7 +14,7 @@ from trtc.onnx_io.emit import Part, emit_part
 from trtc.rewrite.program import Program
 from trtc.runtime.manifest import Size, Stage, StageInput, Tensor
 from trtc.stages.cuts import Cuts
-from trtc.stages.manifest_entries import stage_inputs, tensors
+from trtc.stages.manifest_entries import stage_inputs, tensor, tensors
 from trtc.stages.measure import admit_samples
 from trtc.stages.scalars import pass_as_vectors
 
@@ -39,25 +39,29 @@ def give_ranges(program: Program, parts: Sequence[Part]) -> None:
     """Find the further sizes that the stages need ranges for: all at once, as one can bear on the choice of another."""
     known = set(program.inputs.symbols)
     for part in parts:
-        _give_ranges(program, part)
-    admit_samples(
-        program,
-        [each for each, requested in program.inputs.symbols.items() if requested.is_computed and each not in known],
-    )
+        handed = {name: program.fact(value).shape for name, value in part.inputs.items() if not value.is_graph_input()}
+        for name, shape in handed.items():
+            if shape is None:
+                raise TrtcError(f'"{name}" must pass from one stage to the next, and its rank is unknown')
+            for symbol in sorted(dims.sources(*shape), key=str):
+                program.inputs.give_range(symbol)
+        stage_inputs(program, part)
+    added = [each for each, requested in program.inputs.symbols.items() if requested.is_computed and each not in known]
+    admit_samples(program, added)
 
 
 def describe_stages(program: Program, parts: Sequence[Part], profiled: bool = True) -> list[Stage]:
     """If `profiled`, `give_ranges` must have been called."""
     ranges = {symbol.name: span for symbol, span in program.inputs.choose().items()}
-    flags = (program.attached(Cuts) or Cuts()).guards.flags
+    cuts = program.attached(Cuts) or Cuts()
     return [
         Stage(
             f"stage{index}.onnx" if len(parts) > 1 else "model.onnx",
             None,
             stage_inputs(program, part) if profiled else _bare_inputs(program, part),
-            _outputs(program, part),
+            [attrs.evolve(tensor(name, program.fact(x)), trim=cuts.trims.get(x)) for name, x in part.outputs.items()],
             [Size(name, *attrs.astuple(ranges[name])) for name in part.sizes] or None,
-            flags=[each for each in flags if each.name in part.outputs] or None,
+            flags=[each for each in cuts.guards.flags if each.name in part.outputs] or None,
         )
         for index, part in enumerate(parts)
     ]
@@ -65,33 +69,14 @@ def describe_stages(program: Program, parts: Sequence[Part], profiled: bool = Tr
 
 def model_outputs(program: Program) -> list[Tensor]:
     """The original's outputs, as the runtime returns them."""
-    cuts = program.attached(Cuts)
-    values = [value for value in program.graph.outputs if not cuts or value not in cuts.extra_outputs]
+    cuts = program.attached(Cuts) or Cuts()
+    values = [value for value in program.graph.outputs if value not in cuts.extra_outputs]
     described = tensors(program, values)
-    for value, tensor in zip(values, described):
-        if cuts and tensor.shape and (trim := cuts.trims.get(value)):
-            tensor.shape[trim.axis] = trim.count
+    for value, each in zip(values, described):
+        if each.shape and (trim := cuts.trims.get(value)):
+            each.shape[trim.axis] = trim.count
     return described
-
-
-def _give_ranges(program: Program, part: Part) -> None:
-    for name, value in part.inputs.items():
-        if not value.is_graph_input():
-            if (shape := program.fact(value).shape) is None:
-                raise TrtcError(f'"{name}" must pass from one stage to the next, and its rank is unknown')
-            for symbol in sorted(dims.sources(*shape), key=str):
-                program.inputs.give_range(symbol)
-    stage_inputs(program, part)
 
 
 def _bare_inputs(program: Program, part: Part) -> list[StageInput]:
     return [StageInput(name, dtype_name(program.fact(value).dtype), [], [], []) for name, value in part.inputs.items()]
-
-
-def _outputs(program: Program, part: Part) -> list[Tensor]:
-    trims = (program.attached(Cuts) or Cuts()).trims
-    described = tensors(program, list(part.outputs.values()))
-    return [
-        attrs.evolve(tensor, name=name, trim=trims.get(value))
-        for (name, value), tensor in zip(part.outputs.items(), described)
-    ]

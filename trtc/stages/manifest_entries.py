@@ -10,6 +10,7 @@ import onnx_ir as ir
 
 from trtc.analysis import dims
 from trtc.analysis.dims import Dim, Symbol
+from trtc.analysis.facts import Fact
 from trtc.errors import TrtcError
 from trtc.ir.dtypes import BOOL, dtype_name
 from trtc.ir.nodes import describe, operands
@@ -18,7 +19,7 @@ from trtc.profiles.choose import Profile, corners
 from trtc.profiles.defaults import ELEMENT_ROLES, SIZE, SWITCH, Role
 from trtc.profiles.explain import gaps
 from trtc.profiles.request import Range
-from trtc.profiles.solve import SEARCHED, accepted, decidable, involved, linked_groups
+from trtc.profiles.solve import SEARCHED, accepted, confined, decidable, linked_groups
 from trtc.rewrite.program import Program
 from trtc.runtime import manifest
 from trtc.targets.limits import shape_operands
@@ -89,13 +90,7 @@ def element_ranges(program: Program, value: ir.Value) -> manifest.Values | None:
 
 
 def tensors(program: Program, values: Sequence[ir.Value]) -> list[manifest.Tensor]:
-    facts = map(program.fact, values)
-    return [
-        manifest.Tensor(
-            value.name or "", dtype_name(fact.dtype), None if fact.shape is None else [*map(_label, fact.shape)]
-        )
-        for value, fact in zip(values, facts)
-    ]
+    return [tensor(value.name or "", program.fact(value)) for value in values]
 
 
 def as_declared(program: Program, described: Sequence[manifest.Tensor]) -> list[manifest.Tensor]:
@@ -109,12 +104,11 @@ def dimensions(program: Program) -> list[Dimension]:
     requests, profiles = program.inputs.symbols, program.inputs.profiles()
     constraints, described = decidable(program.inputs.constraints(), requests), []
     for group in linked_groups(list(requests), constraints):
-        own = [each for each in constraints if involved(each).issubset(group)]
         alike: dict[tuple[Range, ...], list[Symbol]] = defaultdict(list)
         for symbol in group:
             alike[tuple(profile[symbol] for profile in profiles)].append(symbol)
         for spans, (first, *others) in alike.items():
-            working = accepted(group, own, {}, spans[0].opt, strictly=True)
+            working = accepted(group, confined(constraints, group), {}, spans[0].opt, strictly=True)
             working = working[(working >= spans[0].min) & (working <= min(spans[0].max, SEARCHED - 1))]
             is_default = not any(requests[symbol].stated for symbol in group)
             linked = tuple(symbol.name for symbol in others)
@@ -122,8 +116,9 @@ def dimensions(program: Program) -> list[Dimension]:
     return described
 
 
-def _label(dim: Dim) -> int | str:
-    return dim if isinstance(dim, int) else str(dim)
+def tensor(name: str, fact: Fact) -> manifest.Tensor:
+    shape = None if fact.shape is None else [dim if isinstance(dim, int) else str(dim) for dim in fact.shape]
+    return manifest.Tensor(name, dtype_name(fact.dtype), shape)
 
 
 def _extent(shape: Sequence[Dim], content: Sequence[Dim] | None, profile: Profile) -> manifest.Extent:

@@ -9,7 +9,8 @@ import onnx_ir as ir
 
 from trtc.analysis.context import known
 from trtc.analysis.dims import Origin
-from trtc.ir.nodes import READ_BACK, captures, fresh_name, op_of, operands, producer
+from trtc.ir.flow import reads, upstream
+from trtc.ir.nodes import READ_BACK, fresh_name, op_of, operands, producer
 from trtc.onnx_io.emit import Part
 from trtc.rewrite.program import Program
 from trtc.stages.cuts import Cuts
@@ -51,10 +52,8 @@ def partition(program: Program) -> list[Part]:
         computed_in = dict.fromkeys(nodes, parts[-1]) | computed_in
     # The first stage takes every input that no other does, as the runtime and a server hand them all over.
     later = {value for part in parts[1:] for value in part.inputs.values()} - set(parts[0].inputs.values())
-    return [
-        attrs.evolve(parts[0], inputs={names[each]: each for each in graph.inputs if each not in later}),
-        *parts[1:],
-    ]
+    parts[0] = attrs.evolve(parts[0], inputs={names[each]: each for each in graph.inputs if each not in later})
+    return parts
 
 
 def ancestors(program: Program, results: Iterable[ir.Value]) -> Part:
@@ -63,16 +62,13 @@ def ancestors(program: Program, results: Iterable[ir.Value]) -> Part:
     outputs: dict[str, ir.Value] = {}
     for value in dict.fromkeys(results):
         outputs[fresh_name("result", {*inputs, *outputs})] = value
-    needed, nodes = set(outputs.values()), []
-    for node in reversed(program.graph):
-        if not needed.isdisjoint(node.outputs):
-            needed.update(_read_by(node))
-            nodes.append(node)
-    return Part({name: value for name, value in inputs.items() if value in needed}, nodes[::-1], outputs, [])
+    needed = upstream(outputs.values(), lambda _: True)
+    nodes = [node for node in program.graph if not needed.isdisjoint(node.outputs)]
+    return Part({name: value for name, value in inputs.items() if value in needed}, nodes, outputs, [])
 
 
 def _read_by(node: ir.Node) -> list[ir.Value]:
-    return [value for value in (*operands(node), *captures(node)) if value.const_value is None]
+    return [value for value in reads(node) if value.const_value is None]
 
 
 def levels(graph: ir.Graph) -> dict[ir.Value, int]:

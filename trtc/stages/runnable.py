@@ -36,7 +36,6 @@ def up_to_plugins(assembly: Assembly, target: Target) -> Assembly:
         last = attrs.evolve(assembly.stages[index], outputs=tensors(program, graph.outputs), sizes=None, flags=None)
         models, stages = [*assembly.models[:index], emit(program)][:kept], [*assembly.stages[:index], last][:kept]
         names = {each.name for stage in stages for each in stage.outputs}
-        return Assembly(
-            models, stages, {name: each for name, each in assembly.original_dtypes.items() if name in names}
-        )
+        dtypes = {name: each for name, each in assembly.original_dtypes.items() if name in names}
+        return Assembly(models, stages, dtypes)
     return assembly
