@@ -77,12 +77,8 @@ class _Rebuild:
     def _keep_names(self) -> dict[str, int]:
         axes, named = {}, self.program.named
         for old, data in self.batched.items():
-            if (
-                old in self.original.named
-                and data.layout.outer == 1
-                and data.value.producer()
-                and data.value not in named
-            ):
+            is_joined = data.layout.outer == 1 and data.value.producer() is not None
+            if is_joined and old in self.original.named and data.value not in named:
                 named.add(data.value)
                 data.value.name, axes[old.name or ""] = old.name, data.layout.axis
         self.program.reserve_names()
@@ -247,15 +243,12 @@ class _Rebuild:
 
     def _resize_operands(self, b: Builder, node: ir.Node, inputs: list[Operand], layout: Layout) -> None:
         """Tell the operands that give the result's shape about the new batch size."""
-        if node.op_type == "Expand":
-            inputs[1] = layout.sized(self._shape(node.outputs[0]), self.samples)
-        elif node.op_type == "Resize" and operand(node, 3) is not None:
-            inputs[3] = layout.sized(self._shape(node.outputs[0]), self.samples)
+        if (sizes := {"Expand": 1, "Resize": 3}.get(node.op_type)) and operand(node, sizes):
+            inputs[sizes] = layout.sized(self._shape(node.outputs[0]), self.samples)
         elif node.op_type == "Slice":
-            starts, rank = self._value(node.inputs[1]), len(self._shape(node.outputs[0]))
-            axes = (
-                b.ints(self._value(operand(node, 3))) if operand(node, 3) else range(len(b.fact(starts).content or ()))
-            )
+            starts, named = self._value(node.inputs[1]), self._value(operand(node, 3))
+            axes = b.ints(named) if named else range(len(b.fact(starts).content or ()))
+            rank = len(self._shape(node.outputs[0]))
             if any(on_batch := [axis % rank == layout.axis for axis in axes]):
                 for index, bound in ((1, 0), (2, dims.MAX_SIZE)):
                     given = b.fact(self._value(node.inputs[index]))

@@ -25,9 +25,8 @@ class Stacking:
         runs = []
         for start in range(0, count, self.exported):
             picks = np.arange(start, start + self.exported) % count  # the last run is filled up from the first samples
-            runs.append(
-                original({**feed, **{name: feed[name].take(picks, axis) for name, axis in self.inputs.items()}})
-            )
+            samples = {name: feed[name].take(picks, axis) for name, axis in self.inputs.items()}
+            runs.append(original({**feed, **samples}))
         joined = dict(runs[0])
         for name, axis in ((name, axis) for name, axis in self.outputs.items() if name in joined):
             length = joined[name].shape[axis] // self.exported * count

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import onnx_ir as ir
 
+from trtc.analysis.context import known
 from trtc.analysis.dims import evaluate
 from trtc.analysis.parallel_axes import lanes
 from trtc.analysis.solver import Analysis
@@ -42,9 +43,5 @@ def _sources(analysis: Analysis, value: ir.Value, layout: Layout, samples: int) 
             return []
     for lane in lanes(analysis, node):
         if lane.results[node.outputs.index(value)] == layout.axis:
-            return [
-                (source, layout.at(lane.operands[i]))
-                for i, source in enumerate(node.inputs)
-                if source and i in lane.operands
-            ]
+            return [(known(node.inputs[index]), layout.at(axis)) for index, axis in lane.operands.items()]
     return None

@@ -11,7 +11,7 @@ import onnx_ir as ir
 
 from trtc.analysis.facts import Fact
 from trtc.ir.dtypes import UNDEFINED, dtype_name
-from trtc.ir.nodes import attribute, op_of, operand, use_count
+from trtc.ir.nodes import attribute, op_of, operands, use_count
 from trtc.ir.schema import schema_of
 from trtc.ir.traits import REDUCTIONS
 
@@ -96,6 +96,5 @@ def _is_same(stored: Any, implied: object) -> bool:
 
 
 def _splits_evenly(node: ir.Node, fact: Callable[[ir.Value], Fact]) -> bool:
-    source = operand(node, 0)
-    shape = fact(source).shape if source is not None else None
+    shape = fact(operands(node)[0]).shape
     return shape is not None and shape[attribute(node, "axis")] % len(node.outputs) == 0

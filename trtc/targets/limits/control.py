@@ -12,6 +12,7 @@ from trtc.analysis.dims import Origin
 from trtc.analysis.facts import Fact
 from trtc.analysis.ops.control import runs_every_trip, varies
 from trtc.ir.dtypes import F32, INT32_MAX
+from trtc.ir.flow import Worklist
 from trtc.ir.nodes import operands, producer, use_count, walk
 from trtc.targets.limits.predicates import Limit, before, computed, every, given, rtx, uses_result
 from trtc.targets.limits.shapes import shape_operands
@@ -37,43 +38,33 @@ def _sizes_differ(site: Site) -> bool:
 
 def branches_exclude_each_other(site: Site) -> bool:
     """Whether the branches pin one size to two different numbers."""
-    pinned: dict[dims.Dim, int] = {}
-    for node in (*walk(site.attr("then_branch")), *walk(site.attr("else_branch"))):
-        for constraint in site.analysis.conditional_constraints.get(node, ()):
-            for size, number in ((constraint.left, constraint.right), (constraint.right, constraint.left)):
-                if (
-                    constraint.relation == "=="
-                    and isinstance(number, int)
-                    and pinned.setdefault(size, number) != number
-                ):
-                    return True
-    return False
+    nodes = (*walk(site.attr("then_branch")), *walk(site.attr("else_branch")))
+    constraints = (each for node in nodes for each in site.analysis.conditional_constraints.get(node, ()))
+    equated = [(each.left, each.right) for each in constraints if each.relation == "=="]
+    pins = {(size, number) for sides in equated for size, number in (sides, sides[::-1]) if isinstance(number, int)}
+    return len({size for size, _ in pins}) < len(pins)
 
 
 def _tests_shape_tensor(site: Site) -> bool:
     """Whether the condition follows from an input whose elements also set a size."""
 
+    def origin(value: ir.Value) -> Origin:
+        return site.analysis.fact(value).origin
+
     def sources(value: ir.Value) -> list[ir.Value]:
-        node = value.producer()
-        return operands(node) if node and site.analysis.fact(value).origin >= Origin.INPUT else []
+        return operands(node) if (node := value.producer()) and origin(value) >= Origin.INPUT else []
 
     def results(value: ir.Value) -> list[ir.Value]:
-        made = (each for reader in value.consumers() for each in reader.outputs)
-        return [each for each in made if site.analysis.fact(each).origin == Origin.INPUT]
+        return [each for reader in value.consumers() for each in reader.outputs if origin(each) == Origin.INPUT]
 
-    inputs = [
-        value for value in _closure(operands(site.node), sources) if site.analysis.fact(value).origin == Origin.INPUT
-    ]
+    inputs = [value for value in _closure(operands(site.node), sources) if origin(value) == Origin.INPUT]
     return any(value in shape_operands(reader) for value in _closure(inputs, results) for reader in value.consumers())
 
 
 def _closure(start: list[ir.Value], neighbours: Callable[[ir.Value], list[ir.Value]]) -> set[ir.Value]:
-    reached, pending = set(start), list(start)
-    while pending:
-        found = set(neighbours(pending.pop())) - reached
-        reached |= found
-        pending += found
-    return reached
+    for value in (pending := Worklist(start)):
+        pending.extend(neighbours(value))
+    return pending.seen
 
 
 def _follows_recurrence(site: Site) -> bool:
@@ -135,12 +126,9 @@ def _sizes_vary(site: Site) -> bool:
     return any(varies(site, size) for size in {size for shape in shapes for size in shape})
 
 
-def _has_scan_outputs(site: Site) -> bool:
-    return len(site.node.outputs) > _carried_count(site)
-
-
 def _scan_length_is_unknown(site: Site) -> bool:
-    return _has_scan_outputs(site) and not (site.has(0) and runs_every_trip(site.node) and site[0].origin < Origin.DATA)
+    has_scan_outputs = len(site.node.outputs) > _carried_count(site)
+    return has_scan_outputs and not (site.has(0) and runs_every_trip(site.node) and site[0].origin < Origin.DATA)
 
 
 def _trips_are_unusable(site: Site) -> bool:
