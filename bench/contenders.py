@@ -6,7 +6,6 @@ import filecmp
 import functools
 import itertools
 import shutil
-import tempfile
 import threading
 import time
 from collections.abc import Callable, Iterable, Sequence
@@ -18,10 +17,8 @@ import attrs
 
 import trtc
 from trtc import tuning
-from trtc.backend.tensorrt.api import times_kernels
 from trtc.backend.tensorrt.builder import BuildOptions, build_engine
 from trtc.backend.tensorrt.building.build_folder import build_folder
-from trtc.bench.pieces import combined, time_piece, write_pieces
 from trtc.bench.report import RATIO, Report
 from trtc.bench.workloads import Workload
 from trtc.errors import TrtcError, one_line
@@ -69,7 +66,7 @@ class Builds:
     def __init__(self, plan: Plan, place: Path, jobs: int, deadline: float | None, report: Report) -> None:
         self.ready: dict[tuple[Workload, str], Path] = {}
         self._plan, self._place, self._deadline, self._report = plan, place, deadline, report
-        self._jobs, self._slots = jobs, threading.Semaphore(jobs)
+        self._slots = threading.Semaphore(jobs)
         self._seconds: dict[tuple[Workload, str], float] = {}
 
     def run(self, workloads: Sequence[Workload]) -> None:
@@ -105,35 +102,18 @@ class Builds:
     def _baseline(self, workload: Workload, folder: Path) -> None:
         try:
             self._call(write_stock, workload, self._plan, folder)
-            seconds, source = self._build_stock(folder), "onnxslim's result"
+            seconds, source = self._call(build_stock, folder, self._plan), "onnxslim's result"
         except TrtcError:
             self._call(write_legal, workload, self._plan, folder)
-            seconds, source = self._build_stock(folder), "trtc's result without its optional rewrites"
+            seconds, source = self._call(build_stock, folder, self._plan), "trtc's result without its optional rewrites"
         self._record(workload, BASELINE, "parser", seconds)
         self._report.note(f"{workload.name}: the baseline is {source}")
-
-    def _build_stock(self, folder: Path) -> _Seconds:
-        timings = self._combined([self._plan.timing_cache, *self._of_pieces(folder, _stock_options(self._plan))])
-        return self._call(build_stock, folder, self._plan, timings)
-
-    def _of_pieces(self, folder: Path, options: BuildOptions) -> list[bytes]:
-        """Timing caches that shorten a build which is not timed."""
-        target = self._plan.target
-        if self._plan.times_builds or self._jobs == 1 or not times_kernels(release_for(target)):
-            return []
-        with tempfile.TemporaryDirectory(dir=self._place) as scratch:
-            pieces = self._call(write_pieces, folder, Path(scratch), self._jobs // 2)
-            return _side_by_side(functools.partial(self._call, time_piece, each, target, options) for each in pieces)
-
-    def _combined(self, caches: Sequence[bytes]) -> bytes:
-        return self._call(combined, caches, self._plan.target) if len(caches) > 1 else caches[0]
 
     def _ours(self, workload: Workload, folder: Path, after: threading.Event | None) -> None:
         if not (folder / FILE_NAME).is_file():
             self._call(write_compiled, workload, self._plan, folder, ())
-        own = self._of_pieces(folder, BuildOptions(tf32=self._plan.precision == "tf32"))
         timings = self._timings(folder.with_name(BASELINE)) if after and after.wait() else self._plan.timing_cache
-        seconds = self._call(build_ours, workload, self._plan, folder, self._combined([timings, *own]), True)
+        seconds = self._call(build_ours, workload, self._plan, folder, timings, True)
         self._record(workload, OURS, "direct", seconds)
         if self._plan.times_builds:
             self._report.add(_TABLE, workload.name, "checked and tuned", seconds.in_all, "s")
@@ -264,13 +244,10 @@ def write_legal(workload: Workload, plan: Plan, folder: Path) -> None:
     result.save(folder)
 
 
-def _stock_options(plan: Plan) -> BuildOptions:
+def build_stock(folder: Path, plan: Plan) -> _Seconds:
     """As trtexec builds: through the parser, and in fp16 with each layer's precision left to TensorRT."""
-    return BuildOptions(parser=True, tf32=plan.precision != "fp32", fp16_anywhere=plan.precision == "fp16")
-
-
-def build_stock(folder: Path, plan: Plan, timings: bytes) -> _Seconds:
-    manifest, options, stopwatch, stages = read_manifest(folder), _stock_options(plan), _Stopwatch(), []
+    options = BuildOptions(parser=True, tf32=plan.precision != "fp32", fp16_anywhere=plan.precision == "fp16")
+    manifest, timings, stopwatch, stages = read_manifest(folder), plan.timing_cache, _Stopwatch(), []
     for stage in manifest.stages:
         built = build_engine(stage.onnx_in(folder), stage.inputs, plan.target, options, timings, stopwatch)
         stages.append(attrs.evolve(stage, engine=f"{stage.onnx}.engine", cuda_graph=built.can_replay))

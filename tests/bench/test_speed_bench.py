@@ -9,13 +9,11 @@ import numpy as np
 import onnx
 import pytest
 
-import trtc
-from support import floats, needs_rtx, ops, parse, run
+from support import floats, needs_rtx, parse, run
 from trtc.bench import compile_time, models
 from trtc.bench.bundle import pack, unpack
 from trtc.bench.contenders import BASELINE, OURS, Builds, Plan, write_compiled, write_stock
 from trtc.bench.latency import measure_latency
-from trtc.bench.pieces import write_pieces
 from trtc.bench.report import RATIO, Report
 from trtc.bench.workloads import write_workload
 from trtc.errors import TrtcError, UsageError
@@ -168,17 +166,3 @@ def test_a_model_that_cannot_be_fetched_says_why(monkeypatch):
 @pytest.mark.parametrize("name", ["minilm-quantized", "ppocr-cls"])
 def test_models_are_fetched_by_name(name):
     assert onnx.load(models.fetch(name)).graph.node
-
-
-@pytest.mark.parametrize(("blocks", "pieces"), [(9, 4), (3, 0)])
-def test_many_pointwise_chains_are_shared_out_among_pieces(blocks, pieces, tmp_path):
-    lines = (f"c{n} = Conv(h{n}, w)  s{n} = Sigmoid(c{n})  h{n + 1} = Max(s{n}, k{n})" for n in range(blocks))
-    graph = f"g (float[n, 4, 6] h0) => (y) {{ {'  '.join(lines)}  y = Conv(h{blocks}, w) }}"
-    model = parse(graph, w=floats(4, 4, 1), **{f"k{n}": np.float32(n / 20) for n in range(blocks)})
-    trtc.compile(model, "orin", batch="1:2:5").save(tmp_path / "out")
-    found = write_pieces(tmp_path / "out", tmp_path / "pieces", 4)
-    assert len(found) == pieces
-    for path, inputs in found:
-        assert ops(onnx.load(path)) == ["Conv", "Sigmoid", "Max", "Conv"] * len(inputs)
-        assert {(*each.min, *each.opt, *each.max) for each in inputs} == {(1, 4, 6, 2, 4, 6, 5, 4, 6)}
-        assert len(run(path, **{each.name: floats(*each.max) for each in inputs})) == len(inputs)
