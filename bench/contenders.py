@@ -8,8 +8,8 @@ import itertools
 import shutil
 import threading
 import time
-from collections.abc import Callable, Iterable, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -70,24 +70,20 @@ class Builds:
         self._seconds: dict[tuple[Workload, str], float] = {}
 
     def run(self, workloads: Sequence[Workload]) -> None:
-        _side_by_side(functools.partial(self._both, each) for each in workloads)
+        _side_by_side(self._both, workloads)
 
     def _both(self, workload: Workload) -> None:
-        has_baseline = threading.Event()
-
-        def baseline() -> None:
-            self._attempt(self._baseline, workload, BASELINE)
-            has_baseline.set()
-
-        ours = functools.partial(self._ours, after=None if self._plan.times_builds else has_baseline)
-        _side_by_side([baseline, lambda: self._attempt(ours, workload, OURS)])
+        with ThreadPoolExecutor(1) as pool:
+            baseline = pool.submit(self._attempt, self._baseline, workload, BASELINE)
+            self._attempt(functools.partial(self._ours, baseline=baseline), workload, OURS)
+            baseline.result()
         if (workload, BASELINE) in self._seconds and (workload, OURS) in self._seconds:
             gain = self._seconds[workload, BASELINE] / self._seconds[workload, OURS]
             self._report.add(_TABLE, workload.name, "gain on the parser", gain, RATIO)
         if (workload, OURS) in self.ready:
             self._describe(workload)
             names = [f"without {each}" for each in self._plan.ablations]
-            _side_by_side(functools.partial(self._attempt, self._ablation, workload, name) for name in names)
+            _side_by_side(functools.partial(self._attempt, self._ablation, workload), names)
 
     def _attempt(self, build: Callable[[Workload, Path], object], workload: Workload, contender: str) -> None:
         folder = self._place / workload.name / contender
@@ -109,18 +105,20 @@ class Builds:
         self._record(workload, BASELINE, "parser", seconds)
         self._report.note(f"{workload.name}: the baseline is {source}")
 
-    def _ours(self, workload: Workload, folder: Path, after: threading.Event | None) -> None:
+    def _ours(self, workload: Workload, folder: Path, baseline: Future[None]) -> None:
         if not (folder / FILE_NAME).is_file():
             self._call(write_compiled, workload, self._plan, folder, ())
-        timings = self._timings(folder.with_name(BASELINE)) if after and after.wait() else self._plan.timing_cache
-        seconds = self._call(build_ours, workload, self._plan, folder, timings, True)
+        if not self._plan.times_builds:
+            baseline.result()
+            self._call(build_ours, workload, self._plan, folder, self._timings(folder.with_name(BASELINE)), True)
+            return
+        seconds = self._call(build_ours, workload, self._plan, folder, self._plan.timing_cache, True)
         self._record(workload, OURS, "direct", seconds)
-        if self._plan.times_builds:
-            self._report.add(_TABLE, workload.name, "checked and tuned", seconds.in_all, "s")
-            shutil.copytree(folder, again := folder.with_name("again"), dirs_exist_ok=True)
-            cached = self._call(build_ours, workload, self._plan, again, self._timings(folder), False).building
-            self._report.add(_TABLE, workload.name, "direct, cached", cached, "s")
-            self._report.add(_TABLE, workload.name, "gain from the cache", seconds.building / cached, RATIO)
+        self._report.add(_TABLE, workload.name, "checked and tuned", seconds.in_all, "s")
+        shutil.copytree(folder, again := folder.with_name("again"), dirs_exist_ok=True)
+        cached = self._call(build_ours, workload, self._plan, again, self._timings(folder), False).building
+        self._report.add(_TABLE, workload.name, "direct, cached", cached, "s")
+        self._report.add(_TABLE, workload.name, "gain from the cache", seconds.building / cached, RATIO)
 
     def _ablation(self, workload: Workload, folder: Path) -> None:
         """Only rules that change something get an engine."""
@@ -163,10 +161,9 @@ def seconds_until(deadline: float | None) -> float | None:
     return deadline and deadline - time.monotonic()
 
 
-def _side_by_side(tasks: Iterable[Callable[[], T]]) -> list[T]:
-    listed = list(tasks)
-    with ThreadPoolExecutor(len(listed) or 1) as pool:
-        return list(pool.map(lambda task: task(), listed))
+def _side_by_side(task: Callable[[T], None], items: Sequence[T]) -> None:
+    with ThreadPoolExecutor(len(items) or 1) as pool:
+        list(pool.map(task, items))
 
 
 def _has_engines(folder: Path) -> bool:
@@ -194,14 +191,9 @@ class _Stopwatch:
 
 def write_compiled(workload: Workload, plan: Plan, folder: Path, disabled: Sequence[str]) -> None:
     """As a user would: with the workload's inputs, and verified."""
-    inputs = workload.feeds(plan.batch).popitem()[1]
-    settings: dict[str, Any] = _profile(workload, plan) | {
-        "inputs": inputs,
-        "precision": plan.precision,
-        "disable": disabled,
-    }
+    settings = _profile(workload, plan) | {"inputs": workload.feeds(plan.batch).popitem()[1]}
     shutil.rmtree(folder, ignore_errors=True)
-    trtc.compile(workload.model, plan.target, **settings).save(folder)
+    trtc.compile(workload.model, plan.target, precision=plan.precision, disable=disabled, **settings).save(folder)
 
 
 def build_ours(workload: Workload, plan: Plan, folder: Path, timings: bytes, check: bool) -> _Seconds:
@@ -226,14 +218,10 @@ def write_stock(workload: Workload, plan: Plan, folder: Path) -> None:
 def write_legal(workload: Workload, plan: Plan, folder: Path) -> None:
     """trtc's result with the last set of optional rules disabled, unless an earlier one leaves a single legal stage."""
     precision = "fp16" if _needs_casts(plan) else "fp32"
-    settings: dict[str, Any] = _profile(workload, plan) | {
-        "inputs": workload.feeds()[1],
-        "precision": precision,
-        "verify": False,
-    }
+    settings = _profile(workload, plan) | {"inputs": workload.feeds()[1], "precision": precision}
     for disabled in _OPTIONAL:
         try:
-            result = trtc.compile(workload.model, plan.target, disable=disabled, **settings)
+            result = trtc.compile(workload.model, plan.target, verify=False, disable=disabled, **settings)
         except TrtcError:
             if disabled is _OPTIONAL[-1]:
                 raise

@@ -74,10 +74,7 @@ class Verdict:
 def judge_all(trials: Sequence[Trial], jobs: int, timeout: float, time_limit: float | None = None) -> Iterator[Verdict]:
     """Verdicts as they are reached, by `jobs` processes that each take many trials. None come after `time_limit`."""
     deadline = time.monotonic() + (math.inf if time_limit is None else time_limit)
-    workers = [Worker() for _ in range(jobs)]
     idle: queue.LifoQueue[Worker] = queue.LifoQueue()
-    for worker in workers:
-        idle.put(worker)
 
     def attempt(trial: Trial) -> Verdict | None:
         if (left := deadline - time.monotonic()) <= 0:
@@ -90,8 +87,8 @@ def judge_all(trials: Sequence[Trial], jobs: int, timeout: float, time_limit: fl
         return None if verdict.status == "timeout" and left < timeout else verdict
 
     with ThreadPoolExecutor(jobs) as pool, contextlib.ExitStack() as cleanup:
-        for worker in workers:
-            cleanup.callback(worker.close)
+        for _ in range(jobs):
+            idle.put(cleanup.enter_context(contextlib.closing(Worker())))
         cleanup.callback(pool.shutdown, wait=False, cancel_futures=True)
         futures = [pool.submit(attempt, each) for each in trials]
         yield from filter(None, (future.result() for future in as_completed(futures)))
@@ -206,14 +203,12 @@ def write_folder(trial: Trial, folder: Path) -> None:
     feeds = [read_feed(path) for path in sorted(trial.case.glob("feed*.npz"))]
     if trial.is_compiled:
         # A case has stored answers because onnxruntime may be unable to run its feeds.
-        trtc.compile(model, trial.target, inputs=() if _has_stored_answers(trial.case) else feeds, **shapes).save(
-            folder
-        )
+        usable = [] if _has_stored_answers(trial.case) else feeds
+        trtc.compile(model, trial.target, inputs=usable, **shapes).save(folder)
         return
     program = lift(model, request=attrs.evolve(ShapeRequest.parse(**shapes), samples=feeds))
     inputs, outputs = (tensors(program, values) for values in (program.graph.inputs, program.graph.outputs))
     stage = Stage(model.name, None, stage_inputs(program, partition(program)[0]), outputs)
     folder.mkdir()
     save_model(load(model).model, folder / model.name)
-    manifest = Manifest(target=trial.target, inputs=inputs, outputs=outputs, stages=[stage])
-    manifest.write(folder)
+    Manifest(target=trial.target, inputs=inputs, outputs=outputs, stages=[stage]).write(folder)

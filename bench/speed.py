@@ -23,7 +23,6 @@ from trtc.cli.output import say
 from trtc.errors import TrtcError, UsageError, suggest, trying_to
 
 if TYPE_CHECKING:
-    from trtc.bench.contenders import Plan
     from trtc.bench.workloads import Workload
 
 _SECTIONS = ("compile", "scaling", "build", "latency")
@@ -110,21 +109,13 @@ def _engines(args: argparse.Namespace, models: Mapping[str, Path], scratch: Path
     with trying_to(f"read {args.timing_cache}"):
         timings = args.timing_cache.read_bytes() if args.timing_cache else b""
     plan = Plan(args.target, args.precision, args.large_batch, args.usual_batch, args.without, args.builds, timings)
-    builds = Builds(
-        plan,
-        _engines_place(args.engines, plan) if args.engines else scratch / "built",
-        args.jobs,
-        limit and start + limit * (_SHARE_FOR_BUILDS if args.times else 1),
-        report,
-    )
+    # Engines for other settings are kept apart.
+    place = (args.engines or scratch) / f"trtc-{plan.target}-{plan.precision}-{plan.usual_batch}-{plan.batch}"
+    share = _SHARE_FOR_BUILDS if args.times else 1
+    builds = Builds(plan, place, args.jobs, limit and start + limit * share, report)
     builds.run(workloads)
     if args.times:
         measure_latency(builds.ready, args.large_batch, limit and start + limit, report)
-
-
-def _engines_place(folder: Path, plan: Plan) -> Path:
-    """Engines for other settings are kept apart."""
-    return folder / f"trtc-{plan.target}-{plan.precision}-{plan.usual_batch}-{plan.batch}"
 
 
 def _workloads(models: Mapping[str, Path], folder: Path, report: Report) -> Iterator[Workload]:
