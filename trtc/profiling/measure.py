@@ -9,8 +9,6 @@ from pathlib import Path
 
 import numpy as np
 
-from trtc.accuracy.check_inputs import generated_samples
-from trtc.accuracy.samples import Answers
 from trtc.backend.tensorrt.building.host import Host
 from trtc.errors import UsageError
 from trtc.files.npz import FeedLike
@@ -51,13 +49,8 @@ def profile(folder: Path, inputs: FeedLike | None, runs: int, plugin_libraries: 
 
 
 def _usual_feed(host: Host, model: Model) -> Feed:
-    manifest = host.manifest
-    if manifest.answers:
-        samples = Answers.read(host.folder / manifest.answers).samples
-    else:
-        samples = list(generated_samples(list(host.input_specs()), host.noise, model.run))
-    usual = by_profile(manifest.stages[0].inputs)[0]
-    for feed in (each.feed for each in samples):
+    usual = by_profile(host.manifest.stages[0].inputs)[0]
+    for feed in (each.feed for each in host.answers(model.run).samples):
         values = [(feed[name].ravel().tolist(), each.values.opt) for name, each in usual.items() if each.values]
         if all(list(feed[name].shape) == each.opt for name, each in usual.items()) and all(a == b for a, b in values):
             return feed

@@ -150,7 +150,9 @@ class EngineRunner:
         return self._api.scratch_bytes(self._engine), sum(self._view(port).nbytes for port in ports)
 
     def _can_capture(self) -> bool:
-        return self._api.can_capture(self._context, int(self._stream.handle))
+        """False where the release knows beforehand that a CUDA graph cannot be recorded."""
+        context, stream = self._context, int(self._stream.handle)
+        return not hasattr(context, "is_stream_capturable") or bool(context.is_stream_capturable(stream))
 
     def _execute(self) -> bool:
         return bool(self._context.execute_async_v3(int(self._stream.handle))) and not self._api.errors

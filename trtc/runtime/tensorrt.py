@@ -97,10 +97,6 @@ class Library:
         """The device memory that a context takes for activations and workspace."""
         return int(getattr(engine, "device_memory_size_v2", None) or getattr(engine, "device_memory_size", 0))
 
-    def can_capture(self, context: Any, stream: int) -> bool:
-        """False where the release knows beforehand that a CUDA graph cannot be recorded."""
-        return not hasattr(context, "is_stream_capturable") or bool(context.is_stream_capturable(stream))
-
 
 @functools.cache
 def _load(release: Release) -> tuple[Any, Any, list[str]]:

@@ -124,9 +124,6 @@ class Api(Library):
             1 << int(flags.STRONGLY_TYPED if self.is_strongly_typed else flags.EXPLICIT_BATCH)
         )
 
-    def limit_workspace(self, config: Any, size: int) -> None:
-        config.set_memory_pool_limit(self.trt.MemoryPoolType.WORKSPACE, size)
-
     def follow_shapes(self, config: Any) -> None:
         """Have 8.5 run its fused layers at the shapes that it is given, and not at the largest of the profile."""
         config.set_preview_feature(self.trt.PreviewFeature.FASTER_DYNAMIC_SHAPES_0805, True)

@@ -82,7 +82,7 @@ def build_engine(
     if options.preview and api.release.pads_to_profile:
         api.follow_shapes(config)
     if options.workspace is not None:
-        api.limit_workspace(config, options.workspace)
+        config.set_memory_pool_limit(api.trt.MemoryPoolType.WORKSPACE, options.workspace)
     (config.set_flag if options.tf32 else config.clear_flag)(api.trt.BuilderFlag.TF32)
     config.profiling_verbosity = api.trt.ProfilingVerbosity.DETAILED
     for extents in by_profile(inputs):

@@ -53,7 +53,6 @@ class Network:
         self._tensors: ChainMap[ir.Value, Tensor] = ChainMap()
         self._images: ChainMap[ir.Value, Tensor] = ChainMap()
         self._constants: dict[tuple[ir.Value, tuple[int, ...]], Tensor] = {}
-        self._arrays: list[Array] = []
         self._sizes = Sizes()
         self._names: Counter[str] = Counter()
         self._b = Builder(program, program.graph)  # builds before the node that is being converted
@@ -182,8 +181,8 @@ class Network:
         if array.dtype == np.int64 and self.api.stored(I64) == I32:
             # Legality lets a wider number through only where it means "no limit".
             array = np.clip(array, *LIMITS[I32]).astype(np.int32)
-        self._arrays.append(np.require(array, requirements=["C", "A"]).reshape(-1))
-        return self.api.weights(self._arrays[-1])
+        self.borrowed.append(flat := np.require(array, requirements=["C", "A"]).reshape(-1))
+        return self.api.weights(flat)
 
     # TensorRT convolves and pools images only. A signal [n, c, length] stays an image [n, c, length, 1] from one such
     # layer to the next, through the pointwise layers between them, so that they fuse.

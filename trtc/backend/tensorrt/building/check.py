@@ -10,7 +10,6 @@ import numpy as np
 
 from trtc.accuracy.allowance import allowing_for_ties
 from trtc.accuracy.budget import FP16_DB, Budget, BudgetLike
-from trtc.accuracy.check_inputs import generated_samples
 from trtc.accuracy.deviation import Deviation, Limit
 from trtc.accuracy.samples import Answers, Sample
 from trtc.accuracy.simulation import FLOAT32_NOISE
@@ -54,18 +53,13 @@ class Check:
     @functools.cached_property
     def answers(self) -> Answers:
         """Raises CannotRun if there are none. The smallest come first."""
-        host, manifest = self.host, self.host.manifest
         try:
-            if manifest.answers:
-                stored = Answers.read(host.folder / manifest.answers)
-            else:
-                generated = generated_samples(list(host.input_specs()), host.noise, self._standard_outputs)
-                stored = Answers("the model in float32", list(generated), host.rows)
+            stored = self.host.answers(self._standard_outputs)
             samples = [*stored.samples, *map(self._given_sample, self.given)]
         except RunError as error:
             raise CannotRun(f"the host cannot run the model: {error}") from None
         if not (samples := [each for each in samples if each.expected]):
-            why = "its outputs are random" if host.noise.outputs else "no generated input runs; give --inputs"
+            why = "its outputs are random" if self.host.noise.outputs else "no generated input runs; give --inputs"
             raise CannotRun(why)
         return attrs.evolve(stored, samples=sorted(samples, key=lambda each: sum(x.size for x in each.feed.values())))
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, Protocol, TypeVar
+from typing import Any, TypeVar
 
 import attrs
 import numpy as np
@@ -32,19 +32,6 @@ class CannotRun(TrtcError):
     """No engine can run here, so nothing can be said about this one."""
 
 
-class Device(Protocol):
-    def build(self, model: Path, stage: Stage, options: BuildOptions, progress: Progress) -> Built: ...
-
-    def check_can_run(self) -> None:
-        """Raises CannotRun."""
-
-    def run(self, plan: Path, stage: Stage, feed: Feed) -> Feed:
-        """The stage's outputs, and those that it exposes."""
-
-    def time(self, plan: Path, stage: Stage, feed: Feed) -> float:
-        """The device's milliseconds for one run."""
-
-
 @attrs.define
 class Gpu:
     target: str
@@ -66,9 +53,11 @@ class Gpu:
             raise CannotRun("there is no GPU here")
 
     def run(self, plan: Path, stage: Stage, feed: Feed) -> Feed:
+        """The stage's outputs, and those that it exposes."""
         return self._on_engine(_run, plan, stage, feed)
 
     def time(self, plan: Path, stage: Stage, feed: Feed) -> float:
+        """The device's milliseconds for one run."""
         return self._on_engine(_time, plan, stage, feed)
 
     def reads_timing_cache(self) -> bool:

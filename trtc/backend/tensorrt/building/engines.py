@@ -2,19 +2,18 @@
 
 from __future__ import annotations
 
-import itertools
-from collections.abc import Iterator, Mapping, Sequence
+from collections import Counter
 from pathlib import Path
 
 import attrs
 
 from trtc.backend.tensorrt.builder import BuildOptions
-from trtc.backend.tensorrt.building.device import Device
+from trtc.backend.tensorrt.building.device import Gpu
 from trtc.backend.tensorrt.building.host import Host
 from trtc.backend.tensorrt.building.variant import Variant
 from trtc.errors import trying_to
 from trtc.onnx_io.save import save_model
-from trtc.runtime.manifest import Stage, Tensor
+from trtc.runtime.manifest import Stage
 from trtc.support.progress import Progress
 
 
@@ -30,18 +29,17 @@ class Engines:
     """`options` are the user's, from which each build starts. `builds` counts those of each stage, failed ones too."""
 
     host: Host
-    device: Device
+    device: Gpu
     options: BuildOptions
     scratch: Path
     progress: Progress
-    builds: dict[int, int] = attrs.field(factory=dict)
-    _numbers: Iterator[int] = attrs.field(factory=itertools.count)
+    builds: Counter[int] = attrs.field(factory=Counter)
 
     def build(self, index: int, options: BuildOptions, why: str = "", variant: Variant | None = None) -> Engine:
         """`variant` is the one for these options, if the caller has made it already."""
-        stages, number = self.host.manifest.stages, next(self._numbers)
+        stages, number = self.host.manifest.stages, self.builds.total()
         stage, model = stages[index], stages[index].onnx_in(self.host.folder)
-        self.builds[index] = self.builds.get(index, 0) + 1
+        self.builds[index] += 1
         if options.widened or options.exposed or options.tuning:
             variant, model = variant or self.host.variant(index, options), self.scratch / model.name
             with trying_to(f"write {model}"):
@@ -59,11 +57,7 @@ class Engines:
             cuda_graph=built.can_replay,
             ports=built.ports,
             repairs=None,
-            exposed=_flattened(variant.exposed) or None if variant else None,
+            exposed=[each for own in variant.exposed.values() for each in own] or None if variant else None,
             tuning=variant.fired or None if variant else None,
         )
         return Engine(options, plan, described)
-
-
-def _flattened(exposed: Mapping[str, Sequence[Tensor]]) -> list[Tensor]:
-    return [each for own in exposed.values() for each in own]

@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 
 import attrs
 import numpy as np
 import onnx_ir as ir
 
-from trtc.accuracy.check_inputs import Noise, check_specs
+from trtc.accuracy.check_inputs import Noise, check_specs, generated_samples
+from trtc.accuracy.samples import Answers
 from trtc.accuracy.selections import row_axes
 from trtc.accuracy.simulation import Place, Simulation, place_of
 from trtc.backend.tensorrt.builder import BuildOptions
@@ -53,7 +54,7 @@ class Host:
     @functools.cached_property
     def programs(self) -> list[Program]:
         """As they were compiled. They are only read."""
-        return list(self._lift())
+        return self._lift()
 
     @functools.cached_property
     def fp16(self) -> list[Place]:
@@ -82,6 +83,13 @@ class Host:
             is_whole = specs.keys() >= dtypes.keys()
             yield [attrs.evolve(specs[name], dtype=dtype) for name, dtype in dtypes.items()] if is_whole else None
 
+    def answers(self, run: Callable[[Feed], Feed]) -> Answers:
+        """Those that the folder holds, or else what `run` gives for generated inputs."""
+        if self.manifest.answers:
+            return Answers.read(self.folder / self.manifest.answers)
+        generated = generated_samples(list(self.input_specs()), self.noise, run)
+        return Answers("the model in float32", list(generated), self.rows)
+
     def run_stage(self, stage: int, feed: Feed) -> Feed:
         given = {each.name: np.asarray(feed[each.name], each.dtype) for each in self.manifest.stages[stage].inputs}
         return self._sessions[stage].run(given)
@@ -93,7 +101,7 @@ class Host:
         return Simulation(assembly, self.in_float32(), self.fp16, is_coarse=not self.fp16)
 
     def in_float32(self) -> list[Program]:
-        programs = list(self._lift())
+        programs = self._lift()
         for program in programs:
             widen(program, fp16_nodes(program), self._remainders)
         return programs
@@ -106,6 +114,5 @@ class Host:
     def _remainders(self) -> Mapping[str, Array]:
         return read_feed(self.folder / self.manifest.remainders) if self.manifest.remainders else {}
 
-    def _lift(self) -> Iterator[Program]:
-        for source, stage in zip(self.sources, self.manifest.stages):
-            yield lift_stage(source, stage.inputs, self.target)
+    def _lift(self) -> list[Program]:
+        return [lift_stage(each, stage.inputs, self.target) for each, stage in zip(self.sources, self.manifest.stages)]

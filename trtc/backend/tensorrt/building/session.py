@@ -11,7 +11,7 @@ import attrs
 
 from trtc.accuracy.budget import BudgetLike
 from trtc.backend.tensorrt.builder import CannotBuild
-from trtc.backend.tensorrt.building.check import Check, Fault, RunStage
+from trtc.backend.tensorrt.building.check import Check, Fault
 from trtc.backend.tensorrt.building.device import CannotRun
 from trtc.backend.tensorrt.building.engines import Engine, Engines
 from trtc.backend.tensorrt.building.repair import Repair
@@ -72,20 +72,14 @@ class Session:
     def _make_right(self) -> None:
         """To tell which stage is wrong, those after it run on the host."""
         self.engines.progress("checking", 1.0)
-        if (whole := self._fault(self._built)) is None:
+        if (whole := self._fault(*self._built)) is None:
             return
         for index, engine in enumerate(self._built):
-            earlier = self._built[:index]
-            if fault := whole if len(self._built) == 1 else self._fault([*earlier, engine]):
-                self._built[index] = Repair(
-                    self.engines,
-                    index,
-                    engine,
-                    fault,
-                    self._stage_feeds(index, [fault.sample.feed])[0],
-                    lambda other, earlier=earlier: self._fault([*earlier, other]),  # type: ignore[misc]
-                    bool(self.processors),
-                ).run()
+            fault_of = functools.partial(self._fault, *self._built[:index])
+            if fault := whole if len(self._built) == 1 else fault_of(engine):
+                feed = self._stage_feeds(index, [fault.sample.feed])[0]
+                repair = Repair(self.engines, index, engine, fault, feed, fault_of, bool(self.processors))
+                self._built[index] = repair.run()
 
     def _tune(self, index: int) -> bool:
         """Whether the rules give an engine that is right too, and faster at the optimum shapes."""
@@ -100,30 +94,27 @@ class Session:
             feeds = self._stage_feeds(index, [each.feed for each in self._check.answers.samples])
             usual = min(feeds, key=functools.partial(_distance_from_optimum, plain))
             before, after = (engines.device.time(each.plan, each.stage, usual) for each in (plain, tuned))
-            others = self._built[:index], self._built[index + 1 :]
-            if before >= _WORTH_KEEPING * after and self._fault([*others[0], tuned, *others[1]]) is None:
+            earlier, later = self._built[:index], self._built[index + 1 :]
+            if before >= _WORTH_KEEPING * after and self._fault(*earlier, tuned, *later) is None:
                 self._built[index] = attrs.evolve(tuned, stage=attrs.evolve(tuned.stage, repairs=plain.stage.repairs))
                 return True
         return False
 
-    def _fault(self, engines: Sequence[Engine]) -> Fault | None:
-        return self._check.fault(self._running(engines))
+    def _fault(self, *engines: Engine) -> Fault | None:
+        return self._check.fault(functools.partial(self._run_stage, engines))
 
-    def _running(self, engines: Sequence[Engine]) -> RunStage:
-        def run(index: int, feed: Feed) -> Feed:
-            if index >= len(engines):
-                return self._check.standard(index, feed)
-            return self.engines.device.run(engines[index].plan, engines[index].stage, feed)
-
-        return run
+    def _run_stage(self, engines: Sequence[Engine], index: int, feed: Feed) -> Feed:
+        if index >= len(engines):
+            return self._check.standard(index, feed)
+        return self.engines.device.run(engines[index].plan, engines[index].stage, feed)
 
     def _stage_feeds(self, index: int, feeds: Sequence[Feed]) -> list[Feed]:
         """What the stage is given when the model is given these."""
-        found, run = [], self._running(self._built)
+        found = []
 
         def watched(at: int, feed: Feed) -> Feed:
             found.extend([feed] if at == index else [])
-            return run(at, feed)
+            return self._run_stage(self._built, at, feed)
 
         for feed in feeds:
             with contextlib.suppress(TrtcError):
@@ -132,8 +123,7 @@ class Session:
 
     def _float32_engine(self, index: int, feed: Feed) -> Feed:
         """Only an engine can run a plugin."""
-        engine = self._float32_engines[index]
-        return self.engines.device.run(engine.plan, engine.stage, feed)
+        return self._run_stage(self._float32_engines, index, feed)
 
     @functools.cached_property
     def _float32_engines(self) -> list[Engine]:
@@ -145,12 +135,7 @@ class Session:
 
 
 def _distance_from_optimum(engine: Engine, feed: Feed) -> float:
-    sizes = [
-        pair
-        for each in engine.stage.inputs
-        for pair in (
-            *zip(feed[each.name].shape, each.opt),
-            *zip(feed[each.name].flat, each.values.opt if each.values else ()),
-        )
-    ]
+    inputs = engine.stage.inputs
+    sizes = [pair for each in inputs for pair in zip(feed[each.name].shape, each.opt)]
+    sizes += [pair for each in inputs if each.values for pair in zip(feed[each.name].flat, each.values.opt)]
     return sum(abs(math.log(max(size, 1) / max(usual, 1))) for size, usual in sizes)
