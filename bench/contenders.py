@@ -191,7 +191,7 @@ class _Stopwatch:
 
 def write_compiled(workload: Workload, plan: Plan, folder: Path, disabled: Sequence[str]) -> None:
     """As a user would: with the workload's inputs, and verified."""
-    settings = _profile(workload, plan) | {"inputs": workload.feeds(plan.batch).popitem()[1]}
+    settings: dict[str, Any] = _profile(workload, plan) | {"inputs": workload.feeds(plan.batch).popitem()[1]}
     shutil.rmtree(folder, ignore_errors=True)
     trtc.compile(workload.model, plan.target, precision=plan.precision, disable=disabled, **settings).save(folder)
 
@@ -218,7 +218,7 @@ def write_stock(workload: Workload, plan: Plan, folder: Path) -> None:
 def write_legal(workload: Workload, plan: Plan, folder: Path) -> None:
     """trtc's result with the last set of optional rules disabled, unless an earlier one leaves a single legal stage."""
     precision = "fp16" if _needs_casts(plan) else "fp32"
-    settings = _profile(workload, plan) | {"inputs": workload.feeds()[1], "precision": precision}
+    settings: dict[str, Any] = _profile(workload, plan) | {"inputs": workload.feeds()[1], "precision": precision}
     for disabled in _OPTIONAL:
         try:
             result = trtc.compile(workload.model, plan.target, verify=False, disable=disabled, **settings)
