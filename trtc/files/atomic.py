@@ -13,7 +13,7 @@ from pathlib import Path
 
 from trtc.errors import UsageError, trying_to
 from trtc.files.ownership import check_folder
-from trtc.runtime.manifest import TIMING_CACHE as TIMING_CACHE
+from trtc.runtime.manifest import TIMING_CACHE
 
 
 @contextmanager

@@ -24,12 +24,9 @@ class Reference:
     """A loaded model. `runtime` says what runs it."""
 
     def __init__(self, source: Path | onnx.ModelProto, threads: int = 0) -> None:
-        self.input_names: list[str]
-        self.output_names: list[str]
         try:
             self._session, self.runtime = _session(source, threads), ONNXRUNTIME
-            self.input_names = [each.name for each in self._session.get_inputs()]
-            self.output_names = [each.name for each in self._session.get_outputs()]
+            self._output_names = [each.name for each in self._session.get_outputs()]
         except Exception as error:  # its errors share no base class
             try:
                 self._evaluate(source)
@@ -38,8 +35,7 @@ class Reference:
 
     def _evaluate(self, source: Path | onnx.ModelProto) -> None:
         self._session, self.runtime = _evaluator(source), EVALUATOR
-        self.input_names = [name for name in self._session.input_names if name not in self._session.rt_inits_]
-        self.output_names = self._session.output_names
+        self._output_names = self._session.output_names
 
     def run(self, feed: Mapping[str, Array]) -> dict[str, Array]:
         try:
@@ -49,7 +45,7 @@ class Reference:
         except Exception as error:
             raise RunError(f"{self.runtime} cannot run it: {one_line(error)}") from None
         arrays = (np.asarray(each) if isinstance(each, np.generic) else each for each in results)
-        return dict(zip(self.output_names, arrays))
+        return dict(zip(self._output_names, arrays))
 
 
 class Evaluated(Reference):

@@ -186,11 +186,6 @@ class Stage:
     def name(self) -> str:
         return self.onnx or self.engine or "a stage"
 
-    @property
-    def onnx_files(self) -> list[str]:
-        """The model, and where its weights are if it is too large to hold them."""
-        return [self.onnx, f"{self.onnx}.data"] if self.onnx else []
-
     def onnx_in(self, folder: Path) -> Path:
         if self.onnx is None:
             raise UsageError(f"{folder} holds engines and no ONNX; compile the model again with --emit both")
@@ -260,8 +255,9 @@ class Manifest:
 
     def own_files(self) -> set[str]:
         """The files that trtc may have written beside this manifest. Any other there is the user's."""
-        of_stages = (name for stage in self.stages for name in (*stage.onnx_files, stage.engine))
-        return {name for name in (*of_stages, self.answers, self.remainders) if name}
+        of_stages = (name for stage in self.stages for name in (stage.onnx, stage.engine))
+        external_data = (f"{stage.onnx}.data" for stage in self.stages if stage.onnx)
+        return {name for name in (*of_stages, *external_data, self.answers, self.remainders) if name}
 
     def to_json(self) -> str:
         return json.dumps(as_data(self), indent=2, ensure_ascii=False) + "\n"

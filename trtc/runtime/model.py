@@ -31,10 +31,10 @@ class Runner(Protocol):
 class Model:
     """Make one with `load`. Calls from several threads take turns."""
 
-    def __init__(self, manifest: Manifest, runners: Sequence[Runner], backend: str) -> None:
+    def __init__(self, manifest: Manifest, runners: Sequence[Runner], backend: str, reason: str | None = None) -> None:
         self.manifest = manifest
         self.backend = backend
-        self.why_not_tensorrt: str | None = None  # set when `load` was left to choose, and chose onnxruntime
+        self.why_not_tensorrt = reason  # set when `load` was left to choose, and chose onnxruntime
         self.runners = runners
         self._turn = threading.Lock()
 
@@ -93,8 +93,5 @@ def load(
         if stage.onnx is None or not stage.onnx_in(path).is_file():
             lack = f"{path / stage.onnx} is missing" if stage.onnx else f"{path} holds no ONNX for onnxruntime"
             raise UsageError(lack + (f", and {reason}" if reason else "; compile the model again with --emit both"))
-    model = Model(
-        manifest, [OnnxRunner(each, Reference(each.onnx_in(path))) for each in manifest.stages], "onnxruntime"
-    )
-    model.why_not_tensorrt = reason
-    return model
+    runners = [OnnxRunner(each, Reference(each.onnx_in(path))) for each in manifest.stages]
+    return Model(manifest, runners, "onnxruntime", reason)
