@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from pathlib import Path
 
-from trtc.files.html import Html, section, table, tag, write_page
+from trtc.files.html import Html, details, section, table, tag, write_page
 from trtc.pipeline.blockers import Blocker, describe_fix, grouped, name_nodes
 from trtc.pipeline.diagnosis import Diagnosis
 from trtc.precision.describe import describe_accuracy
@@ -33,26 +33,21 @@ def write_report(path: Path, model: str, target: str, diagnosis: Diagnosis, mani
 
 
 def _precision(accuracy: Accuracy) -> Html:
-    def listed(names: Sequence[str]) -> Html:
-        return tag("details", tag("summary", names[0]), *(tag("div", name) for name in names[1:]))
-
     outputs = [(name, snr, accuracy.budget_db[name]) for name, snr in accuracy.snr_db.items()]
-    kept = [(reason, len(names), listed(names)) for reason, names in accuracy.float32.items()]
+    kept = [(reason, len(names), details(names[0], names[1:])) for reason, names in accuracy.float32.items()]
     tables = table(["Output", "SNR, dB", "Budget"], outputs), table(["Kept in float32 because", "Nodes", "Which"], kept)
     return tag("div", *(tag("p", line) for line in describe_accuracy(accuracy)), *filter(None, tables))
 
 
-def _verdict(diagnosis: Diagnosis, manifest: Manifest | None) -> Html:
+def _verdict(diagnosis: Diagnosis, manifest: Manifest | None) -> tuple[str, str]:
     outcome = manifest.verification if manifest else None
     if diagnosis.remaining:
-        return tag(
-            "p", f"Cannot be compiled: {len(diagnosis.remaining)} of its nodes cannot run.", class_="verdict bad"
-        )
+        return "bad", f"Cannot be compiled: {len(diagnosis.remaining)} of its nodes cannot run."
     if outcome is None:
-        return tag("p", "Checked, and not compiled: every blocker has a fix.", class_="verdict unsure")
+        return "unsure", "Checked, and not compiled: every blocker has a fix."
     if outcome.verified:
-        return tag("p", f"Verified: it {outcome.detail}.", class_="verdict good")
-    return tag("p", f"Compiled, and not verified: {outcome.detail}.", class_="verdict unsure")
+        return "good", f"Verified: it {outcome.detail}."
+    return "unsure", f"Compiled, and not verified: {outcome.detail}."
 
 
 def _blockers(blockers: Sequence[Blocker], last_heading: str) -> Html | None:

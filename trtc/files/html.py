@@ -37,12 +37,14 @@ def _is_report(path: Path) -> bool:
         return _START.match(file.read(_LONGEST_START).decode(errors="replace")) is not None
 
 
-def write_page(path: Path, title: str, verdict: Html, body: Sequence[Html]) -> None:
+def write_page(path: Path, title: str, verdict: tuple[str, str], body: Sequence[Html]) -> None:
+    """`verdict` is "good", "bad" or "unsure", and a sentence."""
     check_destination(path)
     style = Html(Path(__file__).with_name("report.css").read_text(encoding="utf-8"))
     meta = Html('<meta charset="utf-8"><meta name="viewport" content="width=device-width, initial-scale=1">')
     head = tag("head", meta, tag("title", title), tag("style", style))
-    page = tag("html", head, tag("body", tag("h1", title), verdict, *body), lang="en")
+    lead = tag("p", verdict[1], class_=f"verdict {verdict[0]}")
+    page = tag("html", head, tag("body", tag("h1", title), lead, *body), lang="en")
     with replacing_file(path) as fresh:
         fresh.write_text(f"{_DOCTYPE}\n{page}\n", encoding="utf-8", errors="backslashreplace")
 
@@ -55,6 +57,10 @@ def tag(name: str, *children: object, **attributes: object) -> Html:
 
 def section(heading: str, content: Html | None) -> list[Html]:
     return [tag("h2", heading), content] if content else []
+
+
+def details(summary: str, lines: Iterable[str]) -> Html:
+    return tag("details", tag("summary", summary), *(tag("div", each) for each in lines))
 
 
 def table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> Html | None:

@@ -9,7 +9,7 @@ import attrs
 import numpy as np
 from numpy.typing import ArrayLike
 
-from trtc.files.html import section, table, tag, write_page
+from trtc.files.html import details, section, table, tag, write_page
 
 
 @attrs.frozen
@@ -83,22 +83,11 @@ class Profile:
         def row(layer: LayerTime) -> list[object]:
             kind = layer.precision if layer.precision in ("fp16", "float32") else "other"
             bar = tag("div", class_=f"bar time {kind}", style=f"width:{100 * layer.ms / longest:.1f}%")
-            names = tag(
-                "details", tag("summary", layer.label), *(tag("div", each) for each in (*layer.nodes, layer.name))
-            )
-            return [
-                names,
-                layer.precision,
-                f"{layer.ms:.4f}",
-                f"{self.share(layer):.1%}",
-                tag("div", bar, class_="bars"),
-            ]
+            names, bars = details(layer.label, [*layer.nodes, layer.name]), tag("div", bar, class_="bars")
+            return [names, layer.precision, f"{layer.ms:.4f}", f"{self.share(layer):.1%}", bars]
 
-        verdict = tag(
-            "p", f"A call takes {self.latency_ms.p50:.3f} ms, the median of {self.runs}.", class_="verdict good"
+        layers = table(["Nodes", "Precision", "ms", "Share", ""], map(row, self.layers))
+        body = section("In all", table(["", ""], self.overview())) + section("Layers, in the order they run", layers)
+        write_page(
+            path, title, ("good", f"A call takes {self.latency_ms.p50:.3f} ms, the median of {self.runs}."), body
         )
-        body = section("In all", table(["", ""], self.overview()))
-        body += section(
-            "Layers, in the order they run", table(["Nodes", "Precision", "ms", "Share", ""], map(row, self.layers))
-        )
-        write_page(path, title, verdict, body)
