@@ -13,6 +13,7 @@ from trtc.runtime.manifest import SourceFile, as_data
 from trtc.support.checksums import file_checksum
 
 _RECORD = ".trtc.json"
+_WAY_OUT = "move it, or choose another name with --model-name"
 
 
 @attrs.frozen
@@ -39,22 +40,15 @@ def replaceable(repository: Path, owner: str, names: list[str]) -> list[Path]:
     if not repository.exists():
         return []
     with trying_to(f"read {repository}"):
-        folders = sorted(each for each in repository.iterdir() if each.name in names or _is_stage(each, owner))
+        entries = sorted(repository.iterdir())
+        stages = [each for each in entries if each.name.startswith(f"{owner}_stage") and _record(each, owner)]
+        folders = [each for each in entries if each.name in names or each in stages]
         for folder in folders:
-            _check(folder, owner)
+            if (record := _record(folder, owner)) is None:
+                raise UsageError(f'{folder} exists, and trtc did not write it for "{owner}"; {_WAY_OUT}')
+            for name in _contents(folder):
+                check_unchanged(folder, name, record.files, _WAY_OUT)
     return folders
-
-
-def _is_stage(folder: Path, owner: str) -> bool:
-    return folder.name.startswith(f"{owner}_stage") and _record(folder, owner) is not None
-
-
-def _check(folder: Path, owner: str) -> None:
-    way_out = "move it, or choose another name with --model-name"
-    if (record := _record(folder, owner)) is None:
-        raise UsageError(f'{folder} exists, and trtc did not write it for "{owner}"; {way_out}')
-    for name in _contents(folder):
-        check_unchanged(folder, name, record.files, way_out)
 
 
 def _record(folder: Path, owner: str) -> _Record | None:
