@@ -1,6 +1,6 @@
 """One case folder, one way to an engine, one verdict.
 
-A case folder holds `model.onnx`, `feed*.npz`, and `case.json` with the profile under "shapes". The right answers are
+A case folder holds `model.onnx`, `feed*.npz`, and `case.json` with the profile under "shapes". The right outputs are
 in `expected*.npz` if it is there, and else are onnxruntime's on the unmodified model.
 """
 
@@ -60,7 +60,7 @@ class Trial:
 class Verdict:
     """`status` is ok, built (there is no GPU to run on), refused, build-fail, run-fail, wrong, crash or timeout.
 
-    A case is disputed if its stored answers are random, or are not onnxruntime's and the model's are.
+    A case is disputed if its stored outputs are random, or are not onnxruntime's and the model's are.
     """
 
     case: str
@@ -162,14 +162,14 @@ def _difference(
 
 
 def _doubt(trial: Trial, run: Callable[[Feed], Feed]) -> str | None:
-    """Why stored answers that a model misses are not the only right ones."""
+    """Why stored outputs that a model misses are not the only right ones."""
     if not _has_stored_answers(trial.case):
         return None
     if any(node.op_type in RANDOM_OPS for node in load(trial.case / "model.onnx").model.graph.all_nodes()):
-        return "the answers are random"
+        return "the outputs are random"
     with contextlib.suppress(RunError):
         if _difference(run, answers(trial.case, stored=False), trial.tolerance).agrees:
-            return "it agrees with onnxruntime on the original, and neither gives the stored answers"
+            return "it agrees with onnxruntime on the original, and neither gives the stored outputs"
     return None
 
 
@@ -202,7 +202,7 @@ def write_folder(trial: Trial, folder: Path) -> None:
     model, shapes = trial.case / "model.onnx", case_shapes(trial.case)
     feeds = [read_feed(path) for path in sorted(trial.case.glob("feed*.npz"))]
     if trial.is_compiled:
-        # A case has stored answers because onnxruntime may be unable to run its feeds.
+        # A case has stored outputs because onnxruntime may be unable to run its feeds.
         usable = [] if _has_stored_answers(trial.case) else feeds
         trtc.compile(model, trial.target, inputs=usable, **shapes).save(folder)
         return

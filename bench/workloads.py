@@ -41,7 +41,7 @@ class Workload:
         return self.folder / "slim.onnx"
 
     def feeds(self, *batches: int) -> dict[int, Feed]:
-        """By batch size, with the rows repeated if they are too few. A model with no free first axis has the one."""
+        """By batch size, with the rows repeated if they are too few. A model with no dynamic batch has the one."""
         feed = read_feed(self.folder / "feed.npz")
         batched = _batched_inputs(self.model)
         return {

@@ -1,4 +1,4 @@
-"""trtc makes ONNX models build on NVIDIA TensorRT, and shows that the answers are unchanged."""
+"""trtc makes ONNX models build on NVIDIA TensorRT, and shows that the outputs are unchanged."""
 
 from __future__ import annotations
 

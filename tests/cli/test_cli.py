@@ -80,7 +80,7 @@ def test_rules_are_listed_and_tested(trtc, tmp_path):
     assert "nested_concat" in trtc("rules list")[1]
     (tmp_path / "mine.pat").write_text('simplify bad ""\nmatch Relu(x)\nrewrite x\nexample (x: f32[9]) => Relu(x)')
     status, out, _ = trtc("rules test mine.pat")
-    assert status == 1 and out.startswith("mine.pat:4: rule bad: the answers differ")
+    assert status == 1 and out.startswith("mine.pat:4: rule bad: the outputs differ")
     (tmp_path / "mine.pat").write_text("")
     assert trtc("rules test mine.pat") == (2, "", "error: there is no rule to test in mine.pat\n")
 

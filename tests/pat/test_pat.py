@@ -71,7 +71,7 @@ def test_examples_fail_when_they_should():
            example (x: f32[n, 8]) => Relu(x)  example (x: f32[n]) => Tanh(x)  reject (x: f32[n]) => Relu(x)"""
     )
     assert (
-        wrong.startswith("the answers differ")
+        wrong.startswith("the outputs differ")
         and idle.startswith("the rule did not fire")
         and eager == "the rule fired"
     )

@@ -17,7 +17,7 @@ from trtc.errors import TrtcError, UsageError
 _COMMANDS = {
     "compile": "make a model legal on a target, verify it, and write a compiled folder",
     "check": "list everything that a target cannot run, and what would fix it",
-    "inspect": "show the inputs, outputs and free dimensions of a model or a compiled folder",
+    "inspect": "show the inputs, outputs and dynamic dimensions of a model or a compiled folder",
     "build": "build engines from a compiled folder, on the device itself",
     "run": "run a compiled folder on arrays from an .npz file",
     "profile": "measure a compiled folder's latency, throughput and memory, and each layer's time",
@@ -48,7 +48,7 @@ class _PrintVersion(argparse.Action):
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    about = "Make ONNX models build on NVIDIA TensorRT, and show that the answers are unchanged."
+    about = "Make ONNX models build on NVIDIA TensorRT, and show that the outputs are unchanged."
     parser = argparse.ArgumentParser(prog="trtc", description=about)
     parser.add_argument("--version", action=_PrintVersion, nargs=0, help="show trtc's version and exit")
     return dispatch(parser, __name__, _COMMANDS, argv)

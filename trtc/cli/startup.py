@@ -20,7 +20,7 @@ _OBJECTS_BETWEEN_COLLECTIONS = 1_000_000
 
 def run() -> NoReturn:
     gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
-    # numpy would start a thread for each core, which spin while we load, for matrix products that we seldom need.
+    # numpy would start a thread for each core, which spin while we load, for GEMMs that we seldom need.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     for name in _SELDOM_NEEDED:
         sys.modules.setdefault(name, _Deferred(name))

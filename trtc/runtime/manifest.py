@@ -15,7 +15,7 @@ from trtc.errors import UsageError, one_line
 from trtc.support.checksums import file_checksum, json_checksum
 
 FORMAT = 1
-FORMAT_WITH_FLAGS = 2  # a reader that ignored them would return answers that the network says are wrong
+FORMAT_WITH_FLAGS = 2  # a reader that ignored them would return outputs that the network says are wrong
 FILE_NAME = "manifest.json"
 TIMING_CACHE = "timing.cache"
 ANSWERS = "answers.npz"
@@ -67,7 +67,7 @@ class ValueRange:
 
 @attrs.frozen
 class Tensor:
-    """An input or output. A free axis has a name, and axes with one name are the same size."""
+    """An input or output. A dynamic axis has a name, and axes with one name are the same size."""
 
     name: str
     dtype: str
@@ -140,7 +140,7 @@ class Size:
 
 @attrs.frozen
 class Flag:
-    """An output of float32 that is all 0 unless the answers are wrong for this input."""
+    """An output of float32 that is all 0 unless the outputs are wrong for this input."""
 
     name: str
     reason: str
@@ -171,7 +171,7 @@ class Stage:
     # The rest is set when it is built.
     cuda_graph: bool | None = None  # whether the engine's work can be recorded as one
     ports: list[Port] | None = None
-    check: str | None = None  # what comparing the engines with the original's answers found
+    check: str | None = None  # what comparing the engines with the original's outputs found
     repairs: list[str] | None = None  # what was changed because an engine was wrong
     exposed: list[Tensor] | None = None  # further outputs of the engine, which keep TensorRT from fusing across them
     tuning: dict[str, int] | None = None  # the rules that made the engine faster on this GPU, and how often each fired
@@ -247,7 +247,7 @@ class Manifest:
     preconditions: list[str] = attrs.field(factory=list)
     verification: Verification | None = None
     accuracy: Accuracy | None = None
-    answers: str | None = None  # the file of generated inputs and the original's answers, which engines are held to
+    answers: str | None = None  # the file of generated inputs and the original's outputs, which engines are held to
     remainders: str | None = None  # the file of what rounding to fp16 took off the weights
     disabled: list[str] | None = None  # what `--disable` named, which holds for the build too
     source: SourceFile | None = None  # None for a model in memory

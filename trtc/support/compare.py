@@ -1,4 +1,4 @@
-"""Whether two sets of outputs are the same answers."""
+"""Whether two sets of outputs agree."""
 
 from __future__ import annotations
 

@@ -114,7 +114,7 @@ class _Case:
             difference = compare(before.run(feed), after.run(feed))
             if not difference.agrees:
                 at = ", ".join(f"{label} = {size}" for label, size in chosen.items())
-                return f"the answers differ{' at ' + at if at else ''}: {difference.detail}"
+                return f"the outputs differ{' at ' + at if at else ''}: {difference.detail}"
         return None
 
     def _program(self, outputs: Sequence[s.Expression], target: str | None = None) -> Program:
