@@ -88,6 +88,5 @@ class Profile:
 
         layers = table(["Nodes", "Precision", "ms", "Share", ""], map(row, self.layers))
         body = section("In all", table(["", ""], self.overview())) + section("Layers, in the order they run", layers)
-        write_page(
-            path, title, ("good", f"A call takes {self.latency_ms.p50:.3f} ms, the median of {self.runs}."), body
-        )
+        verdict = "good", f"A call takes {self.latency_ms.p50:.3f} ms, the median of {self.runs}."
+        write_page(path, title, verdict, body)
