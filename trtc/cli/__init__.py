@@ -48,7 +48,7 @@ class _PrintVersion(argparse.Action):
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    about = "Make ONNX models build on NVIDIA TensorRT, and show that the outputs are unchanged."
+    about = "Make ONNX models build on NVIDIA TensorRT, and show that their outputs are unchanged."
     parser = argparse.ArgumentParser(prog="trtc", description=about)
     parser.add_argument("--version", action=_PrintVersion, nargs=0, help="show trtc's version and exit")
     return dispatch(parser, __name__, _COMMANDS, argv)
