@@ -6,11 +6,10 @@ import filecmp
 import functools
 import itertools
 import shutil
-import tempfile
 import threading
 import time
-from collections.abc import Callable, Iterable, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -18,10 +17,8 @@ import attrs
 
 import trtc
 from trtc import tuning
-from trtc.backend.tensorrt.api import times_kernels
 from trtc.backend.tensorrt.builder import BuildOptions, build_engine
 from trtc.backend.tensorrt.building.build_folder import build_folder
-from trtc.bench.pieces import combined, time_piece, write_pieces
 from trtc.bench.report import RATIO, Report
 from trtc.bench.workloads import Workload
 from trtc.errors import TrtcError, one_line
@@ -69,28 +66,24 @@ class Builds:
     def __init__(self, plan: Plan, place: Path, jobs: int, deadline: float | None, report: Report) -> None:
         self.ready: dict[tuple[Workload, str], Path] = {}
         self._plan, self._place, self._deadline, self._report = plan, place, deadline, report
-        self._jobs, self._slots = jobs, threading.Semaphore(jobs)
+        self._slots = threading.Semaphore(jobs)
         self._seconds: dict[tuple[Workload, str], float] = {}
 
     def run(self, workloads: Sequence[Workload]) -> None:
-        _side_by_side(functools.partial(self._both, each) for each in workloads)
+        _side_by_side(self._both, workloads)
 
     def _both(self, workload: Workload) -> None:
-        has_baseline = threading.Event()
-
-        def baseline() -> None:
-            self._attempt(self._baseline, workload, BASELINE)
-            has_baseline.set()
-
-        ours = functools.partial(self._ours, after=None if self._plan.times_builds else has_baseline)
-        _side_by_side([baseline, lambda: self._attempt(ours, workload, OURS)])
+        with ThreadPoolExecutor(1) as pool:
+            baseline = pool.submit(self._attempt, self._baseline, workload, BASELINE)
+            self._attempt(functools.partial(self._ours, baseline=baseline), workload, OURS)
+            baseline.result()
         if (workload, BASELINE) in self._seconds and (workload, OURS) in self._seconds:
             gain = self._seconds[workload, BASELINE] / self._seconds[workload, OURS]
             self._report.add(_TABLE, workload.name, "gain on the parser", gain, RATIO)
         if (workload, OURS) in self.ready:
             self._describe(workload)
             names = [f"without {each}" for each in self._plan.ablations]
-            _side_by_side(functools.partial(self._attempt, self._ablation, workload, name) for name in names)
+            _side_by_side(functools.partial(self._attempt, self._ablation, workload), names)
 
     def _attempt(self, build: Callable[[Workload, Path], object], workload: Workload, contender: str) -> None:
         folder = self._place / workload.name / contender
@@ -105,42 +98,27 @@ class Builds:
     def _baseline(self, workload: Workload, folder: Path) -> None:
         try:
             self._call(write_stock, workload, self._plan, folder)
-            seconds, source = self._build_stock(folder), "onnxslim's result"
+            seconds, source = self._call(build_stock, folder, self._plan), "onnxslim's result"
         except TrtcError:
             self._call(write_legal, workload, self._plan, folder)
-            seconds, source = self._build_stock(folder), "trtc's result without its optional rewrites"
+            seconds, source = self._call(build_stock, folder, self._plan), "trtc's result without its optional rewrites"
         self._record(workload, BASELINE, "parser", seconds)
         self._report.note(f"{workload.name}: the baseline is {source}")
 
-    def _build_stock(self, folder: Path) -> _Seconds:
-        timings = self._combined([self._plan.timing_cache, *self._of_pieces(folder, _stock_options(self._plan))])
-        return self._call(build_stock, folder, self._plan, timings)
-
-    def _of_pieces(self, folder: Path, options: BuildOptions) -> list[bytes]:
-        """Timing caches that shorten a build which is not timed."""
-        target = self._plan.target
-        if self._plan.times_builds or self._jobs == 1 or not times_kernels(release_for(target)):
-            return []
-        with tempfile.TemporaryDirectory(dir=self._place) as scratch:
-            pieces = self._call(write_pieces, folder, Path(scratch), self._jobs // 2)
-            return _side_by_side(functools.partial(self._call, time_piece, each, target, options) for each in pieces)
-
-    def _combined(self, caches: Sequence[bytes]) -> bytes:
-        return self._call(combined, caches, self._plan.target) if len(caches) > 1 else caches[0]
-
-    def _ours(self, workload: Workload, folder: Path, after: threading.Event | None) -> None:
+    def _ours(self, workload: Workload, folder: Path, baseline: Future[None]) -> None:
         if not (folder / FILE_NAME).is_file():
             self._call(write_compiled, workload, self._plan, folder, ())
-        own = self._of_pieces(folder, BuildOptions(tf32=self._plan.precision == "tf32"))
-        timings = self._timings(folder.with_name(BASELINE)) if after and after.wait() else self._plan.timing_cache
-        seconds = self._call(build_ours, workload, self._plan, folder, self._combined([timings, *own]), True)
+        if not self._plan.times_builds:
+            baseline.result()
+            self._call(build_ours, workload, self._plan, folder, self._timings(folder.with_name(BASELINE)), True)
+            return
+        seconds = self._call(build_ours, workload, self._plan, folder, self._plan.timing_cache, True)
         self._record(workload, OURS, "direct", seconds)
-        if self._plan.times_builds:
-            self._report.add(_TABLE, workload.name, "checked and tuned", seconds.in_all, "s")
-            shutil.copytree(folder, again := folder.with_name("again"), dirs_exist_ok=True)
-            cached = self._call(build_ours, workload, self._plan, again, self._timings(folder), False).building
-            self._report.add(_TABLE, workload.name, "direct, cached", cached, "s")
-            self._report.add(_TABLE, workload.name, "gain from the cache", seconds.building / cached, RATIO)
+        self._report.add(_TABLE, workload.name, "checked and tuned", seconds.in_all, "s")
+        shutil.copytree(folder, again := folder.with_name("again"), dirs_exist_ok=True)
+        cached = self._call(build_ours, workload, self._plan, again, self._timings(folder), False).building
+        self._report.add(_TABLE, workload.name, "direct, cached", cached, "s")
+        self._report.add(_TABLE, workload.name, "gain from the cache", seconds.building / cached, RATIO)
 
     def _ablation(self, workload: Workload, folder: Path) -> None:
         """Only rules that change something get an engine."""
@@ -183,10 +161,9 @@ def seconds_until(deadline: float | None) -> float | None:
     return deadline and deadline - time.monotonic()
 
 
-def _side_by_side(tasks: Iterable[Callable[[], T]]) -> list[T]:
-    listed = list(tasks)
-    with ThreadPoolExecutor(len(listed) or 1) as pool:
-        return list(pool.map(lambda task: task(), listed))
+def _side_by_side(task: Callable[[T], None], items: Sequence[T]) -> None:
+    with ThreadPoolExecutor(len(items) or 1) as pool:
+        list(pool.map(task, items))
 
 
 def _has_engines(folder: Path) -> bool:
@@ -214,14 +191,9 @@ class _Stopwatch:
 
 def write_compiled(workload: Workload, plan: Plan, folder: Path, disabled: Sequence[str]) -> None:
     """As a user would: with the workload's inputs, and verified."""
-    inputs = workload.feeds(plan.batch).popitem()[1]
-    settings: dict[str, Any] = _profile(workload, plan) | {
-        "inputs": inputs,
-        "precision": plan.precision,
-        "disable": disabled,
-    }
+    settings: dict[str, Any] = _profile(workload, plan) | {"inputs": workload.feeds(plan.batch).popitem()[1]}
     shutil.rmtree(folder, ignore_errors=True)
-    trtc.compile(workload.model, plan.target, **settings).save(folder)
+    trtc.compile(workload.model, plan.target, precision=plan.precision, disable=disabled, **settings).save(folder)
 
 
 def build_ours(workload: Workload, plan: Plan, folder: Path, timings: bytes, check: bool) -> _Seconds:
@@ -246,14 +218,10 @@ def write_stock(workload: Workload, plan: Plan, folder: Path) -> None:
 def write_legal(workload: Workload, plan: Plan, folder: Path) -> None:
     """trtc's result with the last set of optional rules disabled, unless an earlier one leaves a single legal stage."""
     precision = "fp16" if _needs_casts(plan) else "fp32"
-    settings: dict[str, Any] = _profile(workload, plan) | {
-        "inputs": workload.feeds()[1],
-        "precision": precision,
-        "verify": False,
-    }
+    settings: dict[str, Any] = _profile(workload, plan) | {"inputs": workload.feeds()[1], "precision": precision}
     for disabled in _OPTIONAL:
         try:
-            result = trtc.compile(workload.model, plan.target, disable=disabled, **settings)
+            result = trtc.compile(workload.model, plan.target, verify=False, disable=disabled, **settings)
         except TrtcError:
             if disabled is _OPTIONAL[-1]:
                 raise
@@ -264,13 +232,10 @@ def write_legal(workload: Workload, plan: Plan, folder: Path) -> None:
     result.save(folder)
 
 
-def _stock_options(plan: Plan) -> BuildOptions:
+def build_stock(folder: Path, plan: Plan) -> _Seconds:
     """As trtexec builds: through the parser, and in fp16 with each layer's precision left to TensorRT."""
-    return BuildOptions(parser=True, tf32=plan.precision != "fp32", fp16_anywhere=plan.precision == "fp16")
-
-
-def build_stock(folder: Path, plan: Plan, timings: bytes) -> _Seconds:
-    manifest, options, stopwatch, stages = read_manifest(folder), _stock_options(plan), _Stopwatch(), []
+    options = BuildOptions(parser=True, tf32=plan.precision != "fp32", fp16_anywhere=plan.precision == "fp16")
+    manifest, timings, stopwatch, stages = read_manifest(folder), plan.timing_cache, _Stopwatch(), []
     for stage in manifest.stages:
         built = build_engine(stage.onnx_in(folder), stage.inputs, plan.target, options, timings, stopwatch)
         stages.append(attrs.evolve(stage, engine=f"{stage.onnx}.engine", cuda_graph=built.can_replay))

@@ -1,6 +1,6 @@
 """One case folder, one way to an engine, one verdict.
 
-A case folder holds `model.onnx`, `feed*.npz`, and `case.json` with the profile under "shapes". The right answers are
+A case folder holds `model.onnx`, `feed*.npz`, and `case.json` with the profile under "shapes". The right outputs are
 in `expected*.npz` if it is there, and else are onnxruntime's on the unmodified model.
 """
 
@@ -60,7 +60,7 @@ class Trial:
 class Verdict:
     """`status` is ok, built (there is no GPU to run on), refused, build-fail, run-fail, wrong, crash or timeout.
 
-    A case is disputed if its stored answers are random, or are not onnxruntime's and the model's are.
+    A case is disputed if its stored outputs are random, or are not onnxruntime's and the model's are.
     """
 
     case: str
@@ -74,10 +74,7 @@ class Verdict:
 def judge_all(trials: Sequence[Trial], jobs: int, timeout: float, time_limit: float | None = None) -> Iterator[Verdict]:
     """Verdicts as they are reached, by `jobs` processes that each take many trials. None come after `time_limit`."""
     deadline = time.monotonic() + (math.inf if time_limit is None else time_limit)
-    workers = [Worker() for _ in range(jobs)]
     idle: queue.LifoQueue[Worker] = queue.LifoQueue()
-    for worker in workers:
-        idle.put(worker)
 
     def attempt(trial: Trial) -> Verdict | None:
         if (left := deadline - time.monotonic()) <= 0:
@@ -90,8 +87,8 @@ def judge_all(trials: Sequence[Trial], jobs: int, timeout: float, time_limit: fl
         return None if verdict.status == "timeout" and left < timeout else verdict
 
     with ThreadPoolExecutor(jobs) as pool, contextlib.ExitStack() as cleanup:
-        for worker in workers:
-            cleanup.callback(worker.close)
+        for _ in range(jobs):
+            idle.put(cleanup.enter_context(contextlib.closing(Worker())))
         cleanup.callback(pool.shutdown, wait=False, cancel_futures=True)
         futures = [pool.submit(attempt, each) for each in trials]
         yield from filter(None, (future.result() for future in as_completed(futures)))
@@ -165,14 +162,14 @@ def _difference(
 
 
 def _doubt(trial: Trial, run: Callable[[Feed], Feed]) -> str | None:
-    """Why stored answers that a model misses are not the only right ones."""
+    """Why stored outputs that a model misses are not the only right ones."""
     if not _has_stored_answers(trial.case):
         return None
     if any(node.op_type in RANDOM_OPS for node in load(trial.case / "model.onnx").model.graph.all_nodes()):
-        return "the answers are random"
+        return "the outputs are random"
     with contextlib.suppress(RunError):
         if _difference(run, answers(trial.case, stored=False), trial.tolerance).agrees:
-            return "it agrees with onnxruntime on the original, and neither gives the stored answers"
+            return "it agrees with onnxruntime on the original, and neither gives the stored outputs"
     return None
 
 
@@ -205,15 +202,13 @@ def write_folder(trial: Trial, folder: Path) -> None:
     model, shapes = trial.case / "model.onnx", case_shapes(trial.case)
     feeds = [read_feed(path) for path in sorted(trial.case.glob("feed*.npz"))]
     if trial.is_compiled:
-        # A case has stored answers because onnxruntime may be unable to run its feeds.
-        trtc.compile(model, trial.target, inputs=() if _has_stored_answers(trial.case) else feeds, **shapes).save(
-            folder
-        )
+        # A case has stored outputs because onnxruntime may be unable to run its feeds.
+        usable = [] if _has_stored_answers(trial.case) else feeds
+        trtc.compile(model, trial.target, inputs=usable, **shapes).save(folder)
         return
     program = lift(model, request=attrs.evolve(ShapeRequest.parse(**shapes), samples=feeds))
     inputs, outputs = (tensors(program, values) for values in (program.graph.inputs, program.graph.outputs))
     stage = Stage(model.name, None, stage_inputs(program, partition(program)[0]), outputs)
     folder.mkdir()
     save_model(load(model).model, folder / model.name)
-    manifest = Manifest(target=trial.target, inputs=inputs, outputs=outputs, stages=[stage])
-    manifest.write(folder)
+    Manifest(target=trial.target, inputs=inputs, outputs=outputs, stages=[stage]).write(folder)
