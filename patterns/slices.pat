@@ -56,7 +56,7 @@ simplify slice_of_concat "A Slice along a Concat's axis needs only the operands 
   let     spans = [[parts[i], max(start - sum(lengths[:i]), 0), min(end - sum(lengths[:i]), lengths[i])]
                    for i in range(len(parts))]
   let     kept = [x if hi - lo == shape(x)[axis] else sliced(x, axis, lo, hi) for x, lo, hi in spans if lo < hi]
-  when    len(kept) == 1 or (len(kept) > 1 and use_count(joined) == 1) else "the Concat would be computed twice"
+  when    len(kept) == 1 or (len(kept) > 1 and len(consumers(joined)) == 1) else "the Concat would be computed twice"
   rewrite Concat(*kept, axis=axis)
   example (a: f32[n, 2], b: f32[n, 3]) => sliced(Concat(a, b, a, axis=1), 1, 1, -2)
   example (a: f32[n, 2], b: f32[n, 3]) => sliced(Concat(a, b, axis=1), 1, 2, 4), Concat(a, b, axis=1)

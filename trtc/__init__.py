@@ -6,21 +6,21 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from trtc.compiler.compile import check, compile
-    from trtc.compiler.compiled import Compiled
-    from trtc.errors import TrtcError, UsageError, VerificationError
-    from trtc.pass_manager.manager import Pass, PassManager
-    from trtc.pat.load import load_rules
-    from trtc.pipeline.default import default_pipeline
-    from trtc.pipeline.diagnosis import Diagnosis, IllegalModel
-    from trtc.pipeline.extensions import Extension
-    from trtc.rewrite.builder import Builder, Decline
-    from trtc.rewrite.patterns import legalize, simplify
-    from trtc.rewrite.program import Edit, Program
-    from trtc.rewrite.trace import Trace
-    from trtc.runtime import load
-    from trtc.runtime.manifest import Manifest
-    from trtc.serving.repository import write_triton
+    from trtc.compiler.compile import check as check, compile as compile
+    from trtc.compiler.compiled import Compiled as Compiled
+    from trtc.errors import TrtcError as TrtcError, UsageError as UsageError, VerificationError as VerificationError
+    from trtc.pass_manager.manager import Pass as Pass, PassManager as PassManager
+    from trtc.pat.load import load_rules as load_rules
+    from trtc.pipeline.default import default_pipeline as default_pipeline
+    from trtc.pipeline.diagnosis import Diagnosis as Diagnosis, IllegalModel as IllegalModel
+    from trtc.pipeline.extensions import Extension as Extension
+    from trtc.rewrite.builder import Builder as Builder, Decline as Decline
+    from trtc.rewrite.patterns import legalize as legalize, simplify as simplify
+    from trtc.rewrite.program import Edit as Edit, Program as Program
+    from trtc.rewrite.trace import Trace as Trace
+    from trtc.runtime import load as load
+    from trtc.runtime.manifest import Manifest as Manifest
+    from trtc.serving.repository import write_triton as write_triton
 
 # Imported on first use, so that `trtc --help` does not wait for onnx.
 _HOMES = {
@@ -48,32 +48,7 @@ _HOMES = {
     "simplify": "trtc.rewrite.patterns",
     "write_triton": "trtc.serving.repository",
 }
-
-__all__ = [
-    "Builder",
-    "Compiled",
-    "Decline",
-    "Diagnosis",
-    "Edit",
-    "Extension",
-    "IllegalModel",
-    "Manifest",
-    "Pass",
-    "PassManager",
-    "Program",
-    "Trace",
-    "TrtcError",
-    "UsageError",
-    "VerificationError",
-    "check",
-    "compile",
-    "default_pipeline",
-    "legalize",
-    "load",
-    "load_rules",
-    "simplify",
-    "write_triton",
-]
+__all__ = sorted(_HOMES)
 
 
 def __getattr__(name: str) -> Any:

@@ -35,6 +35,20 @@ def test_a_large_angle_keeps_its_phase(product, target):
     check(model, target, i=POSITIONS)
 
 
+@pytest.mark.parametrize("dtype", ["float16", "float", "int32"])
+def test_a_cast_like_a_float64_is_a_cast(dtype):
+    model = parse(f"g ({dtype}[n] x, double[1] like) => (double[n] y) {{ y = CastLike(x, like) }}")
+    verified(model, "orin")
+
+
+def test_a_cast_like_an_integer_is_checked_as_a_cast(tmp_path):
+    model = parse("g (double[n] x, int32[1] like) => (int32[n] y) { y = CastLike(x, like) }")
+    loaded = saved_and_loaded(verified(model, "orin"), tmp_path)
+    assert_runs_alike(model, loaded, x=np.float64([2.5, -7]), like=np.int32([0]))
+    with pytest.raises(UsageError, match="too few digits"):
+        loaded.run({"x": np.float64([2**24 + 1.5]), "like": np.int32([0])})
+
+
 def test_an_angle_that_is_also_read_as_a_number_keeps_its_turns():
     model = parse("g (double[n, 1] p) => (double[n, 4] s, double[n, 4] a) { a = Mul(p, r)  s = Sin(a) }", r=RATES)
     check(model, "orin", p=np.float64([[3], [20]]))

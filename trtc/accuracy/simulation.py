@@ -26,7 +26,7 @@ from trtc.rewrite.builder import Builder
 from trtc.rewrite.program import Edit, Program
 from trtc.runtime.manifest import StageInput
 from trtc.stages.assemble import Assembly
-from trtc.stages.programs import work_at
+from trtc.stages.programs import work_at_optimum
 from trtc.support.arrays import Feed
 
 Place: TypeAlias = tuple[int, str]  # a stage, and a node's name there
@@ -63,7 +63,7 @@ class Simulation:
         self.has_sizes = any(stage.sizes for stage in assembly.stages)
         stages, idle = [], self._controls((), (), 0, 0)
         for program, stage in zip(programs, assembly.stages):
-            work = work_at(program, stage.inputs, "opt")
+            work = work_at_optimum(program, stage.inputs)
             controls = {name: _add_input(program, name, value) for name, value in idle.items()}
             self._instrument(program, work, controls, switches)
             added = [StageInput(name, like.dtype.name, [], [], []) for name, like in idle.items()]

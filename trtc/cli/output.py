@@ -36,8 +36,7 @@ def progress() -> Iterator[Progress]:
     if not sys.stderr.isatty():
         yield silent
         return
-    from rich import console
-    from rich import progress as bars
+    from rich import console, progress as bars
 
     parts = bars.TextColumn("{task.description}", markup=False), bars.BarColumn(), bars.TimeElapsedColumn()
     with bars.Progress(*parts, console=console.Console(stderr=True), transient=True) as bar:

@@ -9,8 +9,7 @@ import attrs
 
 from trtc.errors import suggest
 from trtc.ir.schema import Schema, standard_ops
-from trtc.pat import syntax as s
-from trtc.pat import types as t
+from trtc.pat import syntax as s, types as t
 from trtc.pat.declared import find_schema
 from trtc.pat.helpers import Helper
 from trtc.pat.syntax import PatError

@@ -25,6 +25,7 @@ from trtc.rewrite.materialize import plain_reshape
 from trtc.rewrite.program import Edit
 
 _MAX_FACTORS = 16
+_LOOK_UPSTREAM = ("filled_with", "rounds_inexact_quotient", "slice_range")
 MAX_LIST = 1 << 16  # items in a list that a rule computes
 
 
@@ -45,7 +46,7 @@ class Helper:
     @property
     def is_local(self) -> bool:
         """Whether it is known to read no more of the graph than the tensors that it is given."""
-        return HELPERS.get(self.name) == self and self.function is not filled_with
+        return HELPERS.get(self.name) == self and self.name not in _LOOK_UPSTREAM
 
     def signature(self) -> tuple[list[tuple[inspect.Parameter, Type]], Type]:
         hints = typing.get_type_hints(self.function)
@@ -156,12 +157,6 @@ def used(b: Builder, x: Any) -> bool:
 def consumers(b: Builder, x: ir.Value) -> Sequence[str]:
     """The operators that read a tensor."""
     return [op_of(node) for node in x.consumers()]
-
-
-@_builtin
-def use_count_(b: Builder, x: ir.Value) -> int:
-    """How many operands and outputs read this result."""
-    return use_count(x)
 
 
 def _bounds(b: Builder, x: Any) -> tuple[float, float] | None:

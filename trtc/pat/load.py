@@ -10,8 +10,7 @@ from typing import Any
 
 from trtc.errors import UsageError, trying_to
 from trtc.ir.schema import RECENT_OPS, schema_of
-from trtc.pat import syntax as s
-from trtc.pat import types as t
+from trtc.pat import syntax as s, types as t
 from trtc.pat.build import Bindings
 from trtc.pat.check import Checker
 from trtc.pat.declared import declared_schema, find_schema, literal

@@ -12,12 +12,12 @@ from trtc.pat.helpers import Helper
 from trtc.rewrite.patterns import CONSTANT, REACH
 
 
-class Outline(NamedTuple):
+class Prefilter(NamedTuple):
     feeders: frozenset[str]  # operators, or variables of the `for` clause, that must each give an operand of the root
     reach: int  # how many nodes above the root it looks
 
     @classmethod
-    def of(cls, rule: s.Rule, helpers: Mapping[str, Helper]) -> Outline:
+    def of(cls, rule: s.Rule, helpers: Mapping[str, Helper]) -> Prefilter:
         roots = s.roots_of(rule.pattern)
         feeders = frozenset.intersection(*(frozenset(filter(None, map(_feeder, root.operands))) for root in roots))
         called = {each.callee.name for each in _parts((rule.steps, rule.results)) if isinstance(each, s.Call)}

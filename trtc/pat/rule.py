@@ -17,10 +17,9 @@ from trtc.ir.nodes import FULL_PRECISION, op_of, use_count
 from trtc.ir.schema import schema_of
 from trtc.pat import syntax as s
 from trtc.pat.build import Bindings, Evaluator
-from trtc.pat.check import is_operator
 from trtc.pat.helpers import Helper
 from trtc.pat.match import MATCHED, Matcher
-from trtc.pat.prefilter import Outline
+from trtc.pat.prefilter import Prefilter
 from trtc.pat.types import UNKNOWN
 from trtc.rewrite.builder import Builder, Decline
 from trtc.rewrite.patterns import REACH, Kind, Miss, attempt
@@ -38,7 +37,7 @@ class Rule:
     description: str
     group: str  # its file's name, unless the pipeline declares another
     copies: Mapping[str, Sequence[Bindings]]  # what the `for` clause binds, by the root operator that results
-    outline: Outline
+    prefilter: Prefilter
     helpers: Mapping[str, Helper] = attrs.field(repr=False)
     _packed: bytes = attrs.field(repr=False)
     reassociates: bool = False
@@ -47,7 +46,7 @@ class Rule:
     def of(cls, rule: s.Rule, helpers: Mapping[str, Helper], copies: Mapping[str, Sequence[Bindings]]) -> Rule:
         name, group = rule.name.name, Path(rule.span.file.name).stem
         return cls(
-            name, rule.kind, rule.description, group, copies, Outline.of(rule, helpers), helpers, pickle.dumps(rule)
+            name, rule.kind, rule.description, group, copies, Prefilter.of(rule, helpers), helpers, pickle.dumps(rule)
         )
 
     @functools.cached_property
@@ -59,8 +58,8 @@ class Rule:
         return tuple(self.copies)
 
     def is_worth_trying(self, op: str, feeders: frozenset[str], distance: int) -> bool:
-        return distance <= self.outline.reach and any(
-            feeders.issuperset(given.get(name, name) for name in self.outline.feeders) for given in self.copies[op]
+        return distance <= self.prefilter.reach and any(
+            feeders.issuperset(given.get(name, name) for name in self.prefilter.feeders) for given in self.copies[op]
         )
 
     def apply(self, program: Program, node: ir.Node, dry_run: bool = False) -> Miss | None:
@@ -102,7 +101,7 @@ class _Rewrite:
     progress: int = 0
 
     def __call__(self, edit: Edit, node: ir.Node) -> Sequence[ir.Value | None]:
-        if self.rule.outline.reach < REACH:  # else a helper may look at further nodes
+        if self.rule.prefilter.reach < REACH:  # else a helper may look at further nodes
             edit.matched = self.names[MATCHED]
         evaluator = Evaluator(edit, self.rule.helpers, self.names)
         for step in self.rule.syntax.steps:
@@ -124,14 +123,10 @@ class _Rewrite:
 
     def _result_count(self, expression: s.Expression, node: ir.Node) -> int:
         """One operator in place of another of the same type gives all of its results."""
-        is_op = isinstance(expression, s.Call) and is_operator(expression.callee.name)
-        op = self.names.get(expression.callee.name, expression.callee.name) if isinstance(expression, s.Call) else ""
-        schema = schema_of(op) if is_op else None
-        return (
-            len(node.outputs)
-            if op == op_of(node) and (schema is None or len(node.outputs) in schema.output_count)
-            else 1
-        )
+        if not isinstance(expression, s.Call) or self.names.get(name := expression.callee.name, name) != op_of(node):
+            return 1
+        schema = schema_of(op_of(node))
+        return len(node.outputs) if schema is None or len(node.outputs) in schema.output_count else 1
 
 
 def _as_tensor(edit: Edit, result: Any, old: ir.Value) -> ir.Value | None:

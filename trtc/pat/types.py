@@ -104,10 +104,5 @@ BUILTINS: dict[str, tuple[Type, Any]] = {
 }
 
 
-class _Unknown:
-    def __repr__(self) -> str:
-        return "unknown"
-
-
 # What an expression gives when the facts do not settle it. It spreads to everything computed from it.
-UNKNOWN: Final = _Unknown()
+UNKNOWN: Final = object()

@@ -149,9 +149,8 @@ def default_pipeline(
 ) -> PassManager:
     """The user's rules and passes come first, and a rule takes the place of a shipped one of the same name."""
     own_patterns, own_passes = gather(rules)
-    candidates: list[Pattern] = [*own_patterns, *shipped_patterns()]
     by_name: dict[str, Pattern] = {}
-    for each in candidates:
+    for each in (*own_patterns, *shipped_patterns()):
         by_name.setdefault(each.name, each)
     pipeline = PassManager(list(by_name.values()), [*own_passes, *PASSES], target=target)
     return without(pipeline, [disable] if isinstance(disable, str) else list(disable), [tuning.GROUP, *tuning.RULES])

@@ -19,7 +19,7 @@ from trtc.precision.sensitivity import Layer
 from trtc.precision.splitting import can_split
 from trtc.rewrite.program import Program
 from trtc.runtime.manifest import Stage
-from trtc.stages.programs import work_at
+from trtc.stages.programs import work_at_optimum
 
 _ELEMENT_COST = 150  # multiply-adds that tensor cores do while memory gives one element
 _LARGE_TABLE = 1 << 20  # elements; an embedding table is narrowed to halve its size
@@ -87,7 +87,7 @@ def make_plan(
     layers: list[Layer] = []
     splittable: dict[Place, float] = {}
     for index, (program, for_sizes) in enumerate(zip(programs, _feeding_sizes(programs, stages))):
-        work = work_at(program, stages[index].inputs, "opt")
+        work = work_at_optimum(program, stages[index].inputs)
         layer_of: dict[ir.Value, int] = {}  # for each narrowed value
         for node, reason in reasons(program, work, for_sizes).items():
             place, given = place_of(index, node), data_operands(program, node)

@@ -88,6 +88,8 @@ class Shadow:
     def _visit(self, b: Builder, node: ir.Node) -> None:
         op, result = node.op_type, node.outputs[0]
         given = [each for each in operands(node) if b.fact(each).dtype == F64 and b.fact(each).is_tensor]
+        if op == "CastLike" and given != operands(node):  # of its second operand, only the type counts
+            op, given = "Cast", [each for each in given if each is node.inputs[0]]
         if op in RANKS:
             self._require(node, given, functools.partial(self._reorders, node))
         if op in IGNORES_DIGITS or _counts(node) or (op in RANKS and op != "TopK"):
@@ -119,7 +121,7 @@ class Shadow:
             self._tame.add(value)
 
     def _convert(self, b: Builder, node: ir.Node) -> None:
-        (x,), (result,) = operands(node), node.outputs
+        x, (result,) = operands(node)[0], node.outputs
         if b.fact(x).dtype not in FLOATS and not is_within(self.intervals[x], (-_WHOLE, _WHOLE)):
             narrow = b.Cast(result, to=F32)
             self._values[result] = b.Where(b.Less(b.Abs(narrow), _WHOLE), narrow, self._nudged(b, narrow))

@@ -31,10 +31,9 @@ def lift_stages(assembly: Assembly, target: Target) -> list[Program]:
     return [lift_stage(model, stage.inputs, target) for model, stage in zip(assembly.models, assembly.stages)]
 
 
-def work_at(program: Program, inputs: Sequence[StageInput], corner: str) -> Work:
-    """At the first profile's `min`, `opt` or `max`."""
-    shapes = {each.name: getattr(each, corner) for each in inputs}
-    elements = {each.name: getattr(each.values, corner) for each in inputs if each.values}
+def work_at_optimum(program: Program, inputs: Sequence[StageInput]) -> Work:
+    shapes = {each.name: each.opt for each in inputs}
+    elements = {each.name: each.values.opt for each in inputs if each.values}
     return Work.at(program.analysis, program.graph.inputs, shapes, elements)
 
 

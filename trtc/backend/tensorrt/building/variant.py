@@ -15,7 +15,7 @@ from trtc.precision.casts import fp16_nodes, widen
 from trtc.rewrite.builder import Builder
 from trtc.runtime.manifest import Stage, Tensor
 from trtc.stages.manifest_entries import tensors
-from trtc.stages.programs import lift_stage, work_at
+from trtc.stages.programs import lift_stage, work_at_optimum
 from trtc.support.arrays import Array
 from trtc.targets import Target
 
@@ -42,5 +42,5 @@ def variant(
     if options.tuning:
         from trtc.tuning.apply import tune
 
-        fired = tune(program, work_at(program, stage.inputs, "opt"), options.tuning, options.processors)
+        fired = tune(program, work_at_optimum(program, stage.inputs), options.tuning, options.processors)
     return Variant(emit(program), exposed, fired)
