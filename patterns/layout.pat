@@ -35,9 +35,10 @@ simplify single_split "A Split into one part is its operand."
   example (x: f32[n, 1]) => Split(x, [1], axis=1)[0]
 
 simplify empty_in_concat "An operand with no elements adds nothing to a Concat."
-  match   y @ Concat(*head, x, *tail, axis=axis)
-  when    shape(x)[axis] == 0 and len(head + tail) >= 1
-  rewrite Concat(*head, *tail, axis=axis)
+  match   Concat(*parts, axis=axis)
+  let     kept = [x for x in parts if not proved(shape(x)[axis] == 0)]
+  when    len(kept) < len(parts) and len(parts) > 1
+  rewrite Concat(*(kept if len(kept) > 0 else parts[-1:]), axis=axis)
   example (a: f32[n, 2], b: f32[n, 0]) => Concat(a, b, a, axis=1)
 
 simplify nested_concat "A Concat feeding a Concat on the same axis is one Concat."

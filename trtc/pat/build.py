@@ -47,28 +47,27 @@ class Evaluator:
 
     def value(self, expression: s.Expression) -> Any:
         """UNKNOWN if the facts do not settle it."""
-        match expression:
-            case s.Name(_, name):
+        match expression:  # the commonest first, and by class alone, as guards run at every node
+            case s.Name():
                 # A variable that only another alternative binds is absent.
-                return BUILTINS[name][1] if name in BUILTINS and name not in self.names else self.names.get(name)
-            case s.Constant(_, value):
-                return value
-            case s.List(_, items):
-                return self.items(items)
+                name = expression.name
+                return self.names[name] if name in self.names else BUILTINS.get(name, (None, None))[1]
+            case s.Call():
+                if expression.definition:
+                    return self._call_definition(expression, expression.definition)
+                is_helper = not is_operator(expression.callee.name)
+                return self._call_helper(expression) if is_helper else self.results(expression, 1)[0]
+            case s.Operation():
+                return self._operation(expression)
+            case s.Constant():
+                return expression.value
+            case s.List():
+                _check_length(_weight(found := self.items(expression.items)))
+                return found
             case s.Comprehension():
                 return self._comprehension(expression)
             case s.Subgraph():
                 return self._subgraph(expression)
-            case s.Call(_, _, arguments, _, _, definition) if definition:
-                given = [self.value(each) for each in arguments if not isinstance(each, s.Spread)]
-                inner = Evaluator(self.b, self.helpers, {p.name: x for p, x in zip(definition.parameters, given)})
-                for step in definition.steps:
-                    inner.step(step)
-                return inner.value(definition.result)
-            case s.Call(_, callee):
-                return self.results(expression, 1)[0] if is_operator(callee.name) else self._call_helper(expression)
-            case s.Operation():
-                return self._operation(expression)
 
     def step(self, step: s.When | s.Let) -> None:
         """Declines unless a guard is true."""
@@ -140,8 +139,15 @@ class Evaluator:
             if value is UNKNOWN:
                 return UNKNOWN
             found += _guarded(item.items, list, value) if isinstance(item, s.Spread) else [value]
-        _check_length(_weight(found))
+        _check_length(len(found))
         return found
+
+    def _call_definition(self, call: s.Call, definition: s.Definition) -> Any:
+        given = [self.value(each) for each in call.arguments if not isinstance(each, s.Spread)]
+        inner = Evaluator(self.b, self.helpers, {each.name: x for each, x in zip(definition.parameters, given)})
+        for step in definition.steps:
+            inner.step(step)
+        return inner.value(definition.result)
 
     def _call_helper(self, call: s.Call) -> Any:
         arguments = self.items(call.arguments)

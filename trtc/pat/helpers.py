@@ -25,7 +25,7 @@ from trtc.rewrite.materialize import plain_reshape
 from trtc.rewrite.program import Edit
 
 _MAX_FACTORS = 16
-_LOOK_UPSTREAM = ("filled_with", "rounds_inexact_quotient", "slice_range")
+_LOOK_UPSTREAM = ("filled_with", "rounds_inexact_quotient")
 MAX_LIST = 1 << 16  # items in a list that a rule computes
 
 

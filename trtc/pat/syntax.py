@@ -1,4 +1,4 @@
-"""The syntax tree of a `.pat` file. Its classes have no slots, which would make the cached rules slow to unpickle."""
+"""The syntax tree of a `.pat` file. Slots would slow unpickling the cached rules, and `eq` and `repr` every start."""
 
 from __future__ import annotations
 
@@ -13,13 +13,13 @@ from trtc.errors import UsageError
 _CONTEXT = 120  # characters shown on each side of a fault
 
 
-@attrs.frozen(slots=False)
+@attrs.frozen(slots=False, eq=False, repr=False)
 class File:
     name: str
-    text: str = attrs.field(repr=False)
+    text: str
 
 
-@attrs.frozen(slots=False)
+@attrs.frozen(slots=False, eq=False, repr=False)
 class Span:
     """A stretch of a file, by character."""
 
@@ -56,35 +56,35 @@ class PatError(UsageError):
         )
 
 
-@attrs.frozen(slots=False)
+@attrs.frozen(slots=False, eq=False, repr=False)
 class Syntax:
-    span: Span = attrs.field(repr=False)
+    span: Span
 
 
 # Expressions
 
 
-@attrs.frozen(slots=False)
+@attrs.frozen(slots=False, eq=False, repr=False)
 class Constant(Syntax):
     value: int | float | str
 
 
-@attrs.frozen(slots=False)
+@attrs.frozen(slots=False, eq=False, repr=False)
 class Name(Syntax):
     name: str
 
 
-@attrs.frozen(slots=False)
+@attrs.frozen(slots=False, eq=False, repr=False)
 class Spread(Syntax):
     items: Expression
 
 
-@attrs.frozen(slots=False)
+@attrs.frozen(slots=False, eq=False, repr=False)
 class List(Syntax):
     items: tuple[Expression | Spread, ...]
 
 
-@attrs.frozen(slots=False)
+@attrs.frozen(slots=False, eq=False, repr=False)
 class Call(Syntax):
     """A helper, a definition, or an operator to build."""
 
@@ -95,14 +95,14 @@ class Call(Syntax):
     definition: Definition | None = None
 
 
-@attrs.frozen(slots=False)
+@attrs.frozen(slots=False, eq=False, repr=False)
 class Comprehension(Syntax):
     item: Expression | Spread
     each: Each
     condition: Expression | None
 
 
-@attrs.frozen(slots=False)
+@attrs.frozen(slots=False, eq=False, repr=False)
 class Subgraph(Syntax):
     """A branch or a loop body."""
 
@@ -110,7 +110,7 @@ class Subgraph(Syntax):
     outputs: tuple[Expression, ...]
 
 
-@attrs.frozen(slots=False)
+@attrs.frozen(slots=False, eq=False, repr=False)
 class Operation(Syntax):
     """An infix or prefix operator; `[]` is indexing, `[:]` slicing, and `if` takes (condition, then, else)."""
 
@@ -124,33 +124,33 @@ Expression: TypeAlias = Constant | Name | List | Call | Comprehension | Subgraph
 # Patterns
 
 
-@attrs.frozen(slots=False)
+@attrs.frozen(slots=False, eq=False, repr=False)
 class Run(Syntax):
     """Any number of operands or dimensions."""
 
     name: str
 
 
-@attrs.frozen(slots=False)
+@attrs.frozen(slots=False, eq=False, repr=False)
 class TensorType(Syntax):
     is_constant: bool
     dtypes: tuple[Name, ...]  # types, families of them, or one variable
     dims: tuple[Constant | Name | Run, ...] | None
 
 
-@attrs.frozen(slots=False)
+@attrs.frozen(slots=False, eq=False, repr=False)
 class Variable(Syntax):
     name: str
     type: TensorType | None
 
 
-@attrs.frozen(slots=False)
+@attrs.frozen(slots=False, eq=False, repr=False)
 class Optional(Syntax):
     variable: Variable
     default: Expression | None
 
 
-@attrs.frozen(slots=False)
+@attrs.frozen(slots=False, eq=False, repr=False)
 class Number(Syntax):
     """A constant operand with this value: exactly, or within rounding."""
 
@@ -158,7 +158,7 @@ class Number(Syntax):
     is_exact: bool
 
 
-@attrs.frozen(slots=False)
+@attrs.frozen(slots=False, eq=False, repr=False)
 class Node(Syntax):
     op: Name
     operands: tuple[Operand | Run | Optional, ...]
@@ -169,29 +169,29 @@ class Node(Syntax):
     result_names: tuple[Name, ...] = ()
 
 
-@attrs.frozen(slots=False)
+@attrs.frozen(slots=False, eq=False, repr=False)
 class Alias(Syntax):
     name: str
     pattern: Operand
 
 
-@attrs.frozen(slots=False)
+@attrs.frozen(slots=False, eq=False, repr=False)
 class Once(Syntax):
     pattern: Operand
 
 
-@attrs.frozen(slots=False)
+@attrs.frozen(slots=False, eq=False, repr=False)
 class Either(Syntax):
     choices: tuple[Operand, Operand]
 
 
-@attrs.frozen(slots=False)
+@attrs.frozen(slots=False, eq=False, repr=False)
 class NamedPattern(Syntax):
     parameters: tuple[Name, ...]
     pattern: Operand
 
 
-@attrs.frozen(slots=False)
+@attrs.frozen(slots=False, eq=False, repr=False)
 class Use(Syntax):
     """A named pattern. Each argument is matched against what its parameter was bound to."""
 
@@ -205,7 +205,7 @@ Operand: TypeAlias = Variable | Number | Node | Alias | Once | Either | Use
 # Rules
 
 
-@attrs.frozen(slots=False)
+@attrs.frozen(slots=False, eq=False, repr=False)
 class Each(Syntax):
     """One copy of a rule or example for each item."""
 
@@ -213,26 +213,26 @@ class Each(Syntax):
     items: Expression
 
 
-@attrs.frozen(slots=False)
+@attrs.frozen(slots=False, eq=False, repr=False)
 class When(Syntax):
     condition: Expression
     reason: str | None
 
 
-@attrs.frozen(slots=False)
+@attrs.frozen(slots=False, eq=False, repr=False)
 class Let(Syntax):
     names: tuple[Name, ...]
     value: Expression
 
 
-@attrs.frozen(slots=False)
+@attrs.frozen(slots=False, eq=False, repr=False)
 class Definition(Syntax):
     parameters: tuple[Name, ...]
     steps: tuple[When | Let, ...]
     result: Expression
 
 
-@attrs.frozen(slots=False)
+@attrs.frozen(slots=False, eq=False, repr=False)
 class Input(Syntax):
     name: str
     is_constant: bool
@@ -241,7 +241,7 @@ class Input(Syntax):
     limits: tuple[Expression, Expression] | None
 
 
-@attrs.frozen(slots=False)
+@attrs.frozen(slots=False, eq=False, repr=False)
 class Example(Syntax):
     fires: bool
     target: str | None
@@ -251,7 +251,7 @@ class Example(Syntax):
     expected: tuple[Expression, ...]  # what the outputs mean, for an operator that onnxruntime lacks
 
 
-@attrs.frozen(slots=False)
+@attrs.frozen(slots=False, eq=False, repr=False)
 class Rule(Syntax):
     kind: Literal["legalize", "simplify"]
     name: Name
