@@ -78,11 +78,13 @@ def replace_external(model: ir.Model, replacement: Callable[[ir.ExternalTensor],
 
 
 def _holders(model: ir.Model) -> Iterator[tuple[ir.Value | ir.Attr, ir.Node | None]]:
-    """Every initializer, and every attribute with its node."""
+    """Every initializer, and every tensor attribute with its node."""
     graphs = bodies(model)
-    held = [(each, node) for graph in graphs for node, _ in nodes_by_depth(graph) for each in node.attributes.values()]
-    graphs += [each.value for each, _ in held if isinstance(each.value, ir.Graph)]
-    yield from held
+    held = [
+        (each, node) for graph in graphs for node, _ in nodes_by_depth(graph) for each in node.attributes.data.values()
+    ]
+    graphs += [each.value for each, _ in held if each.type is ir.AttributeType.GRAPH and each.value is not None]
+    yield from (pair for pair in held if pair[0].type is ir.AttributeType.TENSOR)
     yield from ((value, None) for graph in graphs for value in graph.initializers.values())
 
 

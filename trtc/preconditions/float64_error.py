@@ -51,9 +51,9 @@ HELP = "shift or scale the input so that the numbers that matter are near 1, or 
 
 
 def is_float64_data(program: Program, value: ir.Value) -> bool:
-    fact = program.fact(value)
-    is_size = fact.origin <= Origin.SHAPE and fact.fits_shape_tensor  # other passes see to those
-    return fact.dtype == F64 and fact.is_tensor and value.const_value is None and not is_size
+    if (fact := program.fact(value)).dtype != F64 or not fact.is_tensor or value.const_value is not None:
+        return False
+    return not (fact.origin <= Origin.SHAPE and fact.fits_shape_tensor)  # other passes see to sizes
 
 
 @attrs.define
