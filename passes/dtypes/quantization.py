@@ -10,11 +10,7 @@ import onnx_ir as ir
 from trtc.ir.dtypes import I8, I32, U8
 from trtc.ir.nodes import attribute, attributes, operand, operands
 from trtc.lowering.limb_matmul import by_limbs, mass_of
-from trtc.lowering.quantized import (
-    UINT8_MIDDLE,
-    centered,
-    per_axis,
-)
+from trtc.lowering.quantized import UINT8_MIDDLE, centered, per_axis
 from trtc.rewrite.patterns import Results, legalize
 from trtc.rewrite.program import Edit
 

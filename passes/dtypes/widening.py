@@ -15,13 +15,7 @@ from trtc.ir.nodes import attribute, op_of, operands, producer, subgraphs
 from trtc.ir.schema import schema_of
 from trtc.ir.traits import INEQUALITIES, MOVES, READS_SHAPE, WRAPS
 from trtc.lowering.exact_float import last_place, nearest_multiple
-from trtc.lowering.exact_int import (
-    divide_unsigned,
-    has_int64,
-    indicator,
-    less_unsigned,
-    shift_left,
-)
+from trtc.lowering.exact_int import divide_unsigned, has_int64, indicator, less_unsigned, shift_left
 from trtc.lowering.promotion import (
     LOSSLESS,
     as_integer_type,

@@ -104,3 +104,20 @@ def test_an_overflow_within_the_range_is_caught_at_the_output(tmp_path):
     with pytest.raises(UsageError, match='fp16 has overflowed: output "y"'):
         loaded.run({"x": aligned * np.float32(result.manifest.inputs[0].range.max)})
     assert np.isnan(loaded.run({"x": aligned * np.float32(np.nan)})["y"]).all()
+
+
+def test_an_overflow_is_refused_where_it_reaches_a_float32_output_as_nan(tmp_path):
+    _, result = narrowed(
+        f"{ROWS} {{ h = MatMul(x, m)  y = LayerNormalization(h, ones) }}", {"fp32_nodes": "LayerNormalization"}
+    )
+    loaded, (x,) = saved_and_loaded(result, tmp_path), result.manifest.inputs
+    loaded.runners[0].run = lambda feed, profile: Evaluated(to_proto(result.model)).run(feed)
+    with pytest.raises(UsageError, match='fp16 has overflowed: output "y" holds nan'):
+        loaded.run({"x": np.sign(WEIGHTS["m"].T[:4]) * np.float32(x.range.max)})
+
+
+def test_an_output_that_is_often_nan_is_not_taken_for_an_overflow(tmp_path):
+    _, result = narrowed(
+        f"{ROWS} {{ h = MatMul(x, m)  y = Log(h) }}", {"verify": False, "inputs": {"x": floats(4, 64)}}
+    )
+    assert np.isnan(saved_and_loaded(result, tmp_path).run({"x": floats(4, 64)})["y"]).any()

@@ -203,6 +203,12 @@ def test_a_metric_takes_the_budgets_place():
     assert (sensitive_layers(lax), {"layer5", "layer17"} <= sensitive_layers(strict)) == (set(), True)
 
 
+def test_an_operator_that_was_decomposed_can_be_forced():
+    graph = "g (float[n, 8] x) => (y) { a = MatMul(x, w)  [bend] r = Mish(a)  y = MatMul(r, w) }"
+    result = narrowed(graph, settings={"fp32_nodes": "Mish"})
+    assert kept(result, Reason.FORCED) == ["bend"] and in_fp16(result) == ["MatMul", "MatMul"]
+
+
 def test_nodes_can_be_forced_either_way():
     result = trtc.compile(chain(fragile=()), "orin", precision="fp16", fp32_nodes=["layer2?", "layer3"])
     assert sorted(kept(result, Reason.FORCED)) == ["layer20", "layer21", "layer22", "layer23", "layer3"]

@@ -57,7 +57,7 @@ def in_fp16(job: Job, original: Original, wide: Assembly, manifest: Manifest, di
     if not (samples or stored or target.plugins):
         raise TrtcError("--precision fp16 has to see which values fit, and no generated input runs; give --inputs")
     programs = lift_stages(wide, target)
-    choices = options.fp16_nodes, options.fp32_nodes, options.verify
+    choices = options.fp16_nodes, options.fp32_nodes, options.verify, original.source.model.graph
     headroom = Headroom(gauge, [*samples, *stored], make_plan(programs, wide.stages, peaks, *choices).fp16)
     plan = make_plan(programs, wide.stages, highest([peaks, headroom.loudest()]), *choices)
     outcome, checks = Outcome(plan, True, [], None), None

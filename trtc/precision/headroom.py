@@ -19,8 +19,8 @@ import onnx_ir as ir
 from trtc.accuracy.samples import Sample
 from trtc.accuracy.simulation import Place, place_of
 from trtc.analysis.intervals import data_operands
-from trtc.ir.dtypes import BOOL, F16
-from trtc.ir.flow import reads
+from trtc.ir.dtypes import BOOL, F16, F32
+from trtc.ir.flow import downstream, reads
 from trtc.ir.nodes import constant_of, subgraphs
 from trtc.ir.traits import MOVES
 from trtc.precision.candidates import carrying_huge_constants
@@ -77,16 +77,16 @@ class Headroom:
         }
 
     def output_ranges(self, fp16: Collection[Place]) -> dict[str, ValueRange]:
-        """For each output that is a tensor in fp16. An overflow that the inputs' ranges miss mostly shows there."""
-        narrowed, found = set(fp16), {}
-        for stage, program in enumerate(self.gauge.programs):
-            for output in program.graph.outputs:
-                node = output.producer()
-                while node and place_of(stage, node) not in narrowed and _only_moves(node):
-                    node = data_operands(node)[0].producer()
-                if node and place_of(stage, node) in narrowed:
-                    found[output.name or ""] = ValueRange(-_FP16_MAX, _FP16_MAX, "fp16 has overflowed", _HELP)
-        return found
+        """An overflow that the inputs' ranges miss shows in an fp16 output, and as NaN in a later one."""
+        programs, places = self.gauge.programs, set(fp16)
+        narrowed = {node for at, each in enumerate(programs) for node in each.graph if place_of(at, node) in places}
+        graphs, ranges = [each.graph for each in programs], {}
+        in_fp16 = downstream(graphs, narrowed.__contains__, _only_moves)
+        for value in downstream(graphs, narrowed.__contains__) & {x for graph in graphs for x in graph.outputs}:
+            if not any(np.isnan(each.expected.get(value.name or "", 0)).any() for each in self.samples):
+                most, infinite = (_FP16_MAX, None) if value in in_fp16 else (float(F32.max), True)
+                ranges[value.name or ""] = ValueRange(-most, most, "fp16 has overflowed", _HELP, infinite)
+        return ranges
 
     @functools.cached_property
     def _base(self) -> Feed:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import fnmatch
+import functools
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
 
@@ -80,9 +81,11 @@ def make_plan(
     fp16_nodes: Sequence[str],
     fp32_nodes: Sequence[str],
     is_measured: bool,
+    original: ir.Graph,
 ) -> Plan:
     """Where accuracy `is_measured`, that shows whether the digits that tiny values lose matter."""
-    to_fp16, to_fp32 = _named(programs, fp16_nodes, "--fp16-nodes"), _named(programs, fp32_nodes, "--fp32-nodes")
+    named = functools.partial(_named, programs, original)
+    to_fp16, to_fp32 = named(fp16_nodes, "--fp16-nodes"), named(fp32_nodes, "--fp32-nodes")
     entries: dict[Place, Entry] = {}
     layers: list[Layer] = []
     splittable: dict[Place, float] = {}
@@ -149,9 +152,13 @@ def _nested_layers(program: Program) -> Iterator[ir.Node]:
     return (node for body in bodies for node in walk(body) if node.op_type in LAYERS)
 
 
-def _named(programs: Sequence[Program], patterns: Sequence[str], flag: str) -> set[ir.Node]:
+def _named(programs: Sequence[Program], original: ir.Graph, patterns: Sequence[str], flag: str) -> set[ir.Node]:
     """A pattern is an operator, a name in the original, or a name with the shell's wildcards."""
     names = {node: {node.op_type, *each.sources[node]} for each in programs if patterns for node in each.nodes()}
+    ops = {node.op_type for node in names}
+    # An operator that was decomposed stands for what it became. An unnamed node goes by its first result.
+    gone = {name: x.op_type for x in original if x.op_type not in ops for name in (x.name, x.outputs[0].name)}
+    names = {node: own | {gone[name] for name in own if name in gone} for node, own in names.items()}
     known = {name for own in names.values() for name in own}
     matched: set[str] = set()
     for pattern in patterns:

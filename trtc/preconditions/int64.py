@@ -22,17 +22,7 @@ from trtc.analysis.intervals import Intervals, data_operands, is_within
 from trtc.ir.dtypes import F32, FLOATS, I32, I64, LIMITS, U64
 from trtc.ir.flow import Worklist, upstream
 from trtc.ir.nodes import FULL_PRECISION, READ_BACK, attribute, describe, is_anchor, op_of, operands, subgraphs, walk
-from trtc.ir.traits import (
-    COMPARISONS,
-    ELEMENTWISE,
-    INDEXED,
-    LAYERS,
-    MOVES,
-    PICKS,
-    READS_SHAPE,
-    SCATTERS,
-    WRAPS,
-)
+from trtc.ir.traits import COMPARISONS, ELEMENTWISE, INDEXED, LAYERS, MOVES, PICKS, READS_SHAPE, SCATTERS, WRAPS
 from trtc.preconditions.requirement import USUAL, Requirement
 from trtc.rewrite.builder import Builder
 from trtc.rewrite.program import Program, Rewrite

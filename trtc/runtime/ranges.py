@@ -64,7 +64,8 @@ def check_result(declared: Tensor, array: Any, inputs: Iterable[Any]) -> None:
     if (allowed := declared.range) is None or not array.size:
         return
     lo, hi = array.min().item(), array.max().item()
-    if not allowed.min <= lo <= hi <= allowed.max and all(np.isfinite(each).all() for each in inputs):
+    is_within = lo <= hi if allowed.infinite else allowed.min <= lo <= hi <= allowed.max  # neither holds of NaN
+    if not is_within and all(np.isfinite(each).all() for each in inputs):
         raise UsageError(
             f'for this input {allowed.reason}: output "{declared.name}" holds {max(lo, hi, key=abs):g}\n'
             f"  help: {allowed.help}"

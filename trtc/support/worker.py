@@ -44,11 +44,7 @@ class TimedOutError(RunError):
 
 
 def isolated(
-    function: Callable[..., T],
-    *args: object,
-    what: str,
-    progress: Progress | None = None,
-    timeout: float | None = None,
+    function: Callable[..., T], *args: object, what: str, progress: Progress | None = None, timeout: float | None = None
 ) -> T:
     """`function(*args)` in a process of its own. See `Worker.call`."""
     with contextlib.closing(Worker()) as worker:

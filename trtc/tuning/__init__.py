@@ -8,14 +8,7 @@ from trtc.errors import UsageError, suggest
 
 # Here, so that `--disable` knows them without loading them.
 GROUP = "tuning"
-RULES = (
-    "conv_as_matmul",
-    "multiply_by_reciprocal",
-    "pad_tokens",
-    "patches_as_matmul",
-    "scale_scores",
-    "split_k",
-)
+RULES = ("conv_as_matmul", "multiply_by_reciprocal", "pad_tokens", "patches_as_matmul", "scale_scores", "split_k")
 
 
 def enabled_rules(disabled_now: str | Iterable[str], disabled_before: Collection[str]) -> list[str]:
