@@ -415,7 +415,7 @@ def _divide_by_constant(top: Expr, bottom: int) -> Dim:
 
 
 def _extreme(kind: Literal["min", "max"], left: Dim, right: Dim) -> Dim:
-    lo, hi = interval(right - left)
+    lo, hi = (0, 0) if left is right else interval(right - left)
     if lo >= 0 or hi <= 0:
         return left if (lo >= 0) == (kind == "min") else right
     # With the constant term taken outside, max(a + 1, b + 1) and max(a, b) + 1 are one expression.

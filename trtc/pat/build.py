@@ -182,6 +182,8 @@ class Evaluator:
 
 def same(left: Any, right: Any) -> bool | None:
     """Whether two values are provably equal, provably not, or neither."""
+    if isinstance(left, (int, str)) and isinstance(right, (int, str)):  # most are, and testing for a Value is slow
+        return left == right
     if isinstance(left, (list, tuple)) and isinstance(right, (list, tuple)):
         answers = {len(left) == len(right), *map(same, left, right)}
         return False if False in answers else None if None in answers else True

@@ -110,6 +110,8 @@ class Builder:
         if isinstance(value, (np.ndarray, np.generic)):
             array = np.asarray(value) if dtype is None else np.asarray(value, dtype.numpy())
             return self.program.constants.of_array(array)
+        if type(value) is int and dtype in LIMITS and LIMITS[dtype][0] <= value <= LIMITS[dtype][1]:  # the commonest
+            return self.program.constants.of_array(np.array(value, dtype.numpy()))
         elements = np.array(value, dtype=object)
         dtype = dtype or _natural_dtype(elements.flat)
         if any(isinstance(element, Expr) for element in elements.flat):

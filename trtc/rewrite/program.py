@@ -208,7 +208,8 @@ class Program:
                 if draft not in self.analysis.owners:
                     for unowned in reversed(list(draft)):
                         self.remove(unowned)
-            self.remove_dead(reversed(edit.created))
+            if edit.created:  # most attempts end at a guard
+                self.remove_dead(reversed(edit.created))
 
     def record(self, rewrite: Rewrite, old: Iterable[ir.Node] = (), new: Iterable[ir.Node] = ()) -> None:
         """Count a change that is about to be made."""
