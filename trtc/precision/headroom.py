@@ -78,9 +78,8 @@ class Headroom:
 
     def output_ranges(self, fp16: Collection[Place]) -> dict[str, ValueRange]:
         """An overflow that the inputs' ranges miss shows in an fp16 output, and as NaN in a later one."""
-        programs, places = self.gauge.programs, set(fp16)
-        narrowed = {node for at, each in enumerate(programs) for node in each.graph if place_of(at, node) in places}
-        graphs, ranges = [each.graph for each in programs], {}
+        narrowed = {node for _, node in self._nodes(fp16)}
+        graphs, ranges = [each.graph for each in self.gauge.programs], {}
         in_fp16 = downstream(graphs, narrowed.__contains__, _only_moves)
         for value in downstream(graphs, narrowed.__contains__) & {x for graph in graphs for x in graph.outputs}:
             if not any(np.isnan(each.expected.get(value.name or "", 0)).any() for each in self.samples):
@@ -116,11 +115,13 @@ class Headroom:
     def _tensors(self, fp16: Collection[Place]) -> set[tuple[int, str]]:
         return {(stage, value.name or "") for stage, value in self._narrowed(fp16)}
 
-    def _narrowed(self, fp16: Collection[Place]) -> Iterator[tuple[int, ir.Value]]:
+    def _nodes(self, fp16: Collection[Place]) -> Iterator[tuple[int, ir.Node]]:
         places = set(fp16)
         for stage, program in enumerate(self.gauge.programs):
-            nodes = (node for node in program.graph if place_of(stage, node) in places)
-            yield from ((stage, value) for node in nodes for value in (*data_operands(node), *node.outputs))
+            yield from ((stage, node) for node in program.graph if place_of(stage, node) in places)
+
+    def _narrowed(self, fp16: Collection[Place]) -> Iterator[tuple[int, ir.Value]]:
+        return ((stage, value) for stage, node in self._nodes(fp16) for value in (*data_operands(node), *node.outputs))
 
     def _reaching(self, fp16: Collection[Place]) -> dict[str, list[int] | slice]:
         """The inputs whose magnitude bears on a narrowed tensor; of a vector of settings, the elements that do."""

@@ -11,7 +11,7 @@ import onnx_ir as ir
 
 from trtc.analysis.dims import Dim, Expr, at_most
 from trtc.analysis.facts import Fact, Shape
-from trtc.ir.dtypes import BOOL, F32, I64, INTEGERS, LIMITS, UNDEFINED, dtype_name
+from trtc.ir.dtypes import BOOL, F32, I64, INTEGERS, LIMITS, UNDEFINED, dtype_name, fits
 from trtc.ir.nodes import FULL_PRECISION, constant_of, make_attributes, op_of, use_count
 from trtc.ir.schema import Parameter, Schema, schema_of
 from trtc.rewrite.fold import fold, fold_pointwise
@@ -110,7 +110,7 @@ class Builder:
         if isinstance(value, (np.ndarray, np.generic)):
             array = np.asarray(value) if dtype is None else np.asarray(value, dtype.numpy())
             return self.program.constants.of_array(array)
-        if type(value) is int and dtype in LIMITS and LIMITS[dtype][0] <= value <= LIMITS[dtype][1]:  # the commonest
+        if type(value) is int and dtype in LIMITS and fits((value, value), dtype):  # the commonest
             return self.program.constants.of_array(np.array(value, dtype.numpy()))
         elements = np.array(value, dtype=object)
         dtype = dtype or _natural_dtype(elements.flat)
