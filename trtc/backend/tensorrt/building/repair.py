@@ -103,8 +103,11 @@ class Repair:
         return iter([*remedies[:-1][:spare], *remedies[-1:]])
 
     def _fewest_exposed(self, right: Engine, doubted: Sequence[str]) -> Engine:
-        """Outputs break a fusion, and each costs time. The builds that are left halve them."""
-        while len(doubted) > 1 and self._builds_left:
+        """Outputs break a fusion, and each costs time. The builds that are left halve them.
+
+        A half that fails only suggests the other half, so the last build is kept for trying that.
+        """
+        while len(doubted) > 1 and self._builds_left > (0 if tuple(doubted) == right.options.exposed else 1):
             half = tuple(doubted[: len(doubted) // 2])
             right, doubted = self._narrower(right, half, doubted[len(half) :])
         if len(doubted) < len(right.options.exposed) and self._builds_left:
