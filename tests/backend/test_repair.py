@@ -9,6 +9,7 @@ from device_support import HostDevice, build_on, named, negate
 from support import floats, parse
 from trtc.errors import VerificationError
 from trtc.tuning import RULES
+from tuning_support import encoder
 
 DEPTH = 110  # blocks of three nodes
 
@@ -57,6 +58,16 @@ def test_a_wrong_fusion_is_broken(tmp_path):
     assert len(device.builds) <= 6 and len(stage.exposed) <= 5
 
 
+@pytest.mark.parametrize("culprit", [60, 61, 62, 63])
+def test_a_wrong_fusion_in_a_long_graph_keeps_few_outputs_wherever_it_is(folders, culprit):
+    def spoil(graph, options):
+        if f"mix{culprit}" not in options.exposed:
+            negate(named(graph, f"bend{culprit}"))
+
+    (stage,) = build_on(device := HostDevice(spoil), folders / "fp32")
+    assert len(device.builds) <= 6 and len(stage.exposed) <= 4
+
+
 def test_what_cannot_be_repaired_fails_and_is_named(folders):
     device = HostDevice(lambda graph, options: negate(named(graph, "bend71")))
     for precision in ("fp32", "fp16"):
@@ -94,6 +105,24 @@ def test_a_tuned_engine_is_kept_only_if_it_is_faster_and_right(device, kept, tmp
     trtc.compile(parse(graph, w=floats(8, 8)), "orin", precision="fp16").save(tmp_path / "out")
     (stage,) = build_on(device, tmp_path / "out", tuning=RULES)
     assert (stage.tuning, len(device.builds)) == (kept, 2)
+
+
+@pytest.mark.parametrize(
+    ("merged", "merged_at_smallest", "is_kept"),
+    [(0.7, 1, True), (0.9, 0.1, False), (0.81, 0.7, True), (0.79, 1, False)],
+)
+def test_projections_are_tried_both_ways_and_a_tie_is_decided_at_the_smallest_shape(
+    merged, merged_at_smallest, is_kept, tmp_path
+):
+    class Device(HostDevice):
+        def time(self, plan, stage, feed):
+            if "merge_projections" in (stage.tuning or ()):
+                return merged_at_smallest if len(feed["x"]) == 1 else merged
+            return 0.8 if stage.tuning else 1
+
+    trtc.compile(encoder(layers=1), "orin", precision="fp16", dims={"n": (1, 4, 4)}).save(tmp_path / "out")
+    (stage,) = build_on(device := Device(), tmp_path / "out", tuning=RULES)
+    assert ("merge_projections" in stage.tuning, len(device.builds)) == (is_kept, 3)
 
 
 def noisy_in_fp16(share):

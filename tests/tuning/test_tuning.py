@@ -1,10 +1,12 @@
 """The rules that a build tries on an fp16 stage."""
 
+import math
+
 import numpy as np
 import pytest
 
 import trtc
-from support import assert_same, floats, ops, run
+from support import assert_same, floats, ops, parse, run
 from trtc.errors import UsageError
 from trtc.onnx_io.lift import lift
 from trtc.tuning import RULES, enabled_rules
@@ -50,9 +52,21 @@ def test_patches_that_may_leave_a_border_stay_a_convolution():
     assert not tuned(stem(8, 8, [0, 0, 0, 0], "side"), precision="fp16").fired
 
 
+def test_the_tanh_form_of_erf_is_within_one_ulp_for_every_fp16_value():
+    graph = "g (float16[n] x) => (y) { scaled = Div(x, root)  y = Erf(scaled) }"
+    found = tuned(parse(graph, root=np.float16(2**0.5)))
+    assert found.fired["erf_as_tanh"] == 1
+    x = np.arange(1 << 16, dtype=np.uint16).view(np.float16)
+    x = x[~np.isnan(x)]
+    exact = np.array([math.erf(float(each) / 2**0.5) for each in x]).astype(np.float16)
+    (actual,) = run(found.model, x=x)
+    assert (np.abs(actual - exact) <= np.spacing(np.abs(exact))).all()
+
+
 def test_rules_are_disabled_by_name_at_either_step():
     manifest = trtc.compile(encoder(), "orin", disable=["pad_tokens"], verify=False).manifest
     assert set(RULES) - set(enabled_rules("split_k", manifest.disabled)) == {"pad_tokens", "split_k"}
     assert enabled_rules("tuning", ()) == []
+    assert set(RULES) - set(enabled_rules((), ["projections"])) == {"merge_projections"}
     with pytest.raises(UsageError, match='did you mean "pad_tokens"'):
         enabled_rules("pad_token", ())

@@ -71,7 +71,7 @@ class Options:
                 raise UsageError(f"--{name.replace('_', '-')} goes with --precision fp16")
         feeds, disabled = read_feeds(settings.get("inputs")), listed(settings.get("disable"))
         shapes = ShapeRequest.read(settings, settings.get("profiles") or ())
-        # TensorRT's fused fp16 attention starts from separate projections, which it merges itself.
+        # TensorRT's fused fp16 attention starts from separate projections. A build tries them merged too.
         left_out = [*disabled, "projections"] if precision == "fp16" else disabled
         pipeline = default_pipeline(rules=settings.get("rules") or (), disable=left_out)
         return cls(

@@ -19,7 +19,6 @@ from trtc.passes.data_dependent.padded_outputs import BoundSelections
 from trtc.passes.dtypes.boundary_types import WidenBoundaries
 from trtc.passes.dtypes.preconditions import CheckFloat64, CheckInt64, CheckOperands
 from trtc.passes.optimize.bidirectional import MergeDirections
-from trtc.passes.optimize.projections import MergeProjections
 from trtc.passes.shapes.shape_arithmetic import FoldShapeArithmetic
 from trtc.passes.shapes.slices import SlicesIntoSplit
 from trtc.pat.cache import load_cached
@@ -27,6 +26,7 @@ from trtc.pat.rule import Rule
 from trtc.pipeline.extensions import RulesLike, gather
 from trtc.rewrite.patterns import Pattern, PythonPattern
 from trtc.targets import Target
+from trtc.tuning.projections import MergeProjections
 
 # Each runs only when no pattern fires and no pass above it has work to do.
 PASSES: tuple[Pass, ...] = (

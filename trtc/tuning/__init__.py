@@ -8,7 +8,10 @@ from trtc.errors import UsageError, suggest
 
 # Here, so that `--disable` knows them without loading them.
 GROUP = "tuning"
-RULES = ("conv_as_matmul", "multiply_by_reciprocal", "pad_tokens", "patches_as_matmul", "scale_scores", "split_k")
+RULES = ("conv_as_matmul", "erf_as_tanh", "merge_projections", "multiply_by_reciprocal", "pad_tokens",
+         "patches_as_matmul", "scale_scores", "split_k")  # fmt: skip
+# It saves kernels where attention is not fused, and can prevent that fusion. So the others are tried without it too.
+UNFUSING = "merge_projections"
 
 
 def enabled_rules(disabled_now: str | Iterable[str], disabled_before: Collection[str]) -> list[str]:
@@ -16,4 +19,5 @@ def enabled_rules(disabled_now: str | Iterable[str], disabled_before: Collection
     named = {disabled_now} if isinstance(disabled_now, str) else set(disabled_now)
     if unknown := sorted(named - {GROUP, *RULES}):
         raise UsageError(f'--disable: a build has no rule "{unknown[0]}"' + suggest(unknown[0], [GROUP, *RULES]))
-    return [name for name in RULES if {name, GROUP}.isdisjoint([*named, *disabled_before])]
+    named.update(UNFUSING if name == "projections" else name for name in disabled_before)
+    return [name for name in RULES if named.isdisjoint([name, GROUP])]

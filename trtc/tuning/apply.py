@@ -8,6 +8,7 @@ from collections.abc import Callable, Collection
 from pathlib import Path
 
 from trtc.analysis.work import Work
+from trtc.ir.dtypes import F16
 from trtc.pat.load import load_rules
 from trtc.rewrite.driver import Driver
 from trtc.rewrite.patterns import Pattern
@@ -15,6 +16,7 @@ from trtc.rewrite.program import Program
 from trtc.tuning import RULES
 from trtc.tuning.conv_as_matmul import conv_as_matmul
 from trtc.tuning.patches import patches_as_matmul
+from trtc.tuning.projections import MergeProjections
 from trtc.tuning.split_k import split_k
 from trtc.tuning.token_padding import pad_tokens
 
@@ -27,6 +29,8 @@ def local_rules() -> list[Pattern]:
 def tune(program: Program, work: Work, rules: Collection[str], processors: int | None) -> dict[str, int]:
     """How often each rule fired. With `processors`, float32 GEMMs are split to fill so many multiprocessors."""
     passes: dict[str, Callable[[Program], None]] = {"pad_tokens": pad_tokens}
+    if any(program.fact(node.outputs[0]).dtype == F16 for node in program.nodes("MatMul")):
+        passes["merge_projections"] = MergeProjections().run  # which compiling has done in float32
     if processors:
         passes["split_k"] = functools.partial(split_k, work=work, processors=processors)
         passes["conv_as_matmul"] = functools.partial(conv_as_matmul, work=work, processors=processors)

@@ -14,3 +14,9 @@ simplify scale_scores "TensorRT's fused attention scales the scores, and not the
   rewrite Mul(MatMul(q, k), scale)
   example (q: f16[n, 2, 3, 4], k: f16[n, 2, 3, 4]) => MatMul(Mul(q, 0.5), Transpose(k, perm=[0, 1, 3, 2]))
   reject  (q: f16[n, 2, 3, 4], k: f16[n, 2, 3, 4]) => MatMul(Mul(q, 0.001), Transpose(k, perm=[0, 1, 3, 2]))
+
+simplify erf_as_tanh "Myelin fuses GELU into a GEMM only in its tanh form, which is within one ulp of this in fp16."
+  match   Erf(Mul{x: f16, ~0.70710678})
+  rewrite Tanh(Mul(Add(x, Mul(Pow(x, 3), 0.044715)), 0.7978845608))
+  example (x: f16[n, 8]) => Erf(Mul(x, 0.70710678))
+  reject  (x: f32[n, 8]) => Erf(Mul(x, 0.70710678))

@@ -17,7 +17,7 @@ from trtc.runtime.manifest import Stage
 from trtc.support.progress import Progress
 
 
-@attrs.frozen
+@attrs.frozen(eq=False)
 class Engine:
     options: BuildOptions
     plan: Path

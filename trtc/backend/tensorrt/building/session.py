@@ -4,22 +4,19 @@ from __future__ import annotations
 
 import contextlib
 import functools
-import math
 from collections.abc import Sequence
 
 import attrs
 
 from trtc.accuracy.budget import BudgetLike
 from trtc.backend.tensorrt.builder import CannotBuild
+from trtc.backend.tensorrt.building.candidates import Candidates
 from trtc.backend.tensorrt.building.check import Check, Fault
 from trtc.backend.tensorrt.building.device import CannotRun
 from trtc.backend.tensorrt.building.engines import Engine, Engines
 from trtc.backend.tensorrt.building.repair import Repair
 from trtc.errors import TrtcError, UsageError
-from trtc.ir.dtypes import F16, I8
 from trtc.support.arrays import Feed
-
-_WORTH_KEEPING = 1.02  # less is within the noise between two builds of one network
 
 
 @attrs.define(slots=False)
@@ -45,7 +42,8 @@ class Session:
             found = f"not checked: {reason}"
         if self.tuning and found.startswith("agrees"):
             for index in range(len(self._built)):
-                found = self._check.summary() if self._tune(index) else found
+                self._tune(index)
+            found = self._check.summary()
         return [attrs.evolve(each, stage=attrs.evolve(each.stage, check=found)) for each in self._built]
 
     @functools.cached_property
@@ -81,24 +79,15 @@ class Session:
                 repair = Repair(self.engines, index, engine, fault, feed, fault_of, bool(self.processors))
                 self._built[index] = repair.run()
 
-    def _tune(self, index: int) -> bool:
-        """Whether the rules give an engine that is right too, and faster at the optimum shapes."""
-        engines, plain = self.engines, self._built[index]
-        is_float32 = not plain.options.tf32 and not engines.host.dtypes[index] & {F16, I8}
-        processors = self.processors if is_float32 and plain.options.preview else None
-        options = attrs.evolve(plain.options, tuning=tuple(self.tuning), processors=processors)
-        if not (variant := engines.host.variant(index, options)).fired:
-            return False
-        with contextlib.suppress(TrtcError):
-            tuned = engines.build(index, options, " again, tuned", variant)
-            feeds = self._stage_feeds(index, [each.feed for each in self._check.answers.samples])
-            usual = min(feeds, key=functools.partial(_distance_from_optimum, plain))
-            before, after = (engines.device.time(each.plan, each.stage, usual) for each in (plain, tuned))
-            earlier, later = self._built[:index], self._built[index + 1 :]
-            if before >= _WORTH_KEEPING * after and self._fault(*earlier, tuned, *later) is None:
-                self._built[index] = attrs.evolve(tuned, stage=attrs.evolve(tuned.stage, repairs=plain.stage.repairs))
-                return True
-        return False
+    def _tune(self, index: int) -> None:
+        earlier, later = self._built[:index], self._built[index + 1 :]
+        candidates = Candidates(
+            self.engines,
+            index,
+            functools.cache(lambda: self._stage_feeds(index, [each.feed for each in self._check.answers.samples])),
+            lambda engine: self._fault(*earlier, engine, *later) is None,
+        )
+        self._built[index] = candidates.tuned(self._built[index], self.tuning, self.processors)
 
     def _fault(self, *engines: Engine) -> Fault | None:
         return self._check.fault(functools.partial(self._run_stage, engines))
@@ -132,10 +121,3 @@ class Session:
             raise CannotRun("it has plugins, which the host cannot run")
         widened = [attrs.evolve(x.options, widened=host.fp16_names(at), tf32=False) for at, x in enumerate(self._built)]
         return [self.engines.build(at, options, " in float32, to compare with") for at, options in enumerate(widened)]
-
-
-def _distance_from_optimum(engine: Engine, feed: Feed) -> float:
-    inputs = engine.stage.inputs
-    sizes = [pair for each in inputs for pair in zip(feed[each.name].shape, each.opt)]
-    sizes += [pair for each in inputs if each.values for pair in zip(feed[each.name].flat, each.values.opt)]
-    return sum(abs(math.log(max(size, 1) / max(usual, 1))) for size, usual in sizes)
