@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import functools
 import re
+from typing import Tuple
 
 import attrs
 
 from trtc.errors import UsageError, suggest
 
-Version = tuple[int, int]
+Version = Tuple[int, int]
 
 # The newest opset that each release, and those after it, read correctly. 10.1 takes opset 20's GridSample for nearest.
 _OPSETS: dict[Version, int] = {(7, 1): 11, (8, 2): 13, (8, 5): 17, (10, 0): 19, (10, 16): 23}
@@ -50,6 +51,7 @@ class Target:
     description: str
     releases: tuple[Release, ...]
     plugins: frozenset[str] = attrs.field(default=frozenset(), kw_only=True)  # operators that the user supplies
+    last: Version | None = attrs.field(default=None, kw_only=True)  # release that it can run, if no more will come
 
     @functools.cached_property
     def opset(self) -> int:
@@ -74,13 +76,13 @@ class Target:
         return all(release.version >= (11, 0) for release in self.releases)
 
     def covers(self, release: Release) -> bool:
-        """Whether an engine built by `release` is one for this target."""
+        """Whether an engine built by `release` is one for this target. The newest rules stand for later releases."""
         versions = [each.version for each in self.releases if each.rtx == release.rtx]
-        return bool(versions) and min(versions) <= release.version <= max(versions)
+        return bool(versions) and min(versions) <= release.version <= (self.last or release.version)
 
 
-def _device(name: str, description: str, *versions: Version) -> Target:
-    return Target(name, description, tuple(map(Release, versions)))
+def _device(name: str, description: str, *versions: Version, last: Version | None = None) -> Target:
+    return Target(name, description, tuple(map(Release, versions)), last=last)
 
 
 _CURRENT = ((10, 3), (10, 16), (11, 1))
@@ -89,14 +91,14 @@ DEVICES = {
     target.name: target
     for target in (
         _device("orin", "Jetson Orin, any JetPack from 5.1 on", (8, 5), (8, 6), (10, 3), (10, 16)),
-        _device("orin-jp5", "Jetson Orin, JetPack 5.1", (8, 5)),
-        _device("orin-jp6", "Jetson Orin, JetPack 6", (8, 6), (10, 3)),
+        _device("orin-jp5", "Jetson Orin, JetPack 5.1", (8, 5), last=(8, 5)),
+        _device("orin-jp6", "Jetson Orin, JetPack 6", (8, 6), (10, 3), last=(10, 16)),
         _device("orin-jp7", "Jetson Orin, JetPack 7.2", (10, 16)),
-        _device("nano", "Jetson Nano, TX1 and TX2, JetPack 4.6.1 and later", (8, 2)),
-        _device("xavier", "Jetson Xavier, JetPack 5.1", (8, 5)),
+        _device("nano", "Jetson Nano, TX1 and TX2, JetPack 4.6.1 and later", (8, 2), last=(8, 2)),
+        _device("xavier", "Jetson Xavier, JetPack 5.1", (8, 5), last=(8, 5)),
         _device("thor", "Jetson Thor, JetPack 7", (10, 13), (10, 16), (11, 1)),
         _device("t4", "T4 and other Turing GPUs", (8, 5), (8, 6), *_CURRENT),
-        _device("v100", "V100", (8, 5), (8, 6), (10, 3), (10, 4)),
+        _device("v100", "V100", (8, 5), (8, 6), (10, 3), (10, 4), last=(10, 4)),
         _device("a100", "A100", (8, 5), (8, 6), *_CURRENT),
         _device("h100", "H100", (8, 5), (8, 6), *_CURRENT),
         Target("rtx", "GeForce and RTX GPUs, through TensorRT-RTX", (RTX,)),
@@ -119,7 +121,7 @@ def find_target(name: str | Target) -> Target:
         version = int(match[1]), int(match[2])
         if version < min(_OPSETS):
             raise UsageError(f'target "{name}" is too old: the oldest is trt-7.1')
-        return _device("trt-{}.{}".format(*version), str(Release(version)), version)
+        return _device("trt-{}.{}".format(*version), str(Release(version)), version, last=version)
     raise UsageError(f'unknown target "{name}"' + suggest(name, [*DEVICES, "trt-X.Y", "native"]))
 
 

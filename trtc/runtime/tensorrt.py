@@ -7,9 +7,9 @@ import functools
 import importlib
 import os
 import sys
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any, Iterable, Union
 
 import numpy as np
 
@@ -21,6 +21,7 @@ _NUMPY_NAMES = {"FLOAT": "float32", "HALF": "float16", "BF16": "bfloat16"}
 _OLDEST = (8, 5)
 _MAX_QUOTED_ERRORS = 3
 _MULTIPROCESSOR_COUNT = 16  # among the driver's device attributes
+_JETPACK = Path("/etc/nv_tegra_release")
 
 
 def release_for(target: str | Target) -> Release:
@@ -28,20 +29,26 @@ def release_for(target: str | Target) -> Release:
     target, installed = find_target(target), installed_releases()
     release = next(filter(target.covers, installed), None)
     if release is None and not installed:
-        extra = "rtx" if target.releases[0].rtx else "tensorrt"
-        raise TrtcError(f"TensorRT is not installed (pip install 'trtc[{extra}]')")
+        raise TrtcError(f"TensorRT is not installed ({_how_to_install(target)})")
     if release is None:
-        raise TrtcError(f"{target.name} does not run {' or '.join(map(str, installed))}, which is what is installed")
+        names = " or ".join(map(str, installed))
+        raise TrtcError(f"{target.name} does not run {names}, which is what is installed; --target native does")
     if release.version < _OLDEST:
         raise TrtcError(f"trtc drives {Release(_OLDEST)} and later, and this is {release}; give the ONNX to trtexec")
     return release
+
+
+def _how_to_install(target: Target) -> str:
+    if _JETPACK.exists():  # PyPI has no TensorRT for a Jetson
+        return "JetPack's is python3-libnvinfer, which a venv sees only if made with --system-site-packages"
+    return f"pip install 'trtc[{'rtx' if target.releases[0].rtx else 'tensorrt'}]'"
 
 
 def has_gpu() -> bool:
     return gpu_processors() > 0
 
 
-@functools.cache
+@functools.lru_cache(maxsize=None)
 def gpu_processors() -> int:
     """How many multiprocessors the first GPU has; 0 if there is none."""
     try:
@@ -58,7 +65,7 @@ def shadowed_input(name: str) -> str:
     return f"__{name}"
 
 
-Libraries: TypeAlias = Iterable[str | os.PathLike[str]]
+Libraries = Iterable[Union[str, "os.PathLike[str]"]]
 
 
 def load_libraries(paths: Libraries) -> None:
@@ -98,7 +105,7 @@ class Library:
         return int(getattr(engine, "device_memory_size_v2", None) or getattr(engine, "device_memory_size", 0))
 
 
-@functools.cache
+@functools.lru_cache(maxsize=None)
 def _load(release: Release) -> tuple[Any, Any, list[str]]:
     """The module, its logger and the errors logged. Once a process, as TensorRT keeps the first logger that it gets."""
     try:

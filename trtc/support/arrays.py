@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 import importlib
-from typing import Any, TypeAlias
+from typing import TYPE_CHECKING, Any, Dict
 
 import numpy as np
 
-Array: TypeAlias = np.ndarray[Any, np.dtype[Any]]
-Feed: TypeAlias = dict[str, Array]
+if TYPE_CHECKING:
+    Array = np.ndarray[Any, np.dtype[Any]]
+else:  # JetPack 5's numpy takes no parameters
+    Array = np.ndarray
+Feed = Dict[str, Array]
 
 
 def numpy_dtype(name: str) -> np.dtype[Any]:

@@ -1,10 +1,11 @@
 """How long work tells its caller where it is."""
 
-from collections.abc import Callable
-from typing import TypeAlias
+from __future__ import annotations
+
+from typing import Callable, Optional
 
 # Called with what is being done, and the share of it that is done if that is known.
-Progress: TypeAlias = Callable[[str, float | None], None]
+Progress = Callable[[str, Optional[float]], None]
 
 
 def silent(step: str, done: float | None) -> None:

@@ -22,14 +22,13 @@ import warnings
 import weakref
 from collections.abc import Callable
 from queue import SimpleQueue
-from typing import IO, Any, TypeAlias, TypeVar
+from typing import IO, Any, TypeVar
 
 from trtc.errors import RunError, TrtcError, trying_to
 from trtc.support.progress import Progress
 from trtc.support.signals import FROM_ELSEWHERE, FROM_TERMINAL
 
 T = TypeVar("T")
-_Child: TypeAlias = "subprocess.Popen[bytes] | _Fork"
 
 _BOOTSTRAP = "import sys; sys.path[:] = sys.argv[1:]; from trtc.support.worker import _main; _main()"
 _PR_SET_PDEATHSIG = 1
@@ -60,7 +59,7 @@ class Worker:
 
     def __init__(self, inherited: object = None) -> None:
         self._inherited = inherited
-        self._child: _Child | None = None
+        self._child: subprocess.Popen[bytes] | _Fork | None = None
         self._stderr: IO[bytes] | None = None  # a fork has none, so that it starts on a full disk too
 
     @property
@@ -109,7 +108,12 @@ class Worker:
         return subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=self._stderr)
 
     def _exchange(
-        self, child: _Child, request: bytes, what: str, progress: Progress | None, timeout: float | None
+        self,
+        child: subprocess.Popen[bytes] | _Fork,
+        request: bytes,
+        what: str,
+        progress: Progress | None,
+        timeout: float | None,
     ) -> tuple[str, Any]:
         assert child.stdin and child.stdout
         earlier_output, expired = os.fstat(self._stderr.fileno()).st_size if self._stderr else 0, threading.Event()
