@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import warnings
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -53,6 +54,17 @@ class Evaluated(Reference):
 
     def __init__(self, model: onnx.ModelProto) -> None:
         self._evaluate(model)
+
+
+@contextmanager
+def falling_back(folder: Path, reason: str | None) -> Iterator[None]:
+    """Around loading a folder for the CPU. `reason` is why its engines are not used, unless the user chose that."""
+    try:
+        yield
+    except RunError as error:
+        raise RunError(f"{reason}; and {error}") if reason else error from None
+    if reason:  # the level is that of whoever called `load`
+        warnings.warn(f"{folder} runs on the CPU, in onnxruntime, since {reason}", RuntimeWarning, stacklevel=4)
 
 
 def _session(model: Path | onnx.ModelProto, threads: int) -> Any:
