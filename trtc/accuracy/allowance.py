@@ -9,9 +9,9 @@ from collections.abc import Collection, Mapping
 import attrs
 import numpy as np
 
-from trtc.accuracy.deviation import Deviation, Limit
+from trtc.accuracy.deviation import FLOAT32_NOISE, Deviation, Limit
 from trtc.accuracy.samples import Sample
-from trtc.accuracy.simulation import FLOAT32_NOISE, Place, Simulation
+from trtc.accuracy.simulation import Place, Simulation
 from trtc.errors import RunError
 from trtc.runtime.stages import SizeOutOfRange
 from trtc.support.arrays import Array

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Collection, Iterable, Mapping
-from typing import TypeAlias
+import re
+from collections.abc import Collection
+from typing import Callable, Iterable, Mapping, Union
 
 import attrs
 
@@ -13,8 +14,8 @@ from trtc.support.arrays import Feed
 
 FP16_DB = 30.0
 
-Metric: TypeAlias = Callable[[Feed, Feed], bool]  # given the original's outputs and ours: are ours good enough?
-BudgetLike: TypeAlias = float | str | Iterable[str] | Mapping[str, float] | Metric | None
+Metric = Callable[[Feed, Feed], bool]  # given the original's outputs and ours: are ours good enough?
+BudgetLike = Union[float, str, Iterable[str], Mapping[str, float], Metric, None]
 
 
 @attrs.frozen
@@ -45,7 +46,7 @@ class Budget:
 
 def _decibels(given: str | float) -> float:
     try:
-        if 0 < (number := float(str(given).lower().removesuffix("db"))) < math.inf:
+        if 0 < (number := float(re.sub("db$", "", str(given).lower()))) < math.inf:
             return number
     except ValueError:
         pass

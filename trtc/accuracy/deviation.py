@@ -14,6 +14,7 @@ from trtc.support.arrays import Array, Feed
 from trtc.support.compare import HUGE, peak
 
 EXACT_DB, BROKEN_DB = 200.0, -200.0  # which JSON can hold, as it cannot infinities
+FLOAT32_NOISE = 2e-5  # relative, in each Conv and MatMul: several times what summing in another order gives
 
 _MARGIN = 2  # on the error that near ties and rounding were seen to cause
 _MARGIN_DB = 20 * math.log10(_MARGIN)
@@ -91,7 +92,7 @@ def deviations(expected: Feed, actual: Feed, rows: Mapping[str, int]) -> dict[st
             groups[wanted.shape[: axis + 1], got.shape[axis]].append(name)
     for names in groups.values():
         if any(found[name] != Deviation(total=found[name].total) for name in names):
-            found |= _by_rows({name: (expected[name], actual[name]) for name in names}, rows[names[0]])
+            found.update(_by_rows({name: (expected[name], actual[name]) for name in names}, rows[names[0]]))
     return found
 
 

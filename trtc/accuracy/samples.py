@@ -56,12 +56,12 @@ class Sample:
             for name, array in self.expected.items()
             if array.size > (_MOST_SELECTED if name in rows else _MOST_KEPT)
         }
-        expected = self.expected | {name: _spread(array) for name, array in large.items()}
+        expected = {**self.expected, **{name: _spread(array) for name, array in large.items()}}
         return attrs.evolve(self, expected=expected, thinned={name: array.shape for name, array in large.items()})
 
     def _comparable(self, actual: Feed) -> Feed:
         alike = (name for name, shape in self.thinned.items() if actual[name].shape == tuple(shape))
-        return actual | {name: _spread(actual[name]) for name in alike}
+        return {**actual, **{name: _spread(actual[name]) for name in alike}}
 
     def _rows(self, rows: Mapping[str, int]) -> dict[str, int]:
         return {name: axis for name, axis in rows.items() if name not in self.thinned}

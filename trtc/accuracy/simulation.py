@@ -32,7 +32,6 @@ from trtc.support.arrays import Feed
 Place: TypeAlias = tuple[int, str]  # a stage, and a node's name there
 _Build: TypeAlias = Callable[[Builder], ir.Value]
 
-FLOAT32_NOISE = 2e-5  # relative, in each Conv and MatMul: several times what summing in another order gives
 
 _OPERANDS, _RESULTS, _NOISE, _MARGIN = (f"trtc.{name}" for name in ("operands", "results", "noise", "margin"))
 _EXACT = LAYOUT - {"Identity"} | {"MaxPool", "Neg", "Relu"}

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import functools
 import re
 import sys
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import TextIO
 
+from trtc.standalone import HAS_COMPILER
 from trtc.support.progress import Progress, silent
 
 _CONTROL_CHARACTERS = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]")
@@ -35,6 +37,10 @@ def progress() -> Iterator[Progress]:
     """A bar that is shown on a terminal only, and is gone afterwards."""
     if not sys.stderr.isatty():
         yield silent
+        return
+    if not HAS_COMPILER:  # nor rich
+        announce = functools.lru_cache(maxsize=1)(lambda step: say(step, sys.stderr))
+        yield lambda step, done: announce(step)
         return
     from rich import console, progress as bars
 

@@ -78,6 +78,11 @@ def followed(path: Path) -> Path:
     return path.resolve()
 
 
+def are_nested(one: Path, other: Path) -> bool:
+    """Whether they are the same, or either lies within the other."""
+    return one in (other, *other.parents) or other in one.parents
+
+
 def _stamps(parent: Path, names: Sequence[str]) -> dict[Path, tuple[int, ...]]:
     """What saving would change, for these entries and all within them. An entry that is an empty folder has none."""
     stamps: dict[Path, tuple[int, ...]] = {}

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import pkgutil
 import re
 from collections.abc import Iterable, Sequence
 from html import escape
 from pathlib import Path
 
 from trtc.errors import UsageError
-from trtc.files.atomic import followed, replacing_file
+from trtc.files.atomic import are_nested, followed, replacing_file
 from trtc.files.ownership import check_file
 
 _DOCTYPE = "<!doctype html>"
@@ -27,7 +28,7 @@ class Html(str):
 def check_destination(path: Path, replaced: Iterable[Path] = ()) -> None:
     """Refuse to write over anything but an earlier report, or in a folder that the compilation replaces."""
     for folder in replaced:
-        if followed(path).is_relative_to(followed(folder)) or followed(folder).is_relative_to(followed(path)):
+        if are_nested(followed(path), followed(folder)):
             raise UsageError(f"--report: keep {path} apart from {folder}, which is replaced as a whole")
     check_file(path, "--report", "a page", _is_report)
 
@@ -40,7 +41,7 @@ def _is_report(path: Path) -> bool:
 def write_page(path: Path, title: str, verdict: tuple[str, str], body: Sequence[Html]) -> None:
     """`verdict` is "good", "bad" or "unsure", and a sentence."""
     check_destination(path)
-    style = Html(Path(__file__).with_name("report.css").read_text(encoding="utf-8"))
+    style = Html((pkgutil.get_data(__package__, "report.css") or b"").decode())
     meta = Html('<meta charset="utf-8"><meta name="viewport" content="width=device-width, initial-scale=1">')
     head = tag("head", meta, tag("title", title), tag("style", style))
     lead = tag("p", verdict[1], class_=f"verdict {verdict[0]}")

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import os
 import zipfile
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable
 from pathlib import Path
-from typing import TypeAlias
+from typing import Mapping, Union
 
 import numpy as np
 
@@ -15,7 +15,7 @@ from trtc.files.atomic import replacing_file
 from trtc.files.ownership import check_file
 from trtc.support.arrays import Array, Feed
 
-FeedLike: TypeAlias = "str | os.PathLike[str] | Mapping[str, Array]"
+FeedLike = Union[str, "os.PathLike[str]", Mapping[str, Array]]
 
 _RESULT_MARK = b"written by trtc run"
 
@@ -25,11 +25,8 @@ def read_feed(feed: FeedLike) -> Feed:
     if isinstance(feed, Mapping):
         return {name: np.asarray(array) for name, array in feed.items()}
     try:
-        with (
-            trying_to(f"read {feed}"),
-            Path(feed).open("rb") as file,
-            np.lib.npyio.NpzFile(file, allow_pickle=False) as archive,
-        ):
+        with trying_to(f"read {feed}"), Path(feed).open("rb") as file:
+            archive = np.lib.npyio.NpzFile(file, allow_pickle=False)
             return {name: np.asarray(archive[name]) for name in archive.files}
     except (ValueError, EOFError, zipfile.BadZipFile) as error:
         raise UsageError(f"{feed} is not an .npz file of arrays, as numpy.savez writes: {one_line(error)}") from None

@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 from onnx_ir import DataType
 
-from trtc.support.arrays import Array
+from trtc.support.arrays import Array, holding
 
 BOOL, UNDEFINED = DataType.BOOL, DataType.UNDEFINED
 F16, BF16, F32, F64 = DataType.FLOAT16, DataType.BFLOAT16, DataType.FLOAT, DataType.DOUBLE
@@ -48,10 +48,4 @@ def fits_32_bits(array: Array) -> bool:
 
 
 def in_dtype(array: Array, dtype: DataType) -> Array | None:
-    """The numbers in another type of them, if it holds them all. A float may round, but not overflow."""
-    if array.dtype.kind in "OSUcmM" or array.dtype.names:
-        return None
-    with np.errstate(all="ignore"):
-        typed = array.astype(dtype.numpy())
-    kept = np.isfinite(typed) == np.isfinite(array) if dtype in FLOATS else typed.astype(object) == array.astype(object)
-    return typed if np.all(kept) else None
+    return holding(array, dtype.numpy())

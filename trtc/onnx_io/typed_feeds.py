@@ -3,21 +3,20 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
+from typing import Any
 
 import numpy as np
-import onnx_ir as ir
 
 from trtc.errors import UsageError
 from trtc.files.npz import FeedLike, read_feeds
-from trtc.ir.dtypes import dtype_name, in_dtype
 from trtc.runtime.manifest import Manifest
 from trtc.runtime.validate import checked_feed, choose_profile, without_fixed
-from trtc.support.arrays import Array, Feed
+from trtc.support.arrays import Array, Feed, holding, numpy_dtype
 
 
 def model_feeds(manifest: Manifest, given: FeedLike | Iterable[FeedLike] | None) -> list[Feed]:
     """What `--inputs` names, in the model's types, once it fits the first stage's profile."""
-    dtypes = {each.name: ir.DataType.from_numpy(np.dtype(each.dtype)) for each in manifest.inputs}
+    dtypes = {each.name: numpy_dtype(each.dtype) for each in manifest.inputs}
     feeds = []
     for feed in read_feeds(given):
         typed = {name: typed_input(name, x, dtypes[name]) if name in dtypes else x for name, x in feed.items()}
@@ -26,11 +25,10 @@ def model_feeds(manifest: Manifest, given: FeedLike | Iterable[FeedLike] | None)
     return feeds
 
 
-def typed_input(name: str, array: Array, dtype: ir.DataType) -> Array:
+def typed_input(name: str, array: Array, dtype: np.dtype[Any]) -> Array:
     """numpy makes float64 unless told, and other tools int32."""
-    if (typed := array if array.dtype == dtype.numpy() else in_dtype(array, dtype)) is None:
+    if (typed := array if array.dtype == dtype else holding(array, dtype)) is None:
         raise UsageError(
-            f'--inputs: "{name}" is {array.dtype}, and the model takes {dtype_name(dtype)}, '
-            "which cannot hold its values"
+            f'--inputs: "{name}" is {array.dtype}, and the model takes {dtype.name}, which cannot hold its values'
         )
     return typed

@@ -5,14 +5,17 @@ from __future__ import annotations
 import re
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-import onnx_ir as ir
+from trtc.standalone import HAS_COMPILER
 
-from trtc.ir.dtypes import F16, F32
-from trtc.ir.flow import reads
-from trtc.ir.traits import GEMMS
-from trtc.rewrite.program import Program
+if TYPE_CHECKING or HAS_COMPILER:  # without it there is no program to look into
+    import onnx_ir as ir
+
+    from trtc.ir.dtypes import F16, F32
+    from trtc.ir.flow import reads
+    from trtc.ir.traits import GEMMS
+    from trtc.rewrite.program import Program
 
 # TensorRT joins the names of what it fuses, as in `a + PWN(b, c)` and `{ForeignNode[a...z]}`.
 _BEFORE, _AFTER = (

@@ -6,21 +6,27 @@ import statistics
 import time
 from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
 
-from trtc.backend.tensorrt.building.host import Host
 from trtc.errors import UsageError
 from trtc.files.npz import FeedLike
 from trtc.onnx_io.typed_feeds import model_feeds
 from trtc.profiling.layers import nodes_of_layers, precision_of
 from trtc.profiling.results import Latency, LayerTime, Memory, Profile
-from trtc.rewrite.program import Program
 from trtc.runtime import Model, load
 from trtc.runtime.engine_runner import EngineRunner
 from trtc.runtime.manifest import Manifest, by_profile
 from trtc.runtime.tensorrt import Libraries
+from trtc.standalone import HAS_COMPILER
 from trtc.support.arrays import Feed
+
+if TYPE_CHECKING or HAS_COMPILER:
+    from trtc.backend.tensorrt.building.host import Host
+    from trtc.rewrite.program import Program
+else:
+    from trtc.backend.tensorrt.building.stored import StoredHost as Host
 
 _WARM_UP, _PROFILED_RUNS = 10, 20
 
@@ -35,7 +41,8 @@ def profile(folder: Path, inputs: FeedLike | None, runs: int, plugin_libraries: 
     on_device = np.sum([runner.device_times(runs) for runner in runners], 0)
     scratch, buffers = map(sum, zip(*(runner.memory() for runner in runners)))
     weights = sum(path.stat().st_size for path in manifest.engines_in(folder) or ())
-    programs: Sequence[Program | None] = host.programs if manifest.stages[0].onnx else [None] * len(runners)
+    has_graphs = HAS_COMPILER and manifest.stages[0].onnx
+    programs: Sequence[Program | None] = host.programs if has_graphs else [None] * len(runners)
     return Profile(
         inputs={name: list(array.shape) for name, array in feed.items()},
         runs=runs,

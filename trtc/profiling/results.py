@@ -7,9 +7,9 @@ from pathlib import Path
 
 import attrs
 import numpy as np
-from numpy.typing import ArrayLike
 
 from trtc.files.html import details, section, table, tag, write_page
+from trtc.support.arrays import Array
 
 
 @attrs.frozen
@@ -21,7 +21,7 @@ class Latency:
     mean: float
 
     @classmethod
-    def of(cls, times: ArrayLike) -> Latency:
+    def of(cls, times: Sequence[float] | Array) -> Latency:
         array = np.asarray(times, float)
         return cls(*map(float, (*np.percentile(array, [0, 50, 90, 99]), array.mean())))
 

@@ -19,3 +19,14 @@ def numpy_dtype(name: str) -> np.dtype[Any]:
     return np.dtype(
         name if hasattr(np, name) or name in ("bool", "object") else getattr(importlib.import_module("ml_dtypes"), name)
     )
+
+
+def holding(array: Array, dtype: np.dtype[Any]) -> Array | None:
+    """The numbers in another type of them, if it holds them all. A float may round, but not overflow."""
+    if array.dtype.kind in "OSUcmM" or array.dtype.names:
+        return None
+    with np.errstate(all="ignore"):
+        typed = array.astype(dtype)
+    rounds = dtype.name in ("float16", "bfloat16", "float32", "float64")
+    kept = np.isfinite(typed) == np.isfinite(array) if rounds else typed.astype(object) == array.astype(object)
+    return typed if np.all(kept) else None

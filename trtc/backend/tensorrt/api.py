@@ -4,20 +4,21 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Sequence
-from typing import Any, TypeAlias
-
-import onnx_ir as ir
+from typing import TYPE_CHECKING, Any
 
 from trtc.errors import TrtcError
-from trtc.ir.dtypes import BF16, BOOL, F16, F32, I8, I32, I64, U8, dtype_name
+from trtc.runtime.devices import Release, Target
 from trtc.runtime.tensorrt import Library, has_gpu, release_for
 from trtc.support.arrays import Array
+from trtc.support.onnx_types import BF16, BOOL, F16, F32, I8, I32, I64, U8
 from trtc.support.progress import Progress
-from trtc.targets import Release, Target
+
+if TYPE_CHECKING:
+    import onnx_ir as ir
 
 # TensorRT ships no type stubs.
-Tensor: TypeAlias = Any
-Layer: TypeAlias = Any
+Tensor = Any
+Layer = Any
 
 _TYPE_NAMES = {
     F32: "FLOAT",
@@ -48,7 +49,7 @@ def times_kernels(release: Release) -> bool:
     return not release.rtx
 
 
-@functools.cache
+@functools.lru_cache(maxsize=None)
 def load_api(release: Release) -> Api:
     return Api(release)
 
@@ -65,18 +66,18 @@ class Api(Library):
 
     def stored(self, dtype: ir.DataType) -> ir.DataType:
         """The type in which this release holds `dtype`."""
-        return I32 if dtype == I64 and not self.release.has_int64 else dtype
+        return type(dtype)(I32) if dtype == I64 and not self.release.has_int64 else dtype
 
     def dtype(self, dtype: ir.DataType) -> Any:
         found = getattr(self.trt.DataType, _TYPE_NAMES.get(self.stored(dtype), ""), None)
         if found is None:
-            raise TrtcError(f"{self.release} has no {dtype_name(dtype)}")
+            raise TrtcError(f"{self.release} has no {dtype.name.lower()}")
         return found
 
     def weights(self, array: Array) -> Any:
         """A view of a contiguous array, which must outlive the build."""
-        if array.dtype == BF16.numpy():
-            return self.trt.Weights(self.dtype(BF16), array.ctypes.data, array.size)
+        if array.dtype.name == "bfloat16":
+            return self.trt.Weights(self.trt.DataType.BF16, array.ctypes.data, array.size)
         return self.trt.Weights(array.view(array.dtype.type))  # the bindings know only the plain dtype objects
 
     # Layers

@@ -10,15 +10,11 @@ import attrs
 
 from trtc.backend.tensorrt.api import Api, load_api
 from trtc.backend.tensorrt.constraints import allow_fp16_anywhere, obey_types
-from trtc.backend.tensorrt.network import Network
-from trtc.backend.tensorrt.prepare import prepare
 from trtc.errors import TrtcError
-from trtc.ir.nodes import entering_dtypes
-from trtc.onnx_io.load import load
+from trtc.runtime.devices import Target, find_target
 from trtc.runtime.manifest import Extent, Port, StageInput, by_profile
 from trtc.runtime.tensorrt import Libraries, load_libraries, release_for, shadowed_input
 from trtc.support.progress import Progress, silent
-from trtc.targets import Target, find_target
 
 
 @attrs.frozen
@@ -30,6 +26,7 @@ class BuildOptions:
     workspace: int | None = None  # the most scratch memory that a layer may use, in bytes
     plugin_libraries: Libraries = ()
     fp16_anywhere: bool = False  # TensorRT chooses each layer's precision, as under `trtexec --fp16`
+    dtypes: frozenset[int] | None = None  # that enter the model; with them, the parser needs no onnx package
     # Changes to the graph, which `building.variant` makes before the build. Nodes go by their names in the ONNX.
     widened: frozenset[str] = frozenset()  # which compute in float32, although the ONNX says fp16
     exposed: tuple[str, ...] = ()  # whose results are further outputs
@@ -67,14 +64,7 @@ def build_engine(
     api.errors.clear()
     definition, config = api.create_network(options.fp16_anywhere), api.builder.create_builder_config()
     progress("defining", None)
-    source = load(model)
-    dtypes = entering_dtypes(source.model)
-    if options.parser:
-        owner = _parse(api, definition, model)
-    else:
-        owner = Network(api, definition, prepare(source, inputs, find_target(target)))
-        owner.define()
-    del source
+    owner, dtypes = _define(api, definition, model, inputs, find_target(target), options)
     if options.fp16_anywhere:
         allow_fp16_anywhere(api, config, dtypes)
     else:
@@ -101,6 +91,26 @@ def build_engine(
     return Built(bytes(engine), timings, can_replay, ports)
 
 
+def _define(
+    api: Api, definition: Any, model: Path, inputs: Sequence[StageInput], target: Target, options: BuildOptions
+) -> tuple[object, set[Any]]:
+    """What owns the network's weights, and the types that enter it."""
+    if options.parser and options.dtypes is not None:
+        return _parse(api, definition, model), set(options.dtypes)
+    from trtc.backend.tensorrt.network import Network
+    from trtc.backend.tensorrt.prepare import prepare
+    from trtc.ir.nodes import entering_dtypes
+    from trtc.onnx_io.load import load
+
+    source = load(model)
+    dtypes = entering_dtypes(source.model)
+    if options.parser:
+        return _parse(api, definition, model), dtypes
+    network = Network(api, definition, prepare(source, inputs, target))
+    network.define()
+    return network, dtypes
+
+
 def _parse(api: Api, definition: Any, model: Path) -> Any:
     parser = api.trt.OnnxParser(definition, api.logger)
     if not parser.parse(model.read_bytes(), str(model)):
@@ -123,7 +133,7 @@ def _ports(api: Api, definition: Any) -> list[Port]:
 
 def _profile(api: Api, definition: Any, extents: Mapping[str, Extent]) -> Any:
     profile = api.builder.create_optimization_profile()
-    by_name = {shadowed_input(name): each for name, each in extents.items()} | dict(extents)
+    by_name = {**{shadowed_input(name): each for name, each in extents.items()}, **extents}
     for tensor in map(definition.get_input, range(definition.num_inputs)):
         if (given := by_name.get(tensor.name)) is None:
             raise TrtcError(f'the manifest has no range for the input "{tensor.name}"; compile the model again')
