@@ -69,7 +69,7 @@ def test_samples_that_can_affect_each_other_are_not_joined(body):
 def test_independent_samples_are_joined_and_answer_as_they_do_alone(body, tmp_path):
     original = model(body)
     trtc.compile(original, "rtx", verify=False).save(tmp_path / "out")
-    written = trtc.write_triton(tmp_path / "out", tmp_path / "repo")
+    written = trtc.write_triton(tmp_path / "out", tmp_path / "repo", backend="tensorrt")
     assert written.max_batch_size == 8, written.notes
     x = floats(8, 4) * np.float32([[1], [1000]] * 4)
     assert_same(run(tmp_path / "out/model.onnx", x=x), [np.concatenate([run(original, x=each[None])[0] for each in x])])

@@ -1,11 +1,21 @@
-"""Triton's real schema, and the rules by which its server and its TensorRT backend accept a configuration."""
+"""Triton's real schema, and the rules by which its server and its TensorRT backend accept a configuration; and a live server."""
 
+import contextlib
 import functools
 import importlib.util
+import os
+import shutil
+import socket
+import subprocess
+import sys
+import time
 from pathlib import Path
 
+import attrs
 import pytest
 from google.protobuf import text_format
+
+from tools import tool
 
 TYPES = {"FLOAT": "FP32", "HALF": "FP16"}
 
@@ -69,25 +79,55 @@ def assert_fits_network(config, onnx_path):
     ]
 
 
-def assert_sound_ensemble(config, repository):
-    """Every tensor is written once before it is read, is read, and has one type and shape."""
-    known = {each.name: each for each in config.input}
-    unread = set(known)
+@contextlib.contextmanager
+def live_triton(scratch):
+    """A server on the loopback address, whose Python has numpy and onnxruntime and no trtc. It loads models on request."""
+    venv = tool("triton")
+    (site,) = venv.glob("lib/*/site-packages")
+    http = importlib.import_module("tritonclient.http")
+    server, backends, log = site / "pytriton" / "tritonserver", scratch / "backends", scratch / "triton.log"
+    (backends / "tensorrt").mkdir(parents=True)
+    (backends / "python").symlink_to(server / "backends" / "python")
+    shutil.copy(Path(__file__).with_name("plan_as_onnx.py"), backends / "tensorrt" / "model.py")
+    (repository := scratch / "repo").mkdir()
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        port = free.getsockname()[1]
+    flags = f"--http-address=127.0.0.1 --http-port={port} --model-control-mode=explicit --exit-timeout-secs=2".split()
+    flags += [f"--allow-{each}=false" for each in ("grpc", "metrics", "sagemaker", "vertex-ai")]
+    command = [server / "bin" / "tritonserver", f"--model-repository={repository}", f"--backend-directory={backends}"]
+    libraries = f"{sys.base_prefix}/lib:{site}/nvidia_pytriton.libs"
+    # The backend ignores PYTHONPATH, and takes the environment of the first python3 that it finds.
+    env = {"PATH": f"{venv}/bin:{os.defpath}", "LD_LIBRARY_PATH": libraries}
+    with log.open("w") as output:
+        process = subprocess.Popen([*command, *flags], env=os.environ | env, stdout=output, stderr=output)
+    try:
+        deadline = time.monotonic() + 60
+        while "Started HTTPService" not in log.read_text():
+            assert process.poll() is None and time.monotonic() < deadline, log.read_text()
+            time.sleep(0.05)
+        yield LiveTriton(http, f"127.0.0.1:{port}", repository, log)
+    finally:
+        process.terminate()
+        process.wait(60)
 
-    def assert_alike(tensor, name):
-        assert tensor.data_type == known[name].data_type and shapes_agree(tensor.dims, known[name].dims)
-        unread.discard(name)
 
-    for step in config.ensemble_scheduling.step:
-        model = read_config(repository / step.model_name)
-        assert sorted(step.input_map) == sorted(each.name for each in model.input) and step.output_map
-        for each in model.input:
-            assert_alike(each, step.input_map[each.name])
-        results = {each.name: each for each in model.output}
-        for own, shared in step.output_map.items():
-            assert shared not in known
-            known[shared] = results[own]
-            unread.add(shared)
-    for each in config.output:
-        assert_alike(each, each.name)
-    assert not unread
+@attrs.frozen
+class LiveTriton:
+    http: object
+    address: str
+    repository: Path
+    log: Path
+
+    def client(self):
+        """One for each call, as they are not for several threads."""
+        return self.http.InferenceServerClient(self.address)
+
+    def ask(self, model, feed, **options):
+        from tritonclient.utils import np_to_triton_dtype
+
+        inputs = [self.http.InferInput(name, x.shape, np_to_triton_dtype(x.dtype)) for name, x in feed.items()]
+        for each, array in zip(inputs, feed.values()):
+            each.set_data_from_numpy(array)
+        with self.client() as client:
+            result = client.infer(model, inputs, **options)
+        return {each["name"]: result.as_numpy(each["name"]) for each in result.get_response()["outputs"]}

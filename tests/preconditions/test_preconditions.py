@@ -16,7 +16,6 @@ from trtc.onnx_io.save import to_proto
 from trtc.runtime.host import Reference
 from trtc.runtime.model import Model, OnnxRunner
 from trtc.serving.batching import largest_batch
-from trtc.serving.triton import served
 
 TIMES = np.array([1_700_000_000, 1_700_000_100])
 LARGE = np.array([5, 70_000])
@@ -307,12 +306,12 @@ def test_a_cast_that_is_only_clipped_saturates(tmp_path):
         assert_runs_alike(model, loaded, x=np.float32([-5, 1, 22, 30]))
 
 
-def test_a_flag_is_served_and_lets_requests_be_joined(tmp_path):
+def test_a_flag_lets_requests_be_joined(tmp_path):
     model = parse("g (int64[1, 4] x) => (int64[1, 4] y) { s = Mul(x, x) y = Mod(s, p) }", p=977)
     result = trtc.compile(model, "orin", batch="1:2:8")
     manifest = result.save(tmp_path / "out")
     assert [each.name for each in manifest.outputs] == ["y"]
-    assert [each.name for each in served(manifest)[1]] == ["y", "trtc_flag"]
+    assert [each.name for each in manifest.stages[0].outputs] == ["y", "trtc_flag"]
     assert largest_batch(tmp_path / "out", manifest) == 8
     assert run(result.model, x=[[1, 2, 3, 4], [1, 70_000, 3, 4]])[1].tolist() == [0, 1]
 

@@ -13,7 +13,6 @@ from support import contents, corpus_cases, needs_gpu, needs_rtx, parse
 from triton_support import (
     TYPES,
     assert_fits_network,
-    assert_sound_ensemble,
     full_shape,
     read_config,
     shapes_agree,
@@ -22,13 +21,14 @@ from triton_support import (
 from trtc.backend.tensorrt.api import load_api
 from trtc.cli import main
 from trtc.errors import TrtcError, UsageError
-from trtc.runtime.manifest import read_manifest
 from trtc.runtime.tensorrt import release_for
+from trtc.serving.ownership import sign
 
 IMAGE = "g (float[batch, 3, height, 8] x) => (float[] y) { y = GlobalAveragePool(x) }"
 TOKENS = """g (int64[batch, n] ids, int64[batch] offset) => (int64[] y, int64[] most) <int64[1] one = {1}> {
     column = Unsqueeze(offset, one)  y = Add(ids, column)  most = ReduceMax<keepdims = 0>(y, one)
 }"""
+NON_ZERO = "g (float[batch, 4] x) => (int64[2, ?] y) { y = NonZero(x) }"
 STAGED = """g (float[n] x, float[2] unused) => (float[] y) <int64 zero = {0}, int64 one = {1}> {
     size = Abs(x)  total = ReduceSum<keepdims = 0>(size)  count = Cast<to = 7>(total)
     steps = Range(zero, count, one)  times = Cast<to = 1>(steps)  y = Mul(times, total)
@@ -37,21 +37,19 @@ STAGED = """g (float[n] x, float[2] unused) => (float[] y) <int64 zero = {0}, in
 
 @pytest.fixture
 def serve(tmp_path):
-    def write(model, target="rtx", name="m", deepstream=False, **settings):
+    def write(model, target="rtx", name="m", deepstream=False, backend=None, **settings):
         model = parse(model) if isinstance(model, str) else model
         trtc.compile(model, target, verify=False, **settings).save(tmp_path / "out")
-        return trtc.write_triton(tmp_path / "out", tmp_path / "repo", name, deepstream)
+        return trtc.write_triton(tmp_path / "out", tmp_path / "repo", name, deepstream, backend=backend)
 
     return write
 
 
 def checked(written):
-    """The configuration that clients see, once every one agrees with its network."""
-    folder, config = written.path.parent / "out", read_config(written.path / written.name)
-    for stage, plan in zip(read_manifest(folder).stages, written.plans, strict=True):
-        assert_fits_network(read_config(plan.parent.parent), folder / stage.onnx)
-    if config.platform == "ensemble":
-        assert_sound_ensemble(config, written.path)
+    """The configuration that clients see, once that of a plain plan agrees with its network."""
+    config = read_config(written.path / written.name)
+    if config.platform == "tensorrt_plan":
+        assert_fits_network(config, written.path.parent / "out" / "model.onnx")
     return config
 
 
@@ -61,17 +59,41 @@ def test_a_freed_batch_is_batched_from_one_up(serve):
     assert [list(each.dims) for each in (*config.input, *config.output)] == [[3, 16, 16], [5]]
 
 
-def test_tensors_that_are_only_a_batch_are_reshaped(serve):
-    config = checked(serve(TOKENS))
+def test_tensors_that_are_only_a_batch_are_reshaped_only_on_request(serve):
+    assert [list(each.dims) for each in checked(serve(TOKENS)).input] == [[-1, -1], [-1]]
+    config = checked(serve(TOKENS, backend="tensorrt"))
     assert [each.HasField("reshape") for each in (*config.input, *config.output)] == [False, True, False, True]
 
 
 @pytest.mark.parametrize(("target", "dtype"), [("orin-jp5", "INT32"), ("orin", "INT32"), ("orin-jp7", "INT64")])
-def test_integers_are_as_wide_as_the_engines(serve, target, dtype):
-    written = serve(TOKENS, target)
-    config = read_config(written.path / "m")
-    assert {type_of(each) for each in (*config.input, *config.output) if each.name != "trtc_flag"} == {dtype}
-    assert any("writes them again" in note for note in written.notes) == (target == "orin")
+def test_integers_are_the_originals_unless_a_plain_plan_is_asked_for(serve, target, dtype):
+    for backend, wanted in ((None, "INT64"), ("tensorrt", dtype)):
+        config = read_config(serve(TOKENS, target, backend=backend).path / "m")
+        assert {type_of(each) for each in (*config.input, *config.output) if each.name != "trtc_flag"} == {wanted}
+
+
+@pytest.mark.parametrize(
+    ("graph", "target", "settings", "reason"),
+    [
+        (STAGED, "rtx", {}, "it has stages"),
+        (TOKENS, "orin", {}, '"ids" is int32 in the engine'),
+        (NON_ZERO, "rtx", {}, 'only the first "count" entries'),
+        (NON_ZERO, "orin-jp7", {}, "may depend on data"),
+        ("g (float[n] x, float gain) => (y) { y = Mul(x, gain) }", "rtx", {}, '"gain" is a scalar'),
+        ("g (float[n] x) => (float[n] x, y) { y = Relu(x) }", "rtx", {}, "is also an output"),
+        ("g (double[n] x) => (y) { y = Relu(x) }", "rtx", {}, "float64 in the original"),
+        ("g (float[n, 8, 8] x) => (y) { y = MatMul(x, x) }", "rtx", {"precision": "fp16"}, 'the values of "x"'),
+        (
+            "g (float[1] x, int64[1] a, int64[2] b) => (y, z) { y = Expand(x, a) z = Expand(x, b) }",
+            "rtx",
+            {},
+            "shape tensors differ in length",
+        ),
+    ],
+)
+def test_the_runtime_serves_what_a_plain_plan_cannot(serve, graph, target, settings, reason):
+    written = serve(graph, target, **settings)
+    assert checked(written).backend == "python" and reason in " ".join(written.notes)
 
 
 @pytest.mark.parametrize(
@@ -119,36 +141,28 @@ def test_awkward_names_survive(serve, name):
 
 
 def test_an_input_that_is_also_an_output(serve):
-    written = serve("g (float[batch, 4] x) => (float[batch, 4] x, float[] y) { y = Relu(x) }")
+    written = serve("g (float[batch, 4] x) => (float[batch, 4] x, float[] y) { y = Relu(x) }", backend="tensorrt")
     assert checked(written).input[0].name == "__x"
-    assert 'clients send it as "__x"' in " ".join(written.notes)
-
-
-def test_stages_become_an_ensemble(serve):
-    written = serve(STAGED)
-    config = checked(written)
-    assert [step.model_name for step in config.ensemble_scheduling.step] == ["m_stage0", "m_stage1"]
-    assert [each.name for each in config.output] == ["y", "length"]
-    assert any(each.is_shape_tensor for each in read_config(written.path / "m_stage1").input)
+    assert 'takes it as "__x"' in " ".join(written.notes)
 
 
 def test_a_padded_output_comes_with_its_count(serve):
-    written = serve("g (float[batch, 4] x) => (int64[2, ?] y) { y = NonZero(x) }")
+    written = serve(NON_ZERO, backend="tensorrt")
     config = checked(written)
     assert (config.max_batch_size, len(config.output)) == (0, 2)
-    assert f'clients keep the first "{config.output[1].name}" entries of "y" along axis 1' in written.notes
+    assert f'only the first "{config.output[1].name}" entries of "y" along axis 1 are real' in written.notes
 
 
 @pytest.mark.parametrize(
     "case", corpus_cases("models", ["citrinet-nemo1", "keras-ocr-recognizer-colon", "llama-dynamo"])
 )
 def test_exported_models(serve, case):
-    assert checked(serve(case / "model.onnx")).max_batch_size == 8
+    assert checked(serve(case / "model.onnx", backend="tensorrt")).max_batch_size == 8
 
 
-def test_a_scalar_is_refused_and_nothing_is_written(serve, tmp_path):
-    with pytest.raises(TrtcError, match='input "gain" is a scalar'):
-        serve("g (float[batch, 4] x, float gain) => (float[] y) { y = Mul(x, gain) }")
+def test_a_plain_plan_with_a_scalar_is_refused_and_nothing_is_written(serve, tmp_path):
+    with pytest.raises(TrtcError, match='"gain" is a scalar'):
+        serve("g (float[batch, 4] x, float gain) => (float[] y) { y = Mul(x, gain) }", backend="tensorrt")
     assert [path.name for path in tmp_path.iterdir()] == ["out"]
 
 
@@ -158,6 +172,8 @@ def test_writing_again_replaces_its_own_stages_and_no_other_model(serve, tmp_pat
     theirs.write_text("theirs")
     serve(IMAGE, name="other")
     serve(STAGED)
+    (stage := tmp_path / "repo/m_stage0").mkdir()  # of the ensemble that an older trtc wrote
+    sign(stage, "m", None)
     serve(IMAGE)
     assert sorted(path.name for path in (tmp_path / "repo").iterdir()) == ["m", "m_stage7", "other"]
     assert theirs.read_text() == "theirs"
@@ -168,7 +184,7 @@ def test_writing_again_replaces_its_own_stages_and_no_other_model(serve, tmp_pat
     [
         ("m/config.pbtxt", "has been changed since"),
         ("m/labels.txt", "is not trtc's"),
-        ("m_stage0/1/model.plan", "is not trtc's"),
+        ("m/1/stage0.plan", "is not trtc's"),
         ("m/.trtc.json", "trtc did not write it"),
     ],
 )
@@ -181,7 +197,7 @@ def test_what_trtc_did_not_write_is_never_destroyed(serve, changed, message):
     assert contents(root) == before
 
 
-@pytest.mark.parametrize("failing", range(1, 7))
+@pytest.mark.parametrize("failing", range(1, 3))
 def test_a_failure_half_way_leaves_the_repository_as_it_was(serve, tmp_path, monkeypatch, failing):
     root = serve(STAGED, dims="n=1:2:3").path
     before, rename, calls = contents(root), Path.rename, []
@@ -216,12 +232,12 @@ def test_the_printed_command_puts_the_plans_in_place(tmp_path, monkeypatch, caps
 
 @pytest.mark.gpu
 @needs_gpu
-@pytest.mark.parametrize("graph", [TOKENS, STAGED], ids=["batched", "ensemble"])
+@pytest.mark.parametrize("graph", [TOKENS, IMAGE], ids=["integers", "image"])
 def test_configurations_fit_the_deserialised_engines(graph, tmp_path):
     trtc.compile(parse(graph), "native").save(tmp_path / "out", engines=True)
     api = load_api(release_for("native"))
     runtime = api.trt.Runtime(api.logger)
-    for plan in trtc.write_triton(tmp_path / "out", tmp_path / "repo").plans:
+    for plan in trtc.write_triton(tmp_path / "out", tmp_path / "repo", backend="tensorrt").plans:
         config, engine = read_config(plan.parent.parent), runtime.deserialize_cuda_engine(plan.read_bytes())
         assert len(config.input) + len(config.output) == engine.num_io_tensors
         for each in (*config.input, *config.output):

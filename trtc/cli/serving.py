@@ -23,6 +23,11 @@ _MAX_COMMANDS_LENGTH = 600  # five lines of a terminal
 def add_serving_flags(parser: argparse.ArgumentParser) -> None:
     group = parser.add_argument_group("serving")
     group.add_argument("--triton", type=Path, metavar="FOLDER", help="add the model to this Triton model repository")
+    group.add_argument(
+        "--triton-backend",
+        choices=("tensorrt", "python"),
+        help="default: a plain plan if that takes and gives what the original does, else trtc's runtime in Python",
+    )
     group.add_argument("--deepstream", action="store_true", help="with --triton: add nvinferserver's configuration")
     group.add_argument("--model-name", metavar="NAME", help="its name in the repository (default: that of the file)")
 
@@ -30,15 +35,18 @@ def add_serving_flags(parser: argparse.ArgumentParser) -> None:
 def served_name(args: argparse.Namespace, source: Path, folder: Path) -> str | None:
     """The model's name in Triton, if it is to be served. What would stop that is refused now, before the long work."""
     if args.triton is None:
-        if args.deepstream or args.model_name is not None:
-            raise UsageError("--deepstream and --model-name describe a model repository; give it with --triton FOLDER")
+        if args.deepstream or args.triton_backend or args.model_name is not None:
+            raise UsageError(
+                "--deepstream, --triton-backend and --model-name need a repository; give it with --triton FOLDER"
+            )
         return None
+    from trtc.files.atomic import are_nested
     from trtc.runtime.manifest import read_manifest
     from trtc.serving.ownership import check_default_name, replaceable
     from trtc.serving.repository import model_name
 
     name, root, compiled = model_name(args.model_name, source), args.triton.resolve(), folder.resolve()
-    if root.is_relative_to(compiled) or compiled.is_relative_to(root):
+    if are_nested(root, compiled):
         raise UsageError(
             f"--triton: keep {args.triton} apart from the compiled folder {folder}; each has its own layout"
         )
@@ -55,17 +63,22 @@ def serve(
         return None
     from trtc.serving.repository import write_triton
 
-    return write_triton(folder, args.triton, name, args.deepstream, stages)
+    return write_triton(folder, args.triton, name, args.deepstream, stages, args.triton_backend)
 
 
 def next_command(folder: Path, has_engines: bool, repository: Repository | None) -> str:
     if repository and has_engines:
         return shlex.join(["tritonserver", f"--model-repository={repository.path.resolve()}"])
+    from trtc.runtime.manifest import STANDALONE
+
+    program = ["python3", str(folder / STANDALONE)] if (folder / STANDALONE).exists() else ["trtc"]
     if has_engines:
-        return shlex.join(["trtc", "run", str(folder), "--inputs", "feed.npz", "-o", "result.npz"])
-    words = ["trtc", "build", str(folder)]
+        return shlex.join([*program, "run", str(folder), "--inputs", "feed.npz", "-o", "result.npz"])
+    words = [*program, "build", str(folder)]
     if repository:
         words += ["--triton", str(repository.path), "--model-name", repository.name]
+        if repository.is_backend_given:
+            words += ["--triton-backend", repository.backend]
         if repository.deepstream:
             words.append("--deepstream")
     return shlex.join(words)
@@ -74,9 +87,9 @@ def next_command(folder: Path, has_engines: bool, repository: Repository | None)
 def show_repository(repository: Repository | None) -> None:
     if repository is None:
         return
-    count, batch = len(repository.plans), repository.max_batch_size
+    batch = repository.max_batch_size
     batching = f"dynamic batches of up to {batch}" if batch else "no batching"
-    kind = f"an ensemble of {count} engines" if count > 1 else batching
+    kind = f"{repository.backend} backend, {batching}"
     lacks = "" if repository.has_plans else "; no plan yet"
     pipeline = [f"DeepStream: {repository.deepstream}"] if repository.deepstream else []
     section("triton", [f"{repository.path / repository.name}: {kind}{lacks}", *pipeline, *repository.notes])

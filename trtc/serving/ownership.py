@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import re
 from pathlib import Path
 
 import attrs
@@ -13,6 +14,7 @@ from trtc.runtime.manifest import SourceFile, as_data
 from trtc.support.checksums import file_checksum
 
 _RECORD = ".trtc.json"
+_BYTECODE = re.compile(r"1/__pycache__(/model\.[^/]*\.pyc)?")  # which a running server leaves
 _WAY_OUT = "move it, or choose another name with --model-name"
 
 
@@ -61,4 +63,5 @@ def _record(folder: Path, owner: str) -> _Record | None:
 
 
 def _contents(folder: Path) -> list[str]:
-    return sorted(path.relative_to(folder).as_posix() for path in folder.rglob("*") if path != folder / _RECORD)
+    names = (path.relative_to(folder).as_posix() for path in folder.rglob("*"))
+    return sorted(name for name in names if name != _RECORD and not _BYTECODE.fullmatch(name))

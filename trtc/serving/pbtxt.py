@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
-from typing import Any, TypeAlias
-
-from google.protobuf.text_encoding import CEscape
+from collections.abc import Iterator
+from typing import Any, Mapping
 
 # A dict is a message, a list a repeated field, and None a field that is left out.
-Message: TypeAlias = Mapping[str, Any]
+Message = Mapping[str, Any]
+_PLAIN = frozenset(range(0x20, 0x7F)) - set(b'"\\')  # other bytes are escaped
 
 
 class Enum(str):
@@ -33,5 +32,5 @@ def _lines(message: Message) -> Iterator[str]:
 
 def _scalar(value: object) -> str:
     if isinstance(value, str) and not isinstance(value, Enum):
-        return f'"{CEscape(value.encode(), as_utf8=False)}"'
+        return '"' + "".join(chr(each) if each in _PLAIN else f"\\{each:03o}" for each in value.encode()) + '"'
     return str(value).lower() if isinstance(value, bool) else str(value)

@@ -6,9 +6,9 @@ from collections.abc import Sequence
 
 import attrs
 
+from trtc.runtime.devices import find_target
 from trtc.runtime.manifest import Manifest, Port, Stage
 from trtc.runtime.tensorrt import shadowed_input
-from trtc.targets import find_target
 
 DYNAMIC = -1
 

@@ -7,21 +7,27 @@ import re
 import shutil
 from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import attrs
-import onnx_ir as ir
 
 import trtc.serving.deepstream as nvinferserver
 from trtc.errors import UsageError
 from trtc.files.atomic import replacing_entries
-from trtc.runtime.manifest import Manifest, read_manifest
-from trtc.serving.batching import Unbatchable, largest_batch
+from trtc.runtime.devices import find_target
+from trtc.runtime.manifest import STANDALONE, Manifest, read_manifest
 from trtc.serving.ownership import check_default_name, replaceable, sign
 from trtc.serving.pbtxt import to_text
-from trtc.serving.triton import configs, engine_names, served
-from trtc.targets import find_target
+from trtc.serving.python_backend import MODEL_PY
+from trtc.serving.route import PLAN, choose_backend, client_duties, obstacles
+from trtc.serving.triton import config, served
+from trtc.standalone import HAS_COMPILER
+from trtc.standalone.archive import Facts, write_archive
 
-_PLAN = Path("1", "model.plan")
+if TYPE_CHECKING:
+    import onnx_ir as ir
+
+_VERSION = "1"
 
 
 @attrs.frozen
@@ -35,6 +41,8 @@ class Repository:
     has_plans: bool
     deepstream: Path | None
     notes: Sequence[str]  # what a client or an operator has to know
+    backend: str  # Triton's
+    is_backend_given: bool
 
 
 def write_triton(
@@ -43,42 +51,66 @@ def write_triton(
     name: str | None = None,
     deepstream: bool = False,
     stages: Sequence[ir.Model] = (),
+    backend: str | None = None,
 ) -> Repository:
     """Serve a compiled folder, with its engines if it has them. The repository's other models are left alone.
 
-    `stages`, as `compile` gave them, let a folder with no ONNX be batched.
+    `stages`, as `compile` gave them, let a folder with no ONNX be batched. Unless `backend` is "tensorrt" or
+    "python", it is the first where that takes and gives what the original does.
     """
     folder, root = Path(folder), Path(repository)
     is_default, name = name is None, model_name(name, folder.resolve())
-    manifest, notes = read_manifest(folder), []
+    manifest = read_manifest(folder)
     if is_default:
         check_default_name(root / name, manifest.source)
-    try:
-        max_batch_size = largest_batch(folder, manifest, stages)
-    except Unbatchable as reason:
+    is_given, backend = backend is not None, choose_backend(manifest, backend)
+    max_batch_size, why_unbatched = _batching(folder, manifest, stages)
+    flat = [each.name for each in (*manifest.inputs, *manifest.outputs) if len(each.shape or ()) == 1]
+    if max_batch_size and flat and not (is_given and backend == PLAN):
         max_batch_size = 0
-        notes.append(f"requests are not batched: {reason}")
-    files = {Path(model, "config.pbtxt"): each for model, each in configs(manifest, name, max_batch_size).items()}
-    models = [path.parent.name for path in files]
+        why_unbatched = f'clients would see a further axis on "{flat[0]}"; --triton-backend {PLAN} accepts that'
+    notes = [f"requests are not batched: {why_unbatched}"] if why_unbatched else []
+    files = {"config.pbtxt": config(manifest, name, backend, max_batch_size)}
     if deepstream:
-        files[Path(name, nvinferserver.FILE_NAME)] = nvinferserver.config(manifest, name, max_batch_size)
+        files[nvinferserver.FILE_NAME] = nvinferserver.config(manifest, name, max_batch_size)
         notes.append("nvinferserver is set for RGB and a plain scale: a model's file does not say what it expects")
-    plans = [Path(model, _PLAN) for model in engine_names(manifest, name)]
+    plans = ["model.plan"] if backend == PLAN else [f"{Path(each.name).stem}.plan" for each in manifest.stages]
     engines = manifest.engines_in(folder)
-    has_plans = engines is not None
 
-    with replacing_entries(root, replaceable(root, name, models)) as fresh:
-        for model in models:
-            (fresh / model / _PLAN).parent.mkdir(parents=True)  # an ensemble needs its empty version folder too
-        for path, message in files.items():
-            (fresh / path).write_text(to_text(message), encoding="utf-8")
+    with replacing_entries(root, replaceable(root, name, [name])) as fresh:
+        (version := fresh / name / _VERSION).mkdir(parents=True)
+        for file, message in files.items():
+            (fresh / name / file).write_text(to_text(message), encoding="utf-8")
         for engine, plan in zip(engines or (), plans):
-            shutil.copyfile(engine, fresh / plan)
-        for model in models:
-            sign(fresh / model, name, manifest.source)
+            shutil.copyfile(engine, version / plan)
+        if backend != PLAN:
+            _add_runtime(folder, manifest, plans, version)
+        sign(fresh / name, name, manifest.source)
     pipeline = root / name / nvinferserver.FILE_NAME if deepstream else None
-    notes += _notes(manifest, has_plans)
-    return Repository(root, name, max_batch_size, [root / plan for plan in plans], has_plans, pipeline, notes)
+    notes += _notes(manifest, backend, max_batch_size)
+    places = [root / name / _VERSION / plan for plan in plans]
+    return Repository(root, name, max_batch_size, places, engines is not None, pipeline, notes, backend, is_given)
+
+
+def _batching(folder: Path, manifest: Manifest, stages: Sequence[ir.Model]) -> tuple[int, str | None]:
+    if not HAS_COMPILER:
+        facts = Facts.read(folder)
+        return facts.largest_batch, facts.why_unbatched
+    from trtc.serving.batching import batching
+
+    return batching(folder, manifest, stages)
+
+
+def _add_runtime(folder: Path, manifest: Manifest, plans: Sequence[str], version: Path) -> None:
+    """A compiled folder that names the plans, even if they are yet to come, with the code that runs it."""
+    stages = [attrs.evolve(stage, engine=plan) for stage, plan in zip(manifest.stages, plans)]
+    bare = attrs.evolve(manifest, stages=stages, answers=None, remainders=None, standalone=None, checksums=None)
+    for name in bare.own_files().difference(plans):
+        if (folder / name).exists():
+            shutil.copyfile(folder / name, version / name)
+    bare.write(version)
+    write_archive(version / STANDALONE)
+    (version / "model.py").write_text(MODEL_PY, encoding="utf-8")
 
 
 def model_name(given: str | None, source: Path) -> str:
@@ -89,27 +121,19 @@ def model_name(given: str | None, source: Path) -> str:
     return safe
 
 
-def _notes(manifest: Manifest, has_plans: bool) -> Iterator[str]:
-    target, (inputs, outputs) = find_target(manifest.target), served(manifest)
-    declared = {each.name: each.dtype for each in (*manifest.inputs, *manifest.outputs)}
-    for each in (*inputs, *outputs):
-        if declared.get(each.tensor, each.dtype) != each.dtype:
-            yield f'"{each.name}" is {each.dtype} on the server, and {declared[each.tensor]} in the original'
-        if each.name != each.tensor:
-            yield f'the input "{each.tensor}" is also an output, so clients send it as "{each.name}"'
-    is_wide = any(
-        "int64" in [*(each.dtype for each in stage.inputs), *(each.dtype for each in stage.outputs)]
-        for stage in manifest.stages
-    )
-    if is_wide and not has_plans and len({release.has_int64 for release in target.releases}) > 1:
-        yield "the types are those of TensorRT 8; on a later release `trtc build --triton` writes them again"
-    for stage in manifest.stages:
-        for size in stage.sizes or ():
-            yield f'the outputs are valid only while the output "{size.name}" is in {size.min} to {size.max}'
-        for output in stage.outputs:
-            if trim := output.trim:
-                yield f'clients keep the first "{trim.count}" entries of "{output.name}" along axis {trim.axis}'
+def _notes(manifest: Manifest, backend: str, max_batch_size: int) -> Iterator[str]:
+    if backend == PLAN:
+        yield from client_duties(manifest)
+        if any(each.range for each in manifest.outputs):
+            yield "an output that holds NaN or an infinity means that fp16 has overflowed"
+        if find_target(manifest.target).releases[0].rtx:
+            yield "Triton's stock backend does not load an engine of TensorRT-RTX; --triton-backend python does"
+    else:
+        if reason := next(obstacles(manifest), None) or next(client_duties(manifest), None):
+            yield f"not a plain plan, as {reason}"
+        yield "the server's Python needs numpy and TensorRT"
+    inputs, outputs = served(manifest)
+    if padded := [f'"{each.name}"' for each in (*inputs, *outputs) if len(each.dims) == (max_batch_size > 0)]:
+        yield f"Triton has no scalars, so clients see a last axis of 1 on {', '.join(padded)}"
     if manifest.plugins:
         yield "the server has to load the plugins' library"
-    if target.releases[0].rtx:
-        yield "Triton's stock backend is built on TensorRT, which does not load an engine of TensorRT-RTX"
