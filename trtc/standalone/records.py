@@ -59,16 +59,18 @@ def asdict(record: Any, filter: Callable[[Any, Any], bool] = lambda field, value
 @functools.lru_cache(maxsize=None)
 def resolve_types(cls: type) -> type:
     """Annotations are text, with `list[int] | None` where Python 3.8 needs `Union[List[int], None]`."""
-    scope = {**vars(sys.modules[cls.__module__]), "list": typing.List, "dict": typing.Dict, "_Union": typing.Union}
+    scope = {**vars(sys.modules[cls.__module__]), "list": typing.List, "dict": typing.Dict}
 
-    def evaluated(node: ast.AST) -> Any:
+    def evaluated(node: Any) -> Any:
         if isinstance(node, ast.BinOp):
-            return scope["_Union"][evaluated(node.left), evaluated(node.right)]
+            return typing.Union[evaluated(node.left), evaluated(node.right)]
         if isinstance(node, ast.Subscript):
-            return evaluated(node.value)[evaluated(node.slice if sys.version_info >= (3, 9) else node.slice.value)]
+            return evaluated(node.value)[evaluated(node.slice)]
+        if type(node).__name__ == "Index":  # which only 3.8 has
+            return evaluated(node.value)
         if isinstance(node, ast.Tuple):
             return tuple(map(evaluated, node.elts))
-        return eval(compile(ast.Expression(typing.cast(ast.expr, node)), cls.__name__, "eval"), scope)
+        return eval(compile(ast.Expression(node), cls.__name__, "eval"), scope)
 
     for each in fields(cls):
         each.type = evaluated(ast.parse(str(each.type), mode="eval").body)
