@@ -10,6 +10,7 @@ import onnx
 from fake_cuda import FakeCuda
 from trtc.runtime.cuda import Stream
 from trtc.runtime.devices import Release
+from trtc.runtime.driver import Driver
 from trtc.runtime.engine_runner import load_on
 from trtc.runtime.host import Reference
 from trtc.runtime.manifest import by_profile, read_manifest
@@ -23,6 +24,7 @@ class FakeLibrary(Library):
     def __init__(self, version=(10, 3)):
         self.release, self.logger, self.errors = Release(version), None, []
         self.cuda, self.engines = FakeCuda(), {}  # by plan
+        self.driver = Driver(self.cuda)
         self.trt = SimpleNamespace(
             Runtime=lambda logger: SimpleNamespace(deserialize_cuda_engine=self.engines.get),
             TensorLocation=SimpleNamespace(HOST="host"),
@@ -43,7 +45,7 @@ def load_on_fake_gpu(folder, api=None, cuda_graphs=True, **engine_options):
     for stage, path in zip(manifest.stages, paths):
         api.engines[path.read_bytes()] = Engine(api, onnx.load(path), stage, **engine_options)
     manifest = attrs.evolve(manifest, stages=[attrs.evolve(each, cuda_graph=True) for each in manifest.stages])
-    return Model(manifest, load_on(api, Stream(api.cuda), paths, manifest, cuda_graphs), "tensorrt")
+    return Model(manifest, load_on(api, Stream(api.driver), paths, manifest, cuda_graphs), "tensorrt")
 
 
 class Engine:

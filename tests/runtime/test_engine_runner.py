@@ -11,6 +11,7 @@ from fake_gpu import KERNEL_TIME, FakeLibrary, load_on_fake_gpu
 from support import assert_runs_alike, assert_same, floats, parse
 from trtc.errors import TrtcError, UsageError
 from trtc.runtime.cuda import Buffer, DeviceArray, Stream
+from trtc.runtime.driver import Driver
 from trtc.runtime.engine_runner import EngineRunner, load_on
 from trtc.runtime.stages import FlagRaised, SizeOutOfRange
 
@@ -96,7 +97,7 @@ def test_nothing_is_captured_unless_the_user_the_build_and_the_release_allow_it(
     declined, unable, unbuilt = rig("negate", cuda_graphs=False), rig("negate"), rig("negate")
     unable.context.is_stream_capturable = lambda stream: False
     manifest = trtc.load(folder := folder_of("negate")).manifest
-    unbuilt.model.runners = load_on(unbuilt.api, Stream(unbuilt.cuda), [folder / "model.onnx"], manifest, True)
+    unbuilt.model.runners = load_on(unbuilt.api, Stream(unbuilt.api.driver), [folder / "model.onnx"], manifest, True)
     for gpu in (declined, unable, unbuilt):
         assert not any("capture" in gpu.run(3) for _ in range(3))
 
@@ -157,7 +158,9 @@ def test_an_output_that_is_a_shape_tensor_is_read_on_the_host(rig):
 def test_a_shape_tensor_for_a_later_stage_comes_back_too(rig):
     gpu = rig("measure", on_host=["size"])
     (plan,) = gpu.api.engines
-    found = EngineRunner(gpu.api, "first", plan, Stream(gpu.cuda), results=(), cuda_graphs=False).run({"x": floats(3)})
+    found = EngineRunner(gpu.api, "first", plan, Stream(gpu.api.driver), results=(), cuda_graphs=False).run(
+        {"x": floats(3)}
+    )
     assert isinstance(found["y"], DeviceArray) and found["size"].tolist() == [3]
 
 
@@ -190,9 +193,9 @@ def test_a_later_stage_follows_the_buffers_and_sizes_of_an_earlier_one(rig):
 
 
 def on_device(cuda, array):
-    (buffer := Buffer(cuda)).reserve(array.nbytes)
+    (buffer := Buffer(Driver(cuda))).reserve(array.nbytes)
     cuda.array(buffer.device, array.shape, array.dtype, cuda.device)[...] = array
-    return DeviceArray(buffer, array.shape, array.dtype, Stream(cuda))
+    return DeviceArray(buffer, array.shape, array.dtype, Stream(Driver(cuda)))
 
 
 def test_a_tensor_on_the_device_is_read_where_it_lies_unless_it_must_be_converted(rig):
@@ -230,7 +233,7 @@ def test_both_backends_answer_and_refuse_alike(folder_of, name, good, bad, error
 def test_an_engine_that_does_not_load_is_named(folder_of):
     api, folder = FakeLibrary(), folder_of("negate")
     with pytest.raises(TrtcError, match=r"cannot load .*model\.onnx; an engine runs only on the release"):
-        load_on(api, Stream(api.cuda), [folder / "model.onnx"], trtc.load(folder).manifest, True)
+        load_on(api, Stream(api.driver), [folder / "model.onnx"], trtc.load(folder).manifest, True)
 
 
 @pytest.mark.parametrize(
@@ -272,7 +275,7 @@ def test_a_refused_input_leaves_no_graph_that_reads_freed_memory(rig):
 @pytest.mark.parametrize(
     ("name", "options", "message"),
     [
-        ("negate", {}, "CUDA failed in cudaMalloc: cudaErrorMemoryAllocation"),
+        ("negate", {}, "CUDA failed in cuMemAlloc_v2: CUDA_ERROR_OUT_OF_MEMORY"),
         ("nonzero", {"data_dependent": ["y"]}, "the allocator gave no memory"),
     ],
 )

@@ -3,10 +3,7 @@
 from __future__ import annotations
 
 import ctypes
-import importlib
-import itertools
 import math
-import weakref
 from collections.abc import Callable
 from typing import Any
 
@@ -14,34 +11,21 @@ import attrs
 import numpy as np
 
 from trtc.errors import TrtcError
+from trtc.runtime.driver import Driver, Resource
 from trtc.support.arrays import Array
 
 _SMALLEST_BUFFER = 256  # TensorRT wants an address even for an empty tensor
-
-
-class _Resource:
-    """Something that CUDA made, and frees when this is collected."""
-
-    def __init__(self, handle: Any, free: Callable[[Any], object]) -> None:
-        self.handle = handle
-        weakref.finalize(self, free, handle).atexit = False
-
-
-def _call(function: Callable[..., Any], *arguments: object) -> Any:
-    status, *results = function(*arguments)
-    if int(status):
-        raise TrtcError(f"CUDA failed in {function.__name__}: {status.name}")
-    return results[0] if results else None
+_NON_BLOCKING, _CAPTURE_THIS_THREAD = 1, 1
 
 
 class Buffer:
     """Memory on the device, with pinned memory on the host to copy through. It grows, and never shrinks."""
 
-    def __init__(self, cuda: Any) -> None:
+    def __init__(self, cuda: Driver) -> None:
         self._cuda, self._capacity = cuda, 0
         self._was_refused = False  # CUDA had no room for that capacity, so it is not kept
-        self._device: _Resource | None = None
-        self._host: _Resource | None = None
+        self._device: Resource | None = None
+        self._host: Resource | None = None
         self._bytes: memoryview | None = None
 
     def reserve(self, size: int) -> None:
@@ -53,12 +37,12 @@ class Buffer:
 
     @property
     def device(self) -> int:
-        self._device = self._device or self._allocate(self._cuda.cudaMalloc, self._cuda.cudaFree)
+        self._device = self._device or self._allocate("cuMemAlloc_v2", "cuMemFree_v2")
         return int(self._device.handle)
 
     @property
     def host(self) -> int:
-        self._host = self._host or self._allocate(self._cuda.cudaMallocHost, self._cuda.cudaFreeHost)
+        self._host = self._host or self._allocate("cuMemHostAlloc", "cuMemFreeHost", 0)
         return int(self._host.handle)
 
     @property
@@ -66,9 +50,9 @@ class Buffer:
         self._bytes = self._bytes or memoryview((ctypes.c_char * self._capacity).from_address(self.host))
         return self._bytes
 
-    def _allocate(self, allocate: Callable[[int], Any], free: Callable[[Any], object]) -> _Resource:
+    def _allocate(self, allocate: str, free: str, *flags: int) -> Resource:
         try:
-            return _Resource(_call(allocate, self._capacity), free)
+            return self._cuda.make(allocate, self._capacity, *flags, free=free)
         except TrtcError:
             self._was_refused = True
             raise
@@ -98,51 +82,46 @@ class DeviceArray:
         self.stream.copy(self.buffer.host, self.buffer.device, self.nbytes)
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
-        self.download()
-        self.stream.wait()
+        with self.stream.cuda:
+            self.download()
+            self.stream.wait()
         return np.array(self.pinned(), dtype)
 
 
-class Stream(_Resource):
-    """`cuda` is the module `cuda.bindings.runtime`, unless a stand-in for it is given."""
-
-    def __init__(self, cuda: Any = None) -> None:
-        try:
-            self.cuda = cuda = cuda or importlib.import_module("cuda.bindings.runtime")
-        except ImportError:
-            raise TrtcError("running an engine needs cuda-bindings (pip install cuda-bindings)") from None
-        super().__init__(_call(cuda.cudaStreamCreateWithFlags, cuda.cudaStreamNonBlocking), cuda.cudaStreamDestroy)
+class Stream:
+    def __init__(self, cuda: Driver | None = None) -> None:
+        self.cuda = cuda or Driver()
+        self._own = self.cuda.make("cuStreamCreate", _NON_BLOCKING, free="cuStreamDestroy_v2")
+        self.handle = self._own.handle
 
     def copy(self, to: int, source: int, size: int) -> None:
         if size:
-            _call(self.cuda.cudaMemcpyAsync, to, source, size, self.cuda.cudaMemcpyKind.cudaMemcpyDefault, self.handle)
+            self.cuda.call("cuMemcpyAsync", to, source, size, self.handle)
 
     def wait(self) -> None:
-        _call(self.cuda.cudaStreamSynchronize, self.handle)
+        self.cuda.call("cuStreamSynchronize", self.handle)
 
     def time(self, work: Callable[[], object], runs: int) -> list[float]:
         """The device's milliseconds for each of so many runs of `work`, which are queued back to back."""
-        cuda = self.cuda
-        marks = [_Resource(_call(cuda.cudaEventCreate), cuda.cudaEventDestroy) for _ in range(runs + 1)]
+        marks = [self.cuda.make("cuEventCreate", 0, free="cuEventDestroy_v2") for _ in range(runs + 1)]
         for mark in marks:
             work()  # the first only keeps the device busy while the others are queued
-            _call(cuda.cudaEventRecord, mark.handle, self.handle)
+            self.cuda.call("cuEventRecord", mark.handle, self.handle)
         self.wait()
-        return [_call(cuda.cudaEventElapsedTime, start.handle, end.handle) for start, end in itertools.pairwise(marks)]
+        return [self.cuda.ask("cuEventElapsedTime", marks[at].handle, marks[at + 1].handle) for at in range(runs)]
 
     def record(self, work: Callable[[], bool]) -> Callable[[], None] | None:
         """A function that repeats what `work` puts on the stream. None if it fails, as it does if it has to wait."""
-        cuda = self.cuda
-        _call(cuda.cudaStreamBeginCapture, self.handle, cuda.cudaStreamCaptureMode.cudaStreamCaptureModeThreadLocal)
+        cuda, graph = self.cuda, ctypes.c_void_p()
+        cuda.call("cuStreamBeginCapture_v2", self.handle, _CAPTURE_THIS_THREAD)
         try:
             worked = work()
         finally:
-            status, graph = cuda.cudaStreamEndCapture(self.handle)
-        if int(status):
-            cuda.cudaGetLastError()
+            status = cuda.library.cuStreamEndCapture(self.handle, ctypes.pointer(graph))
+        if status:
             return None
-        recording = _Resource(graph, cuda.cudaGraphDestroy)
+        recording = Resource(cuda, graph.value or 0, "cuGraphDestroy")
         if not worked:
             return None
-        executable = _Resource(_call(cuda.cudaGraphInstantiate, recording.handle, 0), cuda.cudaGraphExecDestroy)
-        return lambda: _call(cuda.cudaGraphLaunch, executable.handle, self.handle)
+        executable = cuda.make("cuGraphInstantiateWithFlags", recording.handle, 0, free="cuGraphExecDestroy")
+        return lambda: cuda.call("cuGraphLaunch", executable.handle, self.handle)

@@ -61,9 +61,10 @@ class EngineRunner:
     ) -> None:
         self._api, self._name, self._stream, self._results = api, name, stream, results
         api.errors.clear()
-        self._runtime = api.trt.Runtime(api.logger)
-        self._engine = engine = self._runtime.deserialize_cuda_engine(plan)
-        self._context: Any = None if engine is None else engine.create_execution_context()
+        with stream.cuda:
+            self._runtime = api.trt.Runtime(api.logger)
+            self._engine = engine = self._runtime.deserialize_cuda_engine(plan)
+            self._context: Any = None if engine is None else engine.create_execution_context()
         if self._context is None:
             raise api.failure(
                 f"cannot load {name}; an engine runs only on the release and kind of GPU it was built for"
@@ -87,6 +88,10 @@ class EngineRunner:
         return self._replay is not None
 
     def run(self, feed: Mapping[str, Any], profile: int = 0) -> Mapping[str, Any]:
+        with self._stream.cuda:
+            return self._run(feed, profile)
+
+    def _run(self, feed: Mapping[str, Any], profile: int) -> Mapping[str, Any]:
         self._api.errors.clear()
         bound, self._bound = self._bound, None  # a run that fails may have moved a buffer, so the next binds afresh
         if profile != self._profile:
@@ -94,7 +99,7 @@ class EngineRunner:
             if not self._context.set_optimization_profile_async(profile, int(self._stream.handle)):
                 raise self._api.failure(f"cannot select profile {profile} of {self._name}")
             self._profile = profile
-        feed = {shadowed_input(name): value for name, value in feed.items()} | dict(feed)
+        feed = {**{shadowed_input(name): value for name, value in feed.items()}, **feed}
         inputs = [self._stage(port, feed[port.name]) for port in self._inputs]
         uploads = [each for port, each in zip(self._inputs, inputs) if each.buffer is port.buffer and not port.on_host]
         binding = [
