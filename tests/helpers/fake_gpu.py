@@ -1,13 +1,14 @@
 """A stand-in for TensorRT's runtime, on `FakeCuda`. An engine is a stage's ONNX in onnxruntime, and it reads and writes
 only through the addresses that are bound. It tests trtc's runner, and says nothing about TensorRT."""
 
+import copy
 from types import SimpleNamespace
 
 import attrs
 import numpy as np
 import onnx
 
-from fake_cuda import FakeCuda
+from fake_cuda import DEVICE_END, FakeCuda
 from trtc.runtime.cuda import Stream
 from trtc.runtime.devices import Release
 from trtc.runtime.driver import Driver
@@ -21,31 +22,39 @@ KERNEL_TIME = 2  # milliseconds
 
 
 class FakeLibrary(Library):
-    def __init__(self, version=(10, 3)):
+    def __init__(self, version=(10, 3), is_integrated=False):
         self.release, self.logger, self.errors = Release(version), None, []
-        self.cuda, self.engines = FakeCuda(), {}  # by plan
+        self.cuda, self.engines = FakeCuda(is_integrated), {}  # by plan
+        self.copies = 0  # of engines, which each take the weights again
         self.driver = Driver(self.cuda)
         self.trt = SimpleNamespace(
-            Runtime=lambda logger: SimpleNamespace(deserialize_cuda_engine=self.engines.get),
+            Runtime=lambda logger: SimpleNamespace(deserialize_cuda_engine=self._deserialize),
             TensorLocation=SimpleNamespace(HOST="host"),
             TensorIOMode=SimpleNamespace(INPUT="input"),
             IOutputAllocator=object,
             IProfiler=object,
         )
 
+    def _deserialize(self, plan):
+        if not isinstance(plan, Engine):
+            return self.engines.get(plan)
+        self.copies += 1
+        (engine := copy.copy(plan)).contexts = []
+        return engine
+
     def fail(self, message):
         self.errors.append(message)
         return False
 
 
-def load_on_fake_gpu(folder, api=None, cuda_graphs=True, **engine_options):
+def load_on_fake_gpu(folder, api=None, cuda_graphs=True, contexts=1, **engine_options):
     """As `trtc.load` gives a folder whose engines are built."""
     api, manifest = api or FakeLibrary(), read_manifest(folder)
     paths = [stage.onnx_in(folder) for stage in manifest.stages]
     for stage, path in zip(manifest.stages, paths):
         api.engines[path.read_bytes()] = Engine(api, onnx.load(path), stage, **engine_options)
     manifest = attrs.evolve(manifest, stages=[attrs.evolve(each, cuda_graph=True) for each in manifest.stages])
-    return Model(manifest, load_on(api, Stream(api.driver), paths, manifest, cuda_graphs), "tensorrt")
+    return Model(manifest, load_on(api, Stream(api.driver), paths, manifest, cuda_graphs), "tensorrt", None, contexts)
 
 
 class Engine:
@@ -60,15 +69,20 @@ class Engine:
         declared = self.inputs | dict(zip(self.outputs, stage.outputs))
         narrow = {"int64": "int32"} if api.release.version < (9,) else {}
         self.dtypes = {name: np.dtype(narrow.get(each.dtype, each.dtype)) for name, each in declared.items()}
-        self.names = list(declared)
+        self.names, self.contexts = list(declared), []
         self.num_io_tensors, self.num_optimization_profiles = len(self.names), len(self.profiles)
 
     def compute(self, feed):
         return self.reference.run({x.name: feed[name].astype(x.dtype) for name, x in self.inputs.items()})
 
     def create_execution_context(self):
-        self.context = Context(self)
-        return self.context
+        is_dynamic = len(self.profiles) > 1 or any(-1 in self.get_tensor_shape(name) for name in self.inputs)
+        assert self.api.release.version >= (10,) or not (is_dynamic and self.contexts), "the profile is taken"
+        self.contexts.append(Context(self))
+        return self.contexts[-1]
+
+    def serialize(self):
+        return self
 
     def get_tensor_name(self, index):
         return self.names[index]
@@ -113,6 +127,7 @@ class Context:
         return True
 
     def set_tensor_address(self, name, address):
+        assert address and (name in self.engine.on_host or address > DEVICE_END or address % 256 == 0)
         self.addresses[name] = address
 
     def set_output_allocator(self, name, allocator):
@@ -168,7 +183,7 @@ class Context:
         return True
 
     def _view(self, name, addresses, shape):
-        memory = self.cuda.pinned if name in self.engine.on_host else self.cuda.device
+        memory = self.cuda.pinned if name in self.engine.on_host else None
         return self.cuda.array(addresses[name], shape, self.engine.dtypes[name], memory)
 
     def _shape_tensors(self):

@@ -10,7 +10,9 @@ import trtc
 from fake_gpu import KERNEL_TIME, FakeLibrary, load_on_fake_gpu
 from support import assert_runs_alike, assert_same, floats, parse
 from trtc.errors import TrtcError, UsageError
-from trtc.runtime.cuda import Buffer, DeviceArray, Stream
+from trtc.runtime import Model
+from trtc.runtime.cuda import Stream
+from trtc.runtime.device_array import DeviceArray
 from trtc.runtime.driver import Driver
 from trtc.runtime.engine_runner import EngineRunner, load_on
 from trtc.runtime.stages import FlagRaised, SizeOutOfRange
@@ -62,7 +64,7 @@ class Rig:
         self.original, self.api = parse(f"g {MODELS[name][0]}"), FakeLibrary(version)
         self.model = load_on_fake_gpu(folder_of(name), self.api, **options)
         self.cuda, self.runner = self.api.cuda, self.model.runners[0]
-        self.context = next(iter(self.api.engines.values())).context
+        self.context = next(iter(self.api.engines.values())).contexts[0]
         self._runs = 0
 
     def run(self, size=None, **feed):
@@ -84,7 +86,7 @@ def rig(folder_of):
 
 def test_the_second_run_of_a_shape_is_captured_and_later_ones_only_launch(rig):
     gpu = rig("negate")
-    assert gpu.run(3) == ["malloc_host", "malloc", "malloc_host", "malloc", "upload", "enqueue", "download", "wait"]
+    assert gpu.run(3) == ["malloc_host", "malloc_host", "malloc", "malloc", "upload", "enqueue", "download", "wait"]
     assert gpu.run(3) == ["capture", "upload", "enqueue", "download", "launch", "wait"]
     assert gpu.run(3) == ["launch", "wait"]
 
@@ -97,7 +99,8 @@ def test_nothing_is_captured_unless_the_user_the_build_and_the_release_allow_it(
     declined, unable, unbuilt = rig("negate", cuda_graphs=False), rig("negate"), rig("negate")
     unable.context.is_stream_capturable = lambda stream: False
     manifest = trtc.load(folder := folder_of("negate")).manifest
-    unbuilt.model.runners = load_on(unbuilt.api, Stream(unbuilt.api.driver), [folder / "model.onnx"], manifest, True)
+    runners = load_on(unbuilt.api, Stream(unbuilt.api.driver), [folder / "model.onnx"], manifest, True)
+    unbuilt.model = Model(manifest, runners, "tensorrt")
     for gpu in (declined, unable, unbuilt):
         assert not any("capture" in gpu.run(3) for _ in range(3))
 
@@ -131,6 +134,7 @@ def test_a_model_that_is_dropped_frees_its_memory(rig):
 @pytest.mark.parametrize("version", [(8, 5), (10, 3)])
 def test_profiles_are_switched(rig, version):
     gpu = rig("profiles", version)
+    gpu.runner.engine.context_bytes = 1 << 30  # so that there is room for only one context
     seen = [(gpu.replays(size)[0], gpu.context.profile) for size in (2, 2, 5, 5, 2, 2, 8)]
     assert seen == [(False, 0), (True, 0), (False, 1), (True, 1), (False, 0), (True, 0), (False, 1)]
 
@@ -193,9 +197,8 @@ def test_a_later_stage_follows_the_buffers_and_sizes_of_an_earlier_one(rig):
 
 
 def on_device(cuda, array):
-    (buffer := Buffer(Driver(cuda))).reserve(array.nbytes)
-    cuda.array(buffer.device, array.shape, array.dtype, cuda.device)[...] = array
-    return DeviceArray(buffer, array.shape, array.dtype, Stream(Driver(cuda)))
+    (there := DeviceArray.empty(Driver(cuda), array.shape, array.dtype)).write(array)
+    return there
 
 
 def test_a_tensor_on_the_device_is_read_where_it_lies_unless_it_must_be_converted(rig):

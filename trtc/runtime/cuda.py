@@ -3,52 +3,49 @@
 from __future__ import annotations
 
 import ctypes
-import math
 from collections.abc import Callable
-from typing import Any
-
-import attrs
-import numpy as np
 
 from trtc.errors import TrtcError
 from trtc.runtime.driver import Driver, Resource
-from trtc.support.arrays import Array
 
 _SMALLEST_BUFFER = 256  # TensorRT wants an address even for an empty tensor
-_NON_BLOCKING, _CAPTURE_THIS_THREAD = 1, 1
+_NON_BLOCKING, _CAPTURE_THIS_THREAD, _DEVICE_MAP, _NO_TIMING = 1, 1, 2, 2
 
 
 class Buffer:
-    """Memory on the device, with pinned memory on the host to copy through. It grows, and never shrinks."""
+    """Memory on the device, with pinned memory on the host to copy through. It grows, and never shrinks.
 
-    def __init__(self, cuda: Driver) -> None:
-        self._cuda, self._capacity = cuda, 0
+    In one that is mapped, the two are the same memory.
+    """
+
+    def __init__(self, cuda: Driver, size: int = 0, is_mapped: bool = False) -> None:
+        self._cuda, self._capacity, self.is_mapped = cuda, max(size, _SMALLEST_BUFFER), is_mapped
         self._was_refused = False  # CUDA had no room for that capacity, so it is not kept
         self._device: Resource | None = None
         self._host: Resource | None = None
-        self._bytes: memoryview | None = None
 
     def reserve(self, size: int) -> None:
         """Growing loses the contents, and moves the addresses."""
         kept = 0 if self._was_refused else self._capacity
         if size > kept or not kept:
             self._capacity, self._was_refused = max(size, kept * 3 // 2, _SMALLEST_BUFFER), False
-            self._device = self._host = self._bytes = None
+            self._device = self._host = None
 
     @property
     def device(self) -> int:
+        if self.is_mapped:
+            return int(self._cuda.ask("cuMemHostGetDevicePointer_v2", self.host, 0))
         self._device = self._device or self._allocate("cuMemAlloc_v2", "cuMemFree_v2")
-        return int(self._device.handle)
+        return self._device.handle
 
     @property
     def host(self) -> int:
-        self._host = self._host or self._allocate("cuMemHostAlloc", "cuMemFreeHost", 0)
-        return int(self._host.handle)
+        self._host = self._host or self._allocate("cuMemHostAlloc", "cuMemFreeHost", _DEVICE_MAP * self.is_mapped)
+        return self._host.handle
 
     @property
     def host_bytes(self) -> memoryview:
-        self._bytes = self._bytes or memoryview((ctypes.c_char * self._capacity).from_address(self.host))
-        return self._bytes
+        return memoryview((ctypes.c_char * self._capacity).from_address(self.host))
 
     def _allocate(self, allocate: str, free: str, *flags: int) -> Resource:
         try:
@@ -58,41 +55,28 @@ class Buffer:
             raise
 
 
-@attrs.frozen
-class DeviceArray:
-    """A tensor in a buffer. It holds until the engine that owns the buffer runs again."""
-
-    buffer: Buffer
-    shape: tuple[int, ...]
-    dtype: np.dtype[Any]
-    stream: Stream
-
-    @property
-    def nbytes(self) -> int:
-        return math.prod(self.shape) * self.dtype.itemsize
-
-    def pinned(self) -> Array:
-        """A view of the host's side."""
-        return np.ndarray(self.shape, self.dtype, self.buffer.host_bytes)
-
-    def upload(self) -> None:
-        self.stream.copy(self.buffer.device, self.buffer.host, self.nbytes)
-
-    def download(self) -> None:
-        self.stream.copy(self.buffer.host, self.buffer.device, self.nbytes)
-
-    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
-        with self.stream.cuda:
-            self.download()
-            self.stream.wait()
-        return np.array(self.pinned(), dtype)
-
-
 class Stream:
+    """Where work is queued: `handle` is a stream of its own, until it is switched to the caller's."""
+
     def __init__(self, cuda: Driver | None = None) -> None:
         self.cuda = cuda or Driver()
-        self._own = self.cuda.make("cuStreamCreate", _NON_BLOCKING, free="cuStreamDestroy_v2")
-        self.handle = self._own.handle
+        self._made = self.cuda.make("cuStreamCreate", _NON_BLOCKING, free="cuStreamDestroy_v2")
+        self._mark = self.cuda.make("cuEventCreate", _NO_TIMING, free="cuEventDestroy_v2")
+        self.handle = self.own = self._made.handle
+
+    def switch(self, handle: int | None = None) -> None:
+        """To the caller's stream, or back to its own. Both would use the same buffers, so it waits."""
+        if (handle := self.own if handle is None else handle) != self.handle:
+            self.finish()
+            self.handle = handle
+
+    def leave(self) -> None:
+        """After work that is not waited for. The caller may destroy its stream, and an event outlives that."""
+        self.cuda.call("cuEventRecord", self._mark.handle, self.handle)
+
+    def finish(self) -> None:
+        """Wait for the work that was left."""
+        self.cuda.call("cuEventSynchronize", self._mark.handle)
 
     def copy(self, to: int, source: int, size: int) -> None:
         if size:
@@ -112,12 +96,14 @@ class Stream:
 
     def record(self, work: Callable[[], bool]) -> Callable[[], None] | None:
         """A function that repeats what `work` puts on the stream. None if it fails, as it does if it has to wait."""
-        cuda, graph = self.cuda, ctypes.c_void_p()
-        cuda.call("cuStreamBeginCapture_v2", self.handle, _CAPTURE_THIS_THREAD)
+        cuda, graph, current = self.cuda, ctypes.c_void_p(), self.handle
+        cuda.call("cuStreamBeginCapture_v2", self.own, _CAPTURE_THIS_THREAD)  # the default stream cannot be
         try:
+            self.handle = self.own
             worked = work()
         finally:
-            status = cuda.library.cuStreamEndCapture(self.handle, ctypes.pointer(graph))
+            self.handle = current
+            status = cuda.library.cuStreamEndCapture(self.own, ctypes.pointer(graph))
         if status:
             return None
         recording = Resource(cuda, graph.value or 0, "cuGraphDestroy")
@@ -125,3 +111,11 @@ class Stream:
             return None
         executable = cuda.make("cuGraphInstantiateWithFlags", recording.handle, 0, free="cuGraphExecDestroy")
         return lambda: cuda.call("cuGraphLaunch", executable.handle, self.handle)
+
+
+def order(cuda: Driver, first: int, then: int) -> None:
+    """Have the stream `then` wait for what the stream `first` holds now."""
+    with cuda:
+        mark = cuda.make("cuEventCreate", _NO_TIMING, free="cuEventDestroy_v2")
+        cuda.call("cuEventRecord", mark.handle, first)
+        cuda.call("cuStreamWaitEvent", then, mark.handle, 0)

@@ -3,20 +3,23 @@
 from __future__ import annotations
 
 import json
-from collections import defaultdict
-from collections.abc import Callable, Container, Mapping
+from collections import defaultdict, deque
+from collections.abc import Callable, Container, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-import attrs
 import numpy as np
 
 from trtc.errors import TrtcError, UsageError
-from trtc.runtime.cuda import Buffer, DeviceArray, Stream
+from trtc.runtime.binding import Binding
+from trtc.runtime.cuda import Stream
+from trtc.runtime.device_array import DeviceArray
+from trtc.runtime.engine import Engine, Port
 from trtc.runtime.manifest import Manifest
-from trtc.runtime.shapes import shapes_of
-from trtc.runtime.tensorrt import Library, has_gpu, release_for, shadowed_input
+from trtc.runtime.tensorrt import Library, has_gpu, release_for
 from trtc.runtime.validate import converted
+
+_MOST_GRAPHS, _BYTES_FOR_GRAPHS = 4, 256 << 20  # each graph after the first takes a context of its own
 
 
 def load_engines(folder: Path, manifest: Manifest, cuda_graphs: bool) -> list[EngineRunner]:
@@ -32,8 +35,9 @@ def load_engines(folder: Path, manifest: Manifest, cuda_graphs: bool) -> list[En
 
 def load_on(api: Library, stream: Stream, paths: list[Path], manifest: Manifest, record: bool) -> list[EngineRunner]:
     results = {each.name for each in manifest.outputs}
-    for stage in manifest.stages:  # the host reads these, so they come back along with the stage's own work
-        results |= {size.name for size in stage.sizes or ()} | {each.trim.count for each in stage.outputs if each.trim}
+    results -= {each.output for each in manifest.state.pairs} if manifest.state else set()
+    # The host reads these, so they come back along with the stage's own work.
+    results.update(name for stage in manifest.stages for name in stage.read_by_host)
     # A recording is never tried on the off chance: one that fails inside a conditional aborts TensorRT 8.5.
     return [
         EngineRunner(api, str(path), path.read_bytes(), stream, results, record and bool(stage.cuda_graph))
@@ -41,188 +45,146 @@ def load_on(api: Library, stream: Stream, paths: list[Path], manifest: Manifest,
     ]
 
 
-@attrs.define
-class _Port:
-    """One of an engine's inputs or outputs."""
-
-    name: str
-    dtype: np.dtype[Any]
-    on_host: bool  # TensorRT reads and writes shape tensors there
-    buffer: Buffer
-    shape: tuple[int, ...] = ()
-    allocator: object = None  # for an output whose shape depends on data
-
-
 class EngineRunner:
-    """Outputs named in `results` come back as arrays. The others stay on the device, for a later stage."""
+    """Outputs named in `results` come back as arrays. The others stay on the device until the next run."""
 
     def __init__(
-        self, api: Library, name: str, plan: bytes, stream: Stream, results: Container[str], cuda_graphs: bool
+        self, api: Library, name: str, plan: bytes | Engine, stream: Stream, results: Container[str], cuda_graphs: bool
     ) -> None:
-        self._api, self._name, self._stream, self._results = api, name, stream, results
-        api.errors.clear()
+        self.stream, self._results = stream, results
         with stream.cuda:
-            self._runtime = api.trt.Runtime(api.logger)
-            self._engine = engine = self._runtime.deserialize_cuda_engine(plan)
-            self._context: Any = None if engine is None else engine.create_execution_context()
-        if self._context is None:
-            raise api.failure(
-                f"cannot load {name}; an engine runs only on the release and kind of GPU it was built for"
-            )
-        api.quieten(self._context)
-        self._inputs: list[_Port] = []
-        self._outputs: list[_Port] = []
-        for tensor in map(engine.get_tensor_name, range(engine.num_io_tensors)):
-            on_host = engine.get_tensor_location(tensor) == api.trt.TensorLocation.HOST
-            ports = self._inputs if engine.get_tensor_mode(tensor) == api.trt.TensorIOMode.INPUT else self._outputs
-            ports.append(_Port(tensor, api.numpy_dtype(engine.get_tensor_dtype(tensor)), on_host, Buffer(stream.cuda)))
-        self._may_record = cuda_graphs
-        self._profile = 0
-        self._bound: object = None  # the shapes and addresses that the context has now
-        # A recording holds only while the context is unchanged, so there is one, for the latest shapes.
-        self._replay: Callable[[], None] | None = None
+            self.engine = plan if isinstance(plan, Engine) else Engine(api, name, plan)
+            self._bindings = [Binding(self.engine, stream, cuda_graphs)]  # the latest to be used is last
+        self._recent: deque[object] = deque(maxlen=2 * _MOST_GRAPHS)
+        self._has_room = True
+
+    def twin(self, stream: Stream) -> EngineRunner:
+        """For another thread."""
+        engine = self.engine
+        return EngineRunner(engine.api, engine.name, engine, stream, self._results, self.binding.may_record)
+
+    @property
+    def binding(self) -> Binding:
+        """That of the latest run."""
+        return self._bindings[-1]
 
     @property
     def replays(self) -> bool:
         """Whether the latest run was a CUDA graph."""
-        return self._replay is not None
+        return self.binding.replay is not None
 
     def run(self, feed: Mapping[str, Any], profile: int = 0) -> Mapping[str, Any]:
-        with self._stream.cuda:
-            return self._run(feed, profile)
+        with self.stream.cuda:
+            return self.queue(feed, profile)
 
-    def _run(self, feed: Mapping[str, Any], profile: int) -> Mapping[str, Any]:
-        self._api.errors.clear()
-        bound, self._bound = self._bound, None  # a run that fails may have moved a buffer, so the next binds afresh
-        if profile != self._profile:
-            bound = self._replay = None
-            if not self._context.set_optimization_profile_async(profile, int(self._stream.handle)):
-                raise self._api.failure(f"cannot select profile {profile} of {self._name}")
-            self._profile = profile
-        feed = {**{shadowed_input(name): value for name, value in feed.items()}, **feed}
-        inputs = [self._stage(port, feed[port.name]) for port in self._inputs]
-        uploads = [each for port, each in zip(self._inputs, inputs) if each.buffer is port.buffer and not port.on_host]
-        binding = [
-            (each.shape, each.pinned().tobytes() if port.on_host else each.buffer.device)
-            for port, each in zip(self._inputs, inputs)
-        ]
-        if binding != bound:
-            self._replay = None
-            self._bind(inputs)
-        elif self._may_record and self._replay is None:
-            if self._can_capture():
-                self._replay = self._stream.record(lambda: self._enqueue(uploads))
-            self._may_record = self._replay is not None
-            self._api.errors.clear()
-        if self._replay:
-            self._replay()
-        elif not self._enqueue(uploads):
-            raise self._api.failure(f"cannot run {self._name}")
-        self._stream.wait()
-        self._bound = binding
-        return {
-            port.name: self._view(port).pinned().copy() if self._comes_back(port) else self._view(port)
-            for port in self._outputs
-        }
+    def queue(
+        self,
+        feed: Mapping[str, Any],
+        profile: int,
+        place: Callable[[Port, tuple[int, ...]], DeviceArray | None] | None = None,
+    ) -> Mapping[str, Any]:
+        """With `place`, which offers a tensor to write an output into, no result comes back or is waited for."""
+        inputs = [_accepted(port, feed[port.tensor]) for port in self.engine.inputs]
+        key = profile, place is None, [_signature(*each) for each in zip(self.engine.inputs, inputs)]
+        binding = self._bindings[-1]
+        if binding.key == key:
+            binding.is_kept = True
+        else:
+            binding = self._binding_for(key)
+        try:
+            if binding.key != key:
+                binding.set_shapes(key, profile, inputs, () if place else self._results)
+            return self._run(binding, inputs, place)
+        except BaseException:
+            binding.forget()
+            self._recent.clear()
+            raise
 
     def device_times(self, runs: int) -> list[float]:
         """Milliseconds for more runs on the latest inputs, with no copy to or from the host."""
-        replay = self._stream.record(self._execute) if self._may_record and self._can_capture() else None
-        return self._stream.time(replay or self._execute, runs)
+        with self.stream.cuda:
+            return self.stream.time(self.engine_alone(), runs)
+
+    def engine_alone(self) -> Callable[[], object]:
+        """A function that queues the engine's work on the latest inputs, and nothing else."""
+        binding = self.binding
+        return (binding.record(binding.execute) if binding.may_record else None) or binding.execute
 
     def layer_times(self, runs: int) -> dict[str, list[float]]:
         """Milliseconds by layer, in order, for more runs on the latest inputs. The runner is of no use afterwards."""
         times: dict[str, list[float]] = defaultdict(list)
-        self._context.profiler = profiler = self._api.implement(
+        self.binding.context.profiler = profiler = self.engine.api.implement(
             "IProfiler", report_layer_time=lambda name, took: times[name].append(took)
         )
         for _ in range(runs):
-            self._execute()
-            self._stream.wait()
+            self.binding.execute()
+            self.stream.wait()
         del profiler  # TensorRT has borrowed it until now
         return times
 
     def layers(self) -> list[Any]:
         """What TensorRT says of each layer, for the latest shapes."""
-        inspector = self._engine.create_engine_inspector()
-        inspector.execution_context = self._context
-        text = inspector.get_engine_information(self._api.trt.LayerInformationFormat.JSON)
+        inspector = self.binding.trt_engine.create_engine_inspector()
+        inspector.execution_context = self.binding.context
+        text = inspector.get_engine_information(self.engine.api.trt.LayerInformationFormat.JSON)
         return list(json.loads(text, strict=False)["Layers"])  # 8.6 joins metadata with bare control characters
 
     def memory(self) -> tuple[int, int]:
         """Bytes on the device: for activations and workspace, and for the latest inputs and outputs."""
-        ports = (port for port in (*self._inputs, *self._outputs) if not port.on_host)
-        return self._api.scratch_bytes(self._engine), sum(self._view(port).nbytes for port in ports)
+        return self.engine.scratch_bytes, self.binding.device_bytes()
 
-    def _can_capture(self) -> bool:
-        """False where the release knows beforehand that a CUDA graph cannot be recorded."""
-        context, stream = self._context, int(self._stream.handle)
-        return not hasattr(context, "is_stream_capturable") or bool(context.is_stream_capturable(stream))
+    def _binding_for(self, key: object) -> Binding:
+        """Shapes that have come before are worth a context of their own, and others share one."""
+        bindings = self._bindings
+        found = next((each for each in bindings if each.key == key), None)
+        has_come = found is not None or key in self._recent
+        found = found or next((each for each in bindings if not each.is_kept), None)
+        found = found or (self._further_binding() if has_come else None) or bindings[0]
+        found.is_kept = has_come
+        self._bindings = [*(each for each in bindings if each is not found), found]
+        self._recent.append(key)
+        return found
 
-    def _execute(self) -> bool:
-        return bool(self._context.execute_async_v3(int(self._stream.handle))) and not self._api.errors
+    def _further_binding(self) -> Binding | None:
+        latest, count = self.binding, len(self._bindings)
+        fits = count < _MOST_GRAPHS and count * (self.engine.context_bytes + latest.device_bytes()) <= _BYTES_FOR_GRAPHS
+        if not (fits and latest.may_record and self._has_room):
+            return None
+        try:
+            return Binding(self.engine, self.stream, may_record=True)
+        except TrtcError:
+            self._has_room = False
+            return None
 
-    def _stage(self, port: _Port, value: Any) -> DeviceArray:
-        """Where the engine is to read `value`: where it lies, or the port's own buffer."""
-        if isinstance(value, DeviceArray) and value.dtype == port.dtype and not port.on_host:
-            return value
-        array = converted(port.name, np.asarray(value), port.dtype)
-        port.shape = array.shape
-        port.buffer.reserve(array.nbytes)
-        staged = self._view(port)
-        staged.pinned()[...] = array
-        return staged
+    def _run(self, binding: Binding, inputs: Sequence[Any], place: Callable[..., Any] | None) -> Mapping[str, Any]:
+        outputs, pinned = list(enumerate(self.engine.outputs, len(inputs))), binding.pinned
+        theirs = [each if type(each) is DeviceArray else None for each in inputs]
+        theirs += [
+            place(port, binding.shapes[at]) if place and binding.can_be_placed(at) else None for at, port in outputs
+        ]
+        binding.set_addresses([None if each is None else each.address for each in theirs])
+        direct = binding.direct
+        for at, value in enumerate(inputs):
+            if at in pinned:
+                pinned[at][...] = value
+            elif not direct[at]:
+                self.stream.copy(binding.view(at).address, value.address, value.nbytes)
+        binding.launch()
+        if pinned or not place:
+            self.stream.wait()
+        found: dict[str, Any] = {}
+        for at, port in outputs:
+            value = pinned[at].copy() if at in pinned else theirs[at] if direct[at] else binding.view(at)
+            found[port.name] = np.asarray(value) if not place and port.name in self._results else value
+        return found
 
-    def _bind(self, inputs: list[DeviceArray]) -> None:
-        context, shapes = self._context, shapes_of(self._api.release, self._engine, self._context, self._profile)
-        for port, each in zip(self._inputs, inputs):
-            if not shapes.give(port.name, each.shape, each.pinned() if port.on_host else None):
-                raise self._api.failure(f'refuses the shape {list(each.shape)} for "{port.name}"')
-            context.set_tensor_address(port.name, each.buffer.host if port.on_host else each.buffer.device)
-        for port in self._outputs:
-            shape = shapes.ask(port.name)
-            if self._api.errors:
-                raise self._api.failure(f"cannot run {self._name} on inputs of these shapes")
-            port.shape = tuple(shape)
-            if port.allocator is not None or min(port.shape, default=0) < 0:
-                self._allocate_on_demand(port)
-            else:
-                port.buffer.reserve(self._view(port).nbytes)
-                if self._comes_back(port):
-                    self._view(port).pinned()  # allocated now, which a recording could not do
-                context.set_tensor_address(port.name, port.buffer.host if port.on_host else port.buffer.device)
 
-    def _allocate_on_demand(self, port: _Port) -> None:
-        def allocate(name: str, memory: object, size: int, *_: object) -> int | None:
-            port.buffer.reserve(size)
-            try:
-                return port.buffer.device
-            except TrtcError:
-                return None  # TensorRT then fails the run
+def _accepted(port: Port, value: Any) -> Any:
+    """A tensor on the device as it is, unless the host must read or convert it."""
+    if type(value) is DeviceArray and value.dtype == port.dtype and not port.on_host:
+        return value
+    return converted(port.name, np.asarray(value), port.dtype)
 
-        def notify(name: str, shape: Any) -> None:
-            port.shape = tuple(shape)
 
-        if port.allocator is None:
-            port.allocator = self._api.implement(
-                "IOutputAllocator", reallocate_output=allocate, reallocate_output_async=allocate, notify_shape=notify
-            )
-            port.buffer.reserve(0)
-            self._context.set_output_allocator(port.name, port.allocator)
-            self._may_record = False
-
-    def _enqueue(self, uploads: list[DeviceArray]) -> bool:
-        for each in uploads:
-            each.upload()
-        if not self._execute():
-            return False
-        for port in self._outputs:
-            if port.name in self._results and not port.on_host:
-                self._view(port).download()
-        return True
-
-    def _comes_back(self, port: _Port) -> bool:
-        return port.on_host or port.name in self._results
-
-    def _view(self, port: _Port) -> DeviceArray:
-        return DeviceArray(port.buffer, port.shape, port.dtype, self._stream)
+def _signature(port: Port, value: Any) -> object:
+    return value.shape, value.tobytes() if port.on_host else type(value)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -13,8 +13,8 @@ from trtc.runtime.ranges import check_values, element_misfit
 from trtc.support.arrays import Array, numpy_dtype
 
 
-def checked_feed(inputs: Sequence[Tensor], feed: Mapping[str, Any]) -> dict[str, Array]:
-    """The feed as arrays, once it fits the model's own inputs."""
+def checked_feed(inputs: Sequence[Tensor], feed: Mapping[str, Any], on_device: Container[str] = ()) -> dict[str, Array]:
+    """The feed as arrays, once it fits the model's own inputs. Those `on_device` stay, with their elements unread."""
     if not isinstance(feed, Mapping):
         raise UsageError(f"a feed maps input names to arrays, and this is a {type(feed).__name__}")
     names = [each.name for each in inputs]
@@ -26,8 +26,9 @@ def checked_feed(inputs: Sequence[Tensor], feed: Mapping[str, Any]) -> dict[str,
     for each in inputs:
         if each.name not in feed:
             raise UsageError(f'input "{each.name}" is missing; it is {each.dtype} of shape {_spelled(each.shape)}')
-        array = arrays[each.name] = _as_array(each, feed[each.name])
-        check_values(each, array)
+        array = arrays[each.name] = _as_array(each, feed[each.name], each.name in on_device)
+        if each.name not in on_device:
+            check_values(each, array)
         check_shape(each, array)
         for axis, (label, size) in enumerate(zip(each.shape or (), array.shape)):
             if isinstance(label, str) and (first := named.setdefault(label, (size, axis, each.name)))[0] != size:
@@ -107,9 +108,9 @@ def converted(name: str, array: Array, dtype: np.dtype[Any]) -> Array:
     return array.astype(dtype, copy=False)
 
 
-def _as_array(declared: Tensor, given: Any) -> Array:
+def _as_array(declared: Tensor, given: Any, is_array: bool = False) -> Array:
     try:
-        array = np.asarray(given)
+        array: Array = given if is_array else np.asarray(given)
     except (ValueError, TypeError) as error:
         raise UsageError(f'input "{declared.name}" is not an array: {one_line(error)}') from None
     dtype = numpy_dtype(declared.dtype)
