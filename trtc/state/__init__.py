@@ -1,0 +1,1 @@
+"""`--state`: outputs that feed the next call, and caches of fixed capacity."""
