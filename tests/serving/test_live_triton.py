@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import trtc
+from state_support import decoder, empty_caches, lstm, tokens
 from support import assert_same, floats, parse, run
 from triton_support import live_triton
 
@@ -38,7 +39,7 @@ def triton(tmp_path_factory):
 @pytest.fixture
 def serve(triton, tmp_path):
     def load(name, graph, target="orin", waits=False, **settings):
-        model = parse(graph, w=floats(8, 8))
+        model = parse(graph, w=floats(8, 8)) if isinstance(graph, str) else graph
         trtc.compile(model, target, verify=False, **settings).save(tmp_path / "out")
         written = trtc.write_triton(tmp_path / "out", triton.repository, name)
         if written.backend == "tensorrt":
@@ -85,6 +86,31 @@ def test_requests_are_joined_and_only_the_bad_one_is_refused(serve, triton):
     *good, bad = at_once(ask, [*range(7), 2**40])
     assert_same(good, expected[:7])
     assert bad.status() == "400" and 'input "ids" holds 1099511627776' in bad.message()
+
+
+def test_each_sequence_has_its_own_cache(serve, triton):
+    model, _ = serve("decoder", decoder(), state=True, capacity=12)
+
+    def follow(sequence):
+        state, counts = empty_caches(), (1 + sequence % 3, 1, 2, 1)
+        for step, feed in enumerate(tokens(*counts, seed=sequence)):
+            marks = {"sequence_id": sequence, "sequence_start": step == 0, "sequence_end": step == 3}
+            if step == 2:
+                with pytest.raises(triton.http.InferenceServerException, match="must cover"):
+                    triton.ask("decoder", feed | {"mask": feed["mask"][:, 1:]}, **marks)
+            y, state["k"], state["v"] = run(model, **feed, **state)
+            assert_same(list(triton.ask("decoder", feed, **marks).values()), [y])
+
+    with ThreadPoolExecutor(20) as clients:  # more than may be open at once
+        list(clients.map(follow, range(1, 31)))
+
+
+def test_a_sequence_may_bring_its_first_state(serve, triton):
+    model, _ = serve("lstm", lstm(), state=True)
+    x, state = floats(2, 1, 3), {"h0": floats(1, 1, 4), "c0": floats(1, 1, 4, seed=1)}
+    first = triton.ask("lstm", {"x": x[:1], **state}, sequence_id="a name", sequence_start=True)["y"]
+    second = triton.ask("lstm", {"x": x[1:]}, sequence_id="a name", sequence_end=True)["y"]
+    assert_same([np.concatenate([first, second])], run(model, x=x, **state)[:1])
 
 
 def test_a_scalar_is_a_tensor_of_one_element(serve, triton):

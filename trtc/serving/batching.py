@@ -30,6 +30,8 @@ def largest_batch(folder: Path, manifest: Manifest, models: Sequence[ir.Model] =
 
     `models` stand in for the ONNX of a folder that holds only engines.
     """
+    if manifest.state:
+        raise Unbatchable("each sequence has a state of its own")
     stage, *later = manifest.stages
     if later:
         raise Unbatchable("its stages pass on sizes that depend on the whole request")

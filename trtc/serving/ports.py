@@ -22,6 +22,7 @@ class Binding:
     dtype: str
     dims: Sequence[int]
     is_shape_tensor: bool = False
+    is_optional: bool = False
 
 
 def bindings(manifest: Manifest, stage: Stage) -> tuple[list[Binding], list[Binding]]:

@@ -15,6 +15,7 @@ from trtc.errors import TrtcError, UsageError
 from trtc.runtime import load
 from trtc.runtime.ranges import check_result
 from trtc.runtime.tensorrt import has_gpu
+from trtc.serving.sequences import Sequences
 from trtc.support.arrays import Feed
 
 MODEL_PY = '''"""Written by trtc. Triton runs the model through the runtime in trtc.pyz."""
@@ -34,7 +35,10 @@ class TritonPythonModel:
         self._triton = importlib.import_module("triton_python_backend_utils")
         # Beside a GPU, a plan that does not load is the operator's to mend.
         self._model = load(Path(args["model_repository"], args["model_version"]), "tensorrt" if has_gpu() else None)
-        self._is_batched = json.loads(args["model_config"])["max_batch_size"] > 0
+        config = json.loads(args["model_config"])
+        self._is_batched, self._sequences = config["max_batch_size"] > 0, None
+        if sequences := config.get("sequence_batching"):
+            self._sequences = Sequences(self._model, int(sequences["max_sequence_idle_microseconds"]) / 1e6)
         self._scalars = {each.name for each in self._model.manifest.inputs if each.shape == []}
 
     def execute(self, requests: Sequence[Any]) -> list[Any]:
@@ -42,7 +46,7 @@ class TritonPythonModel:
         if self._is_batched and len(feeds) > 1:
             with contextlib.suppress(TrtcError):  # each is then run alone, so that only the one at fault is refused
                 return [self._response(each) for each in self._joined(feeds)]
-        return [self._answer(feed) for feed in feeds]
+        return [self._answer(*each) for each in zip(requests, feeds)]
 
     def _feed(self, request: Any) -> Feed:
         arrays = {each.name(): each.as_numpy() for each in request.inputs()}
@@ -58,9 +62,13 @@ class TritonPythonModel:
                 check_result(each, result[each.name], feed.values())
         return results
 
-    def _answer(self, feed: Feed) -> Any:
+    def _answer(self, request: Any, feed: Feed) -> Any:
         try:
-            return self._response(self._model.run(feed))
+            if self._sequences is None:
+                return self._response(self._model.run(feed))
+            starts = bool(request.flags() & self._triton.TRITONSERVER_REQUEST_FLAG_SEQUENCE_START)
+            ends = bool(request.flags() & self._triton.TRITONSERVER_REQUEST_FLAG_SEQUENCE_END)
+            return self._response(self._sequences.run(request.correlation_id(), starts, ends, feed))
         except TrtcError as error:
             kind = self._triton.TritonError
             has_code = isinstance(error, UsageError) and hasattr(kind, "INVALID_ARG")  # not on JetPack 5

@@ -131,6 +131,8 @@ def _notes(manifest: Manifest, backend: str, max_batch_size: int) -> Iterator[st
     else:
         if reason := next(obstacles(manifest), None) or next(client_duties(manifest), None):
             yield f"not a plain plan, as {reason}"
+        if manifest.state:
+            yield "clients give each request a sequence_id, and mark the first and last of a sequence"
         yield "the server's Python needs numpy and TensorRT"
     inputs, outputs = served(manifest)
     if padded := [f'"{each.name}"' for each in (*inputs, *outputs) if len(each.dims) == (max_batch_size > 0)]:

@@ -22,6 +22,8 @@ def choose_backend(manifest: Manifest, wanted: str | None) -> str:
 
 def obstacles(manifest: Manifest) -> Iterator[str]:
     """What keeps the TensorRT backend from answering at all."""
+    if manifest.state:
+        yield "it keeps state between calls"
     if len(manifest.stages) > 1:
         yield "it has stages, and Triton cannot pass a size from one engine to the next"
         return

@@ -30,3 +30,8 @@ def holding(array: Array, dtype: np.dtype[Any]) -> Array | None:
     rounds = dtype.name in ("float16", "bfloat16", "float32", "float64")
     kept = np.isfinite(typed) == np.isfinite(array) if rounds else typed.astype(object) == array.astype(object)
     return typed if np.all(kept) else None
+
+
+def are_equal(left: Array, right: Array) -> bool:
+    """Of arrays of one shape. NaN equals NaN, which `array_equal` allows only from numpy 1.19."""
+    return bool(np.all((left == right) | ((left != left) & (right != right))))
