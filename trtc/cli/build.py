@@ -28,7 +28,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def main(args: argparse.Namespace) -> int:
     from trtc.backend.tensorrt import build_folder
-    from trtc.cli.summary import show_engines
+    from trtc.cli.engines import show_engines
 
     name = served_name(args, args.folder.resolve(), args.folder)
     start = time.monotonic()

@@ -37,6 +37,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="onnx|engine|both",
         help="what to write (default: ONNX, and engines if the target's TensorRT can build here)",
     )
+    parser.add_argument("--standalone", action="store_true", help="add trtc.pyz, which builds and runs on Python 3.8")
     parser.add_argument("--precision", default="fp32", help="fp32 (default), tf32 or fp16")
     parser.add_argument("--inputs", action="append", metavar="FEED.npz", help="real inputs to verify with")
     fp16 = parser.add_argument_group("fp16", "A NODE is an operator or a node's name, and may have wildcards.")
@@ -65,7 +66,9 @@ def main(args: argparse.Namespace) -> int:
     with tracing(args) as trace, progress() as report:
         result = _compile(args, trace, report)
         _check_default_names(args, folder, name, result.manifest.source)
-        manifest = result.save(folder, engines=no_engine is None, progress=report, onnx=keeps_onnx)
+        manifest = result.save(
+            folder, engines=no_engine is None, progress=report, onnx=keeps_onnx, standalone=args.standalone
+        )
         repository = serve(args, folder, name, result.stages)
     report_on(args, result.diagnosis, manifest)
 
@@ -80,6 +83,7 @@ def main(args: argparse.Namespace) -> int:
         return 0
     show_compiled(args.model, result.diagnosis, manifest)
     files = [name for stage in manifest.stages for name in (stage.onnx, stage.engine) if name]
+    files += filter(None, [manifest.standalone])
     section("wrote", [f"{folder}: {', '.join(files)}, manifest.json"])
     if no_engine:
         section("", [f"no engine: {no_engine}"])

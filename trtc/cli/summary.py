@@ -9,6 +9,7 @@ import shlex
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 
+from trtc.cli.engines import show_engines
 from trtc.cli.output import columns, say, section
 from trtc.pipeline.blockers import Blocker, describe_fix, grouped, name_nodes
 from trtc.pipeline.diagnosis import Diagnosis
@@ -33,6 +34,10 @@ def show_compiled(model: str, diagnosis: Diagnosis, manifest: Manifest) -> None:
     section("profile", _shortened(_profile(diagnosis.dimensions)))
     section("assumes", diagnosis.preconditions)
     section("stages", _stages(manifest))
+    if manifest.state:
+        from trtc.state.describe import describe_state
+
+        section("state", describe_state(manifest))
     if manifest.verification:
         _show_verification(manifest.verification)
     if manifest.accuracy:
@@ -51,13 +56,6 @@ def _show_verification(outcome: Verification) -> None:
     else:
         section("warning", [f"not verified: {outcome.detail}"])
     section("gaps", _shortened(outcome.gaps or (), "the manifest"))
-
-
-def show_engines(manifest: Manifest) -> None:
-    stages = manifest.stages
-    section("repaired", [f"{stage.engine}: {repair}" for stage in stages for repair in stage.repairs or ()])
-    section("tuned", [f"{stage.engine}: {', '.join(stage.tuning)}" for stage in stages if stage.tuning])
-    section("engine", dict.fromkeys(stage.check for stage in stages if stage.check))
 
 
 def _opset(diagnosis: Diagnosis) -> Iterator[str]:

@@ -40,7 +40,12 @@ class Compiled:
         return self.stages[0]
 
     def save(
-        self, folder: str | os.PathLike[str], engines: bool = False, progress: Progress | None = None, onnx: bool = True
+        self,
+        folder: str | os.PathLike[str],
+        engines: bool = False,
+        progress: Progress | None = None,
+        onnx: bool = True,
+        standalone: bool = False,
     ) -> Manifest:
         """Write a folder that appears whole or not at all. It replaces only a folder that trtc made."""
         if not (onnx or engines):
@@ -55,6 +60,10 @@ class Compiled:
                 answers.write(fresh / ANSWERS)
             if self.remainders:
                 write_arrays(fresh / REMAINDERS, self.remainders)
+            if standalone:
+                from trtc.compiler.standalone import add_standalone
+
+                manifest = add_standalone(fresh, manifest)
             manifest.write(fresh)
             if engines:
                 from trtc.backend.tensorrt import build_folder

@@ -16,10 +16,12 @@ from trtc.support.checksums import file_checksum, json_checksum
 
 FORMAT = 1
 FORMAT_WITH_FLAGS = 2  # a reader that ignored them would return outputs that the network says are wrong
+FORMAT_WITH_STATE = 3  # an older reader would take the new rows of a cache for the whole of it
 FILE_NAME = "manifest.json"
 TIMING_CACHE = "timing.cache"
 ANSWERS = "answers.npz"
 REMAINDERS = "remainders.npz"
+STANDALONE = "trtc.pyz"
 
 
 @attrs.frozen
@@ -193,6 +195,28 @@ class Stage:
 
 
 @attrs.frozen
+class StatePair:
+    """An output that is an input of the next call."""
+
+    input: str
+    output: str
+    axis: int | None = None  # along which it grows, from 0
+
+
+@attrs.frozen
+class State:
+    """With a `capacity`, a growing input is padded with zeros, and its output holds only the rows to append."""
+
+    pairs: list[StatePair]
+    capacity: int | None = None  # in tokens
+    length: str | None = None  # a further input: how many tokens the caches hold
+    masks: dict[str, int] | None = None  # the inputs that span past and new tokens, each with that axis, padded too
+    tokens: str | None = None  # the dynamic dimension that counts a call's new tokens
+    step: int | None = None  # their number, if it is fixed
+    why_growing: str | None = None  # what kept the caches from getting a fixed capacity
+
+
+@attrs.frozen
 class Verification:
     verified: bool
     detail: str  # what was compared, or why nothing was
@@ -242,6 +266,7 @@ class Manifest:
     outputs: list[Tensor]
     stages: list[Stage]
     fixed_inputs: list[FixedInput] | None = None
+    state: State | None = None
     plugins: list[str] | None = None  # the operators that the user supplies
     rules: dict[str, int] = attrs.field(factory=dict)
     preconditions: list[str] = attrs.field(factory=list)
@@ -249,6 +274,7 @@ class Manifest:
     accuracy: Accuracy | None = None
     answers: str | None = None  # the file of generated inputs and the original's outputs, which engines are held to
     remainders: str | None = None  # the file of what rounding to fp16 took off the weights
+    standalone: str | None = None  # the file that builds and runs the folder where trtc is not installed
     disabled: list[str] | None = None  # what `--disable` named, which holds for the build too
     source: SourceFile | None = None  # None for a model in memory
     checksums: dict[str, str] | None = attrs.field(default=None, eq=False)  # by file name; older folders have none
@@ -257,7 +283,7 @@ class Manifest:
         """The files that trtc may have written beside this manifest. Any other there is the user's."""
         of_stages = (name for stage in self.stages for name in (stage.onnx, stage.engine))
         external_data = (f"{stage.onnx}.data" for stage in self.stages if stage.onnx)
-        return {name for name in (*of_stages, *external_data, self.answers, self.remainders) if name}
+        return {name for name in (*of_stages, *external_data, self.answers, self.remainders, self.standalone) if name}
 
     def to_json(self) -> str:
         return json.dumps(as_data(self), indent=2, ensure_ascii=False) + "\n"
@@ -273,7 +299,7 @@ class Manifest:
         if self.checksums is not None:
             own = sorted(self.own_files())
             sums = {name: self.checksums[name] for name in own if name in self.checksums}
-            sums |= {name: file_checksum(folder / name) for name in own if (folder / name).exists()}
+            sums.update({name: file_checksum(folder / name) for name in own if (folder / name).exists()})
             sums[FILE_NAME] = manifest_checksum(as_data(self))
             sealed = attrs.evolve(self, checksums=sums)
         (folder / FILE_NAME).write_text(sealed.to_json(), encoding="utf-8", errors="backslashreplace")
@@ -298,15 +324,15 @@ def read_manifest(folder: Path) -> Manifest:
         raise UsageError(f"{folder} is not a folder that `trtc compile` made: {problem}")
     try:
         data = json.loads(path.read_bytes())
-        if isinstance(data, dict) and isinstance(data.get("format"), int) and data["format"] > FORMAT_WITH_FLAGS:
+        if isinstance(data, dict) and isinstance(data.get("format"), int) and data["format"] > FORMAT_WITH_STATE:
             raise UsageError(
-                f"{path} has format {data['format']}, and this trtc reads up to {FORMAT_WITH_FLAGS}; upgrade trtc"
+                f"{path} has format {data['format']}, and this trtc reads up to {FORMAT_WITH_STATE}; upgrade trtc"
             )
         manifest: Manifest = _structure(Manifest, data, "the manifest")
     except (OSError, ValueError, RecursionError) as error:
         raise UsageError(f"{path} is damaged: {one_line(error)}") from None
     for name in sorted(manifest.own_files()):
-        if not (folder / name).resolve().is_relative_to(folder.resolve()):
+        if folder.resolve() not in (folder / name).resolve().parents:
             raise UsageError(f'{path} names "{name}", which is outside its folder')
     if loose_end := _loose_end(manifest):
         raise UsageError(f"{path} is damaged: {loose_end}")
@@ -322,13 +348,16 @@ def _loose_end(manifest: Manifest) -> str | None:
     for name in (name for stage in manifest.stages for flag in stage.flags or () for name in flag.unless_exact or ()):
         if all(name != each.name for each in manifest.inputs):
             return f'the model has no input "{name}"'
+    for pair in manifest.state.pairs if manifest.state else ():
+        if pair.output not in given or all(pair.input != each.name for each in manifest.inputs):
+            return f'the model has no state "{pair.input}"'
     return None
 
 
 def _structure(kind: Any, data: Any, where: str) -> Any:
     """`data` as the annotated type `kind`. Keys that the type lacks are ignored."""
     origin, arguments = typing.get_origin(kind), typing.get_args(kind)
-    if origin is types.UnionType:
+    if origin is getattr(types, "UnionType", typing.Union) or origin is typing.Union:
         if type(data) in arguments:
             return data
         return _structure(arguments[0], data, where)

@@ -10,7 +10,7 @@ from typing import Any
 
 from trtc.errors import TrtcError, UsageError, suggest
 from trtc.runtime.executor import Delivery, Executor, Runner
-from trtc.runtime.host import Reference
+from trtc.runtime.host import Reference, falling_back
 from trtc.runtime.manifest import Manifest, Stage, read_manifest
 from trtc.runtime.session import Session
 from trtc.runtime.tensorrt import Libraries, load_libraries
@@ -122,5 +122,6 @@ def load(
         if stage.onnx is None or not stage.onnx_in(path).is_file():
             lack = f"{path / stage.onnx} is missing" if stage.onnx else f"{path} holds no ONNX for onnxruntime"
             raise UsageError(lack + (f", and {reason}" if reason else "; compile the model again with --emit both"))
-    runners = [OnnxRunner(each, Reference(each.onnx_in(path))) for each in manifest.stages]
+    with falling_back(path, reason):
+        runners = [OnnxRunner(each, Reference(each.onnx_in(path))) for each in manifest.stages]
     return Model(manifest, runners, "onnxruntime", reason, contexts)

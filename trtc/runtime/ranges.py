@@ -10,6 +10,7 @@ import numpy as np
 
 from trtc.errors import UsageError
 from trtc.runtime.manifest import Flag, Tensor, ValueRange, Values
+from trtc.support.arrays import are_equal
 
 _MAX_DRIFT = 1e-3  # of a value's distance from a pole. A logarithm is then off by about 1e-4 of its size
 
@@ -81,4 +82,4 @@ def is_raised(flag: Flag, value: Any, inputs: Mapping[str, Any]) -> bool:
 
 def _is_exact(array: Any) -> bool:
     with np.errstate(over="ignore"):
-        return bool(np.array_equal(np.asarray(array, np.float32), array, equal_nan=True))
+        return are_equal(np.asarray(array, np.float32), np.asarray(array))

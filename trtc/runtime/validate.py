@@ -10,7 +10,7 @@ import numpy as np
 from trtc.errors import UsageError, one_line, suggest
 from trtc.runtime.manifest import Extent, FixedInput, StageInput, Tensor, by_profile
 from trtc.runtime.ranges import check_values, element_misfit
-from trtc.support.arrays import Array, numpy_dtype
+from trtc.support.arrays import Array, are_equal, numpy_dtype
 
 
 def checked_feed(inputs: Sequence[Tensor], feed: Mapping[str, Any], on_device: Container[str] = ()) -> dict[str, Array]:
@@ -55,7 +55,7 @@ def without_fixed(fixed: Sequence[FixedInput], feed: Mapping[str, Any]) -> Mappi
         given = _as_array(Tensor(each.name, each.dtype, None), feed[each.name])
         frozen = np.array(each.values, numpy_dtype(each.dtype))
         same_shape = list(given.shape) == each.shape or given.size == frozen.size == 1
-        if not same_shape or not np.array_equal(given.ravel(), frozen, equal_nan=frozen.dtype.kind == "f"):
+        if not same_shape or not are_equal(given.ravel(), frozen):
             raise UsageError(
                 f'input "{each.name}" was frozen to {frozen.squeeze()} with --fix-input, and here it is {given}; '
                 "leave it out, or compile again"

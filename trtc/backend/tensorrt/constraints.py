@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
-import onnx_ir as ir
 
 from trtc.backend.tensorrt.api import Api, Layer, reads_type
-from trtc.ir.dtypes import F16, I8
+from trtc.support.onnx_types import F16, I8
+
+if TYPE_CHECKING:
+    import onnx_ir as ir
 
 # Layers that compute nothing, and that refuse a precision.
 _PLUMBING = ("SHAPE", "TRIP_LIMIT", "RECURRENCE", "ITERATOR", "LOOP_OUTPUT", "CONDITION", "CONDITIONAL_INPUT",

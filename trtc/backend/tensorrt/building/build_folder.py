@@ -18,6 +18,7 @@ from trtc.files.npz import FeedLike
 from trtc.files.ownership import check_entries, check_file
 from trtc.runtime.manifest import FILE_NAME, TIMING_CACHE, Manifest, read_manifest
 from trtc.runtime.tensorrt import Libraries, gpu_processors, has_gpu, release_for
+from trtc.standalone import HAS_COMPILER
 from trtc.support.progress import Progress, silent
 from trtc.support.worker import Worker
 
@@ -53,10 +54,16 @@ def build_folder(
     from trtc.backend.tensorrt.builder import BuildOptions
     from trtc.backend.tensorrt.building.device import Gpu
     from trtc.backend.tensorrt.building.engines import Engines
-    from trtc.backend.tensorrt.building.host import Host
-    from trtc.backend.tensorrt.building.session import Session
     from trtc.onnx_io.typed_feeds import model_feeds
-    from trtc.tuning import enabled_rules
+
+    if TYPE_CHECKING or HAS_COMPILER:
+        from trtc.backend.tensorrt.building.host import Host
+        from trtc.backend.tensorrt.building.session import Session
+        from trtc.tuning import enabled_rules
+    else:
+        from trtc.backend.tensorrt.building.stored import StoredHost as Host, StoredSession as Session
+
+        parser = True
 
     folder = Path(folder)
     manifest = read_manifest(folder)
@@ -70,7 +77,7 @@ def build_folder(
         raise UsageError(f"--inputs are for checking the engine, and {obstacle}")
     if workspace is not None and not 0 < workspace < 2**40:
         raise UsageError(f"--workspace: {workspace:g} is not a size in MiB")
-    rules = enabled_rules(disable, manifest.disabled or ())
+    rules = enabled_rules(disable, manifest.disabled or ()) if HAS_COMPILER else []
     old = [name for name in names if os.path.lexists(folder / name)]
     check_entries(folder, old, "move it")
     cache_path = Path(timing_cache or folder / TIMING_CACHE)

@@ -3,23 +3,24 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Callable
 
 import attrs
 import numpy as np
 
-from trtc.accuracy.allowance import allowing_for_ties
 from trtc.accuracy.budget import FP16_DB, Budget, BudgetLike
-from trtc.accuracy.deviation import Deviation, Limit
+from trtc.accuracy.deviation import FLOAT32_NOISE, Deviation, Limit
 from trtc.accuracy.samples import Answers, Sample
-from trtc.accuracy.simulation import FLOAT32_NOISE
 from trtc.backend.tensorrt.building.device import CannotRun
-from trtc.backend.tensorrt.building.host import Host
 from trtc.errors import RunError, TrtcError, UsageError, one_line
-from trtc.ir.dtypes import BF16, F16, I8
 from trtc.runtime.stages import SizeOutOfRange, run_stages
 from trtc.runtime.validate import choose_profile
 from trtc.support.arrays import Feed
+from trtc.support.onnx_types import BF16, F16, I8
+
+if TYPE_CHECKING:
+    from trtc.backend.tensorrt.building.host import Host
 
 RunStage = Callable[[int, Feed], Feed]
 
@@ -62,6 +63,13 @@ class Check:
             why = "its outputs are random" if self.host.noise.outputs else "no generated input runs; give --inputs"
             raise CannotRun(why)
         return attrs.evolve(stored, samples=sorted(samples, key=lambda each: sum(x.size for x in each.feed.values())))
+
+    def settled(self) -> Answers:
+        """The samples that fit the profiles, each with its limits, so that judging them needs no host."""
+        rows, fitting = self.answers.rows, filter(self._fits, self.answers.samples)
+        thinned = (each if each.thinned else each.thin(rows) for each in fitting)
+        samples = [attrs.evolve(each, limits=each.limits or self._allowing_for_ties(each)) for each in thinned]
+        return attrs.evolve(self.answers, samples=samples)
 
     def fault(self, run: RunStage) -> Fault | None:
         """The first sample on which the stages, run in this way, are wrong."""
@@ -148,6 +156,8 @@ class Check:
 
     def _allowing_for_ties(self, sample: Sample) -> Mapping[str, Limit]:
         """fp16's own rounding is no excuse where a budget was met with it: on the user's inputs."""
+        from trtc.accuracy.allowance import allowing_for_ties
+
         compiled = self.host.manifest.accuracy
         is_promised = sample.is_given and (self.accuracy is not None or (compiled and not compiled.by_metric))
         try:

@@ -4,17 +4,19 @@ from __future__ import annotations
 
 from collections import Counter
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import attrs
 
 from trtc.backend.tensorrt.builder import BuildOptions
 from trtc.backend.tensorrt.building.device import Gpu
-from trtc.backend.tensorrt.building.host import Host
-from trtc.backend.tensorrt.building.variant import Variant
 from trtc.errors import trying_to
-from trtc.onnx_io.save import save_model
 from trtc.runtime.manifest import Stage
 from trtc.support.progress import Progress
+
+if TYPE_CHECKING:
+    from trtc.backend.tensorrt.building.host import Host
+    from trtc.backend.tensorrt.building.variant import Variant
 
 
 @attrs.frozen
@@ -37,10 +39,12 @@ class Engines:
 
     def build(self, index: int, options: BuildOptions, why: str = "", variant: Variant | None = None) -> Engine:
         """`variant` is the one for these options, if the caller has made it already."""
-        stages, number = self.host.manifest.stages, self.builds.total()
+        stages, number = self.host.manifest.stages, sum(self.builds.values())
         stage, model = stages[index], stages[index].onnx_in(self.host.folder)
         self.builds[index] += 1
         if options.widened or options.exposed or options.tuning:
+            from trtc.onnx_io.save import save_model
+
             variant, model = variant or self.host.variant(index, options), self.scratch / model.name
             with trying_to(f"write {model}"):
                 save_model(variant.model, model)

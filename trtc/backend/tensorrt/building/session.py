@@ -14,10 +14,9 @@ from trtc.backend.tensorrt.builder import CannotBuild
 from trtc.backend.tensorrt.building.check import Check, Fault
 from trtc.backend.tensorrt.building.device import CannotRun
 from trtc.backend.tensorrt.building.engines import Engine, Engines
-from trtc.backend.tensorrt.building.repair import Repair
 from trtc.errors import TrtcError, UsageError
-from trtc.ir.dtypes import F16, I8
 from trtc.support.arrays import Feed
+from trtc.support.onnx_types import F16, I8
 
 _WORTH_KEEPING = 1.02  # less is within the noise between two builds of one network
 
@@ -71,6 +70,8 @@ class Session:
 
     def _make_right(self) -> None:
         """To tell which stage is wrong, those after it run on the host."""
+        from trtc.backend.tensorrt.building.repair import Repair
+
         self.engines.progress("checking", 1.0)
         if (whole := self._fault(*self._built)) is None:
             return
