@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -10,11 +10,11 @@ import numpy as np
 from trtc.errors import UsageError, one_line, suggest
 from trtc.runtime.manifest import Extent, FixedInput, StageInput, Tensor, by_profile
 from trtc.runtime.ranges import check_values, element_misfit
-from trtc.support.arrays import Array, numpy_dtype
+from trtc.support.arrays import Array, are_equal, numpy_dtype
 
 
-def checked_feed(inputs: Sequence[Tensor], feed: Mapping[str, Any]) -> dict[str, Array]:
-    """The feed as arrays, once it fits the model's own inputs."""
+def checked_feed(inputs: Sequence[Tensor], feed: Mapping[str, Any], on_device: Container[str] = ()) -> dict[str, Array]:
+    """The feed as arrays, once it fits the model's own inputs. Those `on_device` stay, with their elements unread."""
     if not isinstance(feed, Mapping):
         raise UsageError(f"a feed maps input names to arrays, and this is a {type(feed).__name__}")
     names = [each.name for each in inputs]
@@ -26,8 +26,9 @@ def checked_feed(inputs: Sequence[Tensor], feed: Mapping[str, Any]) -> dict[str,
     for each in inputs:
         if each.name not in feed:
             raise UsageError(f'input "{each.name}" is missing; it is {each.dtype} of shape {_spelled(each.shape)}')
-        array = arrays[each.name] = _as_array(each, feed[each.name])
-        check_values(each, array)
+        array = arrays[each.name] = _as_array(each, feed[each.name], each.name in on_device)
+        if each.name not in on_device:
+            check_values(each, array)
         check_shape(each, array)
         for axis, (label, size) in enumerate(zip(each.shape or (), array.shape)):
             if isinstance(label, str) and (first := named.setdefault(label, (size, axis, each.name)))[0] != size:
@@ -54,7 +55,7 @@ def without_fixed(fixed: Sequence[FixedInput], feed: Mapping[str, Any]) -> Mappi
         given = _as_array(Tensor(each.name, each.dtype, None), feed[each.name])
         frozen = np.array(each.values, numpy_dtype(each.dtype))
         same_shape = list(given.shape) == each.shape or given.size == frozen.size == 1
-        if not same_shape or not np.array_equal(given.ravel(), frozen, equal_nan=frozen.dtype.kind == "f"):
+        if not same_shape or not are_equal(given.ravel(), frozen):
             raise UsageError(
                 f'input "{each.name}" was frozen to {frozen.squeeze()} with --fix-input, and here it is {given}; '
                 "leave it out, or compile again"
@@ -107,9 +108,9 @@ def converted(name: str, array: Array, dtype: np.dtype[Any]) -> Array:
     return array.astype(dtype, copy=False)
 
 
-def _as_array(declared: Tensor, given: Any) -> Array:
+def _as_array(declared: Tensor, given: Any, is_array: bool = False) -> Array:
     try:
-        array = np.asarray(given)
+        array: Array = given if is_array else np.asarray(given)
     except (ValueError, TypeError) as error:
         raise UsageError(f'input "{declared.name}" is not an array: {one_line(error)}') from None
     dtype = numpy_dtype(declared.dtype)

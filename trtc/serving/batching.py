@@ -17,11 +17,21 @@ class Unbatchable(Exception):
     """Requests must go to the engine one at a time, for the reason given."""
 
 
+def batching(folder: Path, manifest: Manifest, models: Sequence[ir.Model] = ()) -> tuple[int, str | None]:
+    """The largest batch, or 0 and the reason."""
+    try:
+        return largest_batch(folder, manifest, models), None
+    except Unbatchable as reason:
+        return 0, str(reason)
+
+
 def largest_batch(folder: Path, manifest: Manifest, models: Sequence[ir.Model] = ()) -> int:
     """The batch up to which any requests of one shape can be joined along axis 0, and their outputs split again.
 
     `models` stand in for the ONNX of a folder that holds only engines.
     """
+    if manifest.state:
+        raise Unbatchable("each sequence has a state of its own")
     stage, *later = manifest.stages
     if later:
         raise Unbatchable("its stages pass on sizes that depend on the whole request")

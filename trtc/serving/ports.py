@@ -6,9 +6,9 @@ from collections.abc import Sequence
 
 import attrs
 
+from trtc.runtime.devices import find_target
 from trtc.runtime.manifest import Manifest, Port, Stage
 from trtc.runtime.tensorrt import shadowed_input
-from trtc.targets import find_target
 
 DYNAMIC = -1
 
@@ -22,6 +22,7 @@ class Binding:
     dtype: str
     dims: Sequence[int]
     is_shape_tensor: bool = False
+    is_optional: bool = False
 
 
 def bindings(manifest: Manifest, stage: Stage) -> tuple[list[Binding], list[Binding]]:

@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 import importlib
-from typing import Any, TypeAlias
+from typing import TYPE_CHECKING, Any, Dict
 
 import numpy as np
 
-Array: TypeAlias = np.ndarray[Any, np.dtype[Any]]
-Feed: TypeAlias = dict[str, Array]
+if TYPE_CHECKING:
+    Array = np.ndarray[Any, np.dtype[Any]]
+else:  # JetPack 5's numpy takes no parameters
+    Array = np.ndarray
+Feed = Dict[str, Array]
 
 
 def numpy_dtype(name: str) -> np.dtype[Any]:
@@ -16,3 +19,19 @@ def numpy_dtype(name: str) -> np.dtype[Any]:
     return np.dtype(
         name if hasattr(np, name) or name in ("bool", "object") else getattr(importlib.import_module("ml_dtypes"), name)
     )
+
+
+def holding(array: Array, dtype: np.dtype[Any]) -> Array | None:
+    """The numbers in another type of them, if it holds them all. A float may round, but not overflow."""
+    if array.dtype.kind in "OSUcmM" or array.dtype.names:
+        return None
+    with np.errstate(all="ignore"):
+        typed = array.astype(dtype)
+    rounds = dtype.name in ("float16", "bfloat16", "float32", "float64")
+    kept = np.isfinite(typed) == np.isfinite(array) if rounds else typed.astype(object) == array.astype(object)
+    return typed if np.all(kept) else None
+
+
+def are_equal(left: Array, right: Array) -> bool:
+    """Of arrays of one shape. NaN equals NaN, which `array_equal` allows only from numpy 1.19."""
+    return bool(np.all((left == right) | ((left != left) & (right != right))))
