@@ -13,7 +13,7 @@ from trtc.cli.reporting import add_report_flag, check_report
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("folder", type=Path, help="a compiled folder that has engines")
-    parser.add_argument("--inputs", type=Path, metavar="FEED.npz", help="default: generated, at the optimum shapes")
+    parser.add_argument("--inputs", type=Path, metavar="PATH", help="an .npz file or an image (default: generated)")
     parser.add_argument("--runs", type=positive, default=200, help="how many to time (default: 200)")
     parser.add_argument("--top", type=positive, default=20, metavar="N", help="slowest layers to list (default: 20)")
     add_plugin_library_flag(parser)

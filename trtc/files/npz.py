@@ -6,7 +6,7 @@ import os
 import zipfile
 from collections.abc import Collection, Iterable, Mapping
 from pathlib import Path
-from typing import TypeAlias
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -14,6 +14,9 @@ from trtc.errors import UsageError, one_line, trying_to
 from trtc.files.atomic import replacing_file
 from trtc.files.ownership import check_file
 from trtc.support.arrays import Array, Feed
+
+if TYPE_CHECKING:
+    from typing import TypeAlias
 
 FeedLike: TypeAlias = "str | os.PathLike[str] | Mapping[str, Array]"
 
@@ -25,28 +28,18 @@ def read_feed(feed: FeedLike) -> Feed:
     if isinstance(feed, Mapping):
         return {name: np.asarray(array) for name, array in feed.items()}
     try:
-        with (
-            trying_to(f"read {feed}"),
-            Path(feed).open("rb") as file,
-            np.lib.npyio.NpzFile(file, allow_pickle=False) as archive,
-        ):
+        with trying_to(f"read {feed}"), Path(feed).open("rb") as file:
+            archive = np.lib.npyio.NpzFile(file, allow_pickle=False)
             return {name: np.asarray(archive[name]) for name in archive.files}
     except (ValueError, EOFError, zipfile.BadZipFile) as error:
         raise UsageError(f"{feed} is not an .npz file of arrays, as numpy.savez writes: {one_line(error)}") from None
 
 
-def read_feeds(given: FeedLike | Iterable[FeedLike] | None) -> list[Feed]:
-    """One feed, or several."""
-    return [
-        read_feed(each) for each in ([given] if isinstance(given, (str, os.PathLike, Mapping)) else given or ()) if each
-    ]
-
-
-def check_result_file(path: Path, feed: Path | None, outputs: Collection[str]) -> None:
+def check_result_file(path: Path, feeds: Iterable[Path], outputs: Collection[str]) -> None:
     """Refuse to write over anything but an earlier result. An unmarked one is known by holding just these `outputs`."""
 
     def is_result(path: Path) -> bool:
-        if feed and feed.exists() and path.samefile(feed):
+        if any(feed.exists() and path.samefile(feed) for feed in feeds):
             raise UsageError(f"-o: {path} is also the file of inputs; choose another name")
         try:
             with zipfile.ZipFile(path) as archive:
@@ -57,11 +50,11 @@ def check_result_file(path: Path, feed: Path | None, outputs: Collection[str]) -
     check_file(path, "-o", "a result", is_result)
 
 
-def write_arrays(path: Path, arrays: Mapping[str, Array]) -> None:
+def write_arrays(path: Path, arrays: Mapping[str, Array] | Iterable[tuple[str, Array]]) -> None:
     """An `.npz` file. `numpy.savez` takes names as keywords, so it would misread "file" and "allow_pickle"."""
     with replacing_file(path) as fresh, zipfile.ZipFile(fresh, "w") as archive:
         archive.comment = _RESULT_MARK
-        for name, array in arrays.items():
+        for name, array in arrays.items() if isinstance(arrays, Mapping) else arrays:
             with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
                 np.save(member, array, allow_pickle=False)
 

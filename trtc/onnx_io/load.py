@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TypeAlias
 
@@ -14,11 +14,15 @@ from google.protobuf.message import DecodeError
 
 from trtc.errors import UsageError, one_line, trying_to
 from trtc.onnx_io.external import checked, external_tensors, replace_external
+from trtc.onnx_io.frames import declare_frames
+from trtc.onnx_io.lift_nodes import fed_inputs
 from trtc.onnx_io.repair import repair_integer_types
 from trtc.onnx_io.size_guard import check_expansion, too_deep
 from trtc.onnx_io.wire import parse_model
+from trtc.runtime.images.description import Image
+from trtc.runtime.images.prepare import from_frames
 from trtc.runtime.manifest import SourceFile
-from trtc.support.arrays import Array
+from trtc.support.arrays import Array, Feed
 from trtc.support.checksums import file_checksum, json_checksum
 
 ModelLike: TypeAlias = str | os.PathLike[str] | onnx.ModelProto | ir.Model
@@ -34,6 +38,30 @@ class Source:
     path: Path | None = None
     is_repaired: bool = False  # `model` is the file's, with its integer types mended
     fixed: Mapping[str, Array] = attrs.field(factory=dict, kw_only=True)  # inputs to take as constants
+    image: Image | None = attrs.field(default=None, kw_only=True)
+    is_cut: bool = attrs.field(default=False, kw_only=True)  # `model` is what `--outputs` kept of the file's
+    unused_inputs: Sequence[str] = attrs.field(default=(), kw_only=True)  # which went with the rest
+
+    @property
+    def file(self) -> Path | None:
+        """The file that holds `model` as it is, if one does."""
+        return None if self.is_repaired or self.is_cut else self.path
+
+    @property
+    def inputs(self) -> list[ir.Value]:
+        """As the file declares them, but for an image that is to be given as frames."""
+        image = self.image
+        return [
+            declare_frames(value, image.frames) if image and image.frames and value.name == image.input else value
+            for value in fed_inputs(self.model.graph)
+        ]
+
+    def original_feed(self, feed: Mapping[str, Array]) -> Feed:
+        """What `model` takes, for a feed of the compiled model."""
+        whole = {**feed, **self.fixed}
+        if (image := self.image) and image.frames:
+            whole[image.input] = from_frames(image, image.frames, feed[image.input])
+        return whole
 
     @property
     def label(self) -> str:
