@@ -6,8 +6,9 @@ import argparse
 import time
 from pathlib import Path
 
+from trtc.cli.deepstream import configure_nvinfer
 from trtc.cli.flags import add_accuracy_flag, add_plugin_library_flag, add_repeatable
-from trtc.cli.output import progress, say
+from trtc.cli.output import progress, say, section
 from trtc.cli.serving import add_serving_flags, next_command, serve, served_name, show_repository
 
 
@@ -19,7 +20,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--quick", action="store_true", help="build faster, with less tactic timing")
     parser.add_argument("--workspace", type=float, metavar="MIB", help="the limit of the workspace memory pool")
     add_repeatable(parser, "--disable", "RULE", 'do not try this tuning rule; "tuning" for all')
-    parser.add_argument("--inputs", action="append", metavar="FEED.npz", help="real inputs to check the engine on too")
+    parser.add_argument(
+        "--inputs", action="append", metavar="PATH", help="real inputs to check on too: .npz, or images"
+    )
     add_accuracy_flag(parser)
     parser.add_argument("--no-check", action="store_true", help="do not compare the engine with the original")
     parser.add_argument("--no-preview", action="store_true", help="on 8.5, never use fasterDynamicShapes0805")
@@ -53,5 +56,6 @@ def main(args: argparse.Namespace) -> int:
     show_engines(manifest)
     say(f"took {time.monotonic() - start:.1f} s")
     show_repository(repository := serve(args, args.folder, name))
+    section("nvinfer", configure_nvinfer(args, args.folder))
     say(f"next: {next_command(args.folder, True, repository)}")
     return 0
