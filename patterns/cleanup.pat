@@ -86,3 +86,8 @@ simplify single_operand "One operand is its own sum, extreme or mean."
   match   Op(x)
   rewrite x
   example (x: f32[n]) => Op(x)
+
+simplify shape_before_widening "A uint8 input reaches Shape through float32 and int32, and the first Cast is enough."
+  match   Shape(once Cast(x @ Cast(_: u8, to=f32), to=i32))
+  rewrite Shape(x)
+  example on "orin" (x: u8[n, 3]) => Shape(Cast(Cast(x, to=f32), to=i32))
