@@ -28,16 +28,16 @@ def add_serving_flags(parser: argparse.ArgumentParser) -> None:
         choices=("tensorrt", "python"),
         help="default: a plain plan if that takes and gives what the original does, else trtc's runtime in Python",
     )
-    group.add_argument("--deepstream", action="store_true", help="with --triton: add nvinferserver's configuration")
+    group.add_argument("--deepstream", action="store_true", help="configure nvinfer, and with --triton nvinferserver")
     group.add_argument("--model-name", metavar="NAME", help="its name in the repository (default: that of the file)")
 
 
 def served_name(args: argparse.Namespace, source: Path, folder: Path) -> str | None:
     """The model's name in Triton, if it is to be served. What would stop that is refused now, before the long work."""
     if args.triton is None:
-        if args.deepstream or args.triton_backend or args.model_name is not None:
+        if args.triton_backend or args.model_name is not None:
             raise UsageError(
-                "--deepstream, --triton-backend and --model-name need a repository; give it with --triton FOLDER"
+                "--triton-backend and --model-name need a repository; give it with --triton FOLDER"
             )
         return None
     from trtc.files.atomic import are_nested

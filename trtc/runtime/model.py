@@ -69,6 +69,8 @@ class Model:
         return Session(next(self._next), self._needed)
 
     def _needed(self, feed: Mapping[str, Any]) -> Mapping[str, Any]:
+        if self.manifest.unused_inputs and isinstance(feed, Mapping):
+            feed = {name: value for name, value in feed.items() if name not in self.manifest.unused_inputs}
         return without_fixed(self.manifest.fixed_inputs or (), feed)
 
     def _free_executor(self) -> Executor:

@@ -73,7 +73,7 @@ def write_triton(
     files = {"config.pbtxt": config(manifest, name, backend, max_batch_size)}
     if deepstream:
         files[nvinferserver.FILE_NAME] = nvinferserver.config(manifest, name, max_batch_size)
-        notes.append("nvinferserver is set for RGB and a plain scale: a model's file does not say what it expects")
+        notes += nvinferserver.caveats(manifest)
     plans = ["model.plan"] if backend == PLAN else [f"{Path(each.name).stem}.plan" for each in manifest.stages]
     engines = manifest.engines_in(folder)
 
