@@ -10,7 +10,7 @@ from trtc.backend.tensorrt.building.check import Check
 from trtc.backend.tensorrt.building.device import CannotRun
 from trtc.backend.tensorrt.building.host import Host
 from trtc.runtime.manifest import ANSWERS, STANDALONE, Manifest
-from trtc.serving.batching import batching
+from trtc.serving.batch_limit import batch_limit
 from trtc.standalone.archive import Facts, write_archive
 
 
@@ -27,5 +27,5 @@ def add_standalone(folder: Path, manifest: Manifest) -> Manifest:
         answers = None
         (folder / ANSWERS).unlink(missing_ok=True)
     dtypes = [sorted(map(int, each)) for each in host.dtypes]
-    write_archive(folder / STANDALONE, Facts(dtypes, *batching(folder, manifest)))
+    write_archive(folder / STANDALONE, Facts(dtypes, *batch_limit(folder, manifest)))
     return attrs.evolve(manifest, answers=answers and ANSWERS, standalone=STANDALONE)  # type: ignore[arg-type]

@@ -17,14 +17,6 @@ class Unbatchable(Exception):
     """Requests must go to the engine one at a time, for the reason given."""
 
 
-def batching(folder: Path, manifest: Manifest, models: Sequence[ir.Model] = ()) -> tuple[int, str | None]:
-    """The largest batch, or 0 and the reason."""
-    try:
-        return largest_batch(folder, manifest, models), None
-    except Unbatchable as reason:
-        return 0, str(reason)
-
-
 def largest_batch(folder: Path, manifest: Manifest, models: Sequence[ir.Model] = ()) -> int:
     """The batch up to which any requests of one shape can be joined along axis 0, and their outputs split again.
 

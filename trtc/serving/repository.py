@@ -16,13 +16,13 @@ from trtc.errors import UsageError
 from trtc.files.atomic import replacing_entries
 from trtc.runtime.devices import find_target
 from trtc.runtime.manifest import STANDALONE, Manifest, read_manifest
+from trtc.serving.batch_limit import batch_limit
 from trtc.serving.ownership import check_default_name, replaceable, sign
 from trtc.serving.pbtxt import to_text
 from trtc.serving.python_backend import MODEL_PY
 from trtc.serving.route import PLAN, choose_backend, client_duties, obstacles
 from trtc.serving.triton import config, served
-from trtc.standalone import HAS_COMPILER
-from trtc.standalone.archive import Facts, write_archive
+from trtc.standalone.archive import write_archive
 
 if TYPE_CHECKING:
     import onnx_ir as ir
@@ -64,7 +64,7 @@ def write_triton(
     if is_default:
         check_default_name(root / name, manifest.source)
     is_given, backend = backend is not None, choose_backend(manifest, backend)
-    max_batch_size, why_unbatched = _batching(folder, manifest, stages)
+    max_batch_size, why_unbatched = batch_limit(folder, manifest, stages)
     flat = [each.name for each in (*manifest.inputs, *manifest.outputs) if len(each.shape or ()) == 1]
     if max_batch_size and flat and not (is_given and backend == PLAN):
         max_batch_size = 0
@@ -90,15 +90,6 @@ def write_triton(
     notes += _notes(manifest, backend, max_batch_size)
     places = [root / name / _VERSION / plan for plan in plans]
     return Repository(root, name, max_batch_size, places, engines is not None, pipeline, notes, backend, is_given)
-
-
-def _batching(folder: Path, manifest: Manifest, stages: Sequence[ir.Model]) -> tuple[int, str | None]:
-    if not HAS_COMPILER:
-        facts = Facts.read(folder)
-        return facts.largest_batch, facts.why_unbatched
-    from trtc.serving.batching import batching
-
-    return batching(folder, manifest, stages)
 
 
 def _add_runtime(folder: Path, manifest: Manifest, plans: Sequence[str], version: Path) -> None:

@@ -26,7 +26,7 @@ _CARRIED = {
     "onnx_io": "typed_feeds",
     "profiling": "layers measure results",
     "runtime": "**/*",
-    "serving": "deepstream ownership pbtxt ports python_backend repository route sequences triton",
+    "serving": "batch_limit deepstream ownership pbtxt ports python_backend repository route sequences triton",
     "standalone": "*",
     "support": "arrays checksums compare onnx_types progress signals worker",
 }
