@@ -145,6 +145,14 @@ numpy.save("y.npy", trtc.load("out").run(dict(numpy.load("feed.npz")))["y"])"""
     assert_same([np.load("y.npy")], run(model, **FEED))
 
 
+def test_it_configures_deepstream(compiled):
+    compiled("g (float[batch, 3, 8, 8] x) => (y) { y = MatMul(x, w) }", "--image imagenet --deepstream")
+    configured = Path("out/config_nvinfer.txt").read_text()
+    python38("out/trtc.pyz", "build", "out", "--deepstream", "--triton", "repo")
+    assert Path("out/config_nvinfer.txt").read_text() == configured and "batch-size=8" in configured
+    assert Path("repo/out/config_nvinferserver.txt").exists()
+
+
 def test_what_needs_the_compiler_is_refused(compiled):
     compiled(LAYER)
     assert "invalid choice" in python38("out/trtc.pyz", "compile", "model.onnx", status=2)

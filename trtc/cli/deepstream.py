@@ -24,5 +24,5 @@ def configure_nvinfer(args: argparse.Namespace, folder: Path, stages: Sequence[i
     except TrtcError as error:
         if args.triton is None:
             raise
-        return [f"not configured: {str(error).splitlines()[0].removeprefix('--deepstream: ')}"]
+        return [f"not configured: {str(error).splitlines()[0].replace('--deepstream: ', '', 1)}"]
     return [f"{written.path}: batches of up to {written.batch}, with the outputs as tensor metadata", *written.notes]

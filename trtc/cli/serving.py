@@ -36,9 +36,7 @@ def served_name(args: argparse.Namespace, source: Path, folder: Path) -> str | N
     """The model's name in Triton, if it is to be served. What would stop that is refused now, before the long work."""
     if args.triton is None:
         if args.triton_backend or args.model_name is not None:
-            raise UsageError(
-                "--triton-backend and --model-name need a repository; give it with --triton FOLDER"
-            )
+            raise UsageError("--triton-backend and --model-name need a repository; give it with --triton FOLDER")
         return None
     from trtc.files.atomic import are_nested
     from trtc.runtime.manifest import read_manifest

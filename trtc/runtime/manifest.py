@@ -287,7 +287,11 @@ class Manifest:
         """The files that trtc may have written beside this manifest. Any other there is the user's."""
         of_stages = (name for stage in self.stages for name in (stage.onnx, stage.engine))
         external_data = (f"{stage.onnx}.data" for stage in self.stages if stage.onnx)
-        return {name for name in (*of_stages, *external_data, self.answers, self.remainders, self.standalone, self.deepstream) if name}
+        return {
+            name
+            for name in (*of_stages, *external_data, self.answers, self.remainders, self.standalone, self.deepstream)
+            if name
+        }
 
     def to_json(self) -> str:
         return json.dumps(as_data(self), indent=2, ensure_ascii=False) + "\n"

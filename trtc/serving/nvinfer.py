@@ -5,16 +5,19 @@ from __future__ import annotations
 import os
 from collections.abc import Sequence
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import attrs
-import onnx_ir as ir
 
 from trtc.errors import TrtcError
 from trtc.files.atomic import replacing_entries
 from trtc.files.ownership import check_entries
 from trtc.runtime.manifest import FILE_NAME as MANIFEST, Manifest, read_manifest
-from trtc.serving.batching import Unbatchable, largest_batch
+from trtc.serving.batch_limit import batch_limit
 from trtc.serving.deepstream import BILINEAR, LARGEST_BATCH, Preparation, caveats
+
+if TYPE_CHECKING:
+    import onnx_ir as ir
 
 FILE_NAME = "config_nvinfer.txt"
 _FORMATS = {"rgb": 0, "bgr": 1, "grey": 2}
@@ -38,10 +41,9 @@ def write_nvinfer(folder: str | os.PathLike[str], stages: Sequence[ir.Model] = (
     given, notes = Preparation.of(manifest), caveats(manifest)
     _check_engine(manifest)
     (stage,) = manifest.stages
-    try:
-        batch = min(largest_batch(folder, manifest, stages), stage.inputs[0].max[0], LARGEST_BATCH)
-    except Unbatchable as reason:
-        batch = 1
+    largest, reason = batch_limit(folder, manifest, stages)
+    batch = min(largest, stage.inputs[0].max[0], LARGEST_BATCH) or 1
+    if reason:
         notes.append(f"frames are not batched: {reason}")
     if manifest.plugins:
         notes.append("add the plugins' library as custom-lib-path")

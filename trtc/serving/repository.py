@@ -95,7 +95,9 @@ def write_triton(
 def _add_runtime(folder: Path, manifest: Manifest, plans: Sequence[str], version: Path) -> None:
     """A compiled folder that names the plans, even if they are yet to come, with the code that runs it."""
     stages = [attrs.evolve(stage, engine=plan) for stage, plan in zip(manifest.stages, plans)]
-    bare = attrs.evolve(manifest, stages=stages, answers=None, remainders=None, standalone=None, checksums=None)
+    bare = attrs.evolve(
+        manifest, stages=stages, answers=None, remainders=None, standalone=None, deepstream=None, checksums=None
+    )
     for name in bare.own_files().difference(plans):
         if (folder / name).exists():
             shutil.copyfile(folder / name, version / name)

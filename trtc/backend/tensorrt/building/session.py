@@ -16,7 +16,6 @@ from trtc.backend.tensorrt.building.device import CannotRun
 from trtc.backend.tensorrt.building.engines import Engine, Engines
 from trtc.errors import TrtcError, UsageError
 from trtc.support.arrays import Feed
-from trtc.support.onnx_types import F16, I8
 
 
 @attrs.define(slots=False)
