@@ -10,7 +10,6 @@ import attrs
 
 from trtc.accuracy.budget import BudgetLike
 from trtc.backend.tensorrt.builder import CannotBuild
-from trtc.backend.tensorrt.building.candidates import Candidates
 from trtc.backend.tensorrt.building.check import Check, Fault
 from trtc.backend.tensorrt.building.device import CannotRun
 from trtc.backend.tensorrt.building.engines import Engine, Engines
@@ -82,6 +81,8 @@ class Session:
 
     def _tune(self, index: int) -> None:
         earlier, later = self._built[:index], self._built[index + 1 :]
+        from trtc.backend.tensorrt.building.candidates import Candidates
+
         candidates = Candidates(
             self.engines,
             index,
