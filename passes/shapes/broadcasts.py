@@ -28,13 +28,20 @@ def implicit_broadcast(b: Edit, node: ir.Node) -> Results:
     return None
 
 
-@simplify(*_MOVES, fed_by=_FILLS, example="(x: f32[n]) => Transpose(Expand(2.0, [n, 3]))")
+@simplify(*_MOVES, "Gather", "Resize", fed_by=_FILLS, example="(x: f32[n]) => Transpose(Expand(2.0, [n, 3]))")
 def moved_fill(b: Edit, node: ir.Node) -> Results:
-    """Reshaping, transposing or slicing a constant fill gives a fill of the new shape."""
+    """Reshaping, transposing, slicing or picking from a constant fill gives a fill of the new shape."""
     source = operands(node)[0]
+    if node.op_type == "Resize" and not _only_picks(node):
+        return None
     if source.const_value is not None or (fill := _fill(b, source)) is None:
         return None
     return b.Expand(fill, list(b.shape(node.outputs[0])))
+
+
+def _only_picks(resize: ir.Node) -> bool:
+    is_cropped = attribute(resize, "coordinate_transformation_mode") == "tf_crop_and_resize"  # which extrapolates
+    return attribute(resize, "mode") == "nearest" and not is_cropped
 
 
 def _span(result: Shape, shapes: list[Shape]) -> bool:

@@ -164,3 +164,17 @@ def test_a_rewrite_whose_rounding_the_model_magnifies_is_left_out():
     assert "fold_into_weights had been left out" in result.manifest.verification.detail
     with pytest.raises(AssertionError, match="left out"):  # else every test here would pass with its rule broken
         verified(model)
+
+
+POSITIONS = """g (float[n, 3, 4] x) => (y) {
+    size = Shape(x)  ones = Expand(one, size)  wide = Unsqueeze(ones, last)  half = Resize(wide, , scales)
+    mask = Gather<axis = 3>(half, first)  count = CumSum(mask, axis)  total = Slice(count, last, far, rows)
+    share = Div(count, total)  s = Sin(share)  c = Cos(share)  both = Concat<axis = 2>(s, c)  y = Add(x, both) }"""
+
+
+@pytest.mark.parametrize(("axis", "is_folded"), [(1, True), (0, False)])
+def test_positions_from_a_mask_of_ones_are_a_constant_unless_they_count_the_batch(axis, is_folded):
+    constants = {"one": np.float32(1), "last": [-1], "far": [99], "rows": [axis], "first": 0, "axis": axis}
+    model = parse(POSITIONS, scales=np.float32([1, 1, 0.5, 1]), **constants)
+    found = compiled(model, dims={"n": (1, 3, 5)})
+    assert (found == ["Add"]) if is_folded else "CumSum" in found

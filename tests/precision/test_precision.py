@@ -268,6 +268,12 @@ def test_masked_attention_is_all_fp16_and_right_where_every_key_is_masked(masked
     np.testing.assert_allclose(got, wanted, atol=0.01)
 
 
+def test_an_attention_with_no_mask_needs_no_guard_against_masked_rows():
+    graph = ATTENTION.format(GUARDED).replace("Add(scores, mask)", "Identity(scores)")
+    result = narrowed(graph, masked=np.float32(0))
+    assert in_fp16(result)[-4:] == ["MatMul", "Div", "Softmax", "MatMul"] and "IsNaN" not in ops(result.model)
+
+
 def test_a_detector_is_narrowed_up_to_its_selection():
     graph = """g (float[1, 200, 8] x) => (rows) <int64[1] most = {50}, float[1] overlap = {0.5}, float[1] least = {0.6}> {
         boxes = MatMul(x, corners)  logits = MatMul(x, w)  turned = Transpose<perm = [0, 2, 1]>(logits)

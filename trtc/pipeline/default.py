@@ -103,6 +103,7 @@ GROUPS = (
     Group("ranks", ["ranks.pat", "shapes.reduce_rank"]),
     Group("recurrent", ["recurrent.pat", "ops.recurrent"]),
     Group("remainders", ["dtypes.float_mod"]),
+    Group("repeated_constants", ["optimize.repeated_constants"]),
     Group("resizing", ["resize.pat", "ops.resize"]),
     Group("runtime_axes", ["control_flow.runtime_axes"]),
     Group("sampling", ["ops.grid_sample"]),

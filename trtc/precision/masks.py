@@ -31,7 +31,14 @@ def fit_masks(program: Program) -> None:
     masks = (huge | fed | inputs) - layers
     for softmax in program.nodes("Softmax"):
         with program.edit(softmax, RULE) as b:
-            _fit(b, softmax, masks)
+            if (
+                _scoring(softmax.inputs[0])
+                and softmax.inputs[0] not in huge
+                and (guard := _nan_guard(softmax.outputs[0]))
+            ):
+                b.replace_node(guard, softmax.outputs[0])  # with no mask, no row is all minus infinity
+            else:
+                _fit(b, softmax, masks)
     Driver(program, [], folds=False).run()  # so that the layers share one mask
 
 
@@ -40,8 +47,7 @@ def _fit(b: Edit, softmax: ir.Node, masks: Container[ir.Value]) -> None:
     if add is None or softmax.graph is not b.program.graph or attribute(softmax, "axis") not in (-1, last):
         return
     mask, scores = sorted(operands(add), key=lambda each: not (each in masks or constant_peak(each) > LARGEST))
-    scaling = producer(scores, "Mul", "Div")
-    matmul = producer(scaling.inputs[0] if scaling and scaling.inputs[1].const_value else scores, "MatMul")  # type: ignore[union-attr]
+    scaling, matmul = producer(scores, "Mul", "Div"), _scoring(scores)
     if matmul is None or not (mask in masks or constant_peak(mask) > LARGEST) or not b.shape(mask):
         return
     if b.fact(mask).dtype != F32 or min(len(b.shape(each)) for each in operands(matmul)) < 2:
@@ -62,6 +68,12 @@ def _fit(b: Edit, softmax: ir.Node, masks: Container[ir.Value]) -> None:
         _replace_guard(b, guard, weights, b.Cast(b.GreaterOrEqual(top, _LOWEST), to=F32))
     elif all(each.op_type != "IsNaN" for each in softmax.outputs[0].consumers()):
         b.replace_node(softmax, weights)
+
+
+def _scoring(scores: ir.Value | None) -> ir.Node | None:
+    """The MatMul that gives them, perhaps times a constant."""
+    scaling = producer(scores, "Mul", "Div")
+    return producer(scaling.inputs[0] if scaling and operands(scaling)[1].const_value else scores, "MatMul")
 
 
 def _nan_guard(weights: ir.Value) -> ir.Node | None:

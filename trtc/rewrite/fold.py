@@ -44,7 +44,7 @@ def fold(program: Program, node: ir.Node) -> Sequence[Array] | None:
         return None
     if not _worth_storing(program, node, sum(map(_bytes, results))):
         return None
-    return _compute(program, node, results)
+    return compute(program, node)
 
 
 def fold_pointwise(program: Program, op: str, inputs: Sequence[ir.Value | None]) -> Array | None:
@@ -72,10 +72,12 @@ def _worth_storing(program: Program, node: ir.Node, size: float) -> bool:
     return size <= MAX_FORCED_BYTES and not all(map(program.is_legal, (node, *readers)))
 
 
-def _compute(program: Program, node: ir.Node, results: list[Fact]) -> Sequence[Array] | None:
-    if (kernel := kernel_for(node, [*map(program.fact, operands(node))], results[0])) is None:
+def compute(program: Program, node: ir.Node) -> Sequence[Array] | None:
+    """The results of a node whose operands are constant, whatever their size."""
+    result = program.fact(node.outputs[0])
+    if (kernel := kernel_for(node, [*map(program.fact, operands(node))], result)) is None:
         return program.evaluate(program, node)
-    array = _quietly(kernel, node, results[0], *map(constant_of, node.inputs))
+    array = _quietly(kernel, node, result, *map(constant_of, node.inputs))
     return None if array is None else [array]
 
 
