@@ -26,6 +26,7 @@ if TYPE_CHECKING:
 
 _MODELS = ("resnet-50", "detr-resnet-50")
 _USUAL, _ENGINE, _FRAMES = "usual path", "trtc's engine", "trtc from frames"
+_TUNED = "tuned host"
 _ROUNDS, _WARM_UP = 3, 3
 _LOOSEST_DB = 10  # a path that is noisier is not computing the model
 
@@ -106,10 +107,11 @@ def _measure(args: argparse.Namespace, workloads: list[Workload], engines: Path,
 
 
 def _report(report: Report, row: str, batch: int, seconds: Mapping[str, float], snr_db: float) -> None:
-    for path in (_USUAL, _ENGINE, _FRAMES):
+    for path in (_USUAL, _TUNED, _ENGINE, _FRAMES):
         report.add(f"frames a second, batch {batch}", row, path, batch / seconds[path], "")
     report.add(f"frames a second, batch {batch}", row, "gain", seconds[_USUAL] / seconds[_FRAMES], RATIO)
     report.add(f"frames a second, batch {batch}", row, "engine's share", seconds[_USUAL] / seconds[_ENGINE], RATIO)
+    report.add(f"frames a second, batch {batch}", row, "gain on tuned", seconds[_TUNED] / seconds[_FRAMES], RATIO)
     report.add(f"the usual path, batch {batch}", row, "preparing", 1e3 * seconds["preparing"], "ms")
     report.add(f"the usual path, batch {batch}", row, "in all", 1e3 * seconds[_USUAL], "ms")
     report.add(f"the usual path, batch {batch}", row, "agreement with trtc", snr_db, "dB")
@@ -167,7 +169,18 @@ def camera_frames(workload: Workload, image: Image, batch: int) -> Array:
 
 
 def prepare_as_usual(frames: Array, image: Image) -> dict[str, Array]:
-    """OpenCV and numpy, a frame at a time, in float32 and with no needless pass over the pixels."""
+    """OpenCV and numpy, a frame at a time and in float32, as most programs have it."""
+    import cv2
+    import numpy as np
+
+    mean, std = (np.array(each, np.float32) / 255 for each in (image.mean, image.deviation))
+    resized = (cv2.cvtColor(cv2.resize(frame, image.size[::-1]), cv2.COLOR_BGR2RGB) for frame in frames)
+    rows = [((rgb.astype(np.float32) / 255 - mean) / std).transpose(2, 0, 1) for rgb in resized]
+    return {image.input: np.ascontiguousarray(np.stack(rows))}
+
+
+def prepare_with_care(frames: Array, image: Image) -> dict[str, Array]:
+    """The same, with no needless pass over the pixels."""
     import cv2
     import numpy as np
 
@@ -195,6 +208,7 @@ def time_paths(
     paths: dict[str, Callable[[], dict[str, Array]]] = {
         "preparing": prepare,
         _USUAL: lambda: stock.run(prepare()),
+        _TUNED: lambda: stock.run(prepare_with_care(frames, image)),
         _ENGINE: lambda: ours.run(prepare()),
         _FRAMES: lambda: whole.run({image.input: frames}),
     }
