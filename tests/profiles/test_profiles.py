@@ -267,12 +267,12 @@ def test_every_corner_fits_a_table_of_patches(count):
     assert all(runs_at(patches(count), shape) for shape in (x.min, x.opt, x.max))
 
 
-def test_default_maxima_shrink_for_a_model_with_large_tensors():
-    def side(channels):
+def test_default_maxima_shrink_the_batch_before_the_sides():
+    def largest(channels):
         model = parse("g (float[batch, 1, h, w] x) => (float[] y) { y = Conv(x, k) }", k=floats(channels, 1, 1, 1))
-        return ranges(model)["h"].max
+        return ranges(model)["batch"].max, ranges(model)["h"].max
 
-    assert (side(8), side(32), side(128)) == (1920, 1344, 640)
+    assert [*map(largest, (8, 32, 128, 256, 512))] == [(8, 1920), (4, 1920), (2, 1344), (2, 1024), (2, 640)]
 
 
 def test_sample_inputs_widen_a_default_but_not_a_given_range():

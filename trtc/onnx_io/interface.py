@@ -11,6 +11,7 @@ from trtc.onnx_io.image_input import ImageLike, read_image, with_image_size
 from trtc.onnx_io.kept_outputs import keep_outputs
 from trtc.onnx_io.lift import free_inputs
 from trtc.onnx_io.load import Source
+from trtc.profiles.hints import read_hints
 from trtc.profiles.request import ShapeRequest
 
 
@@ -22,7 +23,7 @@ def with_interface(whole: Source, outputs: str | Iterable[str], fixed: FixedLike
 
 
 def fitted_shapes(request: ShapeRequest, source: Source) -> ShapeRequest:
-    """The request without the shapes of inputs that have gone, and with the size of the image."""
+    """The request without the shapes of inputs that have gone, and with what is known of the sizes to expect."""
 
     def of_used(profile: ShapeRequest) -> ShapeRequest:
         smallest, usual, largest = (
@@ -31,7 +32,7 @@ def fitted_shapes(request: ShapeRequest, source: Source) -> ShapeRequest:
         )
         return attrs.evolve(profile, min=smallest, opt=usual, max=largest)
 
-    request = request.mapped(of_used)
+    request = attrs.evolve(request.mapped(of_used), hints=read_hints(source.model, source.path))
     if (image := source.image) is None:
         return request
     return with_image_size(request, image, next(value for value in source.inputs if value.name == image.input))

@@ -52,7 +52,8 @@ class Declared:
     def place(self, axis: int) -> Axis:
         label = "" if _PLACEHOLDER.fullmatch(str(self.axes[axis])) else str(self.axes[axis])
         width = math.prod(size for size in self.axes if isinstance(size, int))
-        return Axis(self.name, axis, len(self.axes), label, self.dtype in FLOATS, width)
+        is_last = all(isinstance(size, int) for size in self.axes[axis + 1 :])
+        return Axis(self.name, axis, len(self.axes), label, self.dtype in FLOATS, width, is_last, self.request.hints)
 
     @property
     def flags_give_values(self) -> bool:

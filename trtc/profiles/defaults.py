@@ -29,15 +29,16 @@ LAST_SHRINK_LEVEL = 7
 
 # fmt: off
 #                       min    opt   max at shrink level 0, 1, 2, ...
-BATCH           = Role(   1,     1, (     8,      8,      8,      8,      4,      2))
-IMAGE_SIDE      = Role(   1,   224, (  1920,   1344,    960,    640,    640,    640,   320))  # detectors pad 1333
-VOLUME_SIDE     = Role(   1,    64, (   256,    192,    128,    128,    128,    128,    64))
+BATCH           = Role(   1,     1, (     8,      4,      4,      2))  # few need 8, and many need large inputs
+IMAGE_SIDE      = Role(   1,   224, (  1920,   1920,   1344,   1344,   1024,    640,   320))  # detectors pad 1333
+VOLUME_SIDE     = Role(   1,    64, (   256,    256,    192,    192,    128,    128,    64))
 CHANNELS        = Role(   1,     3, (  2048,   1024,    512,    256,    256,    128,    64))
 VOLUME_CHANNELS = Role(   1,     3, (   256,    128,     64,     32))
 LENGTH          = Role(   1,   128, (   512,    512,    512,    512,    512,    512,   128, 32))
-PAST            = Role(   0,   128, (  2048,   2048,   1024,    512,    512,    512,   128, 32))  # a KV cache
-FRAMES          = Role(   1,   256, (  4096,   4096,   2048,   1024,   1024,   1024,   512))
-SAMPLES         = Role(   1, 16000, (480000, 480000, 160000, 160000, 160000, 160000, 16000))  # of a waveform
+PAST            = Role(   0,   128, (  2048,   2048,   2048,   2048,   1024,    512,   128, 32))  # a KV cache
+FRAMES          = Role(   1,   256, (  4096,   4096,   4096,   4096,   2048,   1024,   512))
+POINTS          = Role(   1,  1024, (262144, 262144, 131072, 131072,  32768,  16384,  4096))  # of a lidar's sweep
+SAMPLES         = Role(   1, 16000, (480000, 480000, 480000, 480000, 160000, 160000, 16000))  # of a waveform
 # The elements of a shape tensor:
 SIZE            = Role(   1,     8, (   512,    256,    128,     64,     32,     16,     8))
 _FACTOR         = Role(   1,     1, (     8,      8,      4,      4,      2))
@@ -65,6 +66,14 @@ def computed_role(least: int, most: int) -> Role:
 
 
 @attrs.frozen
+class Hints:
+    """What the model is known to be meant for."""
+
+    image: tuple[int, int] | None = None  # height and width
+    positions: int | None = None  # the most tokens
+
+
+@attrs.frozen
 class Axis:
     """A dynamic axis of an input, as the file declares it."""
 
@@ -74,6 +83,8 @@ class Axis:
     label: str  # empty in place of a placeholder
     is_float: bool = False
     width: int = 1  # the product of the input's fixed sizes
+    is_last: bool = False  # of its dynamic axes
+    hints: Hints = Hints()
 
     @property
     def is_named(self) -> bool:
@@ -86,7 +97,15 @@ class Axis:
 
     def role(self, smallest: int = 1) -> Role:
         """`smallest` is the least size that the graph accepts."""
-        return next(guess.role for guess in _GUESSES if guess.fits(self, smallest))
+        role = next(guess.role for guess in _GUESSES if guess.fits(self, smallest))
+        if role == IMAGE_SIDE and self.hints.image:
+            label = self.label.lower()
+            side = self.hints.image[not re.search("height|^h$", label) and (self.is_last or "width" in label)]
+            return Role(role.min, side, tuple(max(each, side) for each in role.maxima))
+        if role in (LENGTH, PAST) and self.hints.positions:
+            most = self.hints.positions - (role == PAST)  # the new token needs a position too
+            return Role(role.min, min(role.opt, most), tuple(min(each, most) for each in role.maxima))
+        return role
 
 
 @attrs.frozen
@@ -106,6 +125,9 @@ class _Guess:
 # fmt: off
 _GUESSES = (
     _Guess(BATCH,           "batch|^(b|bs|bsz)$"),
+    _Guess(POINTS,          "point",       lambda a: a.is_float and a.width >= 3),  # a prompt's points have 2
+    _Guess(POINTS,          "",            lambda a: a.is_float and a.rank <= 3 and a.width >= 3 and a.is_last
+                                                     and (a.index > 0 or a.rank == 2), input="point|lidar|cloud"),
     _Guess(BATCH,           "^n$",         lambda a: a.index == 0 and a.rank > 2),
     _Guess(SAMPLES,         "sample",      lambda a: a.index > 0),
     _Guess(SAMPLES,         "",            lambda a: a.is_float_row and a.rank in (2, 3) and a.width <= 2,

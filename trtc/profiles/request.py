@@ -9,6 +9,7 @@ from typing import TypeAlias, TypedDict, cast
 import attrs
 
 from trtc.errors import UsageError, suggest
+from trtc.profiles.defaults import Hints
 from trtc.support.arrays import Array
 
 ShapesLike: TypeAlias = str | Mapping[str, Sequence[int]] | None
@@ -51,6 +52,7 @@ class ShapeRequest:
     batch: Range | None = None
     further: Sequence[ShapeRequest] = ()  # the profiles after the first; only the fields above count in them
     samples: Sequence[Mapping[str, Array]] = attrs.field(default=(), eq=False)  # inputs that the ranges must admit
+    hints: Hints = attrs.field(factory=Hints, kw_only=True)
     allow_empty: bool = False  # with no range given, a size is otherwise at least 1
     is_fact: bool = True  # whether the analysis may take the ranges for granted
     trusts_names: bool = True  # whether axes of one name are one size, even if the graph does not line them up
