@@ -86,6 +86,8 @@ def _describe(job: Job, program: Program, assembly: Assembly, diagnosis: Diagnos
         outputs=as_declared(program, model_outputs(program)),
         stages=assembly.stages,
         fixed_inputs=describe_fixed(job.source.fixed) or None,
+        unused_inputs=list(job.source.unused_inputs) or None,
+        image=job.source.image,
         plugins=sorted(job.options.target.plugins) or None,
         disabled=list(job.options.disabled) or None,
         rules=dict(Counter(each.rule for each in program.journal)),
