@@ -127,6 +127,8 @@ def write_folders(workload: Workload, plan: Plan, frame: str, folders: Mapping[s
     import trtc
     from trtc.backend.tensorrt.building.build_folder import build_folder
     from trtc.bench.contenders import write_compiled
+    from trtc.onnx_io.image_input import read_image
+    from trtc.onnx_io.load import load
     from trtc.runtime.manifest import FILE_NAME, TIMING_CACHE, read_manifest
 
     if not builds:
@@ -137,9 +139,9 @@ def write_folders(workload: Workload, plan: Plan, frame: str, folders: Mapping[s
         return
     ((name, given),) = _only_input(workload, 1).items()
     image = f"imagenet,size={given.shape[2]}x{given.shape[3]},frames={frame}:bgr"
-    described = trtc.compile(workload.model, plan.target, image=image, verify=False).manifest.image
+    described = read_image(image, load(workload.model).inputs)
     assert described is not None
-    inputs, batch = {name: camera_frames(workload, described, 2)}, (1, plan.usual_batch, plan.batch)
+    inputs, batch = {name: camera_frames(workload, described, min(2, plan.batch))}, (1, plan.usual_batch, plan.batch)
     shutil.rmtree(folder, ignore_errors=True)
     trtc.compile(workload.model, plan.target, precision=plan.precision, image=image, inputs=inputs, batch=batch).save(
         folder

@@ -5,7 +5,7 @@ import pytest
 
 import trtc
 from image_support import MEAN, STD, convolution, identity, pixels, saved
-from support import assert_same, needs_builder, needs_gpu, ops, run, saved_and_loaded, verified
+from support import assert_same, floats, needs_builder, needs_gpu, ops, run, saved_and_loaded, verified
 from trtc.errors import UsageError, VerificationError
 from trtc.onnx_io import frames
 from trtc.runtime.images.prepare import from_frames
@@ -59,6 +59,15 @@ def test_an_image_of_another_size_shows_the_same_part(tmp_path, fit):
     plain, framed = (trtc.compile(convolution(), "orin", verify=False, image=fit + more).manifest for more in ("", ",frames=180x320"))  # fmt: skip
     (feed,), (frame,) = trtc.read_feeds(plain, path), trtc.read_feeds(framed, path)
     np.testing.assert_allclose(from_frames(framed.image, framed.image.frames, frame["x"]), feed["x"], atol=0.02)
+
+
+@pytest.mark.parametrize("precision", ["fp32", "fp16"])
+def test_normalized_input_does_not_pass_for_pixels(tmp_path, precision):
+    result = trtc.compile(convolution(), "orin", image="imagenet,deepstream", precision=precision)
+    loaded = saved_and_loaded(result, tmp_path)
+    loaded.run({"x": np.full((1, 3, 16, 24), 255, np.float32)})
+    with pytest.raises(UsageError, match="normalizes images itself"):
+        loaded.run({"x": floats(1, 3, 16, 24)})
 
 
 def test_a_model_that_takes_bytes_needs_no_frames():

@@ -10,6 +10,7 @@ from trtc.rewrite.builder import Builder
 from trtc.runtime.images.description import Frames, Image
 from trtc.runtime.images.prepare import channel_order
 from trtc.runtime.images.resample import CUBIC_COEFFICIENT
+from trtc.runtime.manifest import ValueRange
 from trtc.support.arrays import numpy_dtype
 
 _FILTERS: dict[str, dict[str, object]] = {
@@ -25,6 +26,13 @@ def declare_frames(original: ir.Value, frames: Frames) -> ir.Value:
     sizes = {"N": original.shape[0], "H": frames.size[0], "W": frames.size[1], "C": frames.depth}
     shape = ir.Shape([sizes[letter] for letter in frames.layout])
     return ir.Value(name=original.name, type=ir.TensorType(_dtype(frames.dtype)), shape=shape)
+
+
+def pixel_range(image: Image | None, name: str) -> ValueRange | None:
+    """Frames of floats can have the type and shape of the original's input, which must not pass for them."""
+    if image is None or image.frames is None or image.frames.dtype == "uint8" or name != image.input:
+        return None
+    return ValueRange(0, 255, "the engine normalizes images itself", "give it pixels, or image files")
 
 
 def prepare_frames(b: Builder, given: ir.Value, image: Image, frames: Frames) -> ir.Value:
