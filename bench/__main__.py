@@ -7,6 +7,7 @@ from trtc.cli import dispatch
 
 _COMMANDS = {
     "speed": "(the default) measure compile time, time to an engine and latency, each beside its peers",
+    "frames": "measure requests a second from uint8 frames, beside OpenCV and a stock engine",
     "conformance": "build ONNX's own node tests with and without trtc, run them if there is a GPU, and compare",
     "corpus": "do the same for case folders",
 }

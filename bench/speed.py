@@ -68,11 +68,11 @@ def main(args: argparse.Namespace) -> int:
     args.target = find_target(args.target or ("orin" if why_cannot_build("native") else "native")).name
     default_pipeline(disable=[name for each in args.without for name in each.split(",")])  # checks the names
     sections = () if args.pack else args.section or (_SECTIONS[2:] if args.packed else _SECTIONS)
-    report = _start_report(args)
-    own = _find_models(args.models, report)
+    report = start_report(args)
+    own = find_models(args.models, report)
 
     def models(usual: Sequence[str]) -> Mapping[str, Path]:
-        return own if args.models or args.packed else _find_models(usual, report)
+        return own if args.models or args.packed else find_models(usual, report)
 
     from trtc.bench.compile_time import measure_compile_time, measure_scaling
 
@@ -102,7 +102,7 @@ def _engines(args: argparse.Namespace, models: Mapping[str, Path], scratch: Path
 
     start, limit = time.monotonic(), args.time_limit
     folder = scratch / "workloads"
-    workloads = unpack(args.packed, folder) if args.packed else list(_workloads(models, folder, report))
+    workloads = unpack(args.packed, folder) if args.packed else list(written_workloads(models, folder, report))
     if args.pack:
         pack(workloads, args.pack)
         return
@@ -118,7 +118,7 @@ def _engines(args: argparse.Namespace, models: Mapping[str, Path], scratch: Path
         measure_latency(builds.ready, args.large_batch, limit and start + limit, report)
 
 
-def _workloads(models: Mapping[str, Path], folder: Path, report: Report) -> Iterator[Workload]:
+def written_workloads(models: Mapping[str, Path], folder: Path, report: Report) -> Iterator[Workload]:
     from trtc.bench.workloads import write_workload
 
     for name, model in models.items():
@@ -128,7 +128,7 @@ def _workloads(models: Mapping[str, Path], folder: Path, report: Report) -> Iter
             report.skip(name, error)
 
 
-def _find_models(wanted: Sequence[str], report: Report) -> dict[str, Path]:
+def find_models(wanted: Sequence[str], report: Report) -> dict[str, Path]:
     found: dict[str, Path] = {}
     for each in wanted:
         if (path := Path(each)).exists():
@@ -147,7 +147,7 @@ def _find_models(wanted: Sequence[str], report: Report) -> dict[str, Path]:
     return found
 
 
-def _start_report(args: argparse.Namespace) -> Report:
+def start_report(args: argparse.Namespace) -> Report:
     versions = []
     for name in _PACKAGES:
         with suppress(importlib.metadata.PackageNotFoundError):

@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from trtc.compiler.compile import check as check, compile as compile
     from trtc.compiler.compiled import Compiled as Compiled
     from trtc.errors import TrtcError as TrtcError, UsageError as UsageError, VerificationError as VerificationError
+    from trtc.files.feeds import read_feeds as read_feeds
     from trtc.pass_manager.manager import Pass as Pass, PassManager as PassManager
     from trtc.pat.load import load_rules as load_rules
     from trtc.pipeline.default import default_pipeline as default_pipeline
@@ -20,6 +21,7 @@ if TYPE_CHECKING:
     from trtc.rewrite.trace import Trace as Trace
     from trtc.runtime import load as load
     from trtc.runtime.manifest import Manifest as Manifest
+    from trtc.serving.nvinfer import write_nvinfer as write_nvinfer
     from trtc.serving.repository import write_triton as write_triton
 
 # Imported on first use, so that `trtc --help` does not wait for onnx.
@@ -45,7 +47,9 @@ _HOMES = {
     "legalize": "trtc.rewrite.patterns",
     "load": "trtc.runtime",
     "load_rules": "trtc.pat.load",
+    "read_feeds": "trtc.files.feeds",
     "simplify": "trtc.rewrite.patterns",
+    "write_nvinfer": "trtc.serving.nvinfer",
     "write_triton": "trtc.serving.repository",
 }
 __all__ = sorted(_HOMES)

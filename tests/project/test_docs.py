@@ -13,6 +13,7 @@ import numpy as np
 import onnx
 import pytest
 
+from image_support import pixels, saved
 from support import ROOT, floats, parse
 from trtc.bench.models import MODELS
 from trtc.cli import main
@@ -46,6 +47,7 @@ def workspace(tmp_path, monkeypatch):
         onnx.save(image, name)
     for name in ("feed.npz", "real.npz", "cases/image/feed0.npz"):
         np.savez(name, pixels=floats(2, 3, 8, 8))
+    saved(tmp_path / "photos" / "cat.jpg", pixels(30, 40, 3))
     onnx.save(parse(SWITCHED_MODEL), "switched.onnx")
     onnx.save(parse(PLUGIN_MODEL, domains=["acme"]), "warp.onnx")
     onnx.save(parse(SPEECH_MODEL), "silero_vad.onnx")

@@ -234,7 +234,7 @@ def test_configurations_fit_the_deserialised_engines(graph, tmp_path):
 @pytest.mark.parametrize(
     ("flags", "message"),
     [
-        ("--deepstream", "give it with --triton"),
+        ("--model-name m", "give it with --triton"),
         ("--triton repo --model-name ../up", "must be letters"),
         ("--triton m.trtc/repo", "apart from the compiled folder"),
         ("--triton m.onnx", "not a directory"),

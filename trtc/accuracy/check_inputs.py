@@ -14,7 +14,7 @@ from trtc.analysis.dims import Symbol
 from trtc.analysis.work import Work
 from trtc.ir.dtypes import FLOATS
 from trtc.ir.flow import contains, downstream, look_through
-from trtc.ir.nodes import all_values, constant_of, is_random, operands, producer, walk
+from trtc.ir.nodes import all_values, constant_of, is_random, operands, producer, subgraphs, walk
 from trtc.ir.traits import KEEPS_ELEMENTS
 from trtc.profiles.choose import Profile, corners, sample_sizes
 from trtc.profiles.request import Range
@@ -109,7 +109,15 @@ def cost(program: Program, sizes: Mapping[Symbol, int]) -> tuple[int, int, int]:
     one_of_each = {program.fact(value).shape: value for value in all_values(program.graph)}
     counts = {shape: work.elements(value) for shape, value in one_of_each.items()}
     elements = [counts[program.fact(value).shape] for value in all_values(program.graph)]
-    return sum(map(work.multiply_adds, walk(program.graph))), sum(elements), max(elements, default=0)
+    repeated = sum(
+        max(work.number(rounds) - 1, 0) * sum(counts[program.fact(value).shape] for value in all_values(body))
+        for node in walk(program.graph)
+        if node.op_type == "Loop" and node.inputs[0]
+        for rounds in program.fact(node.inputs[0]).content or ()
+        if not isinstance(rounds, int)  # a constant may only be a limit, and does not grow with the shapes
+        for body in subgraphs(node)
+    )
+    return sum(map(work.multiply_adds, walk(program.graph))), sum(elements) + repeated, max(elements, default=0)
 
 
 def _scaling_input(program: Program, node: ir.Node) -> tuple[str, int] | None:

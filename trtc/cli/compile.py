@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from trtc.cli.as_json import add_json_flag, of_diagnosis, of_serving, print_json
+from trtc.cli.deepstream import configure_nvinfer
 from trtc.cli.flags import add_accuracy_flag, add_model_flags, add_repeatable, settings
 from trtc.cli.output import progress, section
 from trtc.cli.reporting import add_report_flag, check_report, report_on
@@ -38,7 +39,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="what to write (default: ONNX, and engines if the target's TensorRT can build here)",
     )
     parser.add_argument("--precision", default="fp32", help="fp32 (default), tf32 or fp16")
-    parser.add_argument("--inputs", action="append", metavar="FEED.npz", help="real inputs to verify with")
+    parser.add_argument("--inputs", action="append", metavar="PATH", help="real inputs to verify with: .npz, or images")
     fp16 = parser.add_argument_group("fp16", "A NODE is an operator or a node's name, and may have wildcards.")
     add_accuracy_flag(fp16)
     add_repeatable(fp16, "--fp32-nodes", "NODE", "keep these nodes in float32")
@@ -66,7 +67,7 @@ def main(args: argparse.Namespace) -> int:
         result = _compile(args, trace, report)
         _check_default_names(args, folder, name, result.manifest.source)
         manifest = result.save(folder, engines=no_engine is None, progress=report, onnx=keeps_onnx)
-        repository = serve(args, folder, name, result.stages)
+        repository, nvinfer = serve(args, folder, name, result.stages), configure_nvinfer(args, folder, result.stages)
     report_on(args, result.diagnosis, manifest)
 
     by_hand = commands(manifest, result.stages, folder, repository.plans if repository else ()) if keeps_onnx else []
@@ -84,6 +85,7 @@ def main(args: argparse.Namespace) -> int:
     if no_engine:
         section("", [f"no engine: {no_engine}"])
     show_repository(repository)
+    section("nvinfer", nvinfer)
     section("next", [f"{following}   (on the device)" if no_engine else following])
     show_commands(by_hand, folder, repository)
     return 0
@@ -123,6 +125,8 @@ def _compile(args: argparse.Namespace, trace: Trace | None, report: Progress) ->
     chosen.update({"inputs": args.inputs, "precision": args.precision, "verify": not args.no_verify, "trace": trace})
     chosen.update({"accuracy": args.accuracy, "fp16_nodes": args.fp16_nodes, "fp32_nodes": args.fp32_nodes})
     chosen["require"] = args.require
+    if args.image and args.deepstream:
+        chosen["image"] = [*args.image, "deepstream"]
     try:
         return compile(args.model, args.target, progress=report, **chosen)
     except IllegalModel as error:

@@ -30,6 +30,8 @@ def add_model_flags(parser: argparse.ArgumentParser, default_target: str | None 
     add_repeatable(parser, "--rules", "FILE", "a .pat file, a folder of them, or a .py extension")
     add_repeatable(parser, "--disable", "RULE", "switch off a rule, a pass or a group, by name")
     add_repeatable(parser, "--fix-input", "NAME=VALUE", "freeze an input, as in sr=16000")
+    add_repeatable(parser, "--outputs", "A,B", "keep these tensors as the outputs, and drop what they do not need")
+    add_repeatable(parser, "--image", "WORDS", "how images are prepared, as in imagenet,crop=256 or letterbox,size=640")
     add_repeatable(parser, "--plugin", "DOMAIN.OP", "a custom operator that you supply as a plugin")
     shapes = parser.add_argument_group("shapes", "Every dynamic dimension gets a default range; these change it.")
     add = functools.partial(shapes.add_argument, action=_InOrder, dest="shape_flags", default=[])
@@ -62,6 +64,8 @@ def settings(args: argparse.Namespace) -> Settings:
         "rules": args.rules,
         "disable": args.disable,
         "fix_inputs": args.fix_input,
+        "outputs": args.outputs,
+        "image": args.image,
         "plugins": args.plugin,
     }
 

@@ -51,11 +51,15 @@ def main(args: argparse.Namespace) -> int:
 
 def _of_model(path: Path) -> dict[str, Any]:
     from trtc.ir.nodes import op_of
+    from trtc.onnx_io.interface import fitted_shapes
     from trtc.onnx_io.lift import lift
+    from trtc.onnx_io.load import load
+    from trtc.profiles.request import ShapeRequest
     from trtc.runtime.manifest import as_data
     from trtc.stages.manifest_entries import dimensions, tensors
 
-    program = lift(path)
+    source = load(path)
+    program = lift(source, request=fitted_shapes(ShapeRequest(), source))
     return {
         "inputs": [as_data(each) for each in tensors(program, program.graph.inputs)],
         "outputs": [as_data(each) for each in tensors(program, program.graph.outputs)],

@@ -23,15 +23,15 @@ _MAX_COMMANDS_LENGTH = 600  # five lines of a terminal
 def add_serving_flags(parser: argparse.ArgumentParser) -> None:
     group = parser.add_argument_group("serving")
     group.add_argument("--triton", type=Path, metavar="FOLDER", help="add the model to this Triton model repository")
-    group.add_argument("--deepstream", action="store_true", help="with --triton: add nvinferserver's configuration")
+    group.add_argument("--deepstream", action="store_true", help="configure nvinfer, and with --triton nvinferserver")
     group.add_argument("--model-name", metavar="NAME", help="its name in the repository (default: that of the file)")
 
 
 def served_name(args: argparse.Namespace, source: Path, folder: Path) -> str | None:
     """The model's name in Triton, if it is to be served. What would stop that is refused now, before the long work."""
     if args.triton is None:
-        if args.deepstream or args.model_name is not None:
-            raise UsageError("--deepstream and --model-name describe a model repository; give it with --triton FOLDER")
+        if args.model_name is not None:
+            raise UsageError("--model-name describes a model repository; give it with --triton FOLDER")
         return None
     from trtc.runtime.manifest import read_manifest
     from trtc.serving.ownership import check_default_name, replaceable

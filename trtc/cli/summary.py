@@ -23,6 +23,7 @@ def show_diagnosis(diagnosis: Diagnosis) -> None:
     fixes = (_fix(name_nodes(group, most=1), group) for group in grouped(diagnosis.fixed))
     section("fixable", [*_opset(diagnosis), *fixes])
     section("profile", _profile(diagnosis.dimensions))
+    section("memory", [diagnosis.memory.describe()] if diagnosis.memory else [])
     section("assumes", diagnosis.preconditions)
 
 
@@ -31,7 +32,12 @@ def show_compiled(model: str, diagnosis: Diagnosis, manifest: Manifest) -> None:
     say(f"compiled {model} for {manifest.target}: {before} nodes -> {after}")
     section("fixed", _shortened([*_opset(diagnosis), *_fixes(diagnosis.fixed)]))
     section("profile", _shortened(_profile(diagnosis.dimensions)))
+    section("memory", [diagnosis.memory.describe(manifest.precision)] if diagnosis.memory else [])
     section("assumes", diagnosis.preconditions)
+    section("image", manifest.image.describe() if manifest.image else [])
+    section(
+        "dropped", [f'the input "{name}", which no output needs' for name in manifest.unused_inputs or ()][:_MAX_ROWS]
+    )
     section("stages", _stages(manifest))
     if manifest.verification:
         _show_verification(manifest.verification)

@@ -13,6 +13,7 @@ from trtc.compiler.given_inputs import check_given
 from trtc.compiler.job import Job
 from trtc.compiler.options import Settings
 from trtc.onnx_io.fixed_inputs import describe_fixed
+from trtc.onnx_io.frames import pixel_range
 from trtc.onnx_io.load import ModelLike
 from trtc.pipeline.diagnosis import Diagnosis, IllegalModel
 from trtc.rewrite.program import Program
@@ -82,10 +83,12 @@ def _describe(job: Job, program: Program, assembly: Assembly, diagnosis: Diagnos
         format=FORMAT_WITH_FLAGS if any(stage.flags for stage in assembly.stages) else FORMAT,
         target=job.options.target.name,
         precision=job.options.precision,
-        inputs=_inputs(program, assembly),
+        inputs=[each.restricted(pixel_range(job.source.image, each.name)) for each in _inputs(program, assembly)],
         outputs=as_declared(program, model_outputs(program)),
         stages=assembly.stages,
         fixed_inputs=describe_fixed(job.source.fixed) or None,
+        unused_inputs=list(job.source.unused_inputs) or None,
+        image=job.source.image,
         plugins=sorted(job.options.target.plugins) or None,
         disabled=list(job.options.disabled) or None,
         rules=dict(Counter(each.rule for each in program.journal)),

@@ -10,27 +10,27 @@ import attrs
 
 from trtc.compiler.options import Options, Settings
 from trtc.errors import UsageError
-from trtc.ir.dtypes import FLOATS, LIMITS, fits_32_bits
+from trtc.files.feeds import MOST_CHECKED
+from trtc.ir.dtypes import fits_32_bits
 from trtc.ir.nodes import walk
 from trtc.onnx_io.emit import Part
-from trtc.onnx_io.fixed_inputs import describe_fixed, fixed_preconditions, read_fixed
+from trtc.onnx_io.fixed_inputs import fixed_preconditions
+from trtc.onnx_io.interface import fitted_shapes, with_interface
 from trtc.onnx_io.lift import lift_checked
-from trtc.onnx_io.lift_nodes import fed_inputs
 from trtc.onnx_io.load import ModelLike, Source, load
 from trtc.onnx_io.plugins import read_plugins
-from trtc.onnx_io.typed_feeds import typed_input
+from trtc.onnx_io.typed_feeds import source_feeds
 from trtc.pass_manager.disable import without
 from trtc.pass_manager.manager import PassManager
 from trtc.pipeline.blockers import explain_remaining
 from trtc.pipeline.diagnosis import Diagnosis, Survey, diagnose
 from trtc.profiles.request import ShapeRequest, check_input_names
 from trtc.rewrite.program import OutOfFuel, Program
-from trtc.runtime.validate import check_shape, without_fixed
+from trtc.runtime.validate import check_shape
 from trtc.stages.assemble import give_ranges
 from trtc.stages.cuts import Cuts
 from trtc.stages.manifest_entries import shape_tensors, tensors
 from trtc.stages.partition import partition
-from trtc.support.arrays import Feed
 from trtc.support.progress import Progress
 from trtc.targets import Target
 
@@ -49,16 +49,18 @@ class Job:
     @classmethod
     def read(cls, model: ModelLike, target: str | Target, settings: Settings, progress: Progress) -> Job:
         options, source = Options.read(target, settings), load(model)
-        fixed = read_fixed(settings.get("fix_inputs") or (), source.model.graph)
+        source = with_interface(
+            source, settings.get("outputs") or (), settings.get("fix_inputs") or (), settings.get("image")
+        )
         plugins = read_plugins(settings.get("plugins") or (), source.model)
-        feeds = [dict(without_fixed(describe_fixed(fixed), _typed(feed, source))) for feed in options.feeds]
+        feeds = list(source_feeds(source, options.shapes, settings.get("inputs"), MOST_CHECKED))
         options = attrs.evolve(
             options,
             target=attrs.evolve(options.target, plugins=plugins),
-            shapes=attrs.evolve(options.shapes, samples=feeds),
+            shapes=attrs.evolve(fitted_shapes(options.shapes, source), samples=feeds),
             feeds=feeds,
         )
-        return cls(options, attrs.evolve(source, fixed=fixed), progress, recorder=_recorder(options))
+        return cls(options, source, progress, recorder=_recorder(options))
 
     def without(self, rules: Sequence[str]) -> Job:
         options = attrs.evolve(self.options, pipeline=without(self.options.pipeline, rules))
@@ -105,6 +107,8 @@ class Job:
             program, as_exported = self._lift_with(pipeline, shapes.with_dims(forced), fuel)
         program.analysis.namesakes.close()
         program.attach(Cuts())
+        if self.source.image:
+            program.attach(self.source.image)
         supplied = [f"{op} is a plugin that you supply" for op in sorted(target.plugins)]
         program.preconditions.update(dict.fromkeys([*fixed_preconditions(self.source.fixed), *supplied]))
         program.inputs.roles = shape_tensors(program, walk(program.graph), program.graph.inputs)
@@ -126,16 +130,6 @@ def _recorder(options: Options) -> Recorder | None:
     from trtc.verify.per_rewrite.recorder import Recorder
 
     return Recorder()
-
-
-def _typed(feed: Feed, source: Source) -> Feed:
-    typed = dict(feed)
-    for value in fed_inputs(source.model.graph):
-        name, dtype = value.name or "", value.dtype
-        if name not in feed or dtype is None or dtype not in {*FLOATS, *LIMITS} or feed[name].dtype == dtype.numpy():
-            continue
-        typed[name] = typed_input(name, feed[name], dtype)
-    return typed
 
 
 def _check_feeds(program: Program, options: Options) -> None:

@@ -9,8 +9,9 @@ import attrs
 
 from trtc.accuracy.budget import BudgetLike
 from trtc.errors import UsageError, suggest
-from trtc.files.npz import FeedLike, read_feeds
+from trtc.files.npz import FeedLike
 from trtc.onnx_io.fixed_inputs import FixedLike
+from trtc.onnx_io.image_input import ImageLike
 from trtc.pass_manager.manager import PassManager
 from trtc.pipeline.default import default_pipeline
 from trtc.pipeline.extensions import RulesLike
@@ -32,6 +33,8 @@ class Settings(ProfileSettings, total=False):
     rules: RulesLike
     disable: str | Iterable[str]
     fix_inputs: FixedLike
+    outputs: str | Iterable[str]
+    image: ImageLike
     plugins: str | Iterable[str]
     inputs: FeedLike | Iterable[FeedLike] | None
     precision: str
@@ -69,16 +72,16 @@ class Options:
         for name in ("accuracy", "fp16_nodes", "fp32_nodes"):
             if precision != "fp16" and settings.get(name) not in (None, [], ()):
                 raise UsageError(f"--{name.replace('_', '-')} goes with --precision fp16")
-        feeds, disabled = read_feeds(settings.get("inputs")), listed(settings.get("disable"))
+        disabled = listed(settings.get("disable"))
         shapes = ShapeRequest.read(settings, settings.get("profiles") or ())
         # TensorRT's fused fp16 attention starts from separate projections, which it merges itself.
         left_out = [*disabled, "projections"] if precision == "fp16" else disabled
         pipeline = default_pipeline(rules=settings.get("rules") or (), disable=left_out)
         return cls(
             found,
-            attrs.evolve(shapes, samples=feeds),
+            shapes,
             pipeline,
-            feeds,
+            (),  # the feeds, which can be read only once the model is
             precision,
             settings.get("verify", True),
             trace=settings.get("trace"),

@@ -11,6 +11,7 @@ from trtc.errors import UsageError
 from trtc.ir.nodes import op_of
 from trtc.ir.schema import CANONICAL_OPSET, schema_of
 from trtc.onnx_io.evaluate import evaluate_node
+from trtc.onnx_io.frames import prepare_frames
 from trtc.onnx_io.lift_nodes import Lifter, fed_inputs
 from trtc.onnx_io.load import ModelLike, Source, load
 from trtc.onnx_io.repair import PRECONDITION
@@ -47,8 +48,10 @@ def lift(
     program.graph.inputs.extend(program.inputs.declare(free, request or ShapeRequest()))
     by_name = {value.name: value for value in program.graph.inputs}
     by_name.update({name: program.constants.of_array(array, name) for name, array in loaded.fixed.items()})
-    inputs = [by_name[value.name] for value in fed_inputs(source.graph)]
     b = Builder(program, program.graph, folds=False)
+    if (image := loaded.image) and image.frames:
+        by_name[image.input] = prepare_frames(b, by_name[image.input], image, image.frames)
+    inputs = [by_name[value.name] for value in fed_inputs(source.graph)]
     results = Lifter(opset, source.functions).graph(b, source.graph, inputs)
     for declared, result in zip(source.graph.outputs, results):
         output = b.output(result, declared.name)
@@ -83,4 +86,4 @@ def _is_unchanged(op: str, opset: int) -> bool:
 
 def free_inputs(source: Source) -> list[ir.Value]:
     """The inputs that are fed at run time, as the file declares them."""
-    return [value for value in fed_inputs(source.model.graph) if value.name not in source.fixed]
+    return [value for value in source.inputs if value.name not in source.fixed]

@@ -16,6 +16,7 @@ from trtc.pass_manager.manager import PassManager
 from trtc.pipeline.blockers import BY_OPERANDS, Blocker, explain, find_blockers, grouped, with_fixes
 from trtc.pipeline.costs import costs
 from trtc.preconditions.int64 import int64_limits
+from trtc.profiles.memory import DeviceMemory, device_memory
 from trtc.rewrite.driver import FOLD, MERGE
 from trtc.rewrite.program import Program
 from trtc.runtime.manifest import ValueRange
@@ -42,6 +43,7 @@ class Diagnosis:
     opsets: tuple[int, int]  # of the original, and the newest that the target reads correctly
     operators_before: Mapping[str, int]
     operators_after: Mapping[str, int]
+    memory: DeviceMemory | None = None  # for a model that has dynamic dimensions
 
 
 @attrs.frozen
@@ -72,6 +74,9 @@ def diagnose(program: Program, pipeline: PassManager, before: Survey, remaining:
         opsets=(program.source.opset_imports.get("", 0), target.opset),
         operators_before=before.operators,
         operators_after=_count_operators(program),
+        memory=device_memory(program.analysis, program.graph, program.inputs.profiles())
+        if program.inputs.symbols
+        else None,
     )
 
 

@@ -30,7 +30,7 @@ def profile(folder: Path, inputs: FeedLike | None, runs: int, plugin_libraries: 
     model = load(folder, "tensorrt", plugin_libraries=plugin_libraries)
     manifest, runners = model.manifest, [each for each in model.runners if isinstance(each, EngineRunner)]
     host = Host(folder, manifest)
-    (feed,) = model_feeds(manifest, inputs) or [_usual_feed(host, model)]
+    (feed,) = model_feeds(manifest, inputs, most=1) or [_usual_feed(host, model)]
     calls = call_times(model, feed, runs)
     on_device = np.sum([runner.device_times(runs) for runner in runners], 0)
     scratch, buffers = map(sum, zip(*(runner.memory() for runner in runners)))

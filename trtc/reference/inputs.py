@@ -16,6 +16,7 @@ from trtc.ir.flow import Worklist
 from trtc.ir.nodes import all_values, constant_of
 from trtc.ir.traits import INDEXED, LAYOUT
 from trtc.rewrite.program import Program
+from trtc.runtime.images.description import Image
 from trtc.support.arrays import Array, Feed
 
 # These pass an index on as it is, or as good as.
@@ -41,6 +42,7 @@ class InputSpec:
     elements: tuple[int, ...] | None = None  # what they must be, for a shape tensor
     switches: tuple[int, ...] = ()  # values that send the model down different branches
     divides: bool = False  # so it must hold no 0, on which onnxruntime can crash
+    is_pixels: bool = False  # from 0 to 255, whatever its type
 
 
 @attrs.frozen
@@ -108,6 +110,7 @@ def _spec(program: Program, value: ir.Value, roles: Roles, sizes: Mapping[Symbol
         tuple(dims.evaluate(each, sizes) for each in fact.content or ()) if is_shape_tensor else None,
         tuple(dict.fromkeys(_switch_values(program, value))),
         roles.divides,
+        bool((image := program.attached(Image)) and image.frames and image.input == value.name),
     )
 
 
@@ -153,6 +156,8 @@ def _values(spec: InputSpec, guess: int, seed: int, longest: int, random: np.ran
     dtype = spec.dtype.numpy()
     if spec.elements is not None:
         return np.array(spec.elements, dtype).reshape(spec.shape)
+    if spec.is_pixels:
+        return random.integers(0, _BRIGHTEST, spec.shape, np.uint8, endpoint=True).astype(dtype, copy=False)
     if spec.dtype == BOOL:
         is_flag = math.prod(spec.shape) == 1
         return np.full(spec.shape, (seed + guess) % 2 == 0) if is_flag else np.asarray(random.random(spec.shape) < 0.6)

@@ -12,6 +12,7 @@ from typing import Any
 import attrs
 
 from trtc.errors import UsageError, one_line
+from trtc.runtime.images.description import Image
 from trtc.support.checksums import file_checksum, json_checksum
 
 FORMAT = 1
@@ -242,6 +243,9 @@ class Manifest:
     outputs: list[Tensor]
     stages: list[Stage]
     fixed_inputs: list[FixedInput] | None = None
+    unused_inputs: list[str] | None = None  # of the original, which went with what `--outputs` dropped
+    image: Image | None = None
+    deepstream: str | None = None  # the file that configures nvinfer
     plugins: list[str] | None = None  # the operators that the user supplies
     rules: dict[str, int] = attrs.field(factory=dict)
     preconditions: list[str] = attrs.field(factory=list)
@@ -257,7 +261,7 @@ class Manifest:
         """The files that trtc may have written beside this manifest. Any other there is the user's."""
         of_stages = (name for stage in self.stages for name in (stage.onnx, stage.engine))
         external_data = (f"{stage.onnx}.data" for stage in self.stages if stage.onnx)
-        return {name for name in (*of_stages, *external_data, self.answers, self.remainders) if name}
+        return {name for name in (*of_stages, *external_data, self.answers, self.remainders, self.deepstream) if name}
 
     def to_json(self) -> str:
         return json.dumps(as_data(self), indent=2, ensure_ascii=False) + "\n"

@@ -40,6 +40,8 @@ class Model:
 
     def run(self, feed: Mapping[str, Any]) -> dict[str, Array]:
         """Takes and returns the names, dtypes and shapes of the original model."""
+        if self.manifest.unused_inputs and isinstance(feed, Mapping):
+            feed = {name: value for name, value in feed.items() if name not in self.manifest.unused_inputs}
         inputs = checked_feed(self.manifest.inputs, without_fixed(self.manifest.fixed_inputs or (), feed))
         with self._turn:
             values = run_stages(self.manifest.stages, self._run_stage, inputs)

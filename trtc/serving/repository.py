@@ -62,7 +62,7 @@ def write_triton(
     models = [path.parent.name for path in files]
     if deepstream:
         files[Path(name, nvinferserver.FILE_NAME)] = nvinferserver.config(manifest, name, max_batch_size)
-        notes.append("nvinferserver is set for RGB and a plain scale: a model's file does not say what it expects")
+        notes += nvinferserver.caveats(manifest)
     plans = [Path(model, _PLAN) for model in engine_names(manifest, name)]
     engines = manifest.engines_in(folder)
     has_plans = engines is not None

@@ -92,7 +92,7 @@ class Original:
 
         `inner` has the variant's further inputs, each with the tensor that it stands for.
         """
-        whole, stacking = {**feed, **self.source.fixed}, self.program.attached(Stacking)
+        whole, stacking = self.source.original_feed(feed), self.program.attached(Stacking)
         if stacking is None:
             return run(whole)
         further = {name: stacking.outputs[tensor] for name, tensor in (inner or {}).items()}
@@ -106,7 +106,7 @@ class Original:
     def runs(self) -> Runs:
         """With at least one trial, or a RunError. They are made on first use, by when the profile must be final."""
         try:
-            session = load_reference(self.source.model, None if self.source.is_repaired else self.source.path)
+            session = load_reference(self.source.model, self.source.file)
         except RunError as error:
             raise RunError(f"the original cannot be run: {error}") from None
         run, small = _remembering(functools.partial(self.outputs, session.run)), input_specs(self.program, self.roles)
