@@ -40,8 +40,9 @@ class Binding:
         self._streak, self._is_warm = 0, False
 
     def set_shapes(self, key: object, profile: int, inputs: Sequence[Any], results: Container[str]) -> None:
-        self.key, self.replay, self.direct, self._offered, self._views, self.pinned = None, None, [], [], {}, {}
-        self.shapes = [each.shape for each in inputs]
+        self.key, self.replay, self.direct, self._offered, self.pinned = None, None, [], [], {}
+        self._views.clear()
+        self.shapes[:] = [each.shape for each in inputs]
         with CALLING_TENSORRT:
             self._api.errors.clear()
             if profile != self._profile:
@@ -68,7 +69,7 @@ class Binding:
 
     def forget(self) -> None:
         """After a failure. A buffer may have moved, or have been too large, so the next run starts afresh."""
-        self.key, self.is_kept, self._buffers = None, False, [Buffer(self._stream.cuda) for _ in self._ports]
+        self.key, self.is_kept, self._buffers[:] = None, False, [Buffer(self._stream.cuda) for _ in self._ports]
 
     def can_be_placed(self, at: int) -> bool:
         """Whether the engine could write this output where the caller says."""
@@ -136,17 +137,19 @@ class Binding:
             self.context.set_tensor_address(port.name, buffer.host)
 
     def _allocate_on_demand(self, at: int, port: Port) -> None:
+        buffers, shapes, views = self._buffers, self.shapes, self._views  # the context must not keep `self` alive
+
         def allocate(name: str, memory: object, size: int, *_: object) -> int | None:
-            self._views.pop(at, None)
-            self._buffers[at].reserve(size)
+            views.pop(at, None)
+            buffers[at].reserve(size)
             try:
-                return self._buffers[at].device
+                return buffers[at].device
             except TrtcError:
                 return None  # TensorRT then fails the run
 
         def notify(name: str, shape: Any) -> None:
-            self._views.pop(at, None)
-            self.shapes[at] = tuple(shape)
+            views.pop(at, None)
+            shapes[at] = tuple(shape)
 
         if at not in self._allocators:
             self._allocators[at] = self._api.implement(

@@ -161,7 +161,8 @@ def borrowed(name: str, given: Any, cuda: Driver, stream: int | None) -> DeviceA
         except (BufferError, RuntimeError, TypeError, KeyError) as error:
             raise UsageError(f'"{name}" cannot be read where it lies: {one_line(error)}') from None
     if found is not given or found.cuda is not cuda:
-        device = cuda.ask("cuPointerGetAttribute", _DEVICE_ORDINAL, found.address) if found.size else cuda.device
+        with cuda:
+            device = cuda.ask("cuPointerGetAttribute", _DEVICE_ORDINAL, found.address) if found.size else cuda.device
         if device != cuda.device:
             raise UsageError(f'"{name}" is on GPU {device}, and the model was loaded on GPU {cuda.device}')
     if writer is not None and (writer or _LEGACY) != (handle or _LEGACY):

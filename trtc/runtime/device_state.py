@@ -42,6 +42,7 @@ class DeviceStateStore(StateStore):
 
     def put_zeros(self, name: str, shape: tuple[int, ...], dtype: np.dtype[Any]) -> None:
         with self._stream.cuda:
+            self._stream.switch()
             if (tensor := self._allocate(name, shape)).size:
                 self._stream.cuda.call("cuMemsetD8Async", tensor.address, 0, tensor.nbytes, self._stream.handle)
             self._stream.leave()

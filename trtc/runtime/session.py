@@ -138,10 +138,7 @@ class Session:
         shape, axis = list(self._padded[name].shape or ()), self._pairs[name].axis
         if axis is not None and not self._state.capacity:
             shape[axis] = 0
-        unknown = [each for each in shape if isinstance(each, str) and each not in sizes]
-        batch = next((each.shape[0] for each in self._fed if each.shape), None)
-        if len(unknown) == 1 and isinstance(batch, str) and batch not in shape:  # the batch, under another name
-            sizes = {**sizes, unknown[0]: sizes[batch]}
-        elif unknown:
+        labels = [(self._state.sizes or {}).get(each, each) if isinstance(each, str) else each for each in shape]
+        if unknown := [each for each in labels if isinstance(each, str) and each not in sizes]:
             raise UsageError(f'no input says how long "{unknown[0]}" is in "{name}"; give its first value to reset()')
-        return tuple(sizes[each] if isinstance(each, str) else each for each in shape)
+        return tuple(sizes[each] if isinstance(each, str) else each for each in labels)
