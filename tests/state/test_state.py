@@ -11,6 +11,7 @@ from support import assert_same, floats, parse, run, saved_and_loaded
 from trtc.cli import main
 from trtc.errors import UsageError, VerificationError
 from trtc.runtime.manifest import StatePair
+from trtc.support.compare import Difference
 
 DECAY = "g (float[1, 4] x, float[1, 4] old) => (float[1, 4] y, float[1, 4] kept) { kept = Add(x, old)  y = Tanh(kept) }"
 WINDOW = """g (float[1, 1, n] x, float[1, 1, 2] old) => (float[1, 1, n] y, float[1, 1, 2] kept)
@@ -136,3 +137,37 @@ def test_the_command_line_takes_the_original_feed(tmp_path, capsys):
     assert trtc.load(out, "onnxruntime").manifest.source.path == str(path.resolve())
     assert main(["run", out, *inputs, "--backend", "onnxruntime", "-o", str(tmp_path / "result.npz")]) == 0
     assert_same(list(np.load(tmp_path / "result.npz").values()), run(model, **feed))
+
+
+CELL = """g (float[n, 3] x, float[m, 4] old) => (float[n, 1] y, float[m, 4] kept) {
+    mixed = MatMul(x, w)  sum = Add(mixed, old)  kept = Tanh(sum)  y = ReduceMax<axes=[1]>(kept) }"""
+
+
+def test_a_decomposed_cell_is_found_if_the_shapes_leave_no_choice(tmp_path):
+    result = trtc.compile(model := parse(CELL, 17, w=floats(3, 4)), "orin", state=True)
+    feeds, zeros = [{"x": floats(3, 3, seed=seed)} for seed in range(3)], {"old": np.zeros((3, 4), np.float32)}
+    assert_follows(saved_and_loaded(result, tmp_path).session(), model, feeds, zeros)
+
+
+def test_a_size_that_no_input_gives_is_not_guessed(tmp_path):
+    graph = "g (float[n] x, float[m] old) => (float[n] y, float[m] kept) { y = Neg(x)  kept = Abs(old) }"
+    session = saved_and_loaded(trtc.compile(parse(graph), "orin", state="old=kept"), tmp_path).session()
+    with pytest.raises(UsageError, match='no input says how long "m" is in "old"'):
+        session.run({"x": floats(2)})
+
+
+def test_the_attention_operator_gets_a_fixed_capacity():
+    graph = """g (float[1, 2, s, 4] q, float[1, 2, p, 4] k, float[1, 2, p, 4] v)
+        => (float[1, 2, s, 4] y, float[1, 2, t, 4] keys, float[1, 2, t, 4] values) {
+        n = Neg(q)  r = Relu(q)  y, keys, values = Attention<is_causal=1>(q, n, r, , k, v) }"""
+    manifest = trtc.compile(parse(graph, 23), "orin", state=True, capacity=9).manifest
+    assert manifest.state.capacity == 9 and "over 5 steps" in manifest.verification.detail
+
+
+def test_a_model_that_magnifies_rounding_is_compared_in_pieces(monkeypatch):
+    drift = Difference(False, 2e-4, "in step 2 of a session")
+    monkeypatch.setattr("trtc.compiler.state.compare_session", lambda *_: drift)
+    found = trtc.compile(decoder(), "orin", state=True).manifest.verification
+    assert found.level == "piecewise" and found.detail.endswith("over 5 steps, in pieces")
+    with pytest.raises(VerificationError, match="--require end_to_end: a session reached only the level piecewise"):
+        trtc.compile(decoder(), "orin", state=True, require="end_to_end")

@@ -52,6 +52,9 @@ def with_fixed_caches(lengths: Lengths, pairs: Sequence[StatePair], length_name:
             raise Decline(f"at {describe(node)}, {decline}") from None
     result = copy.b.program
     result.remove_dead(reversed(copy.b.created))
+    taken = {each.name for each in result.named}
+    for value in (x for node in result.graph for x in node.outputs if x not in result.named and not is_anchor(node)):
+        value.name = f"{value.name}.new" if value.name in taken else value.name
     result.graph.outputs[:] = [copy.values[each] for each in lengths.program.graph.outputs]
     return result
 
@@ -164,6 +167,10 @@ class _Copy:
         else:
             results = self.separately(node, [each and self[each] for each in node.inputs])
         self.values.update(zip(node.outputs, results))
+        for old, new in zip(node.outputs, results):  # so that verification can find the original's tensors
+            if old in self.old.named and not self.padded_axes(old) and new.producer() and new not in b.program.named:
+                new.name = old.name
+                b.program.named.add(new)
         if (is_padded or reads_past) and any(b.fact(each).shape_origin > Origin.SHAPE for each in results):
             raise Decline("a shape would depend on how many tokens are past")
         keeps_zeros = node.op_type in KEEPS_ELEMENTS | {"Cast"} or _unscaled(node.outputs[0]) is not node.outputs[0]

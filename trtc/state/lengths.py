@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Iterator, Mapping, Sequence
+from typing import TypeAlias
 
 import attrs
 import onnx_ir as ir
@@ -14,6 +16,8 @@ from trtc.ir.flow import Worklist
 from trtc.ir.nodes import attribute
 from trtc.rewrite.program import Program
 from trtc.runtime.manifest import StatePair
+
+Axis: TypeAlias = tuple[str, int]  # of an input
 
 
 @attrs.frozen
@@ -37,7 +41,9 @@ class Lengths:
         equal: dict[Symbol, Dim] = {each: past.dim for each in olds if each and each is not past}
         equal |= _lined_up(program, {past, *equal})
         _, result, axis = caches[0]
-        new = dims.substitute((program.fact(result).shape or ())[axis], equal) - past.dim
+        after = program.fact(result).shape
+        new = dims.substitute(after[axis], equal) - past.dim if after else _UNKNOWN.dim
+        new = new if dims.follows_inputs(new) else _UNKNOWN.dim
         taken = dims.symbols(new, *(size for cache, _, _ in caches for size in program.fact(cache).shape or ()))
         masks = {}
         for value in (value for value in inputs.values() if all(value.name != each.input for each in pairs)):
@@ -71,6 +77,11 @@ class Lengths:
             for value in self.program.graph.inputs if node is None else node.outputs:
                 fact = attrs.evolve(analysis.fact(value), shape=self.shape(value), content=self.content(value))
                 analysis.set_fact(value, fact)
+
+    def axes_of(self, size: Dim) -> list[Axis]:
+        """The axes of the inputs that have this size, if it is dynamic."""
+        shapes = {each.name or "": self.shape(each) or () for each in self.program.graph.inputs if dims.symbols(size)}
+        return [(name, axis) for name, shape in shapes.items() for axis, each in enumerate(shape) if each == size]
 
     def grows(self, *sizes: Dim) -> bool:
         return self.past in dims.sources(*sizes)
@@ -117,14 +128,28 @@ class Lengths:
         return right if self.at_most(left, right) else left if self.at_most(right, left) else dims.maximum(left, right)
 
 
+_UNKNOWN = Symbol("an unknown number of", lo=1)
 _SPARE = Symbol("spare")  # the rows of a cache that are free after a call
+
+
+def tied_axes(program: Program, pairs: Sequence[StatePair]) -> dict[Axis, Axis]:
+    """For a dynamic axis of the state, such as its batch, one of another input that the graph lines it up with."""
+    equal, kept = _lined_up(program, set()), {each.input: each.axis for each in pairs}
+    sizes = {
+        (value.name or "", axis): dims.substitute(size, equal)
+        for value in program.graph.inputs
+        for axis, size in enumerate(program.fact(value).shape or ())
+        if dims.symbols(size) and kept.get(value.name or "") != axis
+    }
+    fed = {size: axis for axis, size in reversed(sizes.items()) if axis[0] not in kept}
+    return {axis: fed[size] for axis, size in sizes.items() if axis[0] in kept and size in fed}
 
 
 def _lined_up(program: Program, others: set[Symbol]) -> dict[Symbol, Dim]:
     """Dynamic dimensions that the graph equates or broadcasts, each with the first of its kind."""
     order = {symbol: at for at, symbol in enumerate(program.inputs.symbols) if symbol not in others}
     found: dict[Symbol, Dim] = {}
-    for each in program.analysis.constraints:
+    for each in itertools.chain(program.analysis.constraints, *program.analysis.conditional_constraints.values()):
         sides = [dims.as_symbol(dims.substitute(side, found)) for side in (each.left, each.right)]
         if each.relation != ">=" and len(known := {side for side in sides if side in order and side}) == 2:
             first, second = sorted(known, key=order.__getitem__)

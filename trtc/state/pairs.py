@@ -9,8 +9,8 @@ import onnx_ir as ir
 
 from trtc.analysis import dims
 from trtc.errors import UsageError, suggest
-from trtc.ir.flow import Worklist
-from trtc.ir.nodes import op_of, subgraphs
+from trtc.ir.flow import Worklist, downstream, reads
+from trtc.ir.nodes import attribute, op_of, subgraphs
 from trtc.ir.traits import LAYOUT, RECURRENT
 from trtc.rewrite.program import Program
 from trtc.runtime.manifest import StatePair
@@ -34,7 +34,7 @@ def find_pairs(program: Program, given: StateLike) -> list[StatePair]:
     sides: list[tuple[str, str]] = (
         list(entries.items()) if isinstance(entries, Mapping) else [_split(each) for each in entries if each]
     )
-    names = [pair for x, y in sides for pair in _matching(x, y, inputs, outputs)] if sides else list(_found(program))
+    names = [pair for x, y in sides for pair in _matching(x, y, inputs, outputs)] if sides else _found(program)
     if not names:
         raise UsageError(f"--state: the graph does not show which outputs feed the next call\n  help: {_HOW}")
     for side in zip(*names):
@@ -67,18 +67,35 @@ def _matching(source: str, result: str, inputs: Iterable[str], outputs: Iterable
     return pairs
 
 
-def _found(program: Program) -> Iterator[tuple[str, str]]:
+def _found(program: Program) -> list[tuple[str, str]]:
     """An input whose elements are only moved on their way to an output, and meet new ones there.
 
-    A path through arithmetic says nothing: a denoiser has one from its input to its output too.
+    A path through arithmetic says less, as a denoiser has one too. It counts only if the shapes leave no choice.
     """
-    for source in program.graph.inputs:
-        for value, is_updated in (pending := Worklist([(source, False)])):
-            if is_updated and value in program.graph.outputs and _can_feed(program, source, value):
-                sizes = zip(program.fact(source).shape or (), program.fact(value).shape or ())
-                if not any(isinstance(new, int) and new != old for old, new in sizes):  # as a window's new samples
-                    yield source.name or "", value.name or ""
-            pending.extend((each, is_updated or updates) for each, updates in _continuations(program, value))
+    inputs, outputs = program.graph.inputs, program.graph.outputs
+    pairs = [
+        (source, value)
+        for source in inputs
+        for value, is_updated in _carriers(program, source)
+        if is_updated and value in outputs and _looks_alike(program, source, value)
+    ]
+    if not pairs:
+        reached = {x: downstream([program.graph], lambda node, x=x: x in reads(node)) for x in inputs}  # type: ignore[misc]
+        pairs = [(x, y) for x in inputs for y in outputs if y in reached[x] and _looks_alike(program, x, y)]
+        pairs = pairs if len(pairs) < min(len(inputs), len(outputs)) else []
+    return [(x.name or "", y.name or "") for x, y in pairs]
+
+
+def _carriers(program: Program, source: ir.Value) -> Iterator[tuple[ir.Value, bool]]:
+    for value, is_updated in (pending := Worklist([(source, False)])):
+        yield value, is_updated
+        pending.extend((each, is_updated or updates) for each, updates in _continuations(program, value))
+
+
+def _looks_alike(program: Program, source: ir.Value, result: ir.Value) -> bool:
+    """The samples that join a window are not its state, although they could have its shape."""
+    sizes = zip(program.fact(source).shape or (), program.fact(result).shape or ())
+    return _can_feed(program, source, result) and not any(isinstance(new, int) and new != old for old, new in sizes)
 
 
 def _continuations(program: Program, value: ir.Value) -> Iterator[tuple[ir.Value, bool]]:
@@ -105,8 +122,13 @@ def _can_feed(program: Program, source: ir.Value, result: ir.Value) -> bool:
 
 
 def _growing_axis(program: Program, source: ir.Value, result: ir.Value) -> int | None:
-    for axis, (old, new) in enumerate(zip(program.fact(source).shape or (), program.fact(result).shape or ())):
-        used = dims.symbols(new)
-        if dims.as_symbol(old) in used and dims.substitute(new, dict.fromkeys(used, 1)) != 1:
+    before, after = program.fact(source).shape or (), program.fact(result).shape
+    joined = {attribute(x, "axis") % len(before) for x in source.consumers() if x.op_type == "Concat"}
+    for axis, old in enumerate(before):
+        new = after[axis] if after else None
+        if new is None or not dims.follows_inputs(new):  # as after an If
+            if axis in joined and dims.as_symbol(old):
+                return axis
+        elif dims.as_symbol(old) in (used := dims.symbols(new)) and dims.substitute(new, dict.fromkeys(used, 1)) != 1:
             return axis
     return None

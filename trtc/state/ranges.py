@@ -11,7 +11,7 @@ from trtc.errors import UsageError
 from trtc.profiles.request import Range, ShapeRequest
 from trtc.rewrite.builder import Decline
 from trtc.runtime.manifest import StatePair
-from trtc.state.lengths import Lengths
+from trtc.state.lengths import Axis, Lengths
 
 _DEFAULT_CAPACITY, _USUAL_PROMPT, _USUAL_PAST = 1024, 32, 128
 
@@ -21,17 +21,18 @@ def choose_capacity(lengths: Lengths, pairs: Sequence[StatePair], request: Shape
     stated, most = _stated(lengths, request, _cache_axes(pairs)), lengths.most_positions()
     if asked and most and asked > most:
         raise UsageError(f"--capacity: the model has positions for {most} tokens, and not for {asked}")
-    wanted = asked or (max(stated) + dims.interval(lengths.new)[0] if stated else _DEFAULT_CAPACITY)
+    new = max(_stated(lengths, request, lengths.axes_of(lengths.new)), default=_fewest(lengths))
+    wanted = asked or (max(stated) + new if stated else _DEFAULT_CAPACITY)
     return min(wanted, most or wanted)
 
 
 def for_growing(lengths: Lengths, pairs: Sequence[StatePair], request: ShapeRequest) -> ShapeRequest:
     """A cache starts as short as the graph allows."""
-    caches, tokens = _cache_axes(pairs), axes_of(lengths, lengths.new)
+    caches, tokens = _cache_axes(pairs), lengths.axes_of(lengths.new)
     if _stated(lengths, request, caches):
         return request
     lo, most, ranges = lengths.past.lo, lengths.capacity or _DEFAULT_CAPACITY, {}
-    new = max(_stated(lengths, request, tokens), default=max(most // 4, 1) if tokens else dims.interval(lengths.new)[0])
+    new = max(_stated(lengths, request, tokens), default=max(most // 4, 1) if tokens else _fewest(lengths))
     hi = max(min(most, (lengths.most_positions() or most + new) - new), lo)  # a profile admits both maxima at once
     usual = max(lo, min(_USUAL_PAST, hi))
     if tokens and not _stated(lengths, request, [*tokens, *lengths.masks.items()]):
@@ -42,13 +43,13 @@ def for_growing(lengths: Lengths, pairs: Sequence[StatePair], request: ShapeRequ
 def for_fixed(lengths: Lengths, pairs: Sequence[StatePair], request: ShapeRequest) -> ShapeRequest:
     """Without what it said of the padded axes. Unless it has several profiles, it gains one for single tokens."""
     capacity, padded = lengths.capacity or 0, [*_cache_axes(pairs), *lengths.masks.items()]
-    gone, tokens = _names(lengths, padded), axes_of(lengths, lengths.new)
+    gone, tokens = _names(lengths, padded), lengths.axes_of(lengths.new)
     first = next(each for each in lengths.program.graph.inputs if all(each.name != name for name, _ in padded))
     batch = (lengths.shape(first) or (1,))[0]
-    batches = axes_of(lengths, batch) if batch != lengths.new else []
+    batches = lengths.axes_of(batch) if batch != lengths.new else []
     if any(each.batch for each in request.profiles) and not batches:
         raise Decline("--batch has to make the batch dynamic")
-    if (longest := max(_stated(lengths, request, tokens), default=dims.interval(lengths.new)[0])) > capacity:
+    if (longest := max(_stated(lengths, request, tokens), default=_fewest(lengths))) > capacity:
         raise UsageError(f"a call may have {longest} tokens, and the cache has room for {capacity}")
     seen = [each[name].shape[axis] for each in request.samples for name, axis in batches]
 
@@ -70,18 +71,7 @@ def for_fixed(lengths: Lengths, pairs: Sequence[StatePair], request: ShapeReques
     return attrs.evolve(request, further=[_with_one_token(request, tokens)])
 
 
-def axes_of(lengths: Lengths, size: dims.Dim) -> list[tuple[str, int]]:
-    """The dynamic axes of the inputs that have this size."""
-    shapes = {each.name or "": lengths.shape(each) or () for each in lengths.program.graph.inputs}
-    return [
-        (name, at)
-        for name, shape in shapes.items()
-        for at, each in enumerate(shape)
-        if each == size and dims.symbols(each)
-    ]
-
-
-def _with_one_token(request: ShapeRequest, tokens: Sequence[tuple[str, int]]) -> ShapeRequest:
+def _with_one_token(request: ShapeRequest, tokens: Sequence[Axis]) -> ShapeRequest:
     corners = [
         {name: tuple(1 if (name, at) in tokens else n for at, n in enumerate(shape)) for name, shape in each.items()}
         for each in request.corners
@@ -89,15 +79,19 @@ def _with_one_token(request: ShapeRequest, tokens: Sequence[tuple[str, int]]) ->
     return ShapeRequest(corners[0], corners[1], corners[2], {**request.dims, **_each(tokens, Range(1, 1, 1))})
 
 
-def _cache_axes(pairs: Sequence[StatePair]) -> list[tuple[str, int]]:
+def _fewest(lengths: Lengths) -> int:
+    return max(dims.interval(lengths.new)[0], 1)
+
+
+def _cache_axes(pairs: Sequence[StatePair]) -> list[Axis]:
     return [(each.input, each.axis) for each in pairs if each.axis is not None]
 
 
-def _each(axes: Sequence[tuple[str, int]], size: Range) -> dict[str, Range]:
+def _each(axes: Sequence[Axis], size: Range) -> dict[str, Range]:
     return {f"{name}.{axis}": size for name, axis in axes}
 
 
-def _names(lengths: Lengths, axes: Sequence[tuple[str, int]]) -> set[str]:
+def _names(lengths: Lengths, axes: Sequence[Axis]) -> set[str]:
     """What `--dim` may call them."""
     declared: Mapping[str | None, Sequence[object]] = {
         x.name: list(x.shape or ()) for x in lengths.program.graph.inputs
@@ -106,7 +100,7 @@ def _names(lengths: Lengths, axes: Sequence[tuple[str, int]]) -> set[str]:
     return labels | _each(axes, Range(0, 0, 0)).keys()
 
 
-def _stated(lengths: Lengths, request: ShapeRequest, axes: Sequence[tuple[str, int]]) -> list[int]:
+def _stated(lengths: Lengths, request: ShapeRequest, axes: Sequence[Axis]) -> list[int]:
     """The sizes that the user gave for any of these axes."""
     names = _names(lengths, axes)
     named = [each.max for profile in request.profiles for name, each in profile.dims.items() if name in names]
