@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import argparse
+import math
 import shutil
 import time
-import warnings
-from collections.abc import Callable, Mapping
+from collections.abc import Container, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
@@ -32,8 +32,6 @@ _REPOSITORIES = {
 }
 _TABLE, _MODEL, _FEED, _ROUNDS = "tokens a second", "model.onnx", "feed.npz", 3
 _PROMPT = 32  # the most that an engine takes at once
-
-Step = Callable[[Feed], Array]  # from a feed without the cache to the logits
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -150,54 +148,62 @@ def _write_ours(model: Path, folder: Path, plan: Plan, capacity: int) -> None:
 
 
 def _write_stock(model: Path, folder: Path, plan: Plan, capacity: int) -> None:
-    """The model made legal and no more, with a profile each for the prompt and for the steps."""
+    """The model made legal and no more, for single tokens alone. Its prompt, which is not timed, runs on the host."""
     from trtc.onnx_io.lift import lift
     from trtc.pipeline.default import GROUPS
     from trtc.runtime.manifest import State
     from trtc.state.pairs import find_pairs
 
-    program, half = lift(model), capacity // 2
-    has_mask = any(each.name == "attention_mask" for each in program.graph.inputs)
-    ranges = [((1, _PROMPT // 2, _PROMPT), (0, 0, 0)), ((1, 1, 1), (1, half, capacity - 1))]
-    profiles: list[Any] = [
-        {
-            "dims": {"batch": 1, "tokens": new, "past": past}
-            | ({"past + tokens": np.add(new, past).tolist()} if has_mask else {})
-        }
-        for new, past in ranges
-    ]
+    program, past = lift(model), np.array([1, capacity // 2, capacity - 1])
+    dims = {"batch": 1, "tokens": 1, "past": past.tolist()}
+    if any(each.name == "attention_mask" for each in program.graph.inputs):
+        dims["past + tokens"] = (past + 1).tolist()
     optional = [*(each.name for each in GROUPS if each.reassociates), "projections", "glue"]
-    result = trtc.compile(model, plan.target, verify=False, disable=optional, profiles=profiles)
+    result = trtc.compile(model, plan.target, verify=False, disable=optional, dims=dims)
     shutil.rmtree(folder, ignore_errors=True)
     attrs.evolve(result, manifest=attrs.evolve(result.manifest, state=State(find_pairs(program, True)))).save(folder)
 
 
 def _measure(side: str, source: Path, folder: Path, backend: str, count: int) -> _Run:
-    model, first = trtc.load(folder, backend), dict(np.load(source / _FEED))
-    prompt, held = first.pop("input_ids"), first
-    session = model.session()
-    stock = _StockLoop(model, held) if side == BASELINE and backend == "tensorrt" else None
+    model, held = trtc.load(folder, backend), dict(np.load(source / _FEED))
+    prompt, manifest = held.pop("input_ids"), model.manifest
+    loop: Any = _StockLoop(model) if side == BASELINE and backend == "tensorrt" else model.session()
+    first = _feed({each.name for each in manifest.inputs}, prompt, 0)
+    logits, caches = _on_host(source / _MODEL, manifest, first | held) if side == BASELINE else (None, {})
     runs = []
     for _ in range(_ROUNDS):
-        stock.reset() if stock else session.reset(held)
-        runs.append(_generate(stock or (lambda feed: session.run(feed)["logits"]), model.manifest, prompt, count))
+        loop.reset(held | caches)
+        start = loop.run(first)["logits"] if logits is None else logits
+        runs.append(_generate(loop, first.keys(), start, prompt.shape[1], count))
     runner: Any = model.runners[0]
     device_ms = min(runner.device_times(30)) if backend == "tensorrt" else None
     return attrs.evolve(max(runs, key=lambda each: each.rate), device_ms=device_ms)
 
 
-def _generate(step: Step, manifest: Manifest, ids: Array, count: int) -> _Run:
-    names, length, rows, tokens, start = {each.name for each in manifest.inputs}, 0, [], [], 0.0
-    for index in range(count):
-        start = time.perf_counter() if index == 1 else start
-        feed, total = {"input_ids": ids}, length + ids.shape[1]
-        if "attention_mask" in names:
-            feed["attention_mask"] = np.ones((1, total), np.int64)
-        if "position_ids" in names:
-            feed["position_ids"] = np.arange(length, total)[None]
-        rows.append(step(feed)[0, -1])
+def _on_host(model: Path, manifest: Manifest, feed: Feed) -> tuple[Array, Feed]:
+    """The prompt's logits and caches."""
+    from trtc.runtime.host import Reference
+
+    pairs, shapes = manifest.state.pairs if manifest.state else [], {x.name: x.min for x in manifest.stages[0].inputs}
+    empty = {x.input: np.zeros(shapes[x.input], np.float32).take([], x.axis) for x in pairs}
+    found = Reference(model).run(feed | empty)
+    return found["logits"], {each.input: found[each.output] for each in pairs}
+
+
+def _feed(names: Container[str], ids: Array, past: int) -> Feed:
+    feed, total = {"input_ids": ids}, past + ids.shape[1]
+    if "attention_mask" in names:
+        feed["attention_mask"] = np.ones((1, total), np.int64)
+    if "position_ids" in names:
+        feed["position_ids"] = np.arange(past, total)[None]
+    return feed
+
+
+def _generate(loop: Any, names: Container[str], logits: Array, past: int, count: int) -> _Run:
+    rows, tokens, start = [logits[0, -1]], [int(logits[0, -1].argmax())], time.perf_counter()
+    for length in range(past, past + count - 1):
+        rows.append(loop.run(_feed(names, np.array([tokens[-1:]]), length))["logits"][0, -1])
         tokens.append(int(rows[-1].argmax()))
-        ids, length = np.array([tokens[-1:]]), total
     rate = (count - 1) / (time.perf_counter() - start)
     return _Run(rate, tokens, [float(np.ptp(np.partition(row, -2)[-2:])) for row in rows], None)
 
@@ -205,68 +211,52 @@ def _generate(step: Step, manifest: Manifest, ids: Array, count: int) -> _Run:
 class _StockLoop:
     """As a careful user writes it: two buffers for each cache, which swap, and pinned memory for the rest.
 
-    It calls TensorRT itself, so that none of the session's checks slow it down.
+    It calls TensorRT itself, so that none of a session's checks slow it down.
     """
 
-    def __init__(self, model: Any, held: Feed) -> None:
+    def __init__(self, model: Any) -> None:
         from trtc.runtime.cuda import Buffer
 
         runner, manifest = model.runners[0], model.manifest
         self._stream, self._binding, cuda = runner.stream, runner.binding, runner.stream.cuda
-        engine, context = self._binding.trt_engine, self._binding.context
-        inputs = [each.name for each in runner.engine.inputs]
-        if runner.engine.api.release.version < (8, 6):  # by name, it would size the tensors as in its first profile
-            warnings.simplefilter("ignore", DeprecationWarning)
-            self._set_shape, count = context.set_binding_shape, engine.num_io_tensors
-            self._keys: list[Any] = [{x: engine.get_binding_index(x) + at * count for x in inputs} for at in range(2)]
-        else:
-            self._set_shape, self._keys = context.set_input_shape, [{x: x for x in inputs}] * 2
-        self._profile: int | None = None
         self._dtypes = {each.name: each.dtype for each in (*runner.engine.inputs, *runner.engine.outputs)}
-        largest = {each.name: each.extents[-1].max for each in manifest.stages[0].inputs}
-        self._pairs = [(each.input, each.output, largest[each.input], each.axis) for each in manifest.state.pairs]
-        self._owned = [[Buffer(cuda, 8 * int(np.prod(shape))) for _, _, shape, _ in self._pairs] for _ in range(2)]
-        self._sides = [[each.device for each in side] for side in self._owned]
-        self._width = next(each.shape[-1] for each in manifest.outputs if each.name == "logits")
-        sizes = {name: 4 * _PROMPT * self._width for name in self._dtypes if name not in held} | {
-            x: held[x].nbytes for x in held
+        shapes = {x.name: x.shape for x in manifest.stages[0].outputs} | {
+            x.name: x.max for x in manifest.stages[0].inputs
         }
-        caches = {name for pair in self._pairs for name in pair[:2]}
-        self._buffers = {name: Buffer(cuda, size) for name, size in sizes.items() if name not in caches}
+        self._pairs = [(each.input, each.output, shapes[each.input], each.axis) for each in manifest.state.pairs]
+        shapes |= {result: shape for _, result, shape, _ in self._pairs}
+        self._buffers = {name: Buffer(cuda, 8 * math.prod(shapes[name])) for name in self._dtypes}
+        self._addresses = {name: each.device for name, each in self._buffers.items()}
         self._pinned = {name: each.host_bytes for name, each in self._buffers.items()}
-        self._held, self._length = held, 0
-
-    def reset(self) -> None:
+        self._logits = np.ndarray(shapes["logits"], self._dtypes["logits"], self._pinned["logits"])
         self._length = 0
-        for name, array in self._held.items():
-            self._upload(name, array)
 
-    def __call__(self, feed: Feed) -> Array:
-        context, stream, new = self._binding.context, self._stream, feed["input_ids"].shape[1]
-        keys = self._keys[profile := min(self._length, 1)]
-        if profile != self._profile:
-            self._profile = profile
-            context.set_optimization_profile_async(profile, stream.handle)
-            for name, array in self._held.items():
-                self._set_shape(keys[name], array.shape)
-            for name, buffer in self._buffers.items():
-                context.set_tensor_address(name, buffer.device)
-        for name, array in feed.items():
-            self._set_shape(keys[name], array.shape)
+    def reset(self, start: Feed) -> None:
+        for name, array in start.items():
             self._upload(name, array)
-        for (source, result, largest, axis), old, fresh in zip(self._pairs, *self._sides):
-            self._set_shape(keys[source], (*largest[:axis], self._length, *largest[axis + 1 :]))
-            context.set_tensor_address(source, old)
-            context.set_tensor_address(result, fresh)
+        for name, address in self._addresses.items():
+            self._binding.context.set_tensor_address(name, address)
+        self._stream.wait()
+        self._length = next(start[name].shape[axis] for name, _, _, axis in self._pairs)
+
+    def run(self, feed: Feed) -> Feed:
+        context, addresses = self._binding.context, self._addresses
+        for name, array in feed.items():
+            self._upload(name, array)
+        if "attention_mask" in feed:
+            context.set_input_shape("attention_mask", feed["attention_mask"].shape)
+        for source, result, largest, axis in self._pairs:
+            context.set_input_shape(source, (*largest[:axis], self._length, *largest[axis + 1 :]))
+            context.set_tensor_address(source, addresses[source])
+            context.set_tensor_address(result, addresses[result])
+            addresses[source], addresses[result] = addresses[result], addresses[source]
         if not self._binding.execute():
             raise TrtcError("the stock engine does not run")
-        logits = np.ndarray((1, new, self._width), self._dtypes["logits"], self._pinned["logits"])
-        stream.copy(self._buffers["logits"].host, self._buffers["logits"].device, logits.nbytes)
-        stream.wait()
-        self._sides.reverse()
-        self._length += new
-        return logits[:, -1:].copy()
+        self._stream.copy(self._buffers["logits"].host, addresses["logits"], self._logits.nbytes)
+        self._stream.wait()
+        self._length += 1
+        return {"logits": self._logits.copy()}
 
     def _upload(self, name: str, array: Array) -> None:
         (staged := np.ndarray(array.shape, self._dtypes[name], self._pinned[name]))[...] = array
-        self._stream.copy(self._buffers[name].device, self._buffers[name].host, staged.nbytes)
+        self._stream.copy(self._addresses[name], self._buffers[name].host, staged.nbytes)

@@ -30,12 +30,12 @@ class Model:
         self.backend = backend
         self.why_not_tensorrt = reason  # set when `load` was left to choose, and chose onnxruntime
         self.runners = runners
-        if backend == "tensorrt":
+        if isinstance(runners[0], OnnxRunner):
+            self._executors = [Executor(manifest, runners) for _ in range(contexts)]
+        else:
             from trtc.runtime.device_executor import executors
 
-            self._executors: Sequence[Executor] = executors(manifest, runners, contexts)
-        else:
-            self._executors = [Executor(manifest, runners) for _ in range(contexts)]
+            self._executors = executors(manifest, runners, contexts)
         self._next = itertools.cycle(self._executors)
 
     def run(
