@@ -7,6 +7,8 @@ from trtc.cli import dispatch
 
 _COMMANDS = {
     "speed": "(the default) measure compile time, time to an engine and latency, each beside its peers",
+    "tokens": "measure tokens a second in a session, beside a stock engine whose cache grows",
+    "overhead": "measure what a call on GPU tensors costs over replaying the engine",
     "conformance": "build ONNX's own node tests with and without trtc, run them if there is a GPU, and compare",
     "corpus": "do the same for case folders",
 }

@@ -13,6 +13,7 @@ import numpy as np
 import onnx
 import pytest
 
+from state_support import decoder
 from support import ROOT, floats, parse
 from trtc.bench.models import MODELS
 from trtc.cli import main
@@ -48,6 +49,7 @@ def workspace(tmp_path, monkeypatch):
         np.savez(name, pixels=floats(2, 3, 8, 8))
     onnx.save(parse(SWITCHED_MODEL), "switched.onnx")
     onnx.save(parse(PLUGIN_MODEL, domains=["acme"]), "warp.onnx")
+    onnx.save(decoder(), "decoder.onnx")
     onnx.save(parse(SPEECH_MODEL), "silero_vad.onnx")
 
 

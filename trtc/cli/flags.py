@@ -31,6 +31,15 @@ def add_model_flags(parser: argparse.ArgumentParser, default_target: str | None 
     add_repeatable(parser, "--disable", "RULE", "switch off a rule, a pass or a group, by name")
     add_repeatable(parser, "--fix-input", "NAME=VALUE", "freeze an input, as in sr=16000")
     add_repeatable(parser, "--plugin", "DOMAIN.OP", "a custom operator that you supply as a plugin")
+    parser.add_argument(
+        "--state",
+        action="append",
+        nargs="?",
+        const="",
+        metavar="INPUT=OUTPUT",
+        help="keep the outputs that feed the next call on the device; with no value, the graph says which",
+    )
+    parser.add_argument("--capacity", type=positive, metavar="TOKENS", help="the most that a cache of --state holds")
     shapes = parser.add_argument_group("shapes", "Every dynamic dimension gets a default range; these change it.")
     add = functools.partial(shapes.add_argument, action=_InOrder, dest="shape_flags", default=[])
     add("--batch", metavar="MIN:OPT:MAX", help="the range of the batch size; makes a fixed batch dynamic")
@@ -63,6 +72,8 @@ def settings(args: argparse.Namespace) -> Settings:
         "disable": args.disable,
         "fix_inputs": args.fix_input,
         "plugins": args.plugin,
+        "state": args.state,
+        "capacity": args.capacity,
     }
 
 

@@ -33,6 +33,10 @@ def show_compiled(model: str, diagnosis: Diagnosis, manifest: Manifest) -> None:
     section("profile", _shortened(_profile(diagnosis.dimensions)))
     section("assumes", diagnosis.preconditions)
     section("stages", _stages(manifest))
+    if manifest.state:
+        from trtc.state.describe import describe_state
+
+        section("state", describe_state(manifest))
     if manifest.verification:
         _show_verification(manifest.verification)
     if manifest.accuracy:

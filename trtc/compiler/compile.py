@@ -31,16 +31,25 @@ def compile(
     model: ModelLike, target: str | Target, *, progress: Progress = silent, **settings: Unpack[Settings]
 ) -> Compiled:
     """Make `model` legal on `target`, and verify that its outputs are unchanged. `model` is left as it was."""
-    return _compile(Job.read(model, target, settings, progress))
+    return _compile(_read(model, target, settings, progress))
 
 
 def check(
     model: ModelLike, target: str | Target, *, progress: Progress = silent, **settings: Unpack[Settings]
 ) -> Diagnosis:
     """Every node that `target` cannot run, and what would fix it. Nothing is written."""
-    job = Job.read(model, target, settings, progress)
+    job = _read(model, target, settings, progress)
     diagnosis, _ = job.legalize(*job.lift())
     return diagnosis
+
+
+def _read(model: ModelLike, target: str | Target, settings: Settings, progress: Progress) -> Job:
+    job, capacity = Job.read(model, target, settings, progress), settings.get("capacity")
+    if not settings.get("state") and capacity is None:
+        return job
+    from trtc.compiler.state import with_state
+
+    return with_state(job, settings.get("state"), capacity)
 
 
 def _compile(job: Job) -> Compiled:
@@ -68,6 +77,8 @@ def _compile(job: Job) -> Compiled:
         except Retry as retry:
             return _compile(retry.job)
 
+    if job.stateful:
+        manifest = job.stateful.describe(manifest, assembly, options.required)
     if original and options.precision == "fp16":
         from trtc.compiler.fp16 import in_fp16
 

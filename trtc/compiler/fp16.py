@@ -33,6 +33,7 @@ from trtc.runtime.stages import SizeOutOfRange
 from trtc.stages.assemble import Assembly
 from trtc.stages.programs import lift_stages
 from trtc.stages.runnable import up_to_plugins
+from trtc.state.narrowing import narrow_state
 from trtc.support.arrays import Feed
 from trtc.verify.original import Original
 
@@ -86,7 +87,8 @@ def in_fp16(job: Job, original: Original, wide: Assembly, manifest: Manifest, di
         accuracy=_describe(outcome, budget, judged, [each.name for each in manifest.outputs]),
     )
     diagnosis = attrs.evolve(diagnosis, preconditions=manifest.preconditions)
-    return Compiled(list(map(emit, programs)), manifest, diagnosis, checks, remainders)
+    models = list(map(emit, programs))
+    return Compiled(models, narrow_state(models, manifest), diagnosis, checks, remainders)
 
 
 def _samples(original: Original, host: Assembly, manifest: Manifest) -> tuple[str, list[Sample], list[Sample]]:

@@ -35,6 +35,7 @@ from trtc.support.progress import Progress
 from trtc.targets import Target
 
 if TYPE_CHECKING:
+    from trtc.compiler.state import Stateful
     from trtc.verify.per_rewrite.recorder import Recorder
 
 
@@ -45,6 +46,7 @@ class Job:
     progress: Progress
     left_out: Sequence[str] = ()  # rules that an earlier attempt showed to round too differently
     recorder: Recorder | None = None  # of the rewrites that verification checks one by one
+    stateful: Stateful | None = None
 
     @classmethod
     def read(cls, model: ModelLike, target: str | Target, settings: Settings, progress: Progress) -> Job:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING
 
 import attrs
@@ -32,6 +32,8 @@ class Settings(ProfileSettings, total=False):
     rules: RulesLike
     disable: str | Iterable[str]
     fix_inputs: FixedLike
+    state: bool | str | Iterable[str] | Mapping[str, str] | None
+    capacity: int | None
     plugins: str | Iterable[str]
     inputs: FeedLike | Iterable[FeedLike] | None
     precision: str

@@ -10,6 +10,7 @@ import onnx_ir as ir
 from trtc.errors import UsageError
 from trtc.files.npz import FeedLike, read_feeds
 from trtc.ir.dtypes import dtype_name, in_dtype
+from trtc.runtime.capacity import padded_feed
 from trtc.runtime.manifest import Manifest
 from trtc.runtime.validate import checked_feed, choose_profile, without_fixed
 from trtc.support.arrays import Array, Feed
@@ -21,7 +22,8 @@ def model_feeds(manifest: Manifest, given: FeedLike | Iterable[FeedLike] | None)
     feeds = []
     for feed in read_feeds(given):
         typed = {name: typed_input(name, x, dtypes[name]) if name in dtypes else x for name, x in feed.items()}
-        feeds.append(checked_feed(manifest.inputs, without_fixed(manifest.fixed_inputs or (), typed)))
+        needed = without_fixed(manifest.fixed_inputs or (), typed)
+        feeds.append(checked_feed(manifest.inputs, padded_feed(manifest.state, manifest.inputs, needed)))
         choose_profile(manifest.stages[0].inputs, feeds[-1])
     return feeds
 

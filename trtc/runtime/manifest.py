@@ -16,6 +16,7 @@ from trtc.support.checksums import file_checksum, json_checksum
 
 FORMAT = 1
 FORMAT_WITH_FLAGS = 2  # a reader that ignored them would return outputs that the network says are wrong
+FORMAT_WITH_STATE = 3  # an older reader would take the new rows of a cache for the whole of it
 FILE_NAME = "manifest.json"
 TIMING_CACHE = "timing.cache"
 ANSWERS = "answers.npz"
@@ -193,6 +194,29 @@ class Stage:
 
 
 @attrs.frozen
+class StatePair:
+    """An output that is an input of the next call."""
+
+    input: str
+    output: str
+    axis: int | None = None  # along which it grows, from 0
+
+
+@attrs.frozen
+class State:
+    """With a `capacity`, a growing input is padded with zeros, and its output holds only the rows to append."""
+
+    pairs: list[StatePair]
+    capacity: int | None = None  # in tokens
+    length: str | None = None  # a further input: how many tokens the caches hold
+    masks: dict[str, int] | None = None  # the inputs that span past and new tokens, each with that axis, padded too
+    tokens: str | None = None  # the dynamic dimension that counts a call's new tokens
+    step: int | None = None  # their number, if it is fixed
+    sizes: dict[str, str | int] | None = None  # for a dynamic dimension that only the state has, what it equals
+    why_growing: str | None = None  # what kept the caches from getting a fixed capacity
+
+
+@attrs.frozen
 class Verification:
     verified: bool
     detail: str  # what was compared, or why nothing was
@@ -242,6 +266,7 @@ class Manifest:
     outputs: list[Tensor]
     stages: list[Stage]
     fixed_inputs: list[FixedInput] | None = None
+    state: State | None = None
     plugins: list[str] | None = None  # the operators that the user supplies
     rules: dict[str, int] = attrs.field(factory=dict)
     preconditions: list[str] = attrs.field(factory=list)
@@ -298,9 +323,9 @@ def read_manifest(folder: Path) -> Manifest:
         raise UsageError(f"{folder} is not a folder that `trtc compile` made: {problem}")
     try:
         data = json.loads(path.read_bytes())
-        if isinstance(data, dict) and isinstance(data.get("format"), int) and data["format"] > FORMAT_WITH_FLAGS:
+        if isinstance(data, dict) and isinstance(data.get("format"), int) and data["format"] > FORMAT_WITH_STATE:
             raise UsageError(
-                f"{path} has format {data['format']}, and this trtc reads up to {FORMAT_WITH_FLAGS}; upgrade trtc"
+                f"{path} has format {data['format']}, and this trtc reads up to {FORMAT_WITH_STATE}; upgrade trtc"
             )
         manifest: Manifest = _structure(Manifest, data, "the manifest")
     except (OSError, ValueError, RecursionError) as error:
@@ -322,6 +347,9 @@ def _loose_end(manifest: Manifest) -> str | None:
     for name in (name for stage in manifest.stages for flag in stage.flags or () for name in flag.unless_exact or ()):
         if all(name != each.name for each in manifest.inputs):
             return f'the model has no input "{name}"'
+    for pair in manifest.state.pairs if manifest.state else ():
+        if pair.output not in given or all(pair.input != each.name for each in manifest.inputs):
+            return f'the model has no state "{pair.input}"'
     return None
 
 
