@@ -14,6 +14,7 @@ import onnx
 import pytest
 
 from image_support import pixels, saved
+from state_support import decoder
 from support import ROOT, floats, parse
 from trtc.bench.models import MODELS
 from trtc.cli import main
@@ -50,6 +51,7 @@ def workspace(tmp_path, monkeypatch):
     saved(tmp_path / "photos" / "cat.jpg", pixels(30, 40, 3))
     onnx.save(parse(SWITCHED_MODEL), "switched.onnx")
     onnx.save(parse(PLUGIN_MODEL, domains=["acme"]), "warp.onnx")
+    onnx.save(decoder(), "decoder.onnx")
     onnx.save(parse(SPEECH_MODEL), "silero_vad.onnx")
 
 

@@ -214,6 +214,7 @@ class State:
     masks: dict[str, int] | None = None  # the inputs that span past and new tokens, each with that axis, padded too
     tokens: str | None = None  # the dynamic dimension that counts a call's new tokens
     step: int | None = None  # their number, if it is fixed
+    sizes: dict[str, str | int] | None = None  # for a dynamic dimension that only the state has, what it equals
     why_growing: str | None = None  # what kept the caches from getting a fixed capacity
 
 

@@ -16,7 +16,7 @@ _FORMATS = ("JPEG", "MPO", "PNG", "BMP", "WEBP")  # Pillow hands some others to 
 def decode(path: Path, is_grey: bool) -> Array:
     """Upright uint8 pixels, `[height, width, channels]`. Alpha is dropped, as OpenCV and torchvision drop it."""
     try:
-        from PIL import Image, ImageOps
+        from PIL import Image, ImageOps, UnidentifiedImageError
     except ImportError:
         raise UsageError(f"reading {path} needs Pillow: pip install pillow") from None
     with trying_to(f"read {path}"), path.open("rb") as file:
@@ -30,7 +30,7 @@ def decode(path: Path, is_grey: bool) -> Array:
             elif image.mode == "P":  # Pillow warns if a palette with transparency goes straight to RGB
                 image = image.convert("RGBA")
             return np.atleast_3d(np.asarray(image.convert("L" if is_grey else "RGB")))
-        except Image.UnidentifiedImageError:
+        except UnidentifiedImageError:
             raise UsageError(f"{path} is not a JPEG, PNG, BMP or WebP image") from None
         except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
             raise UsageError(f"cannot read the image {path}: {one_line(error)}") from None
