@@ -44,6 +44,13 @@ legalize batch_norm_training "Normalize by the batch's own statistics, and move 
   example (x: f32[n, 3, 5], s: f32[3], b: f32[3], m: f32[3], v: f32[3] in 1..2)
           => BatchNormalization(x, s, b, m, v, training_mode=1)[2]
 
+legalize batch_norm_mixed "Compute a BatchNormalization of mixed types in f32."
+  match   BatchNormalization(x: T, *parameters, epsilon=eps, momentum=_)
+  when    not all([dtype(each) == T for each in parameters])
+  let     wide = [Cast(each, to=f32) for each in [x, *parameters]]
+  rewrite Cast(full_precision(BatchNormalization(*wide, epsilon=eps)), to=T)
+  example (x: f16[n, 3, 5], s: f32[3], b: f32[3], m: f32[3], v: f32[3] in 1..2) => BatchNormalization(x, s, b, m, v)
+
 legalize lrn "Average the squares over neighbouring channels with a pool."
   match   LRN(x: T[n, channels, *rest], alpha=alpha, beta=beta, bias=bias, size=size)
   let     squares = reshaped(Pow(x, 2), [n, 1, channels, product(rest)])

@@ -22,6 +22,18 @@ legalize explicit_hidden_size "The recurrent weights give the hidden size."
   example (x: f32[4, n, 3], w: f32[1, gate_rows(Op), 3], r: f32[1, gate_rows(Op), 2])
           => Op(x, w, r) gives Op(x, w, r, hidden_size=2)
 
+legalize zero_initial_state "Give the layer the zeros that it starts from."
+  for     Op in [RNN, GRU, LSTM]
+  match   y @ Op(x: T[_, batch, _], w, r: _[directions, _, hidden], bias?, lengths?, *more, layout=0, **rest)
+  let     zeros = Expand(Cast(0, to=T), [directions, batch, hidden])
+  let     given = [*more, none, none][:2 if Op == "LSTM" else 1]
+  let     start = [state if present(state) else zeros for state in given]
+  let     new   = results(Op(x, w, r, bias, lengths, *start, *more[2:], **rest)[last_result(y)])
+  when    legal(new[0]) else "the layer is illegal for another reason too"
+  rewrite *new
+  example (x: f16[4, n, 3], w: f16[1, gate_rows(Op), 3], r: f16[1, gate_rows(Op), 2])
+          => Op(x, w, r, hidden_size=2)[1]
+
 legalize recurrence_in_float32 "Compute a 16-bit layer in float32, as onnxruntime does."
   for     Op in [RNN, GRU, LSTM]
   match   y @ Op(*operands, **rest)

@@ -61,12 +61,13 @@ legalize inner_product "A MatMul that gives one number is a Mul and a ReduceSum.
   example (a: f32[n], b: f32[n]) => MatMul(a, b)
   reject  (a: f32[2, n], b: f32[n]) => MatMul(a, b)
 
-legalize gemm_of_any_rank "A Gemm whose first operand is no matrix is a MatMul."
+legalize gemm_of_any_rank "Decompose a Gemm into a MatMul, its scales and its bias."
   match   Gemm(a, b, c?, alpha=alpha, beta=beta, transA=swaps_a, transB=swaps_b)
-  when    rank(a) != 2
+  when    rank(a) != 2 or (dtype(a) in [f16, bf16] and (alpha != 1 or beta != 1))
   let     r       = rank(a)
   let     left    = Transpose(a, perm=[*range(r - 2), r - 1, r - 2]) if swaps_a != 0 and r > 1 else a
   let     scaled  = Mul(MatMul(left, Transpose(b, perm=[1, 0]) if swaps_b != 0 else b), alpha)
   rewrite Add(scaled, Mul(c, beta)) if present(c) and beta != 0 else scaled
   example (a: f32[n, 2, 3], b: f32[4, 3], c: f32[4]) => Gemm(a, b, c, transB=1, beta=2)
           gives Add(MatMul(a, Transpose(b)), Mul(c, 2))
+  example (a: f16[3, n], b: f16[3, 4], c: f16[4]) => Gemm(a, b, c, transA=1, alpha=0.5)

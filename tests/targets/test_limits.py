@@ -219,6 +219,14 @@ CASES = [
     ("trt-8.5", "missing score_threshold", "(float[1,9,4] b, float[1,1,9] s) => (y) {y = NonMaxSuppression(b, s)}"),
     ("trt-8.5", "max_output_boxes_per_class",
      "(float[1,9,4] b, float[1,1,9] s, int64[1] k, float[1] t) => (y) {y = NonMaxSuppression(b, s, k, t, t)}"),
+    # strong_typing.py
+    ("trt-10.3", "1 - z", "(float16[1,1,1] x, float16[1,3,1] w) => (y) {y = GRU<hidden_size=1>(x, w, w, , , x)}"),
+    ("trt-10.16", "needs its initial state", "(float16[1,1,1] x) => (y) {y = RNN<hidden_size=1>(x, x, x)}"),
+    ("trt-10.16", "alpha=1 and beta=1", "(float16[2,2] x) => (y) {y = Gemm<beta=0.5>(x, x, x)}"),
+    ("trt-10.3", "input and the parameters",
+     "(float16[1,2,3] x, float[2] p) => (y) {y = BatchNormalization(x, p, p, p, p)}"),
+    ("trt-10.3", "combined with float32 constants", "(float16[2] x) => (y) {y = Celu(x)}"),
+    ("trt-10.3", "to detect one sign", "(float16[2] x) => (y) {y = IsInf<detect_negative=0>(x)}"),
     # myelin.py
     ("trt-8.5", "one-element infinite constant", "(float[2] x) => (y) <float k = {-inf}> {y = Max(x, k)}"),
     ("trt-8.5", "broadcast as [N,1] x [1,M]", "(float[n,1] a, float[1,m] b) => (y) {c = Less(a, b) y = Cast<to=1>(c)}"),

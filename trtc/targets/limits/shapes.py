@@ -25,4 +25,12 @@ SHAPE_OPERANDS: dict[str, tuple[int, ...]] = {
 def shape_operands(node: ir.Node) -> list[ir.Value]:
     if node.op_type == "Loop" and len(node.outputs) == len(node.inputs[2:]):
         return []  # its trip count is a size only as the length of a scan output
-    return [value for index in SHAPE_OPERANDS.get(node.op_type, ()) if (value := operand(node, index))]
+    indices = SHAPE_OPERANDS.get(node.op_type) or plugin_shape_operands(node)
+    return [value for index in indices if (value := operand(node, index))]
+
+
+def plugin_shape_operands(node: ir.Node) -> list[int]:
+    """The operands that a node marks as its plugin's shape inputs."""
+    marked, count = node.attributes.get("tensorrt_plugin_shape_input_indices"), len(node.inputs)
+    indices = marked.as_ints() if marked and marked.type == ir.AttributeType.INTS else ()
+    return [index for index in range(count) if index in indices or index - count in indices]
