@@ -11,7 +11,9 @@ from support import needs_rtx, parse
 from trtc.backend.tensorrt.ops.plugins import plugin
 from trtc.cli import main
 from trtc.errors import UsageError
+from trtc.onnx_io.lift import lift
 from trtc.pipeline.diagnosis import IllegalModel
+from trtc.rewrite.builder import Builder
 
 MODEL = parse(
     """g (float[n, 4] x) => (float[n, 4] y) <float[n, 4] w> {
@@ -90,3 +92,35 @@ def test_attributes_become_the_fields_that_the_plugin_asks_for():
     fields = [("gain", "float32", [0.5]), ("taps", "int32", [1, 2]), ("mode", "int8", list(b"fast"))]
     creator.create_plugin.assert_called_once_with("w", fields)
     assert net.layer.call_args.args[::2] == ("plugin_v2", creator.create_plugin.return_value)
+
+
+class CreatorV3(mock.Mock):
+    field_names = ()
+
+
+def layer_arguments(call, registered, creator):
+    """What the layer is given for `call`, with each tensor by its name."""
+    model = parse(f"g (float[4] x, int64[1] k) => (float[4] y) {{y = {call}}}", domains=["acme"])
+    program = lift(model)
+    net = mock.MagicMock(borrowed=[], cast=lambda tensor, source, dtype: f"{tensor} as {dtype.name}")
+    net.__getitem__.side_effect = lambda value: value.name
+    registry = SimpleNamespace(get_creator=lambda *key: creator if key == registered else None)
+    net.trt = mock.Mock(IPluginCreatorV3One=CreatorV3, get_plugin_registry=lambda: registry)
+    net.layer.return_value.num_outputs = 1
+    plugin(net, Builder(program, program.graph), program.graph[0])
+    return net.layer.call_args.args[:-1]
+
+
+def test_inputs_reach_a_plugin_as_the_parser_gives_them():
+    marked = "acme.Warp<tensorrt_plugin_shape_input_indices = [-1]>(x, , x, k)"
+    assert layer_arguments(marked, ("Warp", "1", ""), CreatorV3()) == ("plugin_v3", ["x", None, "x"], ["k"])
+    old = mock.Mock(field_names=())
+    assert layer_arguments(marked, ("Warp", "1", "acme"), old) == ("plugin_v2", ["x", None, "x", "k"])
+    stock = layer_arguments("acme.VoxelGeneratorPlugin(x, k)", ("VoxelGeneratorPlugin", "1", ""), old)
+    assert stock == ("plugin_v2", ["x", "k as INT32"])
+
+
+def test_a_shape_input_of_a_plugin_gets_a_range_of_values():
+    graph = "g (float[4] x, int64[1] k) => (float[4] y) {y = acme.Warp<tensorrt_plugin_shape_input_indices=[1]>(x, k)}"
+    (stage,) = trtc.compile(parse(graph, domains=["acme"]), "orin-jp7", plugins="Warp").manifest.stages
+    assert [each.values is not None for each in stage.inputs] == [False, True]

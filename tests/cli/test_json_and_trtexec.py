@@ -141,3 +141,10 @@ def test_json_lists_blockers(cli):
 def test_json_of_bad_usage(cli, line, message):
     error = cli(line)["error"]
     assert (error["kind"], error["exit_status"]) == ("usage", 2) and message in error["message"]
+
+
+def test_trtexec_names_an_input_that_is_also_an_output_as_the_parser_does(tmp_path, capsys):
+    model = parse("g (float[n, 2] x, float[n, 2] state) => (float[n, 2] y, float[n, 2] state) {y = Add(x, state)}")
+    trtc.compile(model, "orin-jp7", verify=False).save(tmp_path / "out")
+    assert main(["inspect", str(tmp_path / "out"), "--trtexec"]) == 0
+    assert "--minShapes=x:1x2,__state:1x2" in capsys.readouterr().out

@@ -15,6 +15,7 @@ from trtc.ir.dtypes import BF16, F16, F32, I8
 from trtc.ir.nodes import entering_dtypes, operands
 from trtc.onnx_io.lift import lift
 from trtc.runtime.manifest import Manifest, Stage, by_profile
+from trtc.runtime.tensorrt import shadowed_input
 from trtc.targets import Release, find_target
 
 _LAYER_PRECISIONS = (8, 4)  # the first release whose trtexec takes them
@@ -76,11 +77,13 @@ def _obstacle(stage: Stage, ranged: Sequence[str], release: Release, pinned: Map
 def _shape_flags(stage: Stage, ranged: Sequence[str]) -> list[str]:
     """trtexec refuses shapes for a static model, and reads those of a shape tensor as its values."""
     profiles, flags = by_profile(stage.inputs) if ranged else [], []
+    outputs = {each.name for each in stage.outputs}
+    parsed = {name: shadowed_input(name) if name in outputs else name for name in ranged}
     for index, extents in enumerate(profiles):
         if len(profiles) > 1:
             flags.append(f"--profile={index}")
         for corner in ("min", "opt", "max"):
-            sizes = {name: getattr(extents[name].values or extents[name], corner) for name in ranged}
+            sizes = {parsed[name]: getattr(extents[name].values or extents[name], corner) for name in ranged}
             flags.append(
                 f"--{corner}Shapes=" + ",".join(f"{name}:{'x'.join(map(str, n))}" for name, n in sizes.items())
             )

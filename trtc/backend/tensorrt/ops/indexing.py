@@ -72,7 +72,9 @@ def gather(net: Network, b: Builder, node: ir.Node) -> Result:
         return _through_integers(b, node)
     axis = attribute(node, "axis") % len(b.shape(x))
     mode = net.trt.GatherMode.DEFAULT if node.op_type == "Gather" else net.trt.GatherMode.ELEMENT
-    return net.add("gather_v2", net[x], net[indices], mode, axis=axis)
+    # NVIDIA's parsers give the layer int64 indices only with int64 data.
+    places = net[indices] if b.fact(x).dtype == I64 else net.cast(net[indices], b.fact(indices).dtype, I32)
+    return net.add("gather_v2", net[x], places, mode, axis=axis)
 
 
 @converts("GatherND")
