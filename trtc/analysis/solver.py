@@ -186,15 +186,20 @@ class Analysis:
         size = MAX_CONTENT + 1 if static is None else math.prod(static)
         if content is not None and (size > MAX_CONTENT or size != len(content)):
             content = None
+        exact: dict[int, Dim] = {}  # one element that may overflow leaves the others known
         if content is not None:
             spans = [dims.interval(element) for element in content]
-            if not all(_holds(dtype, element, span) for element, span in zip(content, spans)):
+            exact = {at: each for at, each in enumerate(content) if _holds(dtype, each, spans[at])}
+            if len(exact) < size:
                 content = None
             elif spans:
                 bounds = max(min(lo for lo, _ in spans), limits[0]), min(max(hi for _, hi in spans), limits[1])
         if content is None and static is not None and len(static) <= 1 and size <= _MAX_NAMED_ELEMENTS:
             lo, hi = bounds or limits
-            content = tuple(site.unknown(origin, lo=int(lo), hi=int(hi), is_size=False) for _ in range(size))
+            content = tuple(
+                exact[at] if at in exact else site.unknown(origin, lo=int(lo), hi=int(hi), is_size=False)
+                for at in range(size)
+            )
         elif content is None and bounds is not None and bounds[0] == bounds[1] and size <= MAX_CONTENT:
             content = (int(bounds[0]),) * size
         origin = origin if content is None else dims.origin_of(content)

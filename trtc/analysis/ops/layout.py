@@ -143,7 +143,8 @@ def split(site: Site) -> list[Fact]:
     shape, count = site.shape(), len(site.node.outputs)
     axis = site.axis(site.attr("axis"), len(shape))
     if site.has(1):
-        sizes = site.dims(1)
+        given = site.constant(1)  # which may be too long for a fact
+        sizes = site.dims(1) if given is None else tuple(given.ravel().tolist())
         site.same(sum(sizes[1:], sizes[0]), shape[axis])
     else:
         chunk = dims.ceil_div(shape[axis], count)
