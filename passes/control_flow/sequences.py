@@ -40,7 +40,7 @@ def sequence_at(b: Edit, node: ir.Node) -> Results:
     length = _length(b, sequence)
     if isinstance(length, int) and not -length <= index[0] < length:
         raise Decline(f"position {index[0]} is outside a sequence of {length}")
-    return _part(b, split, index[0] + length if index[0] < 0 else index[0]) if split else _listed(b, sequence)[index[0]]
+    return _part(b, split, index[0] + length if index[0] < 0 else index[0]) if split else listed(b, sequence)[index[0]]
 
 
 @legalize("ConcatFromSequence", example="(x: f32[n, 3]) => ConcatFromSequence(SplitToSequence(x), axis=1)")
@@ -54,7 +54,7 @@ def concat_from_sequence(b: Edit, node: ir.Node) -> Results:
         if _is_even(b, split):
             stacked = _stacked(b, sequence)
             return moved(b, stacked, 0, axis) if adds_axis else concatenate(b, stacked, axis)
-    if not (parts := _listed(b, sequence)):
+    if not (parts := listed(b, sequence)):
         raise Decline("the sequence is empty")
     return stack(b, parts, axis) if adds_axis else b.Concat(*parts, axis=axis)
 
@@ -74,7 +74,7 @@ def edit_sequence(b: Edit, node: ir.Node) -> Results:
     if dims.at_most(0, start) is False or dims.at_most(end, length) is False:
         raise Decline(f"position {index} is outside a sequence of {length}")
     if isinstance(length, int) and isinstance(start, int) and isinstance(end, int) and length <= _MAX_LISTED:
-        parts = _listed(b, sequence)
+        parts = listed(b, sequence)
         return _construct(b, [*parts[:start], *added, *parts[end:]], b.fact(sequence).dtype)
     rows = _stacked(b, sequence)
     pieces = [sliced(b, rows, 0, 0, start), *(stack(b, [each]) for each in added), sliced(b, rows, 0, end, length)]
@@ -88,7 +88,7 @@ def sequence_map(b: Edit, node: ir.Node) -> Results:
     """Mapping over a sequence is a copy of the body for each element, or a Loop over their stack."""
     body, given, length = attribute(node, "body"), operands(node), _length(b, node.inputs[0])
     if isinstance(length, int) and length <= _MAX_LISTED:
-        columns = [[value] * length if b.fact(value).is_tensor else _listed(b, value) for value in given]
+        columns = [[value] * length if b.fact(value).is_tensor else listed(b, value) for value in given]
         rows = [inline(b, body, *row) for row in zip(*columns)]
         return [_construct(b, [row[i] for row in rows], value.dtype or F32) for i, value in enumerate(body.outputs)]
     stacks = {value: _stacked(b, value) for value in given if not b.fact(value).is_tensor}
@@ -109,8 +109,8 @@ def appended_sequence(b: Edit, node: ir.Node) -> Results:
     """A sequence that a Loop only appends or prepends to is a scan output."""
     loop = Loop.of(node)
     for index, value in enumerate(loop.body.inputs[2:]):
-        appended = _inserted(b, value, returned(loop.body, index + 1), at_front=False)
-        if added := appended or _inserted(b, value, returned(loop.body, index + 1), at_front=True):
+        appended = inserted(b, value, returned(loop.body, index + 1), at_front=False)
+        if added := appended or inserted(b, value, returned(loop.body, index + 1), at_front=True):
             break
     else:
         return None
@@ -125,7 +125,7 @@ def appended_sequence(b: Edit, node: ir.Node) -> Results:
     return results
 
 
-def _inserted(b: Builder, sequence: ir.Value, result: ir.Value, at_front: bool) -> list[ir.Value]:
+def inserted(b: Builder, sequence: ir.Value, result: ir.Value, at_front: bool) -> list[ir.Value]:
     """What is added at one end of `sequence` to make `result`; nothing if more than that is done with either."""
     tensors: list[ir.Value] = []
     while use_count(result) == 1 and (insert := producer(result, "SequenceInsert")):
@@ -151,7 +151,7 @@ def _length(b: Builder, sequence: ir.Value | None) -> Dim:
     return len(sizes) if isinstance(sizes, tuple) else dims.ceil_div(_extent(b, node), sizes)
 
 
-def _listed(b: Builder, sequence: ir.Value) -> list[ir.Value]:
+def listed(b: Builder, sequence: ir.Value) -> list[ir.Value]:
     node, length = _form(sequence), _length(b, sequence)
     if node.op_type != "SplitToSequence":
         return operands(node)
@@ -164,7 +164,7 @@ def _stacked(b: Builder, sequence: ir.Value) -> ir.Value:
     """The elements along a new first axis."""
     node = _form(sequence)
     if node.op_type != "SplitToSequence" or not _is_even(b, node):
-        parts = _listed(b, sequence)
+        parts = listed(b, sequence)
         if len({b.shape(part) for part in parts}) != 1:
             raise Decline("the sequence is empty, or its tensors may differ in shape")
         return stack(b, parts)
@@ -200,6 +200,8 @@ def _sizes(b: Builder, split: ir.Node) -> Dim | tuple[Dim, ...]:
         return 1
     if (array := given.const_value) is not None and array.shape:
         return tuple(array.numpy().tolist())
+    if (bounds := b.fact(given).bounds) and bounds[0] == bounds[1] > 0:
+        return int(bounds[0])
     if (content := b.fact(given).content) is None:
         raise Decline("the number of parts is unknown")
     return content if b.shape(given) else content[0]

@@ -144,8 +144,8 @@ class _Cutter:
             if dims.origin_of([start, end]) < Origin.DATA:
                 x = b.Slice(x, [start], [end], [axis], [step])
                 continue
-            first = _position(b, node.inputs[1], index, size, 0, size - (step < 0))
-            last = _position(b, node.inputs[2], index, size, -(step < 0), size - (step < 0))
+            first = slice_position(b, node.inputs[1], index, size, 0, size - (step < 0))
+            last = slice_position(b, node.inputs[2], index, size, -(step < 0), size - (step < 0))
             length = self._read_back(b, _steps(b, first, last, b.constant([step])), most=size)
             if (start, step) == (0, 1):
                 x = b.Slice(x, [0], length, [axis])
@@ -188,7 +188,7 @@ def _counts_up(b: Edit, node: ir.Node) -> bool:
     return [b.fact(node.inputs[index]).content for index in (0, 2)] == [(0,), (1,)]
 
 
-def _position(b: Edit, bounds: ir.Value | None, index: int, size: Dim, lo: Dim, hi: Dim) -> ir.Value:
+def slice_position(b: Edit, bounds: ir.Value | None, index: int, size: Dim, lo: Dim, hi: Dim) -> ir.Value:
     """One of a Slice's starts or ends, counted from the front and clamped."""
     element = (b.fact(bounds).content or ())[index]
     if isinstance(element, int):

@@ -117,6 +117,8 @@ def _pad(padded: PaddedRows, node: ir.Node) -> list[Rows | ir.Value]:
 def _concat(padded: PaddedRows, node: ir.Node) -> list[Rows]:
     """Each position skips the padding of the parts before its own."""
     b, parts, axis = padded.b, operands(node), _axis(padded, node)
+    if any(part.is_graph_input() and b.fact(part).shape_depends_on_data for part in parts):
+        raise Decline("a tensor that grows in a Loop has no capacity")
     shape, width = padded.dense_shape(node.outputs[0], axis)
     joined = b.Concat(*(_along(padded, part, axis) for part in parts), axis=axis)
     positions = sources = b.Range(0, shape[axis], 1)

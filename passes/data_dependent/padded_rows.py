@@ -89,10 +89,10 @@ def count_true(b: Builder, flags: ir.Value) -> ir.Value:
     return b.ReduceSum(b.Cast(flags, to=I64), [0])
 
 
-def true_before(b: Edit, flags: ir.Value) -> ir.Value:
-    """The exclusive prefix sum of a bool vector. CumSum would be a loop in most releases."""
-    (length,) = b.shape(flags)
-    sums = b.Slice(b.Concat([0, 0], b.Cast(flags, to=I32), axis=0), [0], [length + 1], [0])
+def sums_before(b: Edit, counts: ir.Value) -> ir.Value:
+    """The exclusive prefix sum of a vector of bools or counts. CumSum would be a loop in most releases."""
+    (length,) = b.shape(counts)
+    sums = b.Slice(b.Concat([0, 0], b.Cast(counts, to=I32), axis=0), [0], [length + 1], [0])
     positions = b.Unsqueeze(b.cast(b.Range(0, length + 1, 1), I32), [1])
     reach, most = 1, min(b.upper(length), INT32_MAX)
     while reach < most:
@@ -105,7 +105,7 @@ def true_before(b: Edit, flags: ir.Value) -> ir.Value:
 
 def true_first(b: Edit, flags: ir.Value) -> tuple[ir.Value, ir.Value]:
     """A stable partition of a bool vector: its indices with the true ones first, and the number of those."""
-    positions, before, count = b.Range(0, b.shape(flags)[0], 1), true_before(b, flags), count_true(b, flags)
+    positions, before, count = b.Range(0, b.shape(flags)[0], 1), sums_before(b, flags), count_true(b, flags)
     places = b.Where(flags, before, b.Add(count, b.Sub(positions, before)))
     return b.ScatterElements(b.Expand(0, b.shape(flags)), places, positions), count
 

@@ -10,7 +10,7 @@ from trtc.ir.nodes import attribute, describe, operands
 from trtc.lowering.subgraphs import make_loop
 from trtc.lowering.tensor_ops import moved
 from trtc.passes.data_dependent.dense_rows import Rows
-from trtc.passes.data_dependent.padded_rows import PaddedRows, true_before, true_first
+from trtc.passes.data_dependent.padded_rows import PaddedRows, sums_before, true_first
 from trtc.rewrite.builder import Builder, Decline
 from trtc.rewrite.program import Edit
 
@@ -38,10 +38,10 @@ def padded_unique(padded: PaddedRows, node: ir.Node) -> list[Rows | ir.Value]:
     if attribute(node, "sorted"):
         is_first = b.Gather(is_first, by_rank)
         order, count = true_first(b, is_first)
-        firsts, inverse = b.Gather(by_rank, order), b.Gather(true_before(b, is_first), smaller)
+        firsts, inverse = b.Gather(by_rank, order), b.Gather(sums_before(b, is_first), smaller)
     else:
         firsts, count = true_first(b, is_first)
-        inverse = b.Gather(true_before(b, is_first), b.Gather(by_rank, smaller))
+        inverse = b.Gather(sums_before(b, is_first), b.Gather(by_rank, smaller))
     size = b.shape(node.outputs[0])[axis]
     padded.bound(size, length, count)
     values, counts = b.Gather(x, firsts, axis=axis), b.Gather(equal, firsts)

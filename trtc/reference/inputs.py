@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Container, Iterator, Mapping, Sequence
 
 import attrs
 import numpy as np
@@ -20,12 +20,14 @@ from trtc.support.arrays import Array, Feed
 
 # These pass an index on as it is, or as good as.
 _KEEPS_INDICES = LAYOUT - {"Split"} | {"Cast"}
+_KEEPS_COUNTS = _KEEPS_INDICES | {"SequenceAt", "Split", "SplitToSequence", "Where"}
 _INDEXES_ROWS = {("RoiAlign", 2): 0, ("RotaryEmbedding", 3): 1}  # from an operand to the one whose rows it picks
 # The step from the constant in `x op constant` to a number that gives the other answer.
 _OTHER_SIDE = {"Equal": 1, "Less": -1, "LessOrEqual": 1, "Greater": 1, "GreaterOrEqual": -1}
 MAX_ELEMENTS = 1 << 29
 _GUESSES = 5
 _WIDE = 1000
+_MOST_REPEATS, _REPEATED_ROWS = 4, 2048  # so that the rows in all stay within the default range of a computed size
 _BRIGHTEST = 255  # as of a pixel
 _SHIFTS = 8  # what every width of integer can be shifted by
 
@@ -41,6 +43,7 @@ class InputSpec:
     elements: tuple[int, ...] | None = None  # what they must be, for a shape tensor
     switches: tuple[int, ...] = ()  # values that send the model down different branches
     divides: bool = False  # so it must hold no 0, on which onnxruntime can crash
+    repeats: bool = False  # its elements say how often something is repeated
 
 
 @attrs.frozen
@@ -49,6 +52,7 @@ class Roles:
 
     indexed_lengths: tuple[dims.Dim, ...]
     divides: bool
+    repeats: bool
 
 
 def input_specs(program: Program, roles: Mapping[ir.Value, Roles]) -> list[list[InputSpec]]:
@@ -66,6 +70,7 @@ def input_roles(program: Program) -> dict[ir.Value, Roles]:
         value: Roles(
             tuple(_indexed_lengths(program, value)),
             any(node.op_type in ("Div", "Mod") and position == 1 for node, position in _readers(program, value)),
+            any(node.op_type in ("Expand", "Tile") and at == 1 for node, at in _readers(program, value, _KEEPS_COUNTS)),
         )
         for value in program.graph.inputs
     }
@@ -108,6 +113,7 @@ def _spec(program: Program, value: ir.Value, roles: Roles, sizes: Mapping[Symbol
         tuple(dims.evaluate(each, sizes) for each in fact.content or ()) if is_shape_tensor else None,
         tuple(dict.fromkeys(_switch_values(program, value))),
         roles.divides,
+        roles.repeats,
     )
 
 
@@ -138,14 +144,14 @@ def _switch_values(program: Program, start: ir.Value) -> Iterator[int]:
             yield from (number, number + _OTHER_SIDE[node.op_type] * (-1 if position else 1))
 
 
-def _readers(program: Program, start: ir.Value) -> Iterator[tuple[ir.Node, int]]:
+def _readers(program: Program, start: ir.Value, through: Container[str] = _KEEPS_INDICES) -> Iterator[tuple[ir.Node, int]]:
     """The uses of an integer input, and of whatever only passes its elements on."""
     if program.fact(start).dtype not in LIMITS:
         return
     for value in (pending := Worklist([start])):
         for node, position in value.uses():
             yield node, position
-            if node.op_type in _KEEPS_INDICES and (position == 0 or node.op_type == "Concat"):
+            if node.op_type in through and (position == 0 or node.op_type in ("Concat", "Where")):
                 pending.extend(each for each in node.outputs if program.fact(each).dtype != BOOL)
 
 
@@ -178,6 +184,8 @@ def _integer_range(spec: InputSpec, guess: int, seed: int, longest: int) -> tupl
         return 0, spec.index_limit - 1
     if guess >= 2:
         return ((0, 1), (1, 1), (0, 0))[guess - 2]
+    if spec.repeats:
+        return 0, min(max(_REPEATED_ROWS // max(math.prod(spec.shape), 1), 1), _MOST_REPEATS)
     if spec.dtype.bitwidth == 8:
         return LIMITS[spec.dtype]
     if len(spec.shape) <= 1:

@@ -19,7 +19,7 @@ from trtc.analysis.solver import Home
 from trtc.backend.tensorrt.api import Api, Layer, Tensor
 from trtc.errors import TrtcError
 from trtc.ir.dtypes import I32, I64, LIMITS
-from trtc.ir.nodes import describe, op_of
+from trtc.ir.nodes import constant_of, describe, op_of
 from trtc.ir.schema import schema_of
 from trtc.rewrite.builder import Builder, Decline
 from trtc.rewrite.materialize import Sizes, plain_reshape
@@ -160,6 +160,8 @@ class Network:
 
     def elements(self, value: ir.Value | None) -> Shape:
         """The elements of a small integer operand, with symbols for those that only a run can tell."""
+        if (given := constant_of(value)) is not None:  # which may be too long for a fact
+            return tuple(given.ravel().tolist())
         content = self._b.fact(value).content
         if content is None and (content := self._b.fact(self._b.Identity(value)).content) is None:
             raise Decline("the length of an operand that holds sizes is unknown")

@@ -1,0 +1,133 @@
+"""Joining pieces whose lengths depend on data, in a Loop or out of one."""
+
+import numpy as np
+import pytest
+
+import trtc
+from control_support import compiled_ops
+from support import assert_same, compiled_alike, floats, needs_gpu, ops, parse, run
+from trtc.backend.tensorrt import build_folder
+from trtc.pipeline.diagnosis import IllegalModel
+
+CONSTANTS = """<int64 zero = {0}, int64 two = {2}, bool yes = {1}, int64[1] first = {0}, int64[1] ones = {1},
+    int64[1] four = {4}, int64[1] back = {-1}, int64[2] front = {0, 1}, int64[2] rows = {-1, 4}, int64[1] most = {3},
+    float[1] half = {0.5}, float[0, 4] none = {}>"""
+FEEDS = [
+    {"x": floats(len(counts), 5, 4), "k": np.array(counts)} for counts in ([2, 0, 5, 1, 0], [3], [0, 0], [0, 0, 7, 1])
+]
+# Each gives `piece`, from `image[5, 4]` and `count[1]`.
+PIECES = {
+    "nms": """boxes = Unsqueeze(image, first)  column = Gather<axis=1>(image, zero)  scores = Unsqueeze(column, front)
+        kept = NonMaxSuppression(boxes, scores, most, half, half)  at = Gather<axis=1>(kept, two)
+        piece = Gather(image, at)""",
+    "mask": "column = Gather<axis=1>(image, zero)  mask = Greater(column, half)  piece = Compress<axis=0>(image, mask)",
+    "prefix": "cut = Slice(image, first, count)  piece = Tanh(cut)",
+    "window": "start = Neg(count)  piece = Slice(image, start, back, first)",
+    "numbered": """cut = Slice(image, first, count)  size = Shape(cut)  number = Cast<to=1>(i)
+        numbers = Expand(number, size)  piece = Add(cut, numbers)""",
+    "expand": "row = Gather(image, two)  size = Concat<axis=0>(count, four)  piece = Expand(row, size)",
+    "tile": "times = Concat<axis=0>(count, ones)  piece = Tile(image, times)",
+}
+# The initial value, the next one, and the result.
+JOINS = {
+    "tensor": ("start = Identity(none)", "Concat<axis=0>(so_far, piece)", "Identity(all)"),
+    "prepended": ("start = Gather(x, zero)", "Concat<axis=0>(piece, image, piece, so_far)", "Neg(all)"),
+    "list": ("start = SequenceEmpty()", "SequenceInsert(so_far, piece)", "ConcatFromSequence<axis=0>(all)"),
+    "list_front": ("start = SequenceEmpty()", "SequenceInsert(so_far, piece, zero)", "ConcatFromSequence<axis=0>(all)"),
+}
+
+
+def joining(piece, join="tensor", goes_on="Identity(go)"):
+    start, update, result = JOINS[join]
+    kind = "seq(float[?, 4])" if "list" in join else "float[?, 4]"
+    return parse(f"""g (float[n, 5, 4] x, int64[n] k) => (float[?, 4] y, float[5, 4] sum) {CONSTANTS} {{
+        shape = Shape(x)  n = Gather(shape, zero)  seed = Gather(x, zero)  {start.replace("start", "initial")}
+        all, sum = Loop(n, yes, initial, seed) <body = b (int64 i, bool go, {kind} so_far, float[5, 4] total)
+                => (bool on, {kind} grown, float[5, 4] more) {{
+            image = Gather(x, i)  own = Gather(k, i)  count = Unsqueeze(own, first)  {PIECES.get(piece, piece)}
+            grown = {update}  more = Add(total, image)  on = {goes_on}
+        }}>
+        y = {result}
+    }}""")
+
+
+@pytest.mark.parametrize("piece", PIECES)
+def test_each_kind_of_piece_is_joined(piece):
+    result = compiled_alike(joining(piece), *FEEDS)
+    assert len(result.stages) == (2 if piece in ("expand", "tile") else 1)  # only a repetition has no bound
+
+
+@pytest.mark.parametrize(
+    ("piece", "join"), [("nms", "list"), ("tile", "prepended"), ("prefix", "prepended"), ("expand", "list_front")]
+)
+def test_each_way_of_joining_builds(piece, join):
+    assert "Loop" in compiled_ops(joining(piece, join), FEEDS, "rtx")
+
+
+@pytest.mark.parametrize("piece", ["prefix", "expand"])
+def test_data_may_end_the_loop(piece):
+    compiled_alike(joining(piece, goes_on="Greater(own, zero)"), *FEEDS)
+
+
+@pytest.mark.parametrize(
+    ("piece", "reason"),
+    [
+        ("cut = Slice(image, first, count)  piece = Softmax<axis=0>(cut)", "does not keep to each row"),
+        (f"{PIECES['expand'].replace('piece', 'same')}  piece = RandomNormalLike(same)", "does not keep to each row"),
+        ("piece = Slice(image, first, count, first, most)", "has a step"),
+    ],
+)
+def test_a_piece_that_is_no_slice_or_repetition_is_refused(piece, reason):
+    with pytest.raises(IllegalModel, match=f"join_ragged_pieces did not apply: .*{reason}"):
+        trtc.compile(joining(piece), "orin")
+
+
+# As PyTorch writes the repetition of one `row` by its `count`.
+REPEAT = """size@ = Concat<axis=0>(ones, count@, four)  keeps@ = Equal(size@, back)  wanted@ = Where(keeps@, ones, size@)
+    wide@ = Unsqueeze(row@, ones)  copies@ = Expand(wide@, wanted@)  piece@ = Reshape(copies@, rows)"""
+REPEAT_INTERLEAVE = f"""g (float[t, 4] x, int64[t] k) => (float[?, 4] y) {CONSTANTS} {{
+    t = Shape(k)  each = ConstantOfShape<value = int64[1] {{1}}>(t)  empty = SequenceEmpty()
+    counts = SplitToSequence(k, each)  parts = SplitToSequence(x, each)
+    all = Loop(t, yes, empty) <body = b (int64[1] i, bool go, seq(float[?, 4]) so_far) => (bool on, grown) {{
+        count = SequenceAt(counts, i)  row = SequenceAt(parts, i)  {REPEAT.replace("@", "")}
+        grown = SequenceInsert(so_far, piece)  on = Identity(go)
+    }}>
+    y = ConcatFromSequence<axis=0>(all)
+}}"""
+
+
+def repeats(length):
+    return {"x": floats(length, 4), "k": np.random.default_rng(length).integers(0, 4, length)}
+
+
+def test_repeat_interleave_needs_no_loop():
+    result = compiled_alike(parse(REPEAT_INTERLEAVE), *map(repeats, (1, 2, 33, 512)))
+    assert not any("Loop" in ops(stage) for stage in result.stages)
+
+
+def test_repeat_interleave_of_a_static_length_reads_back_one_size():
+    def every(name):
+        return ", ".join(f"{name}{index}" for index in range(70))
+
+    model = parse(
+        f"""g (float[70, 4] x, int64[70] k) => (float[?, 4] y) {CONSTANTS} {{
+            {every("count")} = Split(k, each)  {every("row")} = Split(x, each)
+            {" ".join(REPEAT.replace("@", str(index)) for index in range(70))}
+            y = Concat<axis=0>({every("piece")})
+        }}""",
+        each=np.ones(70, np.int64),
+    )
+    result = compiled_alike(model, repeats(70))
+    assert [each.name for each in result.manifest.stages[1].inputs if each.values] == ["length"]
+
+
+@pytest.mark.gpu
+@needs_gpu
+@pytest.mark.parametrize("piece", ["nms", "mask", "tile", "repeat_interleave"])
+def test_the_engines_are_right(piece, tmp_path):
+    model, feeds = (joining(piece), FEEDS) if piece in PIECES else (parse(REPEAT_INTERLEAVE), [repeats(1), repeats(99)])
+    trtc.compile(model, "native").save(tmp_path / "out")
+    build_folder(tmp_path / "out", quick=True, check=False)
+    loaded = trtc.load(tmp_path / "out", "tensorrt")
+    for feed in feeds:
+        assert_same(list(loaded.run(feed).values()), run(model, **feed), 1e-4)
