@@ -33,3 +33,11 @@ legalize multiply_at_rank_three "Merge the batch axes of a MatMul, once each ope
   when    rank(y) > 8
   rewrite reshaped(MatMul(one_batch_axis(a, shape(y)[:-2]), one_batch_axis(b, shape(y)[:-2])), shape(y))
   example (a: f32[n, 2, 1, 1, 1, 1, 1, 2, 3], b: f32[4, 3, 2], w: f32[3, 5]) => MatMul(a, b), MatMul(a, w)
+
+legalize select_in_a_vector "Select among the elements of a small integer tensor as a vector."
+  match   y @ Where(condition, a: i32|i64, b)
+  when    rank(y) > 1 and product(shape(y)) <= 64
+  let     flat = Where(*[Reshape(Expand(each, shape(y)), [-1]) for each in [condition, a, b]])
+  when    legal(flat) else "the Where is illegal for another reason too"
+  rewrite reshaped(flat, shape(y))
+  example (c: bool[1, 3], a: i64[], b: i64[2, 1]) => Where(c, a, b)

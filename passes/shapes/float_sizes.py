@@ -16,15 +16,18 @@ import numpy as np
 import onnx_ir as ir
 
 from trtc.analysis import dims
+from trtc.analysis.context import Site
 from trtc.analysis.dims import Dim, Origin
 from trtc.analysis.facts import MAX_CONTENT
 from trtc.ir.dtypes import F32, F64, I32, I64
 from trtc.ir.nodes import attribute, operands, producer
-from trtc.ir.traits import RESHAPES
+from trtc.ir.traits import COMPARISONS, RESHAPES
+from trtc.lowering.tensor_ops import clamped
 from trtc.rewrite.builder import Decline
-from trtc.rewrite.patterns import Results, simplify
+from trtc.rewrite.patterns import Results, legalize, simplify
 from trtc.rewrite.program import Edit
 from trtc.support.arrays import Array
+from trtc.targets.limits.shapes import compares_float_sizes
 
 _EXACT = 2**24  # float32 holds every integer up to this, and float64 is held to the same
 _MAX_DEPTH = 12
@@ -58,6 +61,18 @@ def integer_range(b: Edit, node: ir.Node) -> Results:
     if any(bound.bottom != 1 for bound in bounds) or 2 * max(bound.largest for bound in bounds) > _EXACT:
         return None
     return b.Cast(b.Range(*(b.constant(bound.top, I64) for bound in bounds)), to=b.fact(node.outputs[0]).dtype)
+
+
+@legalize(*sorted(COMPARISONS), example="(x: f32[n]) => Expand(x, Where(Less(Sqrt(Cast(Shape(x), to=f32)), 2), 1, n))")
+def integer_comparison(b: Edit, node: ir.Node) -> Results:
+    """Compare two float sizes by their difference, rounded away from zero to an integer."""
+    if not compares_float_sizes(Site(b.program.analysis, node)):
+        return None
+    gap = b.Sub(*node.inputs)
+    sign = b.Cast(b.Add(b.Ceil(clamped(b, gap, 0, 1)), b.Floor(clamped(b, gap, -1, 0))), to=I64)
+    results = b.copy(node, [sign, 0])
+    b.require_legal()
+    return results
 
 
 def _is_float_size(b: Edit, value: ir.Value) -> bool:

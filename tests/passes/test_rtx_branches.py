@@ -5,7 +5,8 @@ import pytest
 from converter_cases import Case
 
 import trtc
-from support import assert_runs_alike, floats, needs_rtx, ops, saved_and_loaded
+from control_support import compiled_ops
+from support import assert_runs_alike, floats, needs_rtx, ops, parse, saved_and_loaded
 from trtc.bench.harness import PASSED, Trial, judge_in
 
 MATRIX = "float[n, m] x"
@@ -81,3 +82,14 @@ def test_a_branch_that_may_fail_is_refused_with_both_reasons():
 
 def test_other_targets_keep_the_branch():
     assert "If" in ops(trtc.compile(CASES["counter"].model(), "orin").model)
+
+
+@pytest.mark.parametrize("test", ["Less", "LessOrEqual", "Equal"])
+def test_a_resize_in_a_branch_that_float_sizes_choose_builds(test):
+    model = parse(f"""g (float[1, 1, h, w] x) => (float[1, 1, ?, ?] y)
+        <int64 two = {{2}}, int64 three = {{3}}, int64[4] wide = {{1, 1, 4, 8}}, int64[4] tall = {{1, 1, 8, 4}}> {{
+        s = Shape(x)  f = Cast<to=1>(s)  r = Sqrt(f)  h = Gather(r, two)  w = Gather(r, three)  c = {test}(h, w)
+        y = If(c) <then_branch = a () => (float[1, 1, ?, ?] t) {{t = Resize(x, , , wide)}},
+                   else_branch = b () => (float[1, 1, ?, ?] e) {{e = Resize(x, , , tall)}}>
+    }}""")
+    assert "Resize" in compiled_ops(model, [{"x": floats(1, 1, *size)} for size in ((3, 4), (4, 4), (5, 4))], "rtx")

@@ -219,6 +219,11 @@ CASES = [
     ("trt-8.5", "missing score_threshold", "(float[1,9,4] b, float[1,1,9] s) => (y) {y = NonMaxSuppression(b, s)}"),
     ("trt-8.5", "max_output_boxes_per_class",
      "(float[1,9,4] b, float[1,1,9] s, int64[1] k, float[1] t) => (y) {y = NonMaxSuppression(b, s, k, t, t)}"),
+    # shapes.py
+    ("rtx", "comparison of floats",
+     "(float[n] x) => (y) <float k = {2.5}> {s = Shape(x) f = Cast<to=1>(s) c = Less(f, k) t = Cast<to=7>(c) y = Tile(x, t)}"),
+    ("rtx", "at most one dimension",
+     "(float[2] x, int64 k) => (y) <bool[1,1] c = {1}, int64[1] f = {-1}> {w = Where(c, k, k) t = Reshape(w, f) y = Tile(x, t)}"),
     # strong_typing.py
     ("trt-10.3", "1 - z", "(float16[1,1,1] x, float16[1,3,1] w) => (y) {y = GRU<hidden_size=1>(x, w, w, , , x)}"),
     ("trt-10.16", "needs its initial state", "(float16[1,1,1] x) => (y) {y = RNN<hidden_size=1>(x, x, x)}"),
