@@ -17,6 +17,17 @@ from trtc.onnx_io.upgrade import upgrade
 from trtc.rewrite.builder import Builder
 
 _CONSTANT_TYPES = {"value_int": I64, "value_ints": I64, "value_float": F32, "value_floats": F32}
+# What a string attribute can be in any opset. Schemas give this only in prose.
+_CHOICES = {
+    "DepthToSpace.mode": "CRD DCR",
+    "GridSample.mode": "bicubic bilinear cubic linear nearest",
+    "GridSample.padding_mode": "border reflection zeros",
+    "Pad.mode": "constant edge reflect wrap",
+    "Resize.mode": "cubic linear nearest",
+    "Resize.nearest_mode": "ceil floor round_prefer_ceil round_prefer_floor",
+    "ScatterElements.reduction": "add max min mul none",
+    "ScatterND.reduction": "add max min mul none",
+}
 
 
 @attrs.frozen
@@ -90,13 +101,11 @@ class Lifter:
         return b.subgraph(types, lambda inner, *inputs: self.graph(inner, graph, inputs))
 
     def _name(self, node: ir.Node) -> str:
-        # onnx-ir names a nameless node after its type, which says less than the tensor that it computes.
-        unnamed = not node.name or node.name.startswith(f"node_{node.op_type}_")
-        return self.prefix + ((node.outputs and unnamed and node.outputs[0].name) or node.name or node.op_type)
+        return self.prefix + node_name(node)
 
     def _operand(self, value: ir.Value | None, reader: ir.Node | str) -> ir.Value | None:
         if value is not None and value not in self.values:
-            where = reader if isinstance(reader, str) else describe(reader)
+            where = reader if isinstance(reader, str) else f'{op_of(reader)} "{node_name(reader)}"'
             raise UsageError(f'{where} reads "{value.name}", which nothing computes')
         return None if value is None else self.values[value]
 
@@ -125,6 +134,12 @@ class Lifter:
             return b.program.constants.of_tensor(tensor, name)
         except ValueError as error:
             raise UsageError(f'tensor "{name}" is damaged: {one_line(error)}') from None
+
+
+def node_name(node: ir.Node) -> str:
+    # onnx-ir names a nameless node after its type, which says less than the tensor that it computes.
+    unnamed = not node.name or node.name.startswith(f"node_{node.op_type}_")
+    return (node.outputs[0].name if node.outputs and unnamed else None) or node.name or node.op_type
 
 
 def fed_inputs(graph: ir.Graph) -> list[ir.Value]:
@@ -169,5 +184,12 @@ def _check_form(node: ir.Node, schema: Schema, inputs: Sequence[ir.Value | None]
         problem = f"lacks its attribute {min(missing)}"
     elif wrong := [name for name, each in given.items() if schema.attribute_types.get(name) != each.type]:
         problem = f"cannot have an attribute {wrong[0]} of type {given[wrong[0]].type.name}"
+    elif odd := [name for name, each in given.items() if not _is_choice(node.op_type, name, each)]:
+        problem = f'cannot have {odd[0]}="{given[odd[0]].value}"'
     if problem:
-        raise UsageError(f"the model is not valid ONNX: {describe(node)} {problem}")
+        raise UsageError(f'the model is not valid ONNX: {node.op_type} "{node_name(node)}" {problem}')
+
+
+def _is_choice(op: str, name: str, given: ir.Attr) -> bool:
+    choices = _CHOICES.get(f"{op}.{name}")
+    return choices is None or given.value in choices.split()

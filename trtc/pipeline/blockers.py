@@ -18,8 +18,9 @@ from trtc.rewrite.program import Program
 from trtc.targets.limits import shape_operands
 
 BY_OPERANDS = "rewriting its operands"  # what fixed a node that no rule touched
+WRITE_A_RULE = "a rule of your own (--rules) can rewrite it"
 
-_MAX_MISSES = 3
+_MAX_MISSES = 4
 _MAX_NAMED = 3
 
 
@@ -135,7 +136,7 @@ def _help(program: Program, node: ir.Node) -> str:
     if node.graph is not program.graph and any(program.fact(v).origin == Origin.DATA for v in shape_operands(node)):
         return "an If or Loop cannot be split across engines; export the model without this step, and do it on the host"
     facts = ", ".join(str(program.fact(value)) for value in node.inputs if value is not None)
-    return f"its inputs are {facts or 'none'}; a rule of your own (--rules) can rewrite it"
+    return f"its inputs are {facts or 'none'}; {WRITE_A_RULE}"
 
 
 def describe_fix(group: Sequence[Blocker]) -> str:

@@ -21,6 +21,7 @@ from trtc.errors import RunError, UsageError
 from trtc.files.npz import describe_feed
 from trtc.ir.dtypes import BF16, F16, F32
 from trtc.ir.flow import look_through
+from trtc.onnx_io.forked import Runnable
 from trtc.onnx_io.load import Source
 from trtc.profiles.choose import corners
 from trtc.reference.inputs import (
@@ -39,6 +40,7 @@ from trtc.rewrite.program import Program
 from trtc.runtime.manifest import Stage
 from trtc.support.arrays import Feed
 from trtc.support.compare import TOLERANCE, is_telling
+from trtc.verify.invalid import inconsistency, lacks_node_name, lacks_operator, located, with_named_nodes
 
 # The most that a run beyond the optimum may cost. It is counted and not timed, so every host tries the same shapes.
 _CHEAP_MULTIPLY_ADDS, _CHEAP_ELEMENTS = 12 * 10**9, 1 << 27
@@ -105,23 +107,16 @@ class Original:
     @functools.cached_property
     def runs(self) -> Runs:
         """With at least one trial, or a RunError. They are made on first use, by when the profile must be final."""
-        try:
-            session = load_reference(self.source.model, None if self.source.is_repaired else self.source.path)
-        except RunError as error:
-            raise RunError(f"the original cannot be run: {error}") from None
+        session = self._load()
         run, small = _remembering(functools.partial(self.outputs, session.run)), input_specs(self.program, self.roles)
         is_dynamic = len({tuple((each.shape, each.elements) for each in specs) for specs in small}) > 1
         runs = Runs(session.runtime, is_dynamic, {each.name for each in small[0] if each.elements is not None})
-        try:
-            runs.trials += [Trial(feed, self.outputs(session.run, feed), self.coarseness) for feed in self.feeds]
-        except RunError as error:
-            raise UsageError(f"the original model fails on the inputs given: {error}") from None
+        runs.trials += self._given_trials(session)
         attempts = (guesses(specs, seed) for seed, specs in enumerate(small if len(small) > 1 else [*small, *small]))
         failures: dict[str, Exception] = {}
         runs.trials += map(self._best, try_guesses(attempts, run, self._is_informative, failures))
         if not runs.trials:
-            cause = next(iter(failures.values()))
-            raise RunError(f"the original rejects generated inputs ({cause}); give real ones with --inputs")
+            raise self._rejection(next(iter(failures.values())), small[0])
 
         # The samples for engines are at these shapes and on these values, so the original runs once for both.
         shapes = check_specs(self.program, self.roles)
@@ -136,6 +131,49 @@ class Original:
         runs.dropped += [f"inputs {at}: on the original, {why}" for at, why in failures.items() if at not in ran]
         self._note_missed_corners(runs, [*small, *(specs for _, specs in large)])
         return runs
+
+    def why_unrunnable(self) -> str | None:
+        """A cheaper question than `runs`, for a model that has not compiled. It too refuses an invalid one."""
+        try:
+            session, small = self._load(), input_specs(self.program, self.roles)
+            failures: dict[str, Exception] = {}
+            attempts = (guesses(specs, seed) for seed, specs in enumerate(small))
+            trials = try_guesses(attempts, functools.partial(self.outputs, session.run), bool, failures)
+            runs = self._given_trials(session) or any(trials)
+            return None if runs else str(self._rejection(next(iter(failures.values())), small[0]))
+        except RunError as error:
+            return str(error)
+
+    def _load(self) -> Runnable:
+        try:
+            return load_reference(self.source.model, None if self.source.is_repaired else self.source.path)
+        except RunError as error:
+            invalid = None if lacks_operator(error) else inconsistency(self.source)
+            raise invalid or RunError(f"the original cannot be run: {self._cause(error)}") from None
+
+    def _given_trials(self, session: Runnable) -> list[Trial]:
+        trials = []
+        for feed in self.feeds:
+            try:
+                trials.append(Trial(feed, self.outputs(session.run, feed), self.coarseness))
+            except RunError as error:
+                raise UsageError(f"the original model fails on the inputs given: {self._cause(error, feed)}") from None
+        return trials
+
+    def _rejection(self, error: Exception, specs: Sequence[InputSpec]) -> RunError:
+        cause = self._cause(error, next(guesses(specs, 0)))
+        return RunError(f"the original rejects generated inputs ({cause}); if it is sound, give real ones with --inputs")
+
+    def _cause(self, error: Exception, feed: Feed | None = None) -> str:
+        """A node with no name fails again in a copy that gives it one."""
+        if lacks_node_name(error):
+            try:
+                session = load_reference(with_named_nodes(self.source.model))
+                if feed is not None:
+                    self.outputs(session.run, feed)
+            except RunError as again:
+                error = again
+        return located(error)
 
     def _best(self, tried: Sequence[Trial]) -> Trial:
         """The one with the fewest NaN."""
