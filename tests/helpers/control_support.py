@@ -16,5 +16,5 @@ def compiled_ops(model, feeds, target="orin", **settings):
         with tempfile.TemporaryDirectory() as folder:
             result.save(f"{folder}/out")
             for parser in (False, True):
-                build_folder(f"{folder}/out", parser=parser, in_process=True)
+                build_folder(f"{folder}/out", parser=parser, recover=False, in_process=True)
     return [node.op_type for stage in result.stages for node in stage.graph.all_nodes()]
