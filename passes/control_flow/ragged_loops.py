@@ -68,7 +68,7 @@ def _growths(b: Builder, node: ir.Node) -> Iterator[_Growth]:
     for index, (value, initial, final) in enumerate(zip(loop.body.inputs[2:], loop.initial, node.outputs)):
         update = returned(loop.body, index + 1)
         if (concat := producer(update, "Concat")) and use_count(value) == use_count(update) == 1:
-            first, *_, last = concat.inputs * 2
+            first, last = concat.inputs[0], concat.inputs[-1]
             if value in (first, last):
                 parts, axis = [each for each in operands(concat) if each is not value], attribute(concat, "axis")
                 yield _Growth(index, [initial], parts, axis % len(b.shape(update)), value is last, [final])
@@ -78,7 +78,8 @@ def _growths(b: Builder, node: ir.Node) -> Iterator[_Growth]:
         for at_front in (False, True):
             parts = inserted(b, value, update, at_front)[:: -1 if at_front else 1]
             if parts and len(axes := {attribute(each, "axis") % len(b.shape(parts[0])) for each in readers}) == 1:
-                yield _Growth(index, listed(b, initial), parts, *axes, at_front, [each.outputs[0] for each in readers])
+                results = [each.outputs[0] for each in readers]
+                yield _Growth(index, listed(b, initial), parts, axes.pop(), at_front, results)
 
 
 def _stacks(b: Edit, node: ir.Node, dropped: Sequence[int], wanted: Sequence[ir.Value]) -> dict[ir.Value, ir.Value]:

@@ -188,7 +188,7 @@ def _counts_up(b: Edit, node: ir.Node) -> bool:
     return [b.fact(node.inputs[index]).content for index in (0, 2)] == [(0,), (1,)]
 
 
-def slice_position(b: Edit, bounds: ir.Value | None, index: int, size: Dim, lo: Dim, hi: Dim) -> ir.Value:
+def slice_position(b: Builder, bounds: ir.Value | None, index: int, size: Dim, lo: Dim, hi: Dim) -> ir.Value:
     """One of a Slice's starts or ends, counted from the front and clamped."""
     element = (b.fact(bounds).content or ())[index]
     if isinstance(element, int):

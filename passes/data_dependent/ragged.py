@@ -114,7 +114,11 @@ class Pieces:
             raise Decline(f"{describe(node)} is not a slice or a repetition, and does not keep to each row")
         if any(b.shape(node.inputs[index])[at] != b.shape(value)[axis] for index, at in lane.operands.items()):
             raise Decline(f"the operands of {describe(node)} may differ in length")
-        parts = {index: self.of(each, lane.operands[index]) for index, each in enumerate(node.inputs) if each and index in lane.operands}
+        parts = {
+            index: self.of(each, lane.operands[index])
+            for index, each in enumerate(node.inputs)
+            if each and index in lane.operands
+        }
         lengths = {b.shape(each.rows)[lane.operands[index]] for index, each in parts.items()} - {1}
         if len(lengths) > 1:
             raise Decline(f"the operands of {describe(node)} are taken from tensors of different lengths")

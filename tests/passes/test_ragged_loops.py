@@ -127,7 +127,7 @@ def test_repeat_interleave_of_a_static_length_reads_back_one_size():
 def test_the_engines_are_right(piece, tmp_path):
     model, feeds = (joining(piece), FEEDS) if piece in PIECES else (parse(REPEAT_INTERLEAVE), [repeats(1), repeats(99)])
     trtc.compile(model, "native").save(tmp_path / "out")
-    build_folder(tmp_path / "out", quick=True, check=False)
+    build_folder(tmp_path / "out", quick=True, check=False, recover=False)
     loaded = trtc.load(tmp_path / "out", "tensorrt")
     for feed in feeds:
         assert_same(list(loaded.run(feed).values()), run(model, **feed), 1e-4)

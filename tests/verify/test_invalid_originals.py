@@ -55,7 +55,9 @@ def test_a_node_that_fails_when_it_runs_is_named():
         trtc.compile(model, "orin", inputs={"x": floats(2, 3)})
 
 
-@pytest.mark.parametrize(("row", "advice"), [(7, 'onnxruntime fails at Gather "z": indices element out'), (1, "--rules")])
+@pytest.mark.parametrize(
+    ("row", "advice"), [(7, 'onnxruntime fails at Gather "z": indices element out'), (1, "--rules")]
+)
 def test_a_failure_of_the_original_takes_the_place_of_the_advice_to_write_a_rule(row, advice):
     model = parse("g (float[3, n, n] x) => (y) {z = Gather(x, row)  y = Det(z)}", row=np.int64(row))
     with pytest.raises(IllegalModel, match=f"help: .*{advice}"):

@@ -144,7 +144,9 @@ def _switch_values(program: Program, start: ir.Value) -> Iterator[int]:
             yield from (number, number + _OTHER_SIDE[node.op_type] * (-1 if position else 1))
 
 
-def _readers(program: Program, start: ir.Value, through: Container[str] = _KEEPS_INDICES) -> Iterator[tuple[ir.Node, int]]:
+def _readers(
+    program: Program, start: ir.Value, through: Container[str] = _KEEPS_INDICES
+) -> Iterator[tuple[ir.Node, int]]:
     """The uses of an integer input, and of whatever only passes its elements on."""
     if program.fact(start).dtype not in LIMITS:
         return

@@ -25,7 +25,9 @@ _LOCATIONS = (
     r".*(?P<cause>Could not find an implementation) for (?P<op>\w+)\(\d+\) node with name '(?P<name>.*?)'",
 )
 # An error's class and code, and the C++ function and condition that raised it.
-_CLUTTER = re.compile(r"\[ONNXRuntimeError\] : \d+ : \w+ : |\[\w+InferenceError\] |\S+\.(h|cc):\d+ .* was false\. (?=\S)")
+_CLUTTER = re.compile(
+    r"\[ONNXRuntimeError\] : \d+ : \w+ : |\[\w+InferenceError\] |\S+\.(h|cc):\d+ .* was false\. (?=\S)"
+)
 
 
 def located(error: Exception) -> str:
@@ -78,7 +80,11 @@ def _undeclared(model: ir.Model) -> onnx.ModelProto:
     for name, value in list(bare.graph.initializers.items()):
         if (tensor := value.const_value) is not None and tensor.size > _MAX_READ_CONSTANT:
             del bare.graph.initializers[name]
-            value.type, value.shape, value.const_value = ir.TensorType(tensor.dtype), ir.Shape(tensor.shape), None
+            value.type, value.shape, value.const_value = (
+                ir.TensorType(tensor.dtype),
+                ir.Shape(tensor.shape.numpy()),
+                None,
+            )
             if not value.is_graph_input():
                 bare.graph.inputs.append(value)
     return to_proto(bare)

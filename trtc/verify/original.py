@@ -162,7 +162,9 @@ class Original:
 
     def _rejection(self, error: Exception, specs: Sequence[InputSpec]) -> RunError:
         cause = self._cause(error, next(guesses(specs, 0)))
-        return RunError(f"the original rejects generated inputs ({cause}); if it is sound, give real ones with --inputs")
+        return RunError(
+            f"the original rejects generated inputs ({cause}); if it is sound, give real ones with --inputs"
+        )
 
     def _cause(self, error: Exception, feed: Feed | None = None) -> str:
         """A node with no name fails again in a copy that gives it one."""
