@@ -7,6 +7,7 @@ import pytest
 
 import trtc
 from support import assert_same, ops, parse, run
+from trtc.onnx_io.lift import lift
 
 CONSTANTS = {
     **{f"f{n}": np.float32(n) for n in (0, 1, 2, 3, 7)},
@@ -86,3 +87,12 @@ def test_a_remainder_of_one_survives_onnxruntimes_optimizer(length):
     model = parse("g (float[t] x) => (int64[1] y) { t = Shape(x)  y = Mod(v1, t) }", **CONSTANTS)
     session = onnxruntime.InferenceSession(ir.to_proto(trtc.compile(model, "orin").model).SerializeToString())
     assert session.run(None, {"x": np.zeros(length, np.float32)})[0].tolist() == [1 % length]
+
+
+def test_an_exact_quotient_of_sizes_is_known_whatever_its_sign():
+    """As Swin divides its windows in all by those of one image, whose formula hides that it is positive."""
+    model = parse("""g (float[n, h, w] x) => (y) <int64[1] a = {0}, int64[1] b = {1}, int64[1] c = {2}> {
+        s = Shape(x)  n = Gather(s, a)  h = Gather(s, b)  w = Gather(s, c)
+        gap = Sub(h, w)  all = Mul(n, gap)  y = Div(all, gap) }""")
+    program = lift(model)
+    assert program.fact(program.graph.outputs[0]).content == program.fact(program.graph.inputs[0]).shape[:1]

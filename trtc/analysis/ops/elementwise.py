@@ -25,7 +25,7 @@ def _truncated_quotient(top: Dim, bottom: Dim) -> Dim:
     if dims.at_most(bottom, -1):
         top, bottom = -top, -bottom
     if not dims.at_most(0, bottom):
-        raise NotInferable
+        return known(dims.exact_quotient(top, bottom))  # which holds whatever the signs
     if dims.at_most(0, top):
         return top // bottom
     exact = dims.exact_quotient(top, bottom)
