@@ -25,8 +25,9 @@ legalize explicit_hidden_size "The recurrent weights give the hidden size."
 legalize zero_initial_state "Give the layer the zeros that it starts from."
   for     Op in [RNN, GRU, LSTM]
   match   y @ Op(x: T[_, batch, _], w, r: _[directions, _, hidden], bias?, lengths?, *more, layout=0, **rest)
-  let     zeros = Expand(Cast(0, to=T), [directions, batch, hidden])
   let     given = [*more, none, none][:2 if Op == "LSTM" else 1]
+  when    dtype(y) == f16 and not all([present(state) for state in given])
+  let     zeros = Expand(Cast(0, to=T), [directions, batch, hidden])
   let     start = [state if present(state) else zeros for state in given]
   let     new   = results(Op(x, w, r, bias, lengths, *start, *more[2:], **rest)[last_result(y)])
   when    legal(new[0]) else "the layer is illegal for another reason too"

@@ -26,6 +26,7 @@ from trtc.rewrite.builder import Builder, Decline
 from trtc.rewrite.patterns import Results, simplify
 from trtc.rewrite.program import Edit
 
+_MAX_DEPTH = 100
 _MANY_LENGTHS = 3  # fewer are read back one by one, which keeps them related to other sizes
 
 
@@ -38,14 +39,25 @@ class Piece:
     repeats: bool
 
 
-@attrs.frozen
+@attrs.define
 class Pieces:
     """Builds the `Piece` of a value. `is_ragged` tells the sizes that its rows may not have."""
 
     b: Builder
     is_ragged: Callable[[Dim], bool]
+    _known: dict[tuple[ir.Value, int], Piece] = attrs.field(factory=dict)
+    _depth: int = 0
 
     def of(self, value: ir.Value, axis: int) -> Piece:
+        if (value, axis) not in self._known:
+            if self._depth == _MAX_DEPTH:
+                raise Decline(f"more than {_MAX_DEPTH} nodes in a row work on a piece")
+            self._depth += 1
+            self._known[value, axis] = self._built(value, axis)
+            self._depth -= 1
+        return self._known[value, axis]
+
+    def _built(self, value: ir.Value, axis: int) -> Piece:
         b, node, shape = self.b, value.producer(), self.b.shape(value)
         ragged = [each for each, size in enumerate(shape) if self.is_ragged(size)]
         if not ragged:

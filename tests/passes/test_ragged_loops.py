@@ -131,3 +131,10 @@ def test_the_engines_are_right(piece, tmp_path):
     loaded = trtc.load(tmp_path / "out", "tensorrt")
     for feed in feeds:
         assert_same(list(loaded.run(feed).values()), run(model, **feed), 1e-4)
+
+
+def test_a_loop_in_a_loop_may_add_the_pieces():
+    piece = f"""piece = Loop(n, yes, none) <body = c (int64 j, bool also, float[?, 4] acc) => (bool again, float[?, 4] next) {{
+        step = Cast<to=1>(j)  moved = Add(image, step)  {PIECES["mask"].replace("image", "moved").replace("piece", "part")}
+        next = Concat<axis=0>(acc, part)  again = Identity(also) }}>"""
+    compiled_alike(joining(piece), *FEEDS)
