@@ -123,7 +123,14 @@ def judge(trial: Trial, scratch: Path, progress: Progress = silent) -> Verdict:
             verdict, start = attrs.evolve(verdict, status="build-fail"), time.monotonic()
             parser, ours = trial.way != "direct", trial.way != "stock"
             built = build_folder(
-                folder, parser=parser, quick=trial.quick, preview=ours, check=ours, progress=progress, in_process=True
+                folder,
+                parser=parser,
+                quick=trial.quick,
+                preview=ours,
+                check=ours,
+                recover=False,
+                progress=progress,
+                in_process=True,
             )
             checks = "; ".join(stage.check for stage in built.stages if stage.check)
             verdict = attrs.evolve(verdict, detail=checks, build_seconds=round(time.monotonic() - start, 2))

@@ -22,6 +22,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--inputs", action="append", metavar="FEED.npz", help="real inputs to check the engine on too")
     add_accuracy_flag(parser)
     parser.add_argument("--no-check", action="store_true", help="do not compare the engine with the original")
+    parser.add_argument("--no-recover", action="store_true", help="if the build fails, stop at once")
     parser.add_argument("--no-preview", action="store_true", help="on 8.5, never use fasterDynamicShapes0805")
     add_serving_flags(parser)
 
@@ -39,6 +40,7 @@ def main(args: argparse.Namespace) -> int:
             quick=args.quick,
             preview=not args.no_preview,
             check=not args.no_check,
+            recover=not args.no_recover,
             inputs=args.inputs,
             accuracy=args.accuracy,
             disable=args.disable,

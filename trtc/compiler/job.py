@@ -76,6 +76,10 @@ class Job:
         program.trace = self.options.trace
         self._pipeline().run(program)
         remaining = explain_remaining(program, self.options.pipeline.patterns)
+        if remaining:
+            from trtc.verify.unsound import blaming_original
+
+            remaining = blaming_original(remaining, self.source, self.options.feeds, lambda: self.lift()[0])
         parts = [] if remaining else partition(program)
         if parts:
             program.inputs.heed_branches()

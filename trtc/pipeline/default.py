@@ -119,6 +119,7 @@ GROUPS = (
     Group("transposes", ["optimize.transposes"], reassociates=True),
     # After every other repair of a Loop: unrolling multiplies its nodes.
     Group("unrolling", ["control_flow.unrolling"]),
+    Group("ragged", ["control_flow.ragged_loops", "data_dependent.ragged"]),
     Group("weight_folding", ["optimize.weight_folding"], reassociates=True),
     Group("wide_constants", ["dtypes.wide_constants"]),
     Group("widening", ["dtypes.widening"]),

@@ -35,6 +35,7 @@ def build_folder(
     quick: bool = False,
     preview: bool = True,
     check: bool = True,
+    recover: bool = True,
     inputs: FeedLike | Iterable[FeedLike] | None = None,
     accuracy: BudgetLike = None,
     disable: str | Iterable[str] = (),
@@ -89,7 +90,7 @@ def build_folder(
         scratch = Path(stack.enter_context(tempfile.TemporaryDirectory(dir=fresh.parent)))
         engines = Engines(Host(folder, manifest), device, options, scratch, progress or silent)
         processors = gpu_processors() if release.pads_to_profile else None
-        session = Session(engines, feeds, accuracy, [] if quick or parser else rules, processors)
+        session = Session(engines, feeds, accuracy, [] if quick or parser else rules, processors, recover)
         built = session.run(check)
         for engine, name in zip(built, names):
             engine.plan.rename(fresh / name)

@@ -15,6 +15,7 @@ from trtc.backend.tensorrt.building.check import Check, Fault
 from trtc.backend.tensorrt.building.device import CannotRun
 from trtc.backend.tensorrt.building.engines import Engine, Engines
 from trtc.backend.tensorrt.building.repair import Repair
+from trtc.backend.tensorrt.recovery import recovering
 from trtc.errors import TrtcError, UsageError
 from trtc.ir.dtypes import F16, I8
 from trtc.support.arrays import Feed
@@ -29,10 +30,16 @@ class Session:
     accuracy: BudgetLike
     tuning: Sequence[str]  # the rules to try
     processors: int | None  # of the GPU, on a release that has a preview of dynamic shapes
+    recovers: bool = False
     _built: list[Engine] = attrs.field(factory=list)
 
     def run(self, checks: bool) -> list[Engine]:
-        self._built = [self._first(index) for index in range(len(self.engines.host.manifest.stages))]
+        for index in range(len(self.engines.host.manifest.stages)):
+            self._built.append(
+                recovering(self.engines, index, self._first)
+                if self.recovers
+                else self._first(index, self.engines.options.parser)
+            )
         if not checks:
             return self._built
         try:
@@ -53,10 +60,10 @@ class Session:
         host = self.engines.host
         return Check(host, self.feeds, self.accuracy, self._float32_engine if host.manifest.plugins else host.run_stage)
 
-    def _first(self, index: int) -> Engine:
+    def _first(self, index: int, parser: bool) -> Engine:
         manifest = self.engines.host.manifest
         tf32 = manifest.precision == "tf32" or bool(manifest.stages[index].tf32)
-        options = attrs.evolve(self.engines.options, tf32=tf32)
+        options = attrs.evolve(self.engines.options, tf32=tf32, parser=parser)
         try:
             return self.engines.build(index, options)
         except CannotBuild as error:
