@@ -36,6 +36,7 @@ def build_folder(
     quick: bool = False,
     preview: bool = True,
     check: bool = True,
+    recover: bool = True,
     inputs: FeedLike | Iterable[FeedLike] | None = None,
     accuracy: BudgetLike = None,
     disable: str | Iterable[str] = (),
@@ -63,7 +64,7 @@ def build_folder(
     else:
         from trtc.backend.tensorrt.building.stored import StoredHost as Host, StoredSession as Session
 
-        parser = True
+        parser, recover = True, False
 
     folder = Path(folder)
     manifest = read_manifest(folder)
@@ -96,7 +97,7 @@ def build_folder(
         scratch = Path(stack.enter_context(tempfile.TemporaryDirectory(dir=fresh.parent)))
         engines = Engines(Host(folder, manifest), device, options, scratch, progress or silent)
         processors = gpu_processors() if release.pads_to_profile else None
-        session = Session(engines, feeds, accuracy, [] if quick or parser else rules, processors)
+        session = Session(engines, feeds, accuracy, [] if quick or parser else rules, processors, recover)
         built = session.run(check)
         for engine, name in zip(built, names):
             engine.plan.rename(fresh / name)

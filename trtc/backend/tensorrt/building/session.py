@@ -24,10 +24,11 @@ class Session:
     accuracy: BudgetLike
     tuning: Sequence[str]  # the rules to try
     processors: int | None  # of the GPU, on a release that has a preview of dynamic shapes
+    recovers: bool = False
     _built: list[Engine] = attrs.field(factory=list)
 
     def run(self, checks: bool) -> list[Engine]:
-        self._built = [self._first(index) for index in range(len(self.engines.host.manifest.stages))]
+        self._built = list(map(self._build, range(len(self.engines.host.manifest.stages))))
         if not checks:
             return self._built
         try:
@@ -49,10 +50,17 @@ class Session:
         host = self.engines.host
         return Check(host, self.feeds, self.accuracy, self._float32_engine if host.manifest.plugins else host.run_stage)
 
-    def _first(self, index: int) -> Engine:
+    def _build(self, index: int) -> Engine:
+        if not self.recovers:
+            return self._first(index, self.engines.options.parser)
+        from trtc.backend.tensorrt.recovery import recovering
+
+        return recovering(self.engines, index, self._first)
+
+    def _first(self, index: int, parser: bool) -> Engine:
         manifest = self.engines.host.manifest
         tf32 = manifest.precision == "tf32" or bool(manifest.stages[index].tf32)
-        options = attrs.evolve(self.engines.options, tf32=tf32)
+        options = attrs.evolve(self.engines.options, tf32=tf32, parser=parser)
         try:
             return self.engines.build(index, options)
         except CannotBuild as error:
