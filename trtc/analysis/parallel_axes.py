@@ -17,9 +17,10 @@ import onnx_ir as ir
 from trtc.analysis.context import NotInferable, Site, known
 from trtc.analysis.dims import at_most, product
 from trtc.analysis.facts import Shape
+from trtc.analysis.ops.plugins import DEFORMABLE_ATTENTIONS, LIKE_INPUT
 from trtc.analysis.ops.reduction import reduced_axes
 from trtc.analysis.solver import Analysis
-from trtc.ir.nodes import op_of
+from trtc.ir.plugins import SUPPRESSIONS, plain_name, plain_op
 from trtc.ir.traits import BROADCASTING, REDUCTIONS, RESHAPES, UNARY
 from trtc.support.registry import ByOperator
 
@@ -33,12 +34,12 @@ class Lane:
 
 def has_lanes(op: str) -> bool:
     """Whether this module knows the operator."""
-    return op in _FINDERS
+    return plain_name(op) in _FINDERS
 
 
 def lanes(analysis: Analysis, node: ir.Node) -> list[Lane]:
     """The node's lanes. One that cannot be proved is left out."""
-    finder = _FINDERS.get(op_of(node))
+    finder = _FINDERS.get(plain_op(node))
     try:
         return list(finder(Site(analysis, node))) if finder else []
     except (NotInferable, IndexError):
@@ -144,15 +145,43 @@ def _over_matrices(site: Site) -> list[Lane]:
 @_lanes_of(
     "Conv ConvTranspose ConvInteger QLinearConv AveragePool LpPool MaxPool GlobalAveragePool GlobalLpPool",
     "GlobalMaxPool BatchNormalization InstanceNormalization GroupNormalization LRN DepthToSpace SpaceToDepth",
+    LIKE_INPUT,
+    "TRTBicubicInterpolate",
 )
 def _over_samples(site: Site) -> list[Lane]:
     # A second result is MaxPool's positions in the whole batch, or statistics of the whole batch.
     return _in_place(site, [0]) if len(site.node.outputs) == 1 and not site.attr("training_mode") else []
 
 
-@_lanes_of("GridSample")
+@_lanes_of("GridSample mmdeploy.grid_sampler GridSample3D CropAndResize CropAndResizeDynamic MMCVDeformConv2d")
 def _grid_sample(site: Site) -> list[Lane]:
     return _in_place(site, [0], (0, 1))
+
+
+@_lanes_of("ModulatedDeformConv2d MMCVModulatedDeformConv2d")
+def _modulated_convolution(site: Site) -> list[Lane]:
+    return _in_place(site, [0], (0, 1, 2))
+
+
+@_lanes_of("DeformConv")
+def _deformable_convolution(site: Site) -> list[Lane]:
+    return _in_place(site, [0], filter(site.has, (0, 2, 4)))
+
+
+@_lanes_of(DEFORMABLE_ATTENTIONS)
+def _deformable_attention(site: Site) -> list[Lane]:
+    return _in_place(site, [0], (0, 3, 4))
+
+
+@_lanes_of(*SUPPRESSIONS, "PillarScatterPlugin PyramidROIAlign_TRT GatherTopk CustomSkipLayerNormPluginDynamic")
+def _sample_by_sample(site: Site) -> list[Lane]:
+    shares_anchors = site.node.op_type == "EfficientNMS_TRT" and site.has(2) and site.shape(2)[0] == 1
+    return _in_place(site, [0], range(2 if shares_anchors else len(site.node.inputs)))
+
+
+@_lanes_of("ScaledDotProductAttentionTRT")
+def _plugin_attention(site: Site) -> list[Lane]:
+    return _in_place(site, [0], [0, 1, 2, *_aligned(site, [3], 3)])
 
 
 @_lanes_of("RoiAlign")

@@ -17,6 +17,7 @@ from trtc.analysis.fallback import declared_fact, implied_dtype, infer_with_onnx
 from trtc.analysis.namesakes import Namesakes
 from trtc.ir.dtypes import I32, I64, LIMITS, UNDEFINED, fits
 from trtc.ir.nodes import is_random, op_of, subgraphs
+from trtc.ir.plugins import PLUGINS, plain_op
 from trtc.ir.traits import READS_SHAPE
 
 _MAX_COMPLEXITY = 600  # a longer expression becomes a symbol, so no chain of nodes can make one explode
@@ -202,14 +203,16 @@ class Analysis:
 
 
 def _apply_inference(site: Site) -> Sequence[Fact]:
-    if site.analysis.namesakes and (site.node.domain or op_of(site.node) not in INFERENCE):
+    if site.analysis.namesakes and (
+        site.node.domain or plain_op(site.node) in PLUGINS or op_of(site.node) not in INFERENCE
+    ):
         # Such an operator's constraints are unknown, so the names are all there is to go by.
         site.line_up(*((*(fact.shape or ()), *(fact.content or ())) for fact in site.facts))
     try:
-        results = INFERENCE.get(op_of(site.node), infer_with_onnx)(site)
+        results = INFERENCE.get(plain_op(site.node), infer_with_onnx)(site)
     except (NotInferable, IndexError, ValueError, ZeroDivisionError):
         # Operands that do not fit the operator are no fault in a branch that never runs, so the result is only unknown.
-        return ()
+        return infer_with_onnx(site) if plain_op(site.node) in PLUGINS else ()
     return (results,) if isinstance(results, Fact) else results
 
 

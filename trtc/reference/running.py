@@ -22,6 +22,7 @@ from trtc.onnx_io.save import is_large, save_apart, to_proto, weight_bytes
 from trtc.reference.exact_fourier import has_fourier, with_exact_fourier
 from trtc.reference.finite_masks import has_added_masks, with_finite_masks
 from trtc.reference.fixed_noise import has_noise, with_fixed_noise
+from trtc.reference.with_kernels import WithKernels, needs_kernels
 from trtc.runtime.host import Reference
 from trtc.runtime.stages import SizeOutOfRange, run_stages
 from trtc.stages.assemble import Assembly
@@ -81,6 +82,10 @@ def load_reference(
     threads = 1 if "DynamicQuantizeLSTM" in ops else 0  # each thread would quantize its share of a batch on its own
     if has_added_masks(model):
         model, path = with_finite_masks(model), None
+    if needs_kernels(model):
+        return guarded(
+            lambda: WithKernels(variant(_repeatable(model)) if variant else _repeatable(model), threads), seconds
+        )
     if variant:
         return guarded(lambda: Reference(variant(_repeatable(model)), threads), seconds)
     if has_noise(model) or has_fourier(model):

@@ -1,0 +1,6 @@
+"""numpy kernels by operator. Each takes a node's operands in order and its attributes by name."""
+
+from trtc.reference.kernels import aten, layers, microsoft, sampling, suppression
+from trtc.reference.kernels.table import KERNELS, ONLY_IF
+
+__all__ = ["KERNELS", "ONLY_IF", "aten", "layers", "microsoft", "sampling", "suppression"]
