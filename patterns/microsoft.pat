@@ -114,3 +114,80 @@ legalize ms_distances "The distance between every pair of rows, by one MatMul."
   let     squared = Max(Sub(norms, Mul(full_precision(MatMul(x, Transpose(y))), 2)), 0)
   rewrite Sqrt(squared) if metric == "euclidean" else squared
   example (x: f32[n, 4], y: f32[m, 4]) => com.microsoft.CDist(x, y, metric="euclidean")
+
+define to_channels_first(x) gives moved(x, -1, 1)
+
+define group_normalized(x, gamma, beta, groups, eps, is_last, activation)
+  when    activation in [0, 1] else "its activation is not supported"
+  let     y = GroupNormalization(to_channels_first(x) if is_last != 0 else x, tensor(gamma, dtype(x)),
+                tensor(beta, dtype(x)), num_groups=groups, epsilon=eps)
+  let     z = Mul(y, Sigmoid(y)) if activation == 1 else y
+  gives   moved(z, 1, -1) if is_last != 0 else z
+
+operator com.microsoft.GroupNorm(x, gamma, beta, groups=1, epsilon=1e-5, channels_last=1, activation=0)
+legalize ms_group_norm "GroupNormalization with the channels first, and any SiLU."
+  match   com.microsoft.GroupNorm(x, gamma, beta, groups=groups, epsilon=eps, channels_last=is_last, activation=silu)
+  rewrite group_normalized(x, gamma, beta, groups, eps, is_last, silu)
+  example for flag in [0, 1] (x: f32[n, 4, m, 4], g: f32[4], b: f32[4]) =>
+    com.microsoft.GroupNorm(x, g, b, groups=2, channels_last=flag, activation=flag)
+
+operator com.microsoft.SkipGroupNorm(x, gamma, beta, skip, bias?, groups=1, epsilon=1e-5, channels_last=1, activation=0)
+legalize ms_skip_group_norm "Add the residual and any bias, then GroupNormalization."
+  match   com.microsoft.SkipGroupNorm(x, gamma, beta, skip, bias?, groups=groups, epsilon=eps, activation=silu)
+  let     sum = plus(Add(x, Unsqueeze(skip, [1, 2]) if rank(skip) == 2 else skip), bias)
+  rewrite group_normalized(sum, gamma, beta, groups, eps, 1, silu), sum
+  example (x: f32[n, 3, m, 4], s: f32[n, 4], g: f32[4]) => com.microsoft.SkipGroupNorm(x, g, g, s, g, groups=2),
+    com.microsoft.SkipGroupNorm(x, g, g, Neg(Abs(x)), groups=1, activation=1)[1]
+
+operator com.microsoft.NhwcConv(x, w, bias?, auto_pad="NOTSET", dilations=none, group=1, kernel_shape=none, pads=none,
+  strides=none)
+legalize ms_nhwc_conv "Conv with the channels first."
+  match   com.microsoft.NhwcConv(x, w, bias?, **rest)
+  rewrite moved(Conv(to_channels_first(x), to_channels_first(w), bias, **rest), 1, -1)
+  example (x: f32[n, 5, m, 4], w: f32[6, 3, 2, 2], b: f32[6]) =>
+    com.microsoft.NhwcConv(x, w, b, group=2, pads=[1, 0, 0, 1], strides=[2, 1])
+
+legalize ms_gemm_fast_gelu "MatMul, any bias, and the tanh approximation of Gelu."
+  match   com.microsoft.GemmFastGelu(x, w, bias?)
+  rewrite Gelu(plus(MatMul(x, w), bias), approximate="tanh")
+  example (x: f32[n, 2, 3], w: f32[3, 4], b: f32[4]) => com.microsoft.GemmFastGelu(x, w, b)
+
+operator com.microsoft.BiasSoftmax(x, bias, axis=1, is_inner_broadcast=0)
+legalize ms_bias_softmax "Add the bias, then Softmax over all the axes from `axis` on."
+  match   com.microsoft.BiasSoftmax(x, bias, axis=axis, is_inner_broadcast=is_inner)
+  let     width = product(shape(x)[axis:])
+  let     rows  = Reshape(bias, [-1, 1, width] if is_inner != 0 else [1, -1, width])
+  let     count = size(bias) // width
+  let     stack = Reshape(x, [count, -1, width] if is_inner != 0 else [-1, count, width])
+  rewrite reshaped(Softmax(Add(stack, rows)), shape(x))
+  example (x: f32[n, 2, 3, 4], inner: f32[n, 1, 1, 4], outer: f32[2, 3, 4]) =>
+    com.microsoft.BiasSoftmax(x, inner, axis=3, is_inner_broadcast=1), com.microsoft.BiasSoftmax(x, outer, axis=2)
+
+legalize ms_complex_product "Multiply numbers whose last axis has the real and the imaginary part."
+  for     Op, sign in [[com.microsoft.ComplexMul, 1], [com.microsoft.ComplexMulConj, -1]]
+  match   Op(x: _[..., 2], y: _[..., 2])
+  let     turned = Mul(Gather(x, [1, 0], axis=-1), [-sign, sign])
+  rewrite Add(Mul(x, sliced(y, -1, 0, 1)), Mul(turned, sliced(y, -1, 1, 2)))
+  example (x: f32[n, 3, 2], y: f32[3, 2]) => Op(x, y)
+
+operator com.microsoft.Rfft(x, signal_ndim=1, onesided=1, normalized=0)
+legalize ms_rfft "A one-sided DFT of the last axis."
+  match   com.microsoft.Rfft(x: _[*lead, length])
+  let     spectra = DFT(reshaped(x, [product(lead), length, 1]), none, 1, onesided=1)
+  rewrite reshaped(spectra, [*lead, length // 2 + 1, 2])
+  example (x: f32[n, 2, 8]) => com.microsoft.Rfft(x)
+
+operator com.microsoft.Irfft(x, signal_ndim=1, onesided=1, normalized=0)
+legalize ms_irfft "Complete the spectrum by its symmetry, and take the real part of the inverse DFT."
+  match   com.microsoft.Irfft(x: _[*lead, bins, 2])
+  let     half  = reshaped(x, [product(lead), bins, 2])
+  let     whole = Concat(half, Mul(mirrored(sliced(half, 1, 1, bins - 1), 1), [1, -1]), axis=1)
+  rewrite reshaped(Gather(DFT(whole, none, 1, inverse=1), 0, axis=2), [*lead, 2 * (bins - 1)])
+  example (x: f32[n, 2, 5, 2]) => com.microsoft.Irfft(x)
+
+legalize ms_gemma_rotary_embedding "Weigh the queries and keys, and their turned halves, by cosines and sines."
+  match   com.microsoft.GemmaRotaryEmbedding(angles, q: T, turned_q, k, turned_k)
+  let     cos, sin = [Unsqueeze(tensor(x, T), [1]) for x in [Cos(angles), Sin(angles)]]
+  rewrite Add(Mul(q, cos), Mul(turned_q, sin)), Add(Mul(k, cos), Mul(turned_k, sin))
+  example (a: f32[n, 3, 4], q: f32[n, 2, 3, 4], k: f32[n, 2, 3, 4]) =>
+    com.microsoft.GemmaRotaryEmbedding(a, q, k, k, q)[1]

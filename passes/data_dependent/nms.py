@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import TypeAlias
 
 import numpy as np
 import onnx_ir as ir
@@ -22,9 +23,12 @@ from trtc.rewrite.patterns import Results, legalize, simplify
 from trtc.rewrite.program import Edit
 
 _LOWEST = float(np.finfo(np.float32).min)
-_OUT = _LOWEST  # the score of a box that is picked or suppressed; finite, since TensorRT 8 misreads infinity
-_LOWEST_IN = float(np.nextafter(np.float32(_OUT), np.float32(0)))
+OUT = _LOWEST  # the score of a box that is picked or suppressed; finite, since TensorRT 8 misreads infinity
+_LOWEST_IN = float(np.nextafter(np.float32(OUT), np.float32(0)))
 _MAX_BOXES = 2**24  # their numbers are floats inside the loop
+
+# From what describes the box just picked, and what describes all boxes, which of those it suppresses.
+Suppresses: TypeAlias = Callable[[Builder, Sequence[ir.Value], Sequence[ir.Value]], ir.Value]
 
 
 @simplify(
@@ -93,10 +97,17 @@ def padded_suppression(padded: PaddedRows, node: ir.Node) -> list[Rows]:
     fixed = b.fact(limit).ints
     wanted = b.constant(float(min(fixed[0], most))) if fixed else b.Cast(b.reshape(limit, []), to=F32)
     overlap = _scalar(padded, operand(node, 3)) or b.constant(0.0)
+
+    def overlaps(inner: Builder, own: Sequence[ir.Value], others: Sequence[ir.Value]) -> ir.Value:
+        low_y, high_y, low_x, high_x = (inner.op(*each) for each in zip(("Max", "Min") * 2, own, others))
+        shared = inner.Mul(inner.Max(inner.Sub(high_y, low_y), 0.0), inner.Max(inner.Sub(high_x, low_x), 0.0))
+        union = inner.Sub(inner.Add(_area(inner, own), _area(b, others)), shared)
+        return inner.Greater(inner.Div(shared, union), overlap)
+
     if isinstance(boxes, int) or b.upper(boxes) > _MAX_BOXES:
-        picks = _greedy_picks(b, corners, scores, overlap, wanted, slots)
+        picks = greedy_picks(b, corners, scores, overlaps, wanted, slots)
     else:
-        picks = _greedy_picks(b, *_at_most_boxes(b, corners, scores), overlap, wanted, b.upper(slots))
+        picks = greedy_picks(b, *_at_most_boxes(b, corners, scores), overlaps, wanted, b.upper(slots))
         picks = b.Slice(picks, [0], [slots], [2])
     picks = b.reshape(picks, [batch * classes * slots])
 
@@ -119,7 +130,7 @@ def _scalar(padded: PaddedRows, value: ir.Value | None) -> ir.Value | None:
 
 
 def _candidates(padded: PaddedRows, node: ir.Node) -> tuple[list[ir.Value], ir.Value]:
-    """Each box's low and high ends along both axes, as [batch, 1, boxes]; and its scores, or `_OUT`."""
+    """Each box's low and high ends along both axes, as [batch, 1, boxes]; and its scores, or `OUT`."""
     b, given = padded.b, operands(node)[:2]
     rows = [padded.forms.get(value) for value in given]
     if any(rows) and not (rows[0] and rows[1] and (rows[0].axis, rows[1].axis, rows[0].width) == (1, 2, rows[1].width)):
@@ -127,12 +138,12 @@ def _candidates(padded: PaddedRows, node: ir.Node) -> tuple[list[ir.Value], ir.V
     boxes, scores = map(padded.whole, given)
     threshold = _scalar(padded, operand(node, 4))
     raised = b.Max(scores, _LOWEST_IN)
-    scores = raised if threshold is None else b.Where(b.Greater(scores, threshold), raised, _OUT)
+    scores = raised if threshold is None else b.Where(b.Greater(scores, threshold), raised, OUT)
     if rows[1]:
-        scores = padded.masked(Rows(scores, 2, rows[1].width), _OUT)
+        scores = padded.masked(Rows(scores, 2, rows[1].width), OUT)
     if not dims.at_most(1, b.shape(scores)[2]):  # nothing in the loop may be empty
         boxes = with_spare_row(b, boxes, 1)
-        scores = b.Concat(scores, b.Expand(b.constant(_OUT), [*b.shape(scores)[:2], 1]), axis=2)
+        scores = b.Concat(scores, b.Expand(b.constant(OUT), [*b.shape(scores)[:2], 1]), axis=2)
     columns = b.Transpose(b.reshape(boxes, [b.shape(scores)[0], b.shape(scores)[2], 4]), perm=[0, 2, 1])
     first, second, third, fourth = (b.Slice(columns, [index], [index + 1], [1]) for index in range(4))
     pairs = ((first, third), (second, fourth))
@@ -146,12 +157,12 @@ def _at_most_boxes(b: Edit, corners: Sequence[ir.Value], scores: ir.Value) -> tu
     boxes = b.shape(scores)[2]
     numbers = b.Range(0, b.upper(boxes), 1)
     sources = b.Min(numbers, boxes - 1)
-    scores = b.Where(b.Less(numbers, boxes), b.Gather(scores, sources, axis=2), _OUT)
+    scores = b.Where(b.Less(numbers, boxes), b.Gather(scores, sources, axis=2), OUT)
     return [b.Gather(each, sources, axis=2) for each in corners], scores
 
 
-def _greedy_picks(
-    b: Edit, corners: Sequence[ir.Value], scores: ir.Value, overlap: ir.Value, wanted: ir.Value, slots: Dim
+def greedy_picks(
+    b: Edit, columns: Sequence[ir.Value], scores: ir.Value, suppresses: Suppresses, wanted: ir.Value, slots: Dim
 ) -> ir.Value:
     """The boxes picked for each image and class, best first, and then -1.
 
@@ -160,22 +171,18 @@ def _greedy_picks(
     """
     batch, classes, boxes = b.shape(scores)
     numbers, slot_numbers = (b.reshape(b.Cast(b.Range(0, size, 1), to=F32), [1, 1, size]) for size in (boxes, slots))
-    areas = _area(b, corners)
 
     def pick(b: Builder, _: ir.Value, state: list[ir.Value]) -> list[ir.Value]:
         left, picks, done = state
         best = b.ReduceMax(left, [2])
         chosen = b.ReduceMin(b.Where(b.Less(left, best), float(_MAX_BOXES), numbers), [2])  # the first of equals
         is_chosen = b.Equal(numbers, chosen)
-        own = [b.ReduceMax(b.Where(is_chosen, each, _OUT), [2]) for each in corners]
-        low_y, high_y, low_x, high_x = (b.op(*each) for each in zip(("Max", "Min") * 2, own, corners))
-        shared = b.Mul(b.Max(b.Sub(high_y, low_y), 0.0), b.Max(b.Sub(high_x, low_x), 0.0))
-        iou = b.Div(shared, b.Sub(b.Add(_area(b, own), areas), shared))
-        left = b.Where(b.Or(is_chosen, b.Greater(iou, overlap)), _OUT, left)
-        counts = b.And(b.Greater(best, _OUT), b.Less(done, wanted))
+        own = [b.ReduceMax(b.Where(is_chosen, each, OUT), [2]) for each in columns]
+        left = b.Where(b.Or(is_chosen, suppresses(b, own, columns)), OUT, left)
+        counts = b.And(b.Greater(best, OUT), b.Less(done, wanted))
         picks = b.Where(b.And(counts, b.Equal(slot_numbers, done)), chosen, picks)
         done = b.Add(done, 1.0)
-        goes_on = b.And(b.Less(done, wanted), b.Greater(b.ReduceMax(left, [0, 1, 2], keepdims=0), _OUT))
+        goes_on = b.And(b.Less(done, wanted), b.Greater(b.ReduceMax(left, [0, 1, 2], keepdims=0), OUT))
         for node in b.created:
             b.full_precision(node.outputs[0])
         return [goes_on, left, picks, done]

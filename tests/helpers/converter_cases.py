@@ -18,6 +18,7 @@ from trtc.ir.dtypes import BY_SHORT_NAME
 # The sizes of the free axes in each of the two feeds.
 SIZES = ({"n": 2, "m": 7, "k": 6, "e": 0}, {"n": 1, "m": 10, "k": 9, "e": 3})
 _LITERAL = re.compile(r"#(?:(\w*)\(([^()]*)\)|(\[[^#()]*\]|-?[\w.]+))")
+_DOMAIN = re.compile(r"= ([A-Za-z][\w.]*)\.\w+ ?[<(]")
 _RANGE = re.compile(r"(\w+)<(-?\d+)\.\.(-?\d+)>")
 
 
@@ -41,7 +42,7 @@ class Case:
             return name
 
         text = f"g ({_RANGE.sub(lambda found: found[1], self.inputs)}) => () {{ {_LITERAL.sub(constant, self.body)} }}"
-        model = parse(text, self.opset, **weights)
+        model = parse(text, self.opset, set(_DOMAIN.findall(text)), **weights)
         model.ir_version = 8 if self.opset <= 18 else 10
         inferred = {each.name: each for each in onnx.shape_inference.infer_shapes(model).graph.value_info}
         for name in (name for node in model.graph.node for name in node.output if name):

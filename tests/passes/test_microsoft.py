@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import trtc
-from support import corpus_cases, corpus_feeds, floats, parse, skip_on_old_onnxruntime
+from support import corpus_cases, corpus_feeds, floats, parse, skip_on_old_onnxruntime, verified
 from trtc.pipeline.diagnosis import IllegalModel
 from typed_support import check, integers
 
@@ -25,6 +25,7 @@ def same(text, constants=(), dtypes=("float",), target="orin", **arrays):
     check(model, target, **feed)
 
 
+NONE = '"", '
 MASKS = [np.int32([5, 3]), np.int32([5, 4, 0, 1]), np.int32([[1, 1, 1, 1, 1], [1, 1, 0, 1, 0]])]
 
 
@@ -71,6 +72,51 @@ def test_group_query_attention(count, cached, last, total, more):
         cos=np.cos(floats(9, 8)),
         sin=np.sin(floats(9, 8)),
     )
+
+
+@pytest.mark.parametrize(("attribute", "sinks"), [("", "sinks"), (", smooth_softmax=1", '""'), (", causal=0", '""')])
+def test_group_query_attention_with_another_softmax(attribute, sinks):
+    skip_on_old_onnxruntime("lacks this attribute", "causal" in attribute)
+    text = f'GroupQueryAttention<num_heads=4, kv_num_heads=2{attribute}>(qkv, "", "", "", "", last, total, "", "", "", "", {sinks})'
+    same(text, ["total"], ["float"] * 3, qkv=floats(1, 3, 128), last=np.int32([2]), total=np.int32(3), sinks=floats(4))
+
+
+def test_group_query_attention_with_normalized_queries_and_keys():
+    text = f"GroupQueryAttention<num_heads=2, kv_num_heads=1>(qkv, {NONE * 4}last, total, {NONE * 7}a, b)"
+    arrays = {
+        "qkv": floats(1, 3, 32),
+        "last": np.int32([2]),
+        "total": np.int32(3),
+        "a": floats(8),
+        "b": floats(8, seed=1),
+    }
+    model, feed = call(f"com.microsoft.{text}", ["total", "last"], ["float"] * 3, **arrays)
+    verified(model, inputs=feed)
+
+
+@pytest.mark.parametrize(("count", "causal"), [(1, 0), (1, 1), (3, 0), (3, 1)])
+@pytest.mark.parametrize("start", [0, 2])
+def test_attention_with_a_shared_past_buffer(count, causal, start):
+    skip_on_old_onnxruntime("shares the buffer only for one token", count > 1)
+    arrays = {name: floats(2, count, 8, seed=seed) for seed, name in enumerate("qkv")}
+    arrays |= {
+        "old_k": floats(2, 2, 6, 4),
+        "old_v": floats(2, 2, 6, 4, seed=1),
+        "b": floats(24),
+        "at": np.int32([start]),
+    }
+    text = f'MultiHeadAttention<num_heads=2, unidirectional={causal}>(q, k, v, b, "", "", old_k, old_v, at, beams)'
+    same(text, "b", ["float"] * 3, beams=np.zeros((2, 1, 6), np.int32), **arrays)
+    if count == 1:
+        text = 'DecoderMaskedMultiHeadAttention<num_heads=2, past_present_share_buffer=1>(q, k, v, "", "", old_k, old_v, at, "", "", b)'
+        same(text, "b", ["float"] * 3, **arrays)
+
+
+@pytest.mark.parametrize("more", ["", ', "", mask, extra'])
+@pytest.mark.parametrize("causal", [0, 1])
+def test_attention_gives_its_scores(more, causal):
+    arrays = {"q": floats(2, 5, 8), "k": floats(2, 5, 8, seed=1), "mask": MASKS[2], "extra": floats(2, 2, 5, 5)}
+    same(f"MultiHeadAttention<num_heads=2, unidirectional={causal}>(q, k, k{more})", (), ["float"] * 4, **arrays)
 
 
 def filled(last, count, cached):
@@ -163,7 +209,7 @@ def test_quantized_attention():
 @pytest.mark.parametrize(
     ("text", "reason"),
     [
-        ("Attention<num_heads=2, do_rotary=1>(x, w, b)", "attribute do_rotary"),
+        ("Attention<num_heads=2, past_present_share_buffer=1>(x, w, b)", "attribute past_present_share_buffer"),
         ('Attention<num_heads=2>(x, w, b, "", "", "", b)', "it has 1 more than that"),
         ("FusedMatMul<novel=1>(x, w)", "attribute novel"),
         ('FusedGemm<activation="Novel">(w, w)', "activation Novel"),
