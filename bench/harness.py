@@ -24,10 +24,12 @@ from trtc.backend.tensorrt import build_folder
 from trtc.errors import RunError, TrtcError, UsageError, one_line
 from trtc.files.npz import read_feed
 from trtc.ir.traits import RANDOM_OPS
+from trtc.onnx_io.forked import Runnable
 from trtc.onnx_io.lift import lift
 from trtc.onnx_io.load import load
-from trtc.onnx_io.save import save_model
+from trtc.onnx_io.save import save_model, to_proto
 from trtc.profiles.request import ShapeRequest
+from trtc.reference.with_kernels import WithKernels, needs_kernels
 from trtc.runtime.host import Reference
 from trtc.runtime.manifest import Manifest, Stage
 from trtc.runtime.tensorrt import has_gpu
@@ -183,8 +185,13 @@ def answers(case: Path, stored: bool = True) -> Iterator[tuple[Feed, Feed]]:
         if stored and expected.is_file():
             yield feed, read_feed(expected)
         else:
-            reference = reference or Reference(case / "model.onnx", threads=1)
+            reference = reference or _reference(case / "model.onnx")
             yield feed, reference.run(feed)
+
+
+def _reference(path: Path) -> Runnable:
+    model = load(path).model
+    return WithKernels(to_proto(model), 1) if needs_kernels(model) else Reference(path, threads=1)
 
 
 def _has_stored_answers(case: Path) -> bool:

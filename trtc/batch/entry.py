@@ -55,7 +55,8 @@ def lift_with_batch(
 
 def _decompose(original: Program, pipeline: PassManager) -> None:
     """Rewrite only the operators that samples cannot be followed through: other rules may exploit the fixed batch."""
-    patterns = [each for each in pipeline.patterns if ANY_OP not in each.roots and not any(map(has_lanes, each.roots))]
+    specific = (each for each in pipeline.patterns if ANY_OP not in each.roots or each.group == "plugins")
+    patterns = [each for each in specific if not any(map(has_lanes, each.roots))]
     PassManager(patterns, [each for each in pipeline.passes if each.goes_first(original)]).run(original)
     original.refresh()
 

@@ -93,12 +93,11 @@ def _samples(original: Original, host: Assembly, manifest: Manifest) -> tuple[st
     """The reference, the inputs that verification tried (the user's first), and those for checking engines."""
     if original.why_too_large:
         raise TrtcError(f"--precision fp16 has to see which values fit, and {original.why_too_large}")
-    try:
-        trials = enumerate(original.runs.trials)
-        tried = [Sample(each.feed, each.expected, is_given=at < len(original.feeds)) for at, each in trials]
-        return _ORIGINAL, tried, original.runs.samples
-    except RunError:  # it has a plugin, or a custom operator that a rule has replaced
-        pass
+    with contextlib.suppress(RunError):  # it has a custom operator that a rule has replaced
+        if not manifest.plugins:  # else `host` stops at them
+            trials = enumerate(original.runs.trials)
+            tried = [Sample(each.feed, each.expected, is_given=at < len(original.feeds)) for at, each in trials]
+            return _ORIGINAL, tried, original.runs.samples
     try:
         run = functools.partial(_outputs, host, load_assembly(host), manifest)
         given = [Sample(feed, run(feed), is_given=True) for feed in original.feeds]

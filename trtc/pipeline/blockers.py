@@ -129,6 +129,8 @@ def _help(program: Program, node: ir.Node) -> str:
     if schema_of(op_of(node)) is None:
         if program.target and op_of(node) in program.target.plugins:
             return "add a value_info entry for each of its outputs, with a type that TensorRT has"
+        if node.domain == "aten":
+            return f"export with a newer opset, or decompose {op_of(node)} with a rule (--rules)"
         return f"if you have a plugin for it, give --plugin {op_of(node)}; or decompose it with a rule (--rules)"
     if node.op_type == "If":
         return "--fix-input or --dim can make its condition a constant, which removes the If"
