@@ -56,9 +56,9 @@ class StoredSession(Session):
     def _check(self) -> Check:
         return _StoredCheck(self.engines.host, (), self.accuracy, _no_standard)
 
-    def _first(self, index: int) -> Engine:
+    def _first(self, index: int, parser: bool) -> Engine:
         self.engines.options = attrs.evolve(self.engines.options, dtypes=frozenset(self.engines.host.dtypes[index]))
-        return super()._first(index)
+        return super()._first(index, parser)
 
     def _make_right(self) -> None:
         self.engines.progress("checking", 1.0)
