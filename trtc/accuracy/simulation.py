@@ -6,6 +6,7 @@ the graph. Each node's rounding has a switch, so one session serves every experi
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from typing import TypeAlias
@@ -30,6 +31,7 @@ from trtc.stages.programs import work_at_optimum
 from trtc.support.arrays import Feed
 
 Place: TypeAlias = tuple[int, str]  # a stage, and a node's name there
+Alternative: TypeAlias = tuple[Place, Callable[[Builder, ir.Node], ir.Value]]  # a switch, and what it makes of a node
 _Build: TypeAlias = Callable[[Builder], ir.Value]
 
 FLOAT32_NOISE = 2e-5  # relative, in each Conv and MatMul: several times what summing in another order gives
@@ -50,21 +52,35 @@ class Simulation:
     """`programs` are those of the assembly's stages, and are used up. `places` are the nodes that may be in fp16."""
 
     def __init__(
-        self, assembly: Assembly, programs: Sequence[Program], places: Collection[Place], is_coarse: bool = False
+        self,
+        assembly: Assembly,
+        programs: Sequence[Program],
+        places: Collection[Place],
+        is_coarse: bool = False,
+        alternatives: Mapping[Place, Alternative] | None = None,
     ) -> None:
-        """With `is_coarse`, every Conv and MatMul may round more than float32 does."""
-        self._switches = {place: index for index, place in enumerate(places)}
+        """With `is_coarse`, every Conv and MatMul may round more than float32 does.
+
+        A node is replaced by its alternative in a run that has the alternative's switch among its fp16 places.
+        """
+        further = dict.fromkeys(switch for switch, _ in (alternatives or {}).values())
+        self._switches = {place: index for index, place in enumerate((*places, *further))}
         self.scores: dict[str, str] = {}  # further outputs: what each first selection selects by, and its node
         stage_of = {node: stage for stage, program in enumerate(programs) for node in program.graph}
         switches = {node: self._switches.get(place_of(stage, node)) for node, stage in stage_of.items()}
         self.selections = Selections.of(
             programs, lambda node: switches[node] is not None or (is_coarse and _sums(node))
         )
+        self._alternatives = {
+            node: found
+            for node, stage in stage_of.items()
+            if (found := (alternatives or {}).get(place_of(stage, node)))
+        }
         self.has_sizes = any(stage.sizes for stage in assembly.stages)
         stages, idle = [], self._controls((), (), 0, 0)
         for program, stage in zip(programs, assembly.stages):
             work = work_at_optimum(program, stage.inputs)
-            controls = {name: _add_input(program, name, value) for name, value in idle.items()}
+            controls = {name: add_input(program, name, value) for name, value in idle.items()}
             self._instrument(program, work, controls, switches)
             added = [StageInput(name, like.dtype.name, [], [], []) for name, like in idle.items()]
             stages.append(attrs.evolve(stage, inputs=[*stage.inputs, *added]))
@@ -101,13 +117,22 @@ class Simulation:
                     # A GPU may order equal scores otherwise.
                     for index in scores(program, node):
                         edit.set_operand(node, index, _disturbed(edit, node.inputs[index], controls[_NOISE], True))
-                elif b.fact(node.outputs[0]).dtype == F32 and (_sums(node) or (switch is not None and _rounds(node))):
-                    result = _simulated(edit, node, controls, switch, work)
+                elif node in self._alternatives or (
+                    b.fact(node.outputs[0]).dtype == F32 and (_sums(node) or (switch is not None and _rounds(node)))
+                ):
+                    usual = functools.partial(_simulated, node=node, controls=controls, switch=switch, work=work)
+                    result = self._or_alternative(edit, node, controls[_RESULTS], usual)
                     is_head = node in self.selections.heads
                     edit.replace_node(node, _disturbed(edit, result, controls[_MARGIN], True) if is_head else result)
 
+    def _or_alternative(self, b: Builder, node: ir.Node, switches: ir.Value, usual: _Build) -> ir.Value:
+        if node not in self._alternatives:
+            return usual(b)
+        switch, build = self._alternatives[node]
+        return _either(b, b.Gather(switches, self._switches[switch]), lambda inner: build(inner, node), usual)
 
-def _simulated(b: Edit, node: ir.Node, controls: Mapping[str, ir.Value], switch: int | None, work: Work) -> ir.Value:
+
+def _simulated(b: Builder, node: ir.Node, controls: Mapping[str, ir.Value], switch: int | None, work: Work) -> ir.Value:
     def plain(inner: Builder) -> ir.Value:
         return inner.copy(node)[0]
 
@@ -137,7 +162,7 @@ def _sums(node: ir.Node) -> bool:
     return node.op_type in GEMMS and not node.domain
 
 
-def _add_input(program: Program, name: str, like: np.ndarray) -> ir.Value:
+def add_input(program: Program, name: str, like: np.ndarray) -> ir.Value:
     dtype = BOOL if like.dtype == bool else F32
     value = ir.Value(name=name, type=ir.TensorType(dtype), shape=ir.Shape(like.shape))
     program.graph.inputs.append(value)

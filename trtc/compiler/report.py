@@ -9,7 +9,7 @@ from trtc.files.html import Html, details, section, table, tag, write_page
 from trtc.pipeline.blockers import Blocker, describe_fix, grouped, name_nodes
 from trtc.pipeline.diagnosis import Diagnosis
 from trtc.precision.describe import describe_accuracy
-from trtc.runtime.manifest import Accuracy, Manifest
+from trtc.runtime.manifest import Accuracy, Int8, Manifest
 
 _MAX_LISTED = 6  # tensors on one arrow of the diagram
 _LINE, _BOX_WIDTH, _BOX_HEIGHT, _MARGIN = 18, 220, 48, 14
@@ -21,7 +21,8 @@ def write_report(path: Path, model: str, target: str, diagnosis: Diagnosis, mani
     body += section("Blockers and their fixes", _blockers(diagnosis.fixed, "Fixed by"))
     body += section("Assumed", table(["Precondition"], [[each] for each in diagnosis.preconditions]))
     if manifest and manifest.accuracy:
-        body += section("fp16", _precision(manifest.accuracy))
+        body += section(manifest.precision, _precision(manifest.accuracy))
+        body += section("Each layer's sensitivity to INT8", _int8_layers(manifest.accuracy.int8))
     if manifest:
         body += section("Stages", _diagram(manifest))
         body += section("Profile", _profile(manifest))
@@ -37,6 +38,14 @@ def _precision(accuracy: Accuracy) -> Html:
     kept = [(reason, len(names), details(names[0], names[1:])) for reason, names in accuracy.float32.items()]
     tables = table(["Output", "SNR, dB", "Budget"], outputs), table(["Kept in float32 because", "Nodes", "Which"], kept)
     return tag("div", *(tag("p", line) for line in describe_accuracy(accuracy)), *filter(None, tables))
+
+
+def _int8_layers(int8: Int8 | None) -> Html | None:
+    rows = [
+        (x.name, f"{x.multiply_adds:.1%}", "" if x.snr_db is None else x.snr_db, x.range or "", x.reason or "")
+        for x in (int8.layers if int8 else ())
+    ]
+    return table(["Layer", "Multiply-adds", "SNR with only it in INT8, dB", "Range", "Not in INT8 because"], rows)
 
 
 def _verdict(diagnosis: Diagnosis, manifest: Manifest | None) -> tuple[str, str]:

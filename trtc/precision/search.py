@@ -87,7 +87,7 @@ class Search:
             return self._try(in_order.keeping(count, mode[1]), mode[0])
 
         def fewest(most: int, mode: tuple[bool, int], suffices: Callable[[Outcome], bool]) -> Outcome:
-            return keeping(_least(most, lambda count: suffices(keeping(count, mode))), mode)
+            return keeping(least(most, lambda count: suffices(keeping(count, mode))), mode)
 
         if self.budget.is_default:
             for mode in _FLOAT32_MODES:
@@ -223,9 +223,9 @@ def _noise(deviations: Mapping[str, Deviation]) -> float:
     return sum(each.noise for each in deviations.values())
 
 
-def _least(most: int, suffices: Callable[[int], bool]) -> int:
+def least(most: int, suffices: Callable[[int], bool]) -> int:
     """0 does not suffice. Noise is uneven, so the result is a count that was seen to, or else `most`."""
-    least = 0
-    while most - least > max(most // 8, 1):
-        least, most = (least, middle) if suffices(middle := (least + most) // 2) else (middle, most)
+    too_few = 0
+    while most - too_few > max(most // 8, 1):
+        too_few, most = (too_few, middle) if suffices(middle := (too_few + most) // 2) else (middle, most)
     return most

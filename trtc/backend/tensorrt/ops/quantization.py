@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import numpy as np
 import onnx_ir as ir
 
 from trtc.backend.tensorrt.api import Tensor
@@ -35,7 +34,8 @@ def _axis(b: Builder, node: ir.Node) -> int:
 
 def _scaled(net: Network, b: Builder, node: ir.Node, kind: str, tensor: Tensor, dtype: ir.DataType) -> Tensor:
     scale = b.array(node.inputs[1])
-    factors = net[b.constant(np.squeeze(scale) if scale.size == 1 else scale)]
+    # A constant of its own, as from NVIDIA's parser: the builder folds it into the layer.
+    factors = net.add("constant", () if scale.size == 1 else scale.shape, net.weights(scale))
     layer = net.adopt(net.api.add_quantization(net.definition, kind, tensor, factors, dtype))
     layer.axis = _axis(b, node) if scale.size > 1 else int(len(b.shape(node.inputs[0])) > 1)
     return layer.get_output(0)

@@ -1,0 +1,58 @@
+"""The accuracy budget as it applies to INT8, whose noise varies much from one input to the next."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Collection, Sequence
+
+import numpy as np
+
+from trtc.accuracy.budget import FP16_DB, Budget
+from trtc.accuracy.deviation import Deviation, Limit
+from trtc.accuracy.samples import Sample
+from trtc.support.arrays import Array
+from trtc.support.compare import HUGE
+
+_ONE_INPUT_DB = 6.0  # by which a single input may fall short of a budget that was met on average
+INT8_DB = 20.0
+_VARYING_DB = 15.0  # against the part of an output that changes from one sample, token or row to the next
+
+
+def default_budget(samples: Sequence[Sample], outputs: Collection[str]) -> Budget:
+    """A large constant part, such as a bias on every logit, would otherwise hide noise that changes the answers."""
+
+    def needed(arrays: Sequence[Array]) -> float:
+        if not arrays or len({each.shape[-1:] for each in arrays}) > 1 or not all(each.size for each in arrays):
+            return INT8_DB
+        rows = np.concatenate([each.reshape(-1, *each.shape[-1:]) for each in arrays]).astype(np.float64)
+        rows = np.where(np.abs(rows) < HUGE, rows, 0)
+        if not (varying := float(rows.var(0).mean())):
+            return INT8_DB
+        return round(min(max(_VARYING_DB + 10 * math.log10(np.square(rows).mean() / varying), INT8_DB), FP16_DB), 1)
+
+    return Budget(
+        {x: needed([each.expected[x] for each in samples if x in each.expected]) for x in outputs}, None, True
+    )
+
+
+def pooled(found: Sequence[Deviation]) -> Deviation:
+    """Each sample's noise counts alike, as a share of its own signal."""
+    noise = sum(10 ** (-each.snr_db / 10) for each in found) / len(found)
+    return Deviation(
+        -10 * math.log10(noise),
+        max(each.largest for each in found),
+        changed=sum(each.changed for each in found),
+        total=sum(each.total for each in found),
+        misfit=next((each.misfit for each in found if each.misfit), None),
+    )
+
+
+def is_within(found: Deviation, snr_db: float) -> bool:
+    """As large a share of labels, or of selected rows, may change as the noise is of the signal."""
+    return not found.misfit and found.snr_db >= snr_db and found.changed <= found.total * 10 ** (-snr_db / 20)
+
+
+def int8_limit(snr_db: float, wanted: Array) -> Limit:
+    """For an engine's output on one input."""
+    least = snr_db - _ONE_INPUT_DB
+    return Limit(least, changed=math.ceil(wanted.size * 10 ** (-least / 20)), moved=wanted.size)

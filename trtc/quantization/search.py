@@ -1,0 +1,107 @@
+"""Finding the fewest layers to keep out of INT8 for the held-out samples to be within the budget."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Collection, Iterator, Mapping, Sequence
+
+import attrs
+import numpy as np
+
+from trtc.accuracy.budget import Budget
+from trtc.accuracy.deviation import Deviation, deviation
+from trtc.accuracy.samples import Sample
+from trtc.accuracy.simulation import Place, Simulation
+from trtc.errors import RunError
+from trtc.precision.search import least
+from trtc.precision.sensitivity import Layer, by_sensitivity
+from trtc.quantization.budget import is_within, pooled
+from trtc.quantization.qdq import switch
+from trtc.runtime.stages import SizeOutOfRange
+from trtc.support.arrays import Feed
+from trtc.support.progress import Progress
+
+
+@attrs.frozen
+class Measured:
+    layers: Sequence[Place]  # in INT8
+    deviations: Mapping[str, Deviation]
+    is_good: bool
+
+
+@attrs.frozen(slots=False)
+class Search:
+    """`fp16` and `tf32` are how the nodes compute when they are not in INT8."""
+
+    simulation: Simulation
+    samples: Sequence[Sample]
+    rows: Mapping[str, int]
+    budget: Budget
+    fp16: Sequence[Place]
+    tf32: Sequence[Place]
+    progress: Progress
+
+    def ranked(self, layers: Sequence[Layer], probes: int) -> list[tuple[Layer, float]]:
+        """On the `probes` samples with the most noise. What is selected jumps, so its scores stand for it."""
+        jumps = self.simulation.selections.selected if self.simulation.scores else ()
+
+        def noise(found: Mapping[str, Deviation]) -> float:
+            return sum(10 ** ((self._least_db(x) - min(self.budget.snr_db.values()) - found[x].snr_db) / 10)
+                       + bool(found[x].misfit) + found[x].changed / max(found[x].total, 1)
+                       for x in found if x not in jumps)  # fmt: skip
+
+        def noise_of(some: Sequence[Layer]) -> float:
+            self.progress("measuring each layer's sensitivity to INT8", None)
+            switches = [switch(each.places[0]) for each in some]
+            return sum(noise(self._compare(at, switches, ())[0]) for at in worst) / len(worst)
+
+        first = self._each(tuple(each.places[0] for each in layers))
+        worst = sorted(range(len(self.samples)), key=lambda at: -noise(first[at][0]))[:probes]
+        return by_sensitivity(layers, noise_of)
+
+    def best(self, layers: Sequence[Place]) -> Measured:
+        """`layers` are the most harmful first. With none of them in INT8, the result is fp16's, good or not."""
+        if (whole := self.measure(layers)).is_good:
+            return whole
+        return self.measure(layers[least(len(layers), lambda count: self.measure(layers[count:]).is_good) :])
+
+    def measure(self, layers: Sequence[Place]) -> Measured:
+        found = self._each(tuple(layers))
+        together = {name: pooled([each[name] for each, _ in found]) for name in found[0][0]}
+        if self.budget.metric:
+            return Measured(layers, together, all(accepted for _, accepted in found))
+        return Measured(layers, together, all(is_within(x, self._least_db(name)) for name, x in together.items()))
+
+    def _each(self, layers: Collection[Place]) -> list[tuple[dict[str, Deviation], bool]]:
+        if (key := frozenset(layers)) not in self._known:
+            self._known[key] = list(self._on_every_sample([*map(switch, layers), *self.fp16], len(layers)))
+        return self._known[key]
+
+    def _on_every_sample(self, places: Sequence[Place], count: int) -> Iterator[tuple[dict[str, Deviation], bool]]:
+        for at, sample in enumerate(self.samples):
+            self.progress(f"simulating {count} layers in INT8", at / len(self.samples))
+            found, actual = self._compare(at, places, self.tf32)
+            metric = self.budget.metric
+            yield found, bool(actual and metric and metric(sample.expected, {x: actual[x] for x in sample.expected}))
+
+    def _compare(self, at: int, places: Sequence[Place], tf32: Sequence[Place]) -> tuple[dict[str, Deviation], Feed]:
+        sample, scores, rounded = self.samples[at], self._scores[at], self.simulation.selections.rounded
+        try:
+            actual = self.simulation.run(sample.feed, places, tf32)
+        except (RunError, SizeOutOfRange) as error:
+            return dict.fromkeys((*sample.expected, *scores), Deviation(misfit=str(error))), {}
+        expected = {name: x.astype(np.float64) if name in rounded else x for name, x in sample.expected.items()}
+        found = Sample(sample.feed, expected).deviations(actual, self.rows)
+        return found | {name: deviation(wanted, actual[name]) for name, wanted in scores.items()}, actual
+
+    def _least_db(self, name: str) -> float:
+        return self.budget.snr_db.get(name, min(self.budget.snr_db.values()))
+
+    @functools.cached_property
+    def _known(self) -> dict[frozenset[Place], list[tuple[dict[str, Deviation], bool]]]:
+        return {}
+
+    @functools.cached_property
+    def _scores(self) -> list[Feed]:
+        exact = (self.simulation.run(each.feed) if self.simulation.scores else {} for each in self.samples)
+        return [{name: each[name] for name in self.simulation.scores} for each in exact]
