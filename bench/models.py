@@ -95,6 +95,7 @@ _VOICES, _MINILM, _OCR = "rhasspy/piper-voices", "Xenova/all-MiniLM-L6-v2", "rap
 
 MODELS: dict[str, OnHub | InWheel | Exported] = {
     "resnet-50": Exported("microsoft/resnet-50", "classifier"),
+    "vit-base": Exported("google/vit-base-patch16-224", "classifier"),
     "dinov2-small": Exported("facebook/dinov2-small", "backbone"),
     "detr-resnet-50": Exported("facebook/detr-resnet-50", "detector"),
     "whisper-tiny-encoder": Exported("openai/whisper-tiny", "speech encoder"),

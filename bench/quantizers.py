@@ -1,0 +1,102 @@
+"""Quantizing one model with one tool, as a process of its own: `TOOL MODEL SAMPLES RESULT.onnx`.
+
+The seconds that calibration took are written beside the result. For a peer, that is all of its one call.
+"""
+
+from __future__ import annotations
+
+import functools
+import importlib
+import itertools
+import sys
+import time
+from collections.abc import Callable, Iterable, Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from trtc.support.arrays import Feed
+
+
+def _trtc(model: Path, samples: Iterable[Feed], result: Path) -> float:
+    import trtc
+    from trtc.onnx_io.save import save_model
+
+    started: dict[str, float] = {}
+
+    def progress(step: str, done: float | None) -> None:
+        started.setdefault(step, time.perf_counter())
+
+    samples = iter(samples)
+    first = next(samples)
+    shapes = {name: array.shape for name, array in first.items()}
+    ranges: dict[str, Any] = dict.fromkeys(("min_shapes", "opt_shapes", "max_shapes"), shapes)
+    feeds = itertools.chain([first], samples)
+    save_model(
+        trtc.compile(model, "orin", precision="int8", calibrate=feeds, progress=progress, **ranges).model, result
+    )
+    return started["measuring each tensor's range"] - started["placing Q/DQ"]
+
+
+class _Reader:
+    """onnxruntime's CalibrationDataReader."""
+
+    def __init__(self, samples: Iterable[Feed]) -> None:
+        self._samples = list(samples)
+        self.rewind()
+
+    def rewind(self) -> None:
+        self._left = iter(self._samples)
+
+    def get_first(self) -> Feed:
+        return self._samples[0]
+
+    def get_next(self) -> Feed | None:
+        return next(self._left, None)
+
+
+def _onnxruntime(method: str, model: Path, samples: Iterable[Feed], result: Path) -> float:
+    """In the form that TensorRT runs: symmetric, with weights by channel, and only on the inputs of layers."""
+    tool, layers = importlib.import_module("onnxruntime.quantization"), ["Conv", "Gemm", "MatMul"]
+    form = {"ActivationSymmetric": True, "QuantizeBias": False, "OpTypesToExcludeOutputQuantization": layers}
+    start = time.perf_counter()
+    tool.quantize_static(
+        model,
+        result,
+        _Reader(samples),
+        op_types_to_quantize=layers,
+        per_channel=True,
+        calibrate_method=getattr(tool.CalibrationMethod, method),
+        extra_options=form | {"MatMulConstBOnly": True},
+    )
+    return time.perf_counter() - start
+
+
+def _model_optimizer(model: Path, samples: Iterable[Feed], result: Path) -> float:
+    """With its defaults, among them entropy calibration."""
+    tool = importlib.import_module("modelopt.onnx.quantization")
+    start = time.perf_counter()
+    tool.quantize(
+        str(model), calibration_data_reader=_Reader(samples), calibration_eps=["cpu"], output_path=str(result)
+    )
+    return time.perf_counter() - start
+
+
+# By name: the module that must be installed, and the call.
+QUANTIZERS: dict[str, tuple[str, Callable[[Path, Iterable[Feed], Path], float]]] = {
+    "trtc": ("trtc", _trtc),
+    "onnxruntime, min-max": ("onnxruntime", functools.partial(_onnxruntime, "MinMax")),
+    "onnxruntime, percentile": ("onnxruntime", functools.partial(_onnxruntime, "Percentile")),
+    "onnxruntime, entropy": ("onnxruntime", functools.partial(_onnxruntime, "Entropy")),
+    "Model Optimizer": ("modelopt", _model_optimizer),
+}
+
+
+def _read(folder: Path) -> Iterator[Feed]:
+    return (dict(np.load(each)) for each in sorted(folder.iterdir()))
+
+
+if __name__ == "__main__":
+    name, (model, folder, result) = sys.argv[1], map(Path, sys.argv[2:])
+    result.with_suffix(".seconds").write_text(str(QUANTIZERS[name][1](model, _read(folder), result)))
