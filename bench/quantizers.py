@@ -15,8 +15,12 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import onnx
+import onnx.version_converter
 
 from trtc.support.arrays import Feed
+
+_PER_CHANNEL_OPSET = 13
 
 
 def _trtc(model: Path, samples: Iterable[Feed], result: Path) -> float:
@@ -60,9 +64,12 @@ def _onnxruntime(method: str, model: Path, samples: Iterable[Feed], result: Path
     """In the form that TensorRT runs: symmetric, with weights by channel, and only on the inputs of layers."""
     tool, layers = importlib.import_module("onnxruntime.quantization"), ["Conv", "Gemm", "MatMul"]
     form = {"ActivationSymmetric": True, "QuantizeBias": False, "OpTypesToExcludeOutputQuantization": layers}
+    loaded = onnx.load(model)
+    if next(each.version for each in loaded.opset_import if not each.domain) < _PER_CHANNEL_OPSET:
+        loaded = onnx.version_converter.convert_version(loaded, _PER_CHANNEL_OPSET)
     start = time.perf_counter()
     tool.quantize_static(
-        model,
+        loaded,
         result,
         _Reader(samples),
         op_types_to_quantize=layers,

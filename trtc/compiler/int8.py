@@ -39,8 +39,8 @@ from trtc.stages.runnable import up_to_plugins
 from trtc.support.arrays import Feed
 from trtc.verify.original import Original
 
-_MISSED = "the accuracy budget is missed on the held-out samples even with no layer in INT8; give them as --inputs"
-_FP16_MARGIN_DB = 10.0  # the layers in fp16 may use a tenth of the noise that the budget allows
+_MISSED = "the accuracy budget is missed on the held-out samples even with no layer in INT8"
+_FP16_MARGIN_DB = 1.0  # more would put layers in float32 to make room for INT8, which is slower than all in fp16
 # Samples that are held out, and those that rank the layers: the fewest, the most, and the multiply-adds to spend.
 _HELD_OUT, _PROBES = (8, 32, 2.5e11), (1, 4, 1.5e10)
 
@@ -71,7 +71,6 @@ def in_int8(job: Job, original: Original, wide: Assembly, manifest: Manifest, di
     seen.statistics.clear()
 
     narrowing = Narrowing(job, original, wide, manifest, [*seen.held_out[:1], *seen.loudest])
-    plan = narrowing.plan
     programs = lift_stages(narrowing.host, target)
     simulation = narrowing.simulation(programs, qdq.alternatives(programs, scales))
     held_out = [*seen.held_out, *(each for each in narrowing.own if each.is_given)]
@@ -83,13 +82,19 @@ def in_int8(job: Job, original: Original, wide: Assembly, manifest: Manifest, di
         )
     budget = default_budget(held_out, names) if asked.is_default and not job.quantized else asked
     finer = Budget({name: each + _FP16_MARGIN_DB for name, each in budget.snr_db.items()}, budget.metric)
-    outcome = narrowing.search(simulation, finer)
 
-    plan, tf32 = outcome.plan, outcome.plan.tf32() if outcome.allows_tf32 else []
-    free = [at for at in scales.weights if plan.entries[at].reason is None and not plan.entries[at].is_forced]
-    search = Search(simulation, held_out, narrowing.rows, budget, plan.fp16, tf32, job.progress)
-    ranked = search.ranked([Layer([at], plan.entries[at].multiply_adds) for at in free], _affordable(work, *_PROBES))
-    chosen = search.best([layer.places[0] for layer, _ in ranked])
+    # One or two samples choose the layers in float32. If that choice fails on the others, all of them choose again.
+    for judged in (narrowing.judged, held_out):
+        narrowing.judged = judged
+        outcome = narrowing.search(simulation, finer)
+        plan, tf32 = outcome.plan, outcome.plan.tf32() if outcome.allows_tf32 else []
+        free = [at for at in scales.weights if plan.entries[at].reason is None and not plan.entries[at].is_forced]
+        search = Search(simulation, held_out, narrowing.rows, budget, plan.fp16, tf32, job.progress)
+        layers = [Layer([at], plan.entries[at].multiply_adds) for at in free]
+        ranked = search.ranked(layers, _affordable(work, *_PROBES))
+        chosen = search.best([layer.places[0] for layer, _ in ranked])
+        if chosen.is_good or job.quantized:
+            break
     if not chosen.is_good:
         raise TooFar(chosen.deviations, budget) if job.quantized else VerificationError(_MISSED)
     switches = [qdq.switch(at) for at in chosen.layers]
@@ -104,11 +109,11 @@ def in_int8(job: Job, original: Original, wide: Assembly, manifest: Manifest, di
         outcome, budget, checks, diagnosis, attrs.evolve(plan, entries={**plan.entries, **entries})
     )
 
-    layers = list(_layers(plan, placement, scales, ranked, chosen))
+    described = list(_layers(plan, placement, scales, ranked, chosen))
     accuracy = attrs.evolve(
         known(compiled.manifest.accuracy),
         judged_on=_judged_on(held_out, seen),
-        int8=Int8(sum(each.multiply_adds for each in layers if each.reason is None), seen.count, layers),
+        int8=Int8(sum(each.multiply_adds for each in described if each.reason is None), seen.count, described),
     )
     fired = {equalization.RULE: equalized, qdq.RULE: len(chosen.layers)}
     rules = compiled.manifest.rules | {name: count for name, count in fired.items() if count}

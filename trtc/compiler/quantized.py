@@ -29,7 +29,7 @@ class TooFar(Exception):
     def __init__(self, found: Mapping[str, Deviation], budget: Budget) -> None:
         super().__init__(
             f"without its quantization the model differs too much: {_worst(found, budget)}; "
-            "judge it on real inputs, with --inputs, or allow that with --accuracy"
+            "--inputs gives real inputs to judge it on, and --accuracy changes the budget"
         )
 
 

@@ -119,7 +119,7 @@ def unquantize(
                 b.set_operand(node, 1, b.constant(by_input(node, gain, b.array(given[1][0]))))
             for index, value in enumerate(operands(node)):
                 if value.const_value is not None and (value.name or "").startswith(_BIAS):
-                    b.set_operand(node, index, b.constant(remainders.get(value.name or "", b.array(value))))
+                    b.set_operand(node, index, b.constant(remainders[value.name or ""]))
     if to_fp16:
         casts.narrow(program, freed, casts.Remainders())
 
