@@ -7,6 +7,7 @@ from trtc.cli import dispatch
 
 _COMMANDS = {
     "speed": "(the default) measure compile time, time to an engine and latency, each beside its peers",
+    "int8": "measure INT8's accuracy, and calibration's time and memory, beside other quantizers",
     "conformance": "build ONNX's own node tests with and without trtc, run them if there is a GPU, and compare",
     "corpus": "do the same for case folders",
 }

@@ -29,7 +29,17 @@ _SECTIONS = ("compile", "scaling", "build", "latency")
 _FOR_COMPILING = ("piper", "kokoro", "minilm")
 _FOR_ENGINES = ("resnet-50", "dinov2-small", "minilm", "detr-resnet-50", "whisper-tiny-encoder", "ppocr-rec")
 _SHARE_FOR_BUILDS = 0.85  # of the time limit, when engines are to be timed afterwards
-_PACKAGES = ("trtc", "onnx", "onnxslim", "onnxsim", "polygraphy", "tensorrt", "tensorrt-rtx")
+_PACKAGES = (
+    "trtc",
+    "onnx",
+    "onnxruntime",
+    "nvidia-modelopt",
+    "onnxslim",
+    "onnxsim",
+    "polygraphy",
+    "tensorrt",
+    "tensorrt-rtx",
+)
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -68,7 +78,7 @@ def main(args: argparse.Namespace) -> int:
     args.target = find_target(args.target or ("orin" if why_cannot_build("native") else "native")).name
     default_pipeline(disable=[name for each in args.without for name in each.split(",")])  # checks the names
     sections = () if args.pack else args.section or (_SECTIONS[2:] if args.packed else _SECTIONS)
-    report = _start_report(args)
+    report = start_report(args)
     own = _find_models(args.models, report)
 
     def models(usual: Sequence[str]) -> Mapping[str, Path]:
@@ -147,7 +157,7 @@ def _find_models(wanted: Sequence[str], report: Report) -> dict[str, Path]:
     return found
 
 
-def _start_report(args: argparse.Namespace) -> Report:
+def start_report(args: argparse.Namespace) -> Report:
     versions = []
     for name in _PACKAGES:
         with suppress(importlib.metadata.PackageNotFoundError):

@@ -68,7 +68,7 @@ def test_the_trtexec_lines_constraints_keep_the_statistics_from_overflowing(tmp_
     (command,) = commands(result.save(tmp_path / "out"), result.stages, tmp_path)
     flags = dict(each.partition("=")[::2] for each in command.arguments)
 
-    def as_trtexec(api, network, config, dtypes):
+    def as_trtexec(api, network, config, dtypes, in_int8):
         config.set_flag(api.trt.BuilderFlag.FP16)
         config.set_flag(api.trt.BuilderFlag.OBEY_PRECISION_CONSTRAINTS)
         for layer in network:

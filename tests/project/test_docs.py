@@ -46,6 +46,9 @@ def workspace(tmp_path, monkeypatch):
         onnx.save(image, name)
     for name in ("feed.npz", "real.npz", "cases/image/feed0.npz"):
         np.savez(name, pixels=floats(2, 3, 8, 8))
+    (tmp_path / "samples").mkdir()
+    for seed in range(3):
+        np.savez(f"samples/{seed}.npz", pixels=floats(2, 3, 32, 32, seed=seed))
     onnx.save(parse(SWITCHED_MODEL), "switched.onnx")
     onnx.save(parse(PLUGIN_MODEL, domains=["acme"]), "warp.onnx")
     onnx.save(parse(SPEECH_MODEL), "silero_vad.onnx")

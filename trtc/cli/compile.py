@@ -37,9 +37,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="onnx|engine|both",
         help="what to write (default: ONNX, and engines if the target's TensorRT can build here)",
     )
-    parser.add_argument("--precision", default="fp32", help="fp32 (default), tf32 or fp16")
+    parser.add_argument("--precision", default="fp32", help="fp32 (default), tf32, fp16 or int8")
+    parser.add_argument("--calibrate", metavar="FOLDER", help="for int8: .npz files of real inputs")
     parser.add_argument("--inputs", action="append", metavar="FEED.npz", help="real inputs to verify with")
-    fp16 = parser.add_argument_group("fp16", "A NODE is an operator or a node's name, and may have wildcards.")
+    fp16 = parser.add_argument_group("fp16 and int8", "A NODE is an operator or a node's name, and may have wildcards.")
     add_accuracy_flag(fp16)
     add_repeatable(fp16, "--fp32-nodes", "NODE", "keep these nodes in float32")
     add_repeatable(fp16, "--fp16-nodes", "NODE", "run these nodes in fp16")
@@ -122,7 +123,7 @@ def _compile(args: argparse.Namespace, trace: Trace | None, report: Progress) ->
     chosen = settings(args)
     chosen.update({"inputs": args.inputs, "precision": args.precision, "verify": not args.no_verify, "trace": trace})
     chosen.update({"accuracy": args.accuracy, "fp16_nodes": args.fp16_nodes, "fp32_nodes": args.fp32_nodes})
-    chosen["require"] = args.require
+    chosen.update({"require": args.require, "calibrate": args.calibrate})
     try:
         return compile(args.model, args.target, progress=report, **chosen)
     except IllegalModel as error:

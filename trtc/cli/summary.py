@@ -12,6 +12,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from trtc.cli.output import columns, say, section
 from trtc.pipeline.blockers import Blocker, describe_fix, grouped, name_nodes
 from trtc.pipeline.diagnosis import Diagnosis
+from trtc.precision.describe import describe_accuracy, describe_quantization
 from trtc.runtime.manifest import Manifest, Trim, Verification
 from trtc.stages.manifest_entries import Dimension
 
@@ -35,10 +36,9 @@ def show_compiled(model: str, diagnosis: Diagnosis, manifest: Manifest) -> None:
     section("stages", _stages(manifest))
     if manifest.verification:
         _show_verification(manifest.verification)
+    section("quantized", describe_quantization(manifest, before, after))
     if manifest.accuracy:
-        from trtc.precision.describe import describe_accuracy
-
-        section("fp16", describe_accuracy(manifest.accuracy))
+        section(manifest.precision, describe_accuracy(manifest.accuracy))
     show_engines(manifest)
 
 

@@ -11,7 +11,7 @@ from trtc.analysis.context import known
 from trtc.compiler.compiled import Compiled
 from trtc.compiler.given_inputs import check_given
 from trtc.compiler.job import Job
-from trtc.compiler.options import Settings
+from trtc.compiler.options import NARROW, Settings
 from trtc.onnx_io.fixed_inputs import describe_fixed
 from trtc.onnx_io.load import ModelLike
 from trtc.pipeline.diagnosis import Diagnosis, IllegalModel
@@ -31,7 +31,12 @@ def compile(
     model: ModelLike, target: str | Target, *, progress: Progress = silent, **settings: Unpack[Settings]
 ) -> Compiled:
     """Make `model` legal on `target`, and verify that its outputs are unchanged. `model` is left as it was."""
-    return _compile(Job.read(model, target, settings, progress))
+    job = Job.read(model, target, settings, progress)
+    if job.options.precision in NARROW:
+        from trtc.compiler.quantized import from_floats
+
+        return from_floats(job, _compile)
+    return _compile(job)
 
 
 def check(
@@ -47,7 +52,7 @@ def _compile(job: Job) -> Compiled:
     options = job.options
     program, before = job.lift()
     original = None
-    if options.verify or options.precision == "fp16":
+    if options.verify or options.precision in NARROW:
         from trtc.verify.original import Original
 
         original = Original.of(job.source, options.feeds, program)
@@ -68,6 +73,10 @@ def _compile(job: Job) -> Compiled:
         except Retry as retry:
             return _compile(retry.job)
 
+    if original and options.precision == "int8":
+        from trtc.compiler.int8 import in_int8
+
+        return in_int8(job, original, assembly, manifest, diagnosis)
     if original and options.precision == "fp16":
         from trtc.compiler.fp16 import in_fp16
 

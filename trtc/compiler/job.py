@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING
 
 import attrs
@@ -45,6 +45,8 @@ class Job:
     progress: Progress
     left_out: Sequence[str] = ()  # rules that an earlier attempt showed to round too differently
     recorder: Recorder | None = None  # of the rewrites that verification checks one by one
+    quantized: Source | None = None  # the user's model, if `source` is its float form
+    carried: Mapping[str, float] = attrs.field(factory=dict)  # the ranges that a quantized original gave its tensors
 
     @classmethod
     def read(cls, model: ModelLike, target: str | Target, settings: Settings, progress: Progress) -> Job:
@@ -59,6 +61,10 @@ class Job:
             feeds=feeds,
         )
         return cls(options, attrs.evolve(source, fixed=fixed), progress, recorder=_recorder(options))
+
+    def fitted(self, feed: Feed) -> Feed:
+        """As the compiled model takes it."""
+        return dict(without_fixed(describe_fixed(self.source.fixed), _typed(feed, self.source)))
 
     def without(self, rules: Sequence[str]) -> Job:
         options = attrs.evolve(self.options, pipeline=without(self.options.pipeline, rules))

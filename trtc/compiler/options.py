@@ -20,9 +20,11 @@ from trtc.support.arrays import Feed
 from trtc.targets import Target, find_target
 
 if TYPE_CHECKING:
+    from trtc.quantization.feeds import CalibrationLike
     from trtc.verify.levels import Level
 
-PRECISIONS = ("fp32", "tf32", "fp16")
+PRECISIONS = ("fp32", "tf32", "fp16", "int8")
+NARROW = ("fp16", "int8")
 
 
 class Settings(ProfileSettings, total=False):
@@ -35,6 +37,7 @@ class Settings(ProfileSettings, total=False):
     plugins: str | Iterable[str]
     inputs: FeedLike | Iterable[FeedLike] | None
     precision: str
+    calibrate: CalibrationLike | None
     accuracy: BudgetLike
     fp16_nodes: str | Iterable[str]
     fp32_nodes: str | Iterable[str]
@@ -57,6 +60,7 @@ class Options:
     fp32_nodes: Sequence[str]
     disabled: Sequence[str]
     required: Level | None
+    calibrate: CalibrationLike | None
 
     @classmethod
     def read(cls, target: str | Target, settings: Settings) -> Options:
@@ -67,12 +71,14 @@ class Options:
         if precision not in PRECISIONS:
             raise UsageError(f'unknown precision "{precision}"; choose from {", ".join(PRECISIONS)}')
         for name in ("accuracy", "fp16_nodes", "fp32_nodes"):
-            if precision != "fp16" and settings.get(name) not in (None, [], ()):
-                raise UsageError(f"--{name.replace('_', '-')} goes with --precision fp16")
+            if precision not in NARROW and settings.get(name) not in (None, [], ()):
+                raise UsageError(f"--{name.replace('_', '-')} goes with --precision fp16 or int8")
+        if precision != "int8" and settings.get("calibrate") is not None:
+            raise UsageError("--calibrate goes with --precision int8")
         feeds, disabled = read_feeds(settings.get("inputs")), listed(settings.get("disable"))
         shapes = ShapeRequest.read(settings, settings.get("profiles") or ())
         # TensorRT's fused fp16 attention starts from separate projections, which it merges itself.
-        left_out = [*disabled, "projections"] if precision == "fp16" else disabled
+        left_out = [*disabled, "projections"] if precision in NARROW else disabled
         pipeline = default_pipeline(rules=settings.get("rules") or (), disable=left_out)
         return cls(
             found,
@@ -87,6 +93,7 @@ class Options:
             fp32_nodes=listed(settings.get("fp32_nodes")),
             disabled=disabled,
             required=_required(settings),
+            calibrate=settings.get("calibrate"),
         )
 
 

@@ -23,6 +23,8 @@ FULL_PRECISION = "trtc.full_precision"
 SOURCES = "trtc.sources"
 # Node metadata for an int64 result that fits in 32 bits whenever the operands of the rule that built it do.
 KEEPS_WIDTH = "trtc.keeps_width"
+# Node metadata: the INT8 layer that TensorRT fuses a node into; and a mark on the steps that lead to a Q.
+INT8_LAYER, SMOOTHING = "trtc.int8", "trtc.smoothing"
 # The operator at which a program is cut into stages.
 READ_BACK = "trtc.ReadBack"
 _GRAPH = ir.AttributeType.GRAPH
@@ -30,6 +32,13 @@ _GRAPH = ir.AttributeType.GRAPH
 
 def op_of(node: ir.Node) -> str:
     return f"{node.domain}.{node.op_type}" if node.domain else node.op_type
+
+
+def keep_marks(node: ir.Node, result: ir.Value) -> None:
+    """Hand on the metadata that bears on precision to the node that takes this one's place."""
+    if node.metadata_props and (made := result.producer()) is not None:
+        marks = (FULL_PRECISION, INT8_LAYER, SMOOTHING)
+        made.metadata_props.update({key: text for key, text in node.metadata_props.items() if key in marks})
 
 
 def describe(node: ir.Node) -> str:

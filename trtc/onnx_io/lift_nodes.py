@@ -11,7 +11,7 @@ import onnx_ir as ir
 
 from trtc.errors import UsageError, one_line
 from trtc.ir.dtypes import F32, I64
-from trtc.ir.nodes import FULL_PRECISION, SOURCES, describe, op_of
+from trtc.ir.nodes import SOURCES, describe, keep_marks, op_of
 from trtc.ir.schema import Schema, schema_of
 from trtc.onnx_io.upgrade import upgrade
 from trtc.rewrite.builder import Builder
@@ -76,8 +76,7 @@ class Lifter:
             results = b.ops(op, count, inputs, given, declared=node.outputs)
         else:
             results = upgrade(b, op, self.opset, count, inputs, given)
-        if FULL_PRECISION in node.metadata_props:
-            b.full_precision(results[0])
+        keep_marks(node, results[0])
         for made in b.created[earlier:] if SOURCES in node.metadata_props else ():
             b.program.sources[made] = node.metadata_props[SOURCES].split("\n")
         for old, new in zip(node.outputs, results):

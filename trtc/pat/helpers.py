@@ -159,6 +159,12 @@ def consumers(b: Builder, x: ir.Value) -> Sequence[str]:
     return [op_of(node) for node in x.consumers()]
 
 
+@_builtin
+def computed_by(b: Builder, x: ir.Value, op: str) -> bool:
+    """Whether this operator computes a tensor."""
+    return (node := x.producer()) is not None and op_of(node) == op
+
+
 def _bounds(b: Builder, x: Any) -> tuple[float, float] | None:
     if not isinstance(x, ir.Value):
         return dims.interval(x) if isinstance(x, Expr) else (x, x)

@@ -12,7 +12,7 @@ import onnx_ir as ir
 from trtc.analysis.dims import Dim, Expr, at_most
 from trtc.analysis.facts import Fact, Shape
 from trtc.ir.dtypes import BOOL, F32, I64, INTEGERS, LIMITS, UNDEFINED, dtype_name, fits
-from trtc.ir.nodes import FULL_PRECISION, constant_of, make_attributes, op_of, use_count
+from trtc.ir.nodes import FULL_PRECISION, constant_of, keep_marks, make_attributes, op_of, use_count
 from trtc.ir.schema import Parameter, Schema, schema_of
 from trtc.rewrite.fold import fold, fold_pointwise
 from trtc.rewrite.materialize import Sizes, Unavailable, plain_reshape
@@ -101,8 +101,7 @@ class Builder:
         results = self.ops(op_of(node), len(node.outputs), inputs, {**node.attributes, **changes}, node.outputs)
         if (made := results[0].producer()) is not None:
             made.name, self.program.sources[made] = node.name, self.program.sources[node]
-        if FULL_PRECISION in node.metadata_props:
-            self.full_precision(results[0])
+        keep_marks(node, results[0])
         return results
 
     def constant(self, value: Any, dtype: ir.DataType | None = None) -> ir.Value:

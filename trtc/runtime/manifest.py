@@ -202,6 +202,26 @@ class Verification:
 
 
 @attrs.frozen
+class Int8Layer:
+    """A Conv or MatMul of a model that was compiled with `--precision int8`."""
+
+    name: str  # in the original
+    stage: int
+    node: str  # its name in that stage's ONNX
+    multiply_adds: float  # its share
+    snr_db: float | None = None  # of the outputs, with only this layer in INT8
+    range: str | None = None  # how the range of its input was chosen
+    reason: str | None = None  # why it is not in INT8
+
+
+@attrs.frozen
+class Int8:
+    multiply_adds: float  # the share that is in INT8, at the optimum shapes
+    calibrated_on: int  # samples; 0 if the scales are the model's own
+    layers: list[Int8Layer]  # the most harmful for their cost first
+
+
+@attrs.frozen
 class Accuracy:
     """What `--precision fp16` chose, and what that costs in the host's simulation."""
 
@@ -217,6 +237,7 @@ class Accuracy:
     probabilities: list[str] | None = None  # the outputs that are not, as near ties decide their largest error
     outliers: list[str] | None = None  # outputs whose worst 1% of elements do not count, as TF32 moves them too
     by_metric: bool | None = None  # whether the user's own metric took the budget's place
+    int8: Int8 | None = None
 
 
 @attrs.frozen
@@ -247,6 +268,7 @@ class Manifest:
     preconditions: list[str] = attrs.field(factory=list)
     verification: Verification | None = None
     accuracy: Accuracy | None = None
+    quantization: str | None = None  # what became of that of a quantized original, under fp16 or int8
     answers: str | None = None  # the file of generated inputs and the original's outputs, which engines are held to
     remainders: str | None = None  # the file of what rounding to fp16 took off the weights
     disabled: list[str] | None = None  # what `--disable` named, which holds for the build too

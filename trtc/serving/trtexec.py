@@ -14,6 +14,7 @@ import onnx_ir as ir
 from trtc.ir.dtypes import BF16, F16, F32, I8
 from trtc.ir.nodes import entering_dtypes, operands
 from trtc.onnx_io.lift import lift
+from trtc.quantization.region import unconstrained
 from trtc.runtime.manifest import Manifest, Stage, by_profile
 from trtc.targets import Release, find_target
 
@@ -90,11 +91,13 @@ def _shape_flags(stage: Stage, ranged: Sequence[str]) -> list[str]:
 def _float32_layers(model: ir.Model) -> dict[str, bool]:
     """The nodes that compute on float32, after which the parser names its layers, and whether each gives only that."""
     program = lift(model)
+    in_int8 = unconstrained(model.graph)
     names = {value.name: node.name or "" for node in model.graph.all_nodes() for value in node.outputs}
     return {
         names[node.outputs[0].name]: all(program.fact(value).dtype == F32 for value in node.outputs)
         for node in program.nodes()
         if node.op_type not in _WITHOUT_PRECISION and node.outputs[0].name in names
+        if names[node.outputs[0].name] not in in_int8
         if any(program.fact(value).dtype == F32 and value.const_value is None for value in operands(node))
     }
 

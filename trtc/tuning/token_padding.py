@@ -15,7 +15,8 @@ import onnx_ir as ir
 
 from trtc.analysis.parallel_axes import follow, lanes
 from trtc.ir.dtypes import F16
-from trtc.ir.nodes import attribute, is_anchor, operands, producer
+from trtc.ir.flow import look_through
+from trtc.ir.nodes import SMOOTHING, attribute, is_anchor, operands, producer
 from trtc.ir.traits import RESHAPES
 from trtc.rewrite.builder import Decline
 from trtc.rewrite.program import Edit, Program
@@ -74,8 +75,19 @@ def _before_projection(program: Program, value: ir.Value, axis: int) -> tuple[ir
             break
         value, axis = computed[0]
         if node.op_type == "MatMul":
+            value = _before_quantizing(value)
             break
     return value, axis
+
+
+def _before_quantizing(value: ir.Value) -> ir.Value:
+    """Nothing may come between an INT8 layer and the steps that quantize its input."""
+    if not producer(value, "DequantizeLinear"):
+        return value
+    value = look_through(value, "DequantizeLinear", "QuantizeLinear")
+    while (step := value.producer()) and SMOOTHING in step.metadata_props:
+        value = operands(step)[0]
+    return look_through(value, "Cast")
 
 
 class _Padding:

@@ -15,6 +15,7 @@ from trtc.backend.tensorrt.prepare import prepare
 from trtc.errors import TrtcError
 from trtc.ir.nodes import entering_dtypes
 from trtc.onnx_io.load import load
+from trtc.quantization.region import unconstrained
 from trtc.runtime.manifest import Extent, Port, StageInput, by_profile
 from trtc.runtime.tensorrt import Libraries, load_libraries, release_for, shadowed_input
 from trtc.support.progress import Progress, silent
@@ -69,6 +70,7 @@ def build_engine(
     progress("defining", None)
     source = load(model)
     dtypes = entering_dtypes(source.model)
+    in_int8 = unconstrained(source.model.graph)
     if options.parser:
         owner = _parse(api, definition, model)
     else:
@@ -78,7 +80,7 @@ def build_engine(
     if options.fp16_anywhere:
         allow_fp16_anywhere(api, config, dtypes)
     else:
-        obey_types(api, definition, config, dtypes)
+        obey_types(api, definition, config, dtypes, in_int8)
     if options.preview and api.release.pads_to_profile:
         api.follow_shapes(config)
     if options.workspace is not None:

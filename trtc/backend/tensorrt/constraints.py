@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from typing import Any
 
 import numpy as np
@@ -16,8 +16,11 @@ _PLUMBING = ("SHAPE", "TRIP_LIMIT", "RECURRENCE", "ITERATOR", "LOOP_OUTPUT", "CO
              "CONDITIONAL_OUTPUT", "IDENTITY", "CAST", "QUANTIZE", "DEQUANTIZE")  # fmt: skip
 
 
-def obey_types(api: Api, network: Any, config: Any, dtypes: set[ir.DataType]) -> None:
-    """Have the builder use the graph's narrow `dtypes` where the graph does, and nowhere else."""
+def obey_types(api: Api, network: Any, config: Any, dtypes: set[ir.DataType], in_int8: Container[str]) -> None:
+    """Have the builder use the graph's narrow `dtypes` where the graph does, and nowhere else.
+
+    `in_int8` are the nodes that are float32 only until TensorRT fuses them with their Q/DQ.
+    """
     if api.is_strongly_typed:
         return
     trt = api.trt
@@ -27,7 +30,9 @@ def obey_types(api: Api, network: Any, config: Any, dtypes: set[ir.DataType]) ->
         config.set_flag(trt.BuilderFlag.FP16)
         config.set_flag(trt.BuilderFlag.OBEY_PRECISION_CONSTRAINTS)
         # All is read before anything is set, since each change makes TensorRT infer the network again.
-        for layer, gives_floats in [(x, x.get_output(0).dtype == trt.float32) for x in _float32_layers(trt, network)]:
+        fused = _fused_with_int8(network, in_int8) if I8 in dtypes else ()
+        pinned = [each for each in _float32_layers(trt, network) if each.name not in fused]
+        for layer, gives_floats in [(each, each.get_output(0).dtype == trt.float32) for each in pinned]:
             layer.precision = trt.float32
             if gives_floats:
                 layer.set_output_type(0, trt.float32)
@@ -38,6 +43,24 @@ def allow_fp16_anywhere(api: Api, config: Any, dtypes: set[ir.DataType]) -> None
         config.set_flag(api.trt.BuilderFlag.FP16)
         if I8 in dtypes:
             config.set_flag(api.trt.BuilderFlag.INT8)
+
+
+def _fused_with_int8(network: Any, nodes: Container[str]) -> set[str]:
+    """The layers of these nodes. The parser names one of a node's layers, and leaves its Shuffles and bias unnamed."""
+    names: set[str] = set()
+    results: set[str] = set()
+    shuffles: dict[str, str] = {}  # by their results
+    for layer in network:
+        given = [each.name for each in map(layer.get_input, range(layer.num_inputs)) if each is not None]
+        kind, made = layer.type.name, [layer.get_output(at).name for at in range(layer.num_outputs)]
+        is_unnamed = layer.name.startswith("(Unnamed Layer")
+        is_named = layer.name in nodes or layer.name.rpartition("#")[0] in nodes
+        if kind == "DEQUANTIZE" or is_named or (is_unnamed and kind not in _PLUMBING and results.intersection(given)):
+            names.update([layer.name, *(shuffles[each] for each in given if each in shuffles)])
+            results.update(made)
+        elif kind == "SHUFFLE" and is_unnamed:
+            shuffles[made[0]] = layer.name
+    return names
 
 
 def _float32_layers(trt: Any, network: Any) -> Iterator[Layer]:

@@ -17,6 +17,7 @@ from trtc.backend.tensorrt.building.device import CannotRun
 from trtc.backend.tensorrt.building.host import Host
 from trtc.errors import RunError, TrtcError, UsageError, one_line
 from trtc.ir.dtypes import BF16, F16, I8
+from trtc.quantization.budget import int8_limit
 from trtc.runtime.stages import SizeOutOfRange, run_stages
 from trtc.runtime.validate import choose_profile
 from trtc.support.arrays import Feed
@@ -140,6 +141,8 @@ class Check:
         budget, compiled = self._budget.snr_db, self.host.manifest.accuracy
         if sample.limits:  # which a laxer budget widens; a stricter one is for the user's own inputs
             return {name: attrs.evolve(x, snr_db=min(x.snr_db, budget[name])) for name, x in sample.limits.items()}
+        if compiled and compiled.int8 and self.accuracy is None:
+            return {name: int8_limit(budget[name], wanted) for name, wanted in sample.expected.items()}
         if compiled is None or self.accuracy is not None:
             return {name: Limit(budget[name]) for name in sample.expected}
         largest, outliers = compiled.error_limit if sample.is_given else None, compiled.outliers or ()

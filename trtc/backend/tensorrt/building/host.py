@@ -22,6 +22,8 @@ from trtc.onnx_io.emit import emit
 from trtc.onnx_io.forked import Runnable
 from trtc.onnx_io.load import Source, load
 from trtc.precision.casts import fp16_nodes, widen
+from trtc.quantization.qdq import unquantize
+from trtc.quantization.region import int8_layers
 from trtc.reference.inputs import InputSpec, input_roles
 from trtc.reference.running import load_reference
 from trtc.rewrite.program import Program
@@ -61,7 +63,8 @@ class Host:
         return [place_of(index, node) for index, program in enumerate(self.programs) for node in fp16_nodes(program)]
 
     def fp16_names(self, stage: int) -> frozenset[str]:
-        return frozenset(name for index, name in self.fp16 if index == stage)
+        """With the INT8 layers: all that a build can widen to float32."""
+        return frozenset([*(name for at, name in self.fp16 if at == stage), *int8_layers(self.programs[stage].graph)])
 
     def variant(self, stage: int, options: BuildOptions) -> Variant:
         remainders = self._remainders if options.widened else {}
@@ -103,6 +106,7 @@ class Host:
     def in_float32(self) -> list[Program]:
         programs = self._lift()
         for program in programs:
+            unquantize(program, int8_layers(program.graph), self._remainders, to_fp16=False)
             widen(program, fp16_nodes(program), self._remainders)
         return programs
 

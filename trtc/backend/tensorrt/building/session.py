@@ -128,7 +128,7 @@ class Session:
     @functools.cached_property
     def _float32_engines(self) -> list[Engine]:
         host = self.engines.host
-        if not host.fp16:
+        if not any(map(host.fp16_names, range(len(self._built)))):
             raise CannotRun("it has plugins, which the host cannot run")
         widened = [attrs.evolve(x.options, widened=host.fp16_names(at), tf32=False) for at, x in enumerate(self._built)]
         return [self.engines.build(at, options, " in float32, to compare with") for at, options in enumerate(widened)]

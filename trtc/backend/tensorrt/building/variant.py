@@ -12,6 +12,7 @@ from trtc.ir.dtypes import F16, F32
 from trtc.onnx_io.emit import emit
 from trtc.onnx_io.load import Source
 from trtc.precision.casts import fp16_nodes, widen
+from trtc.quantization.qdq import unquantize
 from trtc.rewrite.builder import Builder
 from trtc.runtime.manifest import Stage, Tensor
 from trtc.stages.manifest_entries import tensors
@@ -31,6 +32,7 @@ def variant(
     source: Source, stage: Stage, target: Target, options: BuildOptions, remainders: Mapping[str, Array]
 ) -> Variant:
     program = lift_stage(source, stage.inputs, target)
+    unquantize(program, options.widened, remainders, to_fp16=False)
     widen(program, [node for node in fp16_nodes(program) if node.name in options.widened], remainders)
     b, exposed = Builder(program, program.graph), {}
     for name, node in {node.name or "": node for node in program.nodes() if node.name in options.exposed}.items():
