@@ -29,7 +29,17 @@ _SECTIONS = ("compile", "scaling", "build", "latency")
 _FOR_COMPILING = ("piper", "kokoro", "minilm")
 _FOR_ENGINES = ("resnet-50", "dinov2-small", "minilm", "detr-resnet-50", "whisper-tiny-encoder", "ppocr-rec")
 _SHARE_FOR_BUILDS = 0.85  # of the time limit, when engines are to be timed afterwards
-_PACKAGES = ("trtc", "onnx", "onnxslim", "onnxsim", "polygraphy", "tensorrt", "tensorrt-rtx")
+_PACKAGES = (
+    "trtc",
+    "onnx",
+    "onnxruntime",
+    "nvidia-modelopt",
+    "onnxslim",
+    "onnxsim",
+    "polygraphy",
+    "tensorrt",
+    "tensorrt-rtx",
+)
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -14,7 +14,7 @@ BINDINGS = ROOT / ".venv" / "bindings"
 RELEASES = ("8.6", "10.3", "10.16", "11")
 # What trtc uses only on the releases that have it, by the releases that do not.
 GUARDED = {
-    "8.6": "BUILD STRONGLY_TYPED TensorRTPhase get_creator progress_monitor",
+    "8.6": "BF16 BUILD STRONGLY_TYPED TensorRTPhase get_creator progress_monitor",
     "8.6 10.3": "CumulativeOperation",
     "10.3 10.16 11": "FASTER_DYNAMIC_SHAPES_0805 tensor_format",
     "11": """EXPLICIT_BATCH FP16 OBEY_PRECISION_CONSTRAINTS algorithm_selector algorithm_variant get_algorithm_io_info

@@ -4,8 +4,8 @@ import pytest
 
 import trtc
 from support import floats, parse
+from trtc.backend.tensorrt.layers import nodes_of_layers, precision_of
 from trtc.onnx_io.lift import lift
-from trtc.profiling.layers import nodes_of_layers, precision_of
 
 GRAPH = """g (float[n, 8, 4] x) => (y) {
     ["/stem/Conv"] c = Conv(x, k)  ["/stem/Mul"] m = Mul(c, two)  ["/stem/Conv (act)"] r = Relu(m)

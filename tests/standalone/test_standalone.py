@@ -35,7 +35,7 @@ w, factor = np.load("w.npy"), np.float32(sys.argv[1])
 device.Gpu.check_can_run = lambda self: None
 device.Gpu.run = lambda self, plan, stage, feed: {"y": feed["x"] @ w * factor}
 obey = builder.obey_types
-builder.obey_types = lambda *arguments: (print("fp16" * (10 in arguments[3])), obey(*arguments))
+builder.obey_types = lambda *arguments: (print("fp16" * (10 in arguments[3].entering)), obey(*arguments))
 print(build_folder("out", in_process=True).stages[0].check)"""
 
 

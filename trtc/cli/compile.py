@@ -39,9 +39,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="what to write (default: ONNX, and engines if the target's TensorRT can build here)",
     )
     parser.add_argument("--standalone", action="store_true", help="add trtc.pyz, which builds and runs on Python 3.8")
-    parser.add_argument("--precision", default="fp32", help="fp32 (default), tf32 or fp16")
+    parser.add_argument("--precision", default="fp32", help="fp32 (default), tf32, fp16 or int8")
+    parser.add_argument("--calibrate", metavar="FOLDER", help="for int8: real inputs, as .npz files or images")
     parser.add_argument("--inputs", action="append", metavar="PATH", help="real inputs to verify with: .npz, or images")
-    fp16 = parser.add_argument_group("fp16", "A NODE is an operator or a node's name, and may have wildcards.")
+    fp16 = parser.add_argument_group("fp16 and int8", "A NODE is an operator or a node's name, and may have wildcards.")
     add_accuracy_flag(fp16)
     add_repeatable(fp16, "--fp32-nodes", "NODE", "keep these nodes in float32")
     add_repeatable(fp16, "--fp16-nodes", "NODE", "run these nodes in fp16")
@@ -128,7 +129,7 @@ def _compile(args: argparse.Namespace, trace: Trace | None, report: Progress) ->
     chosen = settings(args)
     chosen.update({"inputs": args.inputs, "precision": args.precision, "verify": not args.no_verify, "trace": trace})
     chosen.update({"accuracy": args.accuracy, "fp16_nodes": args.fp16_nodes, "fp32_nodes": args.fp32_nodes})
-    chosen["require"] = args.require
+    chosen.update({"require": args.require, "calibrate": args.calibrate})
     if args.image and args.deepstream:
         chosen["image"] = [*args.image, "deepstream"]
     try:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING
 
 import attrs
@@ -31,6 +31,7 @@ from trtc.stages.assemble import give_ranges
 from trtc.stages.cuts import Cuts
 from trtc.stages.manifest_entries import shape_tensors, tensors
 from trtc.stages.partition import partition
+from trtc.support.arrays import Feed
 from trtc.support.progress import Progress
 from trtc.targets import Target
 
@@ -47,6 +48,8 @@ class Job:
     left_out: Sequence[str] = ()  # rules that an earlier attempt showed to round too differently
     recorder: Recorder | None = None  # of the rewrites that verification checks one by one
     stateful: Stateful | None = None
+    quantized: Source | None = None  # the user's model, if `source` is its float form
+    carried: Mapping[str, float] = attrs.field(factory=dict)  # the ranges that a quantized original gave its tensors
 
     @classmethod
     def read(cls, model: ModelLike, target: str | Target, settings: Settings, progress: Progress) -> Job:
@@ -63,6 +66,10 @@ class Job:
             feeds=feeds,
         )
         return cls(options, source, progress, recorder=_recorder(options))
+
+    def fitted(self, feed: Feed) -> Feed:
+        """As the compiled model takes it."""
+        return source_feeds(self.source, self.options.shapes, None).finish(feed)
 
     def without(self, rules: Sequence[str]) -> Job:
         options = attrs.evolve(self.options, pipeline=without(self.options.pipeline, rules))

@@ -10,10 +10,10 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from trtc.backend.tensorrt.layers import nodes_of_layers, precision_of, timed_layers
 from trtc.errors import UsageError
 from trtc.files.npz import FeedLike
 from trtc.onnx_io.typed_feeds import model_feeds
-from trtc.profiling.layers import nodes_of_layers, precision_of
 from trtc.profiling.results import Latency, LayerTime, Memory, Profile
 from trtc.runtime import Model, load
 from trtc.runtime.engine_runner import EngineRunner
@@ -28,7 +28,7 @@ if TYPE_CHECKING or HAS_COMPILER:
 else:
     from trtc.backend.tensorrt.building.stored import StoredHost as Host
 
-_WARM_UP, _PROFILED_RUNS = 10, 20
+_WARM_UP = 10
 
 
 def profile(folder: Path, inputs: FeedLike | None, runs: int, plugin_libraries: Libraries = ()) -> Profile:
@@ -80,18 +80,9 @@ def _batch(manifest: Manifest, feed: Feed) -> int:
 
 
 def _layer_times(stage: int, runner: EngineRunner, program: Program | None) -> Iterator[LayerTime]:
-    # An engine that was built without details has only their names.
-    described = [each if isinstance(each, dict) else {"Name": each} for each in runner.layers()]
-    by_name = {each["Name"]: each for each in described}
-    times = runner.layer_times(_PROFILED_RUNS)
-    layers = [by_name.get(name, {"Name": name}) for name in times]
-    for layer, nodes in zip(layers, nodes_of_layers(layers, program) if program else [[]] * len(layers)):
-        took = times[layer["Name"]]
+    timed = timed_layers(runner)
+    layers = [layer for layer, _ in timed]
+    for (layer, took), nodes in zip(timed, nodes_of_layers(layers, program) if program else [[]] * len(layers)):
         if layer.get("LayerType") != "NoOp":
-            yield LayerTime(
-                stage,
-                layer["Name"],
-                program.sources.of(node for node in nodes if node.op_type != "Cast") if program else [],
-                precision_of(layer, nodes, program),
-                statistics.median(took) * len(took) / _PROFILED_RUNS,  # a loop's layers run many times in one run
-            )
+            sources = program.sources.of(node for node in nodes if node.op_type != "Cast") if program else []
+            yield LayerTime(stage, layer["Name"], sources, precision_of(layer, nodes, program), took)

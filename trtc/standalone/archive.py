@@ -19,12 +19,13 @@ _CARRIED = {
     ".": "errors",
     "accuracy": "budget deviation rows samples",
     "backend": "",
-    "backend/tensorrt": "api builder constraints",
+    "backend/tensorrt": "api builder constraints layers",
     "backend/tensorrt/building": "build_folder check device engines session stored",
     "cli": "as_json build deepstream engines flags interrupts output profile reporting run serving standalone",
     "files": "*",
     "onnx_io": "typed_feeds",
-    "profiling": "layers measure results",
+    "profiling": "measure results",
+    "quantization": "budget",
     "runtime": "**/*",
     "serving": "batch_limit deepstream nvinfer ownership pbtxt ports python_backend repository route sequences triton",
     "standalone": "*",
@@ -46,6 +47,7 @@ class Facts:
     """What the compiler would read from the folder's ONNX."""
 
     dtypes: list[list[int]]  # that enter each stage, by ONNX's numbers
+    in_int8: list[list[str]]  # the nodes of each stage that must get no precision
     largest_batch: int  # in which a server may join requests
     why_unbatched: str | None
 

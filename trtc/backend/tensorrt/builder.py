@@ -9,7 +9,7 @@ from typing import Any
 import attrs
 
 from trtc.backend.tensorrt.api import Api, load_api
-from trtc.backend.tensorrt.constraints import allow_fp16_anywhere, obey_types
+from trtc.backend.tensorrt.constraints import Types, allow_fp16_anywhere, obey_types
 from trtc.errors import TrtcError
 from trtc.runtime.devices import Target, find_target
 from trtc.runtime.manifest import Extent, Port, StageInput, by_profile
@@ -26,9 +26,11 @@ class BuildOptions:
     workspace: int | None = None  # the most scratch memory that a layer may use, in bytes
     plugin_libraries: Libraries = ()
     fp16_anywhere: bool = False  # TensorRT chooses each layer's precision, as under `trtexec --fp16`
-    dtypes: frozenset[int] | None = None  # that enter the model; with them, the parser needs no onnx package
+    pins_fp16: bool = True  # if not, Myelin may run a whole region in float32
+    types: Types | None = None  # with them, the parser needs no onnx package
     # Changes to the graph, which `building.variant` makes before the build. Nodes go by their names in the ONNX.
     widened: frozenset[str] = frozenset()  # which compute in float32, although the ONNX says fp16
+    unquantized: frozenset[str] = frozenset()  # INT8 layers that compute in fp16
     exposed: tuple[str, ...] = ()  # whose results are further outputs
     tuning: tuple[str, ...] = ()  # rules
     processors: int | None = None  # the GPU's SM count, for the rules that fill it
@@ -64,11 +66,11 @@ def build_engine(
     api.errors.clear()
     definition, config = api.create_network(options.fp16_anywhere), api.builder.create_builder_config()
     progress("defining", None)
-    owner, dtypes = _define(api, definition, model, inputs, find_target(target), options)
+    owner, types = _define(api, definition, model, inputs, find_target(target), options)
     if options.fp16_anywhere:
-        allow_fp16_anywhere(api, config, dtypes)
+        allow_fp16_anywhere(api, config, types)
     else:
-        obey_types(api, definition, config, dtypes)
+        obey_types(api, definition, config, types, options.pins_fp16)
     if options.preview and api.release.pads_to_profile:
         api.follow_shapes(config)
     if options.workspace is not None:
@@ -93,22 +95,23 @@ def build_engine(
 
 def _define(
     api: Api, definition: Any, model: Path, inputs: Sequence[StageInput], target: Target, options: BuildOptions
-) -> tuple[object, set[Any]]:
-    """What owns the network's weights, and the types that enter it."""
-    if options.parser and options.dtypes is not None:
-        return _parse(api, definition, model), set(options.dtypes)
+) -> tuple[object, Types]:
+    """What owns the network's weights, and its types."""
+    if options.parser and options.types is not None:
+        return _parse(api, definition, model), options.types
     from trtc.backend.tensorrt.network import Network
     from trtc.backend.tensorrt.prepare import prepare
     from trtc.ir.nodes import entering_dtypes
     from trtc.onnx_io.load import load
+    from trtc.quantization.region import unconstrained
 
     source = load(model)
-    dtypes = entering_dtypes(source.model)
+    types = Types(frozenset(entering_dtypes(source.model)), frozenset(unconstrained(source.model.graph)))
     if options.parser:
-        return _parse(api, definition, model), dtypes
+        return _parse(api, definition, model), types
     network = Network(api, definition, prepare(source, inputs, target))
     network.define()
-    return network, dtypes
+    return network, types
 
 
 def _parse(api: Api, definition: Any, model: Path) -> Any:

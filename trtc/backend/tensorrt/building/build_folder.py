@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import os
 import tempfile
 from collections.abc import Iterable
@@ -94,10 +95,13 @@ def build_folder(
         fresh_cache = stack.enter_context(replacing_file(cache_path)) if times_kernels(release) else None
         if fresh_cache:
             fresh_cache.touch()  # finds an unwritable place before the build, and not after it
+        if fresh_cache and timing_cache:  # a check that fails, or an interrupt, must not cost the hours of timing
+            device.keep_timings = functools.partial(_replace, cache_path)
         scratch = Path(stack.enter_context(tempfile.TemporaryDirectory(dir=fresh.parent)))
         engines = Engines(Host(folder, manifest), device, options, scratch, progress or silent)
         processors = gpu_processors() if release.pads_to_profile else None
-        session = Session(engines, feeds, accuracy, [] if quick or parser else rules, processors, recover)
+        tuning, is_weakly_typed = [] if quick or parser else rules, release.version < (10, 0) and not release.rtx
+        session = Session(engines, feeds, accuracy, tuning, processors, recover, is_weakly_typed)
         built = session.run(check)
         for engine, name in zip(built, names):
             engine.plan.rename(fresh / name)
@@ -106,6 +110,11 @@ def build_folder(
         if fresh_cache:
             fresh_cache.write_bytes(device.timing_cache)
     return manifest
+
+
+def _replace(path: Path, content: bytes) -> None:
+    with replacing_file(path) as fresh:
+        fresh.write_bytes(content)
 
 
 def _is_timing_cache(path: Path, device: Gpu) -> bool:

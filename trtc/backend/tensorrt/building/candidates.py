@@ -5,15 +5,19 @@ from __future__ import annotations
 import contextlib
 import functools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 
 import attrs
 
 from trtc.backend.tensorrt.building.engines import Engine, Engines
-from trtc.errors import TrtcError
+from trtc.backend.tensorrt.building.int8_parts import Timed, slower_in_int8
+from trtc.backend.tensorrt.layers import nodes_of_layers
+from trtc.errors import TrtcError, one_line
 from trtc.ir.dtypes import F16, I8
+from trtc.quantization.region import int8_layers
+from trtc.stages.programs import lift_stage
 from trtc.support.arrays import Feed
-from trtc.tuning import UNFUSING
+from trtc.tuning import UNFUSING, UNQUANTIZING
 
 _NOISE = 1.02  # between the times of two builds of one network
 
@@ -38,13 +42,43 @@ class Candidates:
                 tried.append(variant.fired)
                 with contextlib.suppress(TrtcError):
                     built.append(self.engines.build(self.index, options, " again, tuned", variant))
-        return self._fastest(plain, built)
+        return self._fastest(plain, built, _NOISE)
 
-    def _fastest(self, current: Engine, others: Sequence[Engine]) -> Engine:
+    def without_slow_int8(self, current: Engine, rules: Sequence[str]) -> Engine:
+        """Of INT8 as compiled, fp16 throughout, and fp16 for the parts that are faster so. A tie goes to fp16."""
+        layers = frozenset(int8_layers(self.engines.host.programs[self.index].graph)) - current.options.widened
+        if UNQUANTIZING not in rules or not layers:
+            return current
+        tuning = current.options.tuning or tuple(name for name in rules if name != UNFUSING)
+        try:
+            options = attrs.evolve(current.options, unquantized=layers, tuning=tuning)
+            built = [self.engines.build(self.index, options, " again, in fp16")]
+        except TrtcError as error:
+            return _noted(current, f"not timed against fp16: {one_line(error)}")
+        with contextlib.suppress(TrtcError):
+            slow = slower_in_int8(*(self._layer_times(each, layers) for each in (current, built[0])))
+            if slow and slow != layers:
+                options = attrs.evolve(current.options, unquantized=slow)
+                built.append(self.engines.build(self.index, options, " again, with less INT8"))
+        best = self._fastest(current, built, 1 / _NOISE)
+        gain, back = self._time(built[0], self._usual) / self._time(best, self._usual), len(best.options.unquantized)
+        if back == len(layers):
+            return _noted(best, "all layers went back to fp16, as INT8 is no faster on this GPU")
+        returned = f"; {back} of {len(layers)} layers went back to fp16, in which they are faster" if back else ""
+        return _noted(best, f"{gain:.2f} times as fast as fp16{returned}")
+
+    def _layer_times(self, engine: Engine, wanted: Collection[str]) -> list[Timed]:
+        host = self.engines.host
+        program = lift_stage(host.variant(self.index, engine.options).model, engine.stage.inputs, host.target)
+        timed = self.engines.device.layer_times(engine.plan, engine.stage, self._usual)
+        nodes = nodes_of_layers([layer for layer, _ in timed], program)
+        return [({x.name for x in own if x.name and x.name in wanted}, took) for own, (_, took) in zip(nodes, timed)]
+
+    def _fastest(self, current: Engine, others: Sequence[Engine], least_gain: float) -> Engine:
         """At the optimum shapes, and of those that are level there, at the smallest."""
         if not others:
             return current
-        to_beat = self._time(current, self._usual) / _NOISE
+        to_beat = self._time(current, self._usual) / least_gain
         faster = {each: time for each in others if (time := self._time(each, self._usual)) < to_beat}
         while faster:
             level = [each for each, time in faster.items() if time <= _NOISE**2 * min(faster.values())]
@@ -69,3 +103,7 @@ class Candidates:
         sizes = [pair for each in inputs for pair in zip(feed[each.name].shape, each.opt)]
         sizes += [pair for each in inputs if each.values for pair in zip(feed[each.name].flat, each.values.opt)]
         return sum(abs(math.log(max(size, 1) / max(usual, 1))) for size, usual in sizes)
+
+
+def _noted(engine: Engine, int8: str) -> Engine:
+    return attrs.evolve(engine, stage=attrs.evolve(engine.stage, int8=int8))

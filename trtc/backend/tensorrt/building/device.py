@@ -12,6 +12,7 @@ import numpy as np
 
 from trtc.backend.tensorrt.api import load_api
 from trtc.backend.tensorrt.builder import BuildOptions, Built, CannotBuild, build_engine
+from trtc.backend.tensorrt.layers import timed_layers
 from trtc.errors import TrtcError, UsageError, one_line
 from trtc.runtime.cuda import Stream
 from trtc.runtime.engine_runner import EngineRunner
@@ -37,15 +38,16 @@ class Gpu:
     target: str
     timing_cache: bytes = attrs.field(repr=False)
     worker: Worker | None  # None for a caller that is itself a child process, and can afford to crash
+    keep_timings: Callable[[bytes], None] | None = None  # hears the timing cache after each build
 
     def build(self, model: Path, stage: Stage, options: BuildOptions, progress: Progress) -> Built:
         job = model, stage.inputs, self.target, options, self.timing_cache
         try:
             built = self._call(_build, *job, what=f"the TensorRT build of {stage.name}", progress=progress)
         except CannotBuild as error:
-            self.timing_cache = error.timing_cache or self.timing_cache
+            self._learn(error.timing_cache or self.timing_cache)
             raise
-        self.timing_cache = built.timing_cache
+        self._learn(built.timing_cache)
         return built
 
     def check_can_run(self) -> None:
@@ -60,11 +62,19 @@ class Gpu:
         """The device's milliseconds for one run."""
         return self._on_engine(_time, plan, stage, feed)
 
+    def layer_times(self, plan: Path, stage: Stage, feed: Feed) -> list[tuple[dict[str, Any], float]]:
+        return self._on_engine(_layer_times, plan, stage, feed)
+
     def reads_timing_cache(self) -> bool:
         return self._call(_reads_cache, self.target, self.timing_cache, what="reading the timing cache")
 
     def close(self) -> None:
         self.worker.close() if self.worker else _runners.clear()
+
+    def _learn(self, timings: bytes) -> None:
+        self.timing_cache = timings
+        if timings and self.keep_timings:
+            self.keep_timings(timings)
 
     def _on_engine(self, function: Callable[..., T], plan: Path, stage: Stage, feed: Feed) -> T:
         try:
@@ -112,3 +122,8 @@ def _time(target: str, plan: Path, stage: Stage, feed: Feed) -> float:
     """The least of many runs, which whatever else uses the GPU disturbs least."""
     _run(target, plan, stage, feed)
     return min(_runner(target, plan, stage).device_times(_TIMED_RUNS))
+
+
+def _layer_times(target: str, plan: Path, stage: Stage, feed: Feed) -> list[tuple[dict[str, Any], float]]:
+    _run(target, plan, stage, feed)
+    return timed_layers(_runners.pop(stage.name)[1])

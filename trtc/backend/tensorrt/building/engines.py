@@ -42,7 +42,7 @@ class Engines:
         stages, number = self.host.manifest.stages, sum(self.builds.values())
         stage, model = stages[index], stages[index].onnx_in(self.host.folder)
         self.builds[index] += 1
-        if options.widened or options.exposed or options.tuning:
+        if options.widened or options.unquantized or options.exposed or options.tuning:
             from trtc.onnx_io.save import save_model
 
             variant, model = variant or self.host.variant(index, options), self.scratch / model.name
@@ -61,6 +61,7 @@ class Engines:
             cuda_graph=built.can_replay,
             ports=built.ports,
             repairs=None,
+            int8=None,
             exposed=[each for own in variant.exposed.values() for each in own] or None if variant else None,
             tuning=variant.fired or None if variant else None,
         )

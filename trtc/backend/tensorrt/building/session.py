@@ -4,17 +4,18 @@ from __future__ import annotations
 
 import contextlib
 import functools
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import attrs
 
 from trtc.accuracy.budget import BudgetLike
-from trtc.backend.tensorrt.builder import CannotBuild
+from trtc.backend.tensorrt.builder import BuildOptions, CannotBuild
 from trtc.backend.tensorrt.building.check import Check, Fault
 from trtc.backend.tensorrt.building.device import CannotRun
 from trtc.backend.tensorrt.building.engines import Engine, Engines
 from trtc.errors import TrtcError, UsageError
 from trtc.support.arrays import Feed
+from trtc.support.onnx_types import F16
 
 
 @attrs.define(slots=False)
@@ -25,6 +26,7 @@ class Session:
     tuning: Sequence[str]  # the rules to try
     processors: int | None  # of the GPU, on a release that has a preview of dynamic shapes
     recovers: bool = False
+    is_weakly_typed: bool = False
     _built: list[Engine] = attrs.field(factory=list)
 
     def run(self, checks: bool) -> list[Engine]:
@@ -61,17 +63,22 @@ class Session:
         manifest = self.engines.host.manifest
         tf32 = manifest.precision == "tf32" or bool(manifest.stages[index].tf32)
         options = attrs.evolve(self.engines.options, tf32=tf32, parser=parser)
-        try:
-            return self.engines.build(index, options)
-        except CannotBuild as error:
-            if not (options.preview and self.processors):
-                raise
+        errors = []
+        for changed, why in [(options, ""), *self._fallbacks(index, options)]:
             try:
-                engine = self.engines.build(index, attrs.evolve(options, preview=False), " without the preview")
-            except CannotBuild as second:
-                raise TrtcError("\n".join(dict.fromkeys(map(str, (error, second))))) from None
-        repairs = ["no preview of dynamic shapes, with which it does not build"]
-        return attrs.evolve(engine, stage=attrs.evolve(engine.stage, repairs=repairs))
+                engine = self.engines.build(index, changed, why and f" with {why}")
+            except CannotBuild as error:
+                errors.append(error)
+                continue
+            repairs = [f"{why}, as it does not build otherwise"] if why else None
+            return attrs.evolve(engine, stage=attrs.evolve(engine.stage, repairs=repairs))
+        raise errors[0] if len(errors) == 1 else TrtcError("\n".join(dict.fromkeys(map(str, errors))))
+
+    def _fallbacks(self, index: int, options: BuildOptions) -> Iterator[tuple[BuildOptions, str]]:
+        if self.is_weakly_typed and F16 in self.engines.host.dtypes[index]:
+            yield attrs.evolve(options, pins_fp16=False), "no precision set on its fp16 MatMuls"
+        if options.preview and self.processors:
+            yield attrs.evolve(options, preview=False), "no preview of dynamic shapes"
 
     def _make_right(self) -> None:
         """To tell which stage is wrong, those after it run on the host."""
@@ -88,16 +95,17 @@ class Session:
                 self._built[index] = repair.run()
 
     def _tune(self, index: int) -> None:
-        earlier, later = self._built[:index], self._built[index + 1 :]
         from trtc.backend.tensorrt.building.candidates import Candidates
 
+        earlier, later = self._built[:index], self._built[index + 1 :]
         candidates = Candidates(
             self.engines,
             index,
             functools.cache(lambda: self._stage_feeds(index, [each.feed for each in self._check.answers.samples])),
             lambda engine: self._fault(*earlier, engine, *later) is None,
         )
-        self._built[index] = candidates.tuned(self._built[index], self.tuning, self.processors)
+        tuned = candidates.tuned(self._built[index], self.tuning, self.processors)
+        self._built[index] = candidates.without_slow_int8(tuned, self.tuning)
 
     def _fault(self, *engines: Engine) -> Fault | None:
         return self._check.fault(functools.partial(self._run_stage, engines))
@@ -127,7 +135,7 @@ class Session:
     @functools.cached_property
     def _float32_engines(self) -> list[Engine]:
         host = self.engines.host
-        if not host.fp16:
+        if not any(map(host.fp16_names, range(len(self._built)))):
             raise CannotRun("it has plugins, which the host cannot run")
         widened = [attrs.evolve(x.options, widened=host.fp16_names(at), tf32=False) for at, x in enumerate(self._built)]
         return [self.engines.build(at, options, " in float32, to compare with") for at, options in enumerate(widened)]

@@ -14,6 +14,7 @@ from trtc.backend.tensorrt.building.check import Check
 from trtc.backend.tensorrt.building.device import CannotRun
 from trtc.backend.tensorrt.building.engines import Engine
 from trtc.backend.tensorrt.building.session import Session
+from trtc.backend.tensorrt.constraints import Types
 from trtc.errors import TrtcError, UsageError, VerificationError
 from trtc.runtime.manifest import Manifest
 from trtc.standalone.archive import Facts
@@ -57,7 +58,9 @@ class StoredSession(Session):
         return _StoredCheck(self.engines.host, (), self.accuracy, _no_standard)
 
     def _first(self, index: int, parser: bool) -> Engine:
-        self.engines.options = attrs.evolve(self.engines.options, dtypes=frozenset(self.engines.host.dtypes[index]))
+        facts = Facts.read(self.engines.host.folder)
+        types = Types(frozenset(facts.dtypes[index]), frozenset(facts.in_int8[index]))
+        self.engines.options = attrs.evolve(self.engines.options, types=types)
         return super()._first(index, parser)
 
     def _make_right(self) -> None:

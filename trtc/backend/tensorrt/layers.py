@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import re
+import statistics
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
+from trtc.runtime.engine_runner import EngineRunner
 from trtc.standalone import HAS_COMPILER
 
 if TYPE_CHECKING or HAS_COMPILER:  # without it there is no program to look into
@@ -31,6 +33,18 @@ _PRECISIONS = {
     "BFloat16": "bf16",
 }
 _COPIES = ("Reformat", "NoOp")
+_PROFILED_RUNS = 20
+
+
+def timed_layers(runner: EngineRunner) -> list[tuple[dict[str, Any], float]]:
+    """Each layer, in order, with its milliseconds on the latest inputs. The runner is of no use afterwards."""
+    # An engine that was built without details has only their names.
+    described = {each["Name"]: each for each in runner.layers() if isinstance(each, dict)}
+    return [
+        # A loop's layers run many times in one run.
+        (described.get(name, {"Name": name}), statistics.median(took) * len(took) / _PROFILED_RUNS)
+        for name, took in runner.layer_times(_PROFILED_RUNS).items()
+    ]
 
 
 def nodes_of_layers(layers: Sequence[Mapping[str, Any]], program: Program) -> list[list[ir.Node]]:
