@@ -8,6 +8,8 @@ from converter_cases import CASES
 import trtc
 from support import contents, floats, needs_builder, parse
 from trtc.backend.tensorrt import api, build_folder, why_cannot_build
+from trtc.backend.tensorrt.builder import Built
+from trtc.backend.tensorrt.building import device
 from trtc.backend.tensorrt.network import Network
 from trtc.bench.harness import Trial, write_folder
 from trtc.cli import main
@@ -104,6 +106,20 @@ def test_damaged_timing_cache_is_replaced_and_then_kept(tmp_path):
     assert timings != b"not a cache"
     build_folder(compiled(tmp_path / "second"), timing_cache=cache, in_process=True)
     assert len(cache.read_bytes()) >= len(timings)
+
+
+@needs_builder
+def test_a_named_timing_cache_outlives_a_build_that_is_interrupted(tmp_path, monkeypatch):
+    def interrupt(self):
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(sys.modules[build_folder.__module__], "times_kernels", lambda release: True)
+    monkeypatch.setattr(device, "build_engine", lambda *_, **__: Built(b"plan", b"timings", True, []))
+    monkeypatch.setattr(device.Gpu, "check_can_run", interrupt)
+    before = contents(folder := compiled(tmp_path / "out"))
+    with pytest.raises(KeyboardInterrupt):
+        build_folder(folder, timing_cache=tmp_path / "shared.cache", in_process=True)
+    assert ((tmp_path / "shared.cache").read_bytes(), contents(folder)) == (b"timings", before)
 
 
 @needs_builder

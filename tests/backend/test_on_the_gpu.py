@@ -39,6 +39,16 @@ def test_the_engines_own_layers_are_fp16_where_the_graph_is(parser, tmp_path):
     assert found == {"first": "fp16", "bend": "fp16", "second": "fp16", "last": "float32"}
 
 
+def test_myelin_keeps_fp16_weights_where_tf32_would_be_faster(tmp_path):
+    """A Myelin region is one layer, which does not tell its precision. Unaligned fp16 GEMMs are slow."""
+    layers = "  ".join(f"m{n} = MatMul(h{n}, w{n})  h{n + 1} = Softmax(m{n})" for n in range(4))
+    weights = {f"w{n}": floats(1021, 1021, seed=n) for n in range(4)}
+    model = parse(f"g (float[n, 65, 1021] h0) => (h4) {{ {layers} }}", **weights)
+    trtc.compile(model, "native", precision="fp16", fp16_nodes="MatMul").save(tmp_path / "out")
+    build_folder(tmp_path / "out", check=False, in_process=True)
+    assert (tmp_path / "out" / "model.engine").stat().st_size < 0.7 * sum(each.nbytes for each in weights.values())
+
+
 def test_profile_gives_a_table_json_and_a_page(tmp_path, capsys):
     trtc.compile(encoder(), "native", precision="fp16").save(tmp_path / "out")
     build_folder(tmp_path / "out", disable="tuning", in_process=True)
@@ -68,7 +78,7 @@ def test_the_trtexec_lines_constraints_keep_the_statistics_from_overflowing(tmp_
     (command,) = commands(result.save(tmp_path / "out"), result.stages, tmp_path)
     flags = dict(each.partition("=")[::2] for each in command.arguments)
 
-    def as_trtexec(api, network, config, dtypes, in_int8):
+    def as_trtexec(api, network, config, types, pins_fp16):
         config.set_flag(api.trt.BuilderFlag.FP16)
         config.set_flag(api.trt.BuilderFlag.OBEY_PRECISION_CONSTRAINTS)
         for layer in network:

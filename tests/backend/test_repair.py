@@ -7,6 +7,7 @@ import pytest
 import trtc
 from device_support import HostDevice, build_on, named, negate
 from support import floats, parse
+from trtc.backend.tensorrt.builder import CannotBuild
 from trtc.errors import VerificationError
 from trtc.tuning import RULES
 from tuning_support import encoder
@@ -81,6 +82,16 @@ def test_tensorrt_85_goes_without_its_preview_if_that_is_wrong(folders):
     device = HostDevice(lambda graph, options: options.preview and negate(named(graph, "mix3")))
     (stage,) = build_on(device, folders / "fp32", processors=132)
     assert stage.repairs[0].startswith('no preview of dynamic shapes, as it went wrong at "mix3"')
+
+
+@pytest.mark.parametrize(("option", "change"), [("pins_fp16", "no precision set on"), ("preview", "no preview of")])
+def test_what_tensorrt_8_cannot_build_is_tried_without_the_option(folders, option, change):
+    def spoil(graph, options):
+        if getattr(options, option):
+            raise CannotBuild("Could not find any implementation")
+
+    (stage,) = build_on(HostDevice(spoil), folders / "fp16", processors=132, is_weakly_typed=True)
+    assert stage.repairs[0].startswith(change) and stage.check.startswith("agrees")
 
 
 def test_a_right_engine_is_built_once(folders):

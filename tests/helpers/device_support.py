@@ -49,11 +49,10 @@ def negate(node):
     node.replace_input_with(0, wrong.outputs[0])
 
 
-def build_on(device, folder, inputs=None, accuracy=None, tuning=(), processors=None):
+def build_on(device, folder, inputs=None, accuracy=None, tuning=(), processors=None, **settings):
     """The stages, as the manifest would have them."""
     manifest = read_manifest(folder)
     (scratch := folder.with_name("scratch")).mkdir(exist_ok=True)
     engines = Engines(Host(folder, manifest), device, BuildOptions(), scratch, silent)
-    return [
-        each.stage for each in Session(engines, model_feeds(manifest, inputs), accuracy, tuning, processors).run(True)
-    ]
+    session = Session(engines, model_feeds(manifest, inputs), accuracy, tuning, processors, **settings)
+    return [each.stage for each in session.run(True)]

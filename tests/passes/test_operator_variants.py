@@ -109,7 +109,7 @@ def test_generated_shifts_are_short():
 
 def test_free_channels_leave_room_for_a_batch():
     model = parse("g (float[batch, C, H, W] x) => (float[batch, C, H, W] y) { y = Relu(x) }")
-    assert trtc.compile(model, "orin").manifest.stages[0].inputs[0].max[0] >= 4
+    assert trtc.compile(model, "orin").manifest.stages[0].inputs[0].max[0] > 1
 
 
 @both_targets

@@ -35,7 +35,7 @@ def show_compiled(model: str, diagnosis: Diagnosis, manifest: Manifest) -> None:
     section("fixed", _shortened([*_opset(diagnosis), *_fixes(diagnosis.fixed)]))
     section("profile", _shortened(_profile(diagnosis.dimensions)))
     section("memory", [diagnosis.memory.describe(manifest.precision)] if diagnosis.memory else [])
-    section("assumes", diagnosis.preconditions)
+    section("assumes", _packed(diagnosis.preconditions))
     section("image", manifest.image.describe() if manifest.image else [])
     section(
         "dropped", [f'the input "{name}", which no output needs' for name in manifest.unused_inputs or ()][:_MAX_ROWS]
@@ -102,6 +102,16 @@ def _stages(manifest: Manifest) -> Iterator[str]:
 def _few(names: Iterable[str]) -> str:
     listed = list(names)
     return ", ".join([*listed[:_MAX_NAMES], "..."] if len(listed) > _MAX_NAMES else listed)
+
+
+def _packed(entries: Iterable[str]) -> list[str]:
+    """Short ones share a line."""
+    lines: list[str] = []
+    for entry in entries:
+        if lines and len(lines[-1]) + len(entry) <= _WIDTH // 2:
+            entry = f"{lines.pop()}; {entry}"
+        lines.append(entry)
+    return lines
 
 
 def _shortened(entries: Sequence[str], where: str = "`trtc check`") -> Sequence[str]:
