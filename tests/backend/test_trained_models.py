@@ -15,11 +15,11 @@ pytestmark = [pytest.mark.download, pytest.mark.gpu, needs_gpu]
 NEAR_TIE = 0.1  # between two logits
 
 
-def in_fp16(name, folder, **settings):
+def in_fp16(name, folder, fit=dict, **settings):
     """The loaded engines, and the inputs."""
     if name != "piper":
         pytest.importorskip("transformers")
-    feed = SAMPLES[name]()
+    feed = fit(SAMPLES[name]())
     trtc.compile(fetch(name), "native", precision="fp16", inputs=feed, **settings).save(folder / name)
     build_folder(folder / name, inputs=feed, disable="tuning")
     return trtc.load(folder / name, "tensorrt"), feed
@@ -40,13 +40,19 @@ def test_piper_keeps_its_length_and_30_db(tmp_path):
 
 
 def test_smollm2_picks_the_same_greedy_tokens(tmp_path):
-    engines, feed = in_fp16("smollm2", tmp_path, dims={"batch": (1, 4, 16), "tokens": (1, 64, 96)})
+    """At one shape, as 8.5 takes over 20 minutes to build it for many. No token attends to the padding after it."""
+    prompt, steps = 48, 16
+
+    def padded(feed):
+        return {"input_ids": np.pad(feed["input_ids"][:4, :prompt], [(0, 0), (0, steps)])}
+
+    engines, feed = in_fp16("smollm2", tmp_path, padded, dims={"batch": 4, "tokens": prompt + steps})
     assert engines.manifest.accuracy.fp16_layers >= 0.9 * engines.manifest.accuracy.layers
-    original, ids = Reference(fetch("smollm2")), feed["input_ids"][:4]
-    for _ in range(16):
-        expected, actual = (each.run({"input_ids": ids})["logits"][:, -1] for each in (original, engines))
+    original = Reference(fetch("smollm2"))
+    for at in range(prompt, prompt + steps):
+        expected, actual = (each.run(feed)["logits"][:, at - 1] for each in (original, engines))
         assert_same_choices(expected, actual)
-        ids = np.concatenate([ids, expected.argmax(-1)[:, None]], 1)
+        feed["input_ids"][:, at] = expected.argmax(-1)
 
 
 def test_detr_finds_the_same_objects(tmp_path):
