@@ -9,6 +9,7 @@ import pytest
 
 import trtc
 from support import ROOT, corpus_cases, corpus_shapes, floats, needs_rtx, ops, parse, run
+from trtc.accuracy.deviation import deviations
 from trtc.backend.tensorrt import build_folder
 from trtc.bench.models import fetch
 from trtc.bench.samples import SAMPLES
@@ -294,6 +295,15 @@ def test_nine_layers_in_ten_are_narrowed(case):
         case / "model.onnx", "orin", precision="fp16", inputs=case / "feed0.npz", **corpus_shapes(case)
     ).manifest.accuracy
     assert accuracy.fp16_layers >= 0.9 * accuracy.layers
+
+
+@pytest.mark.parametrize(("swaps", "moved"), [(1, 0), (3, 297)])
+def test_a_pair_of_look_alike_rows_among_hundreds_is_no_wrong_order(swaps, moved):
+    rows = floats(1, 300, 6)
+    swapped = rows.copy()
+    for at in range(swaps):
+        swapped[:, [at, 299 - at]] = rows[:, [299 - at, at]]
+    assert deviations({"y": rows}, {"y": swapped}, {"y": 1})["y"].moved == moved
 
 
 CUSTOM = "g (float[n, 8] x) => (float[n, 8] y) <float[n, 8] s> { a = MatMul(x, w)  s = acme.Snake<alpha = 2.0>(a)  y = Gemm(s, w) }"

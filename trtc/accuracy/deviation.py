@@ -29,7 +29,7 @@ class Deviation:
     snr_db: float = EXACT_DB
     largest: float = 0.0  # as a share of the peak
     changed: int = 0  # integers that differ, or rows that only one run selected
-    moved: int = 0  # the most places by which a selected row is out of order
+    moved: int = 0  # the most places by which a selected row is out of order, but for one in a hundred
     total: int = 0  # integers, or rows
     misfit: str | None = None  # another shape, which leaves nothing to compare
     outliers_db: float = 0.0  # by how much the ratio rises without the worst elements
@@ -140,7 +140,7 @@ def _by_rows(outputs: Mapping[str, tuple[Array, Array]], axis: int) -> dict[str,
     paired = [pair_rows([each[at] for each in wanted], [each[at] for each in got]) for at in range(images)]
     counts = {
         "changed": images * rows - sum(map(len, paired)),
-        "moved": max((int(np.abs(pairs[:, 0] - pairs[:, 1]).max(initial=0)) for pairs in paired), default=0),
+        "moved": max(map(_farthest_move, paired), default=0),
         "total": images * rows,
     }
     image = np.repeat(np.arange(images), [len(pairs) for pairs in paired])
@@ -149,3 +149,9 @@ def _by_rows(outputs: Mapping[str, tuple[Array, Array]], axis: int) -> dict[str,
         name: attrs.evolve(_of_numbers(ours[image, places[0]], theirs[image, places[1]]), **counts)
         for name, ours, theirs in zip(outputs, wanted, got)
     }
+
+
+def _farthest_move(pairs: Array) -> int:
+    """Among hundreds of rows, a few that are nearly alike get each other's partners."""
+    moves = np.sort(np.abs(pairs[:, 0] - pairs[:, 1]))
+    return int(moves[: len(moves) - int(_OUTLIERS * len(moves))].max(initial=0))
