@@ -1,7 +1,8 @@
 """One case folder, one way to an engine, one verdict.
 
 A case folder holds `model.onnx`, `feed*.npz`, and `case.json` with the profile under "shapes". The right outputs are
-in `expected*.npz` if it is there, and else are onnxruntime's on the unmodified model.
+in `expected*.npz` if it is there, and else are onnxruntime's on the unmodified model. With "target_only" in
+`case.json`, the compiler is not shown the feeds, so they must fit its default ranges.
 """
 
 from __future__ import annotations
@@ -205,10 +206,14 @@ def _has_stored_answers(case: Path) -> bool:
     return any(case.glob("expected*.npz"))
 
 
+def _about(case: Path) -> dict[str, Any]:
+    path = case / "case.json"
+    return dict(json.loads(path.read_bytes())) if path.is_file() else {}
+
+
 def case_shapes(case: Path) -> dict[str, Any]:
     """The case's own profile, as keywords of `trtc.compile`."""
-    path = case / "case.json"
-    shapes = (json.loads(path.read_bytes()).get("shapes") if path.is_file() else None) or {}
+    shapes = _about(case).get("shapes") or {}
     return {f"{at}_shapes": {name: each[at] for name, each in shapes.items()} for at in ("min", "opt", "max")}
 
 
@@ -217,7 +222,7 @@ def write_folder(trial: Trial, folder: Path) -> None:
     feeds = [read_feed(path) for path in sorted(trial.case.glob("feed*.npz"))]
     if trial.is_compiled:
         # A case has stored outputs because onnxruntime may be unable to run its feeds.
-        usable = [] if _has_stored_answers(trial.case) else feeds
+        usable = [] if _has_stored_answers(trial.case) or _about(trial.case).get("target_only") else feeds
         trtc.compile(model, trial.target, inputs=usable, **shapes).save(folder)
         return
     program = lift(model, request=attrs.evolve(ShapeRequest.parse(**shapes), samples=feeds))

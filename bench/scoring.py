@@ -49,7 +49,7 @@ def score(cases: Sequence[Path], args: argparse.Namespace) -> int:
 
     from trtc.bench.harness import PASSED, Trial, judge_all
 
-    ways, cases = list(dict.fromkeys(args.way or ("direct", "parser", "stock"))), _chosen(cases, args.only)
+    ways, cases = list(dict.fromkeys(args.way or ("direct", "parser", "stock"))), chosen(cases, args.only)
     say(_setting(args.target, ways))
     random.Random(0).shuffle(cases)  # so that a run that is cut short is a fair sample
     trials = [Trial(case.resolve(), way, args.target, quick=args.quick) for way in ways for case in cases]
@@ -69,14 +69,14 @@ def score(cases: Sequence[Path], args: argparse.Namespace) -> int:
     return int(any(found.keys() - set(PASSED) for way, found in counts.items() if way != "stock"))
 
 
-def _chosen(cases: Sequence[Path], pattern: str) -> list[Path]:
+def chosen(cases: Sequence[Path], pattern: str) -> list[Path]:
     try:
-        chosen = [case for case in cases if re.search(pattern, case.name)]
+        found = [case for case in cases if re.search(pattern, case.name)]
     except re.error as error:
         raise UsageError(f'--only: "{pattern}" is not a regular expression: {error}') from None
-    if not chosen:
+    if not found:
         raise UsageError(f'--only: no case matches "{pattern}"')
-    return chosen
+    return found
 
 
 def _setting(target_name: str, ways: Sequence[str]) -> str:
