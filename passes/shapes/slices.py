@@ -1,4 +1,4 @@
-"""Merging Slices: one after another into a single Slice, and side by side into a Split."""
+"""Merging Slices: one after another into a single Slice, side by side into a Split, and into the sort above them."""
 
 from __future__ import annotations
 
@@ -6,9 +6,10 @@ import attrs
 import onnx_ir as ir
 
 from trtc.analysis import dims
-from trtc.analysis.dims import MAX_SIZE
+from trtc.analysis.dims import MAX_SIZE, Dim
 from trtc.analysis.ops.indexing import FAR
-from trtc.ir.nodes import operands, producer, use_count
+from trtc.ir.dtypes import I64
+from trtc.ir.nodes import attribute, operands, producer, use_count
 from trtc.lowering.tensor_ops import slice_operands, slice_range, sliced
 from trtc.pass_manager.manager import Pass
 from trtc.rewrite.patterns import Results, simplify
@@ -30,6 +31,37 @@ def slice_of_slice(b: Edit, node: ir.Node) -> Results:
     # Beside computed bounds, a constant has to fit TensorRT's 32-bit shape arithmetic.
     bounds = ([min(max(x, -FAR), MAX_SIZE) if isinstance(x, int) else x for x in each] for each in (starts, ends))
     return b.Slice(inner.inputs[0], *bounds, list(axes), list(steps))
+
+
+@simplify("TopK", example="(x: f32[n, 60]) => sliced(TopK(x, [60])[1], 1, 1, 5)")
+def partial_sort(b: Edit, node: ir.Node) -> Results:
+    """A sort of which only the front is read, as in `argsort()[:, :k]`, need not order the rest."""
+    x, k = operands(node)
+    readers = dict.fromkeys(each for value in node.outputs for each, _ in value.uses())
+    slices = [each for each in readers if each.op_type == "Slice" and each.inputs[0] in node.outputs]
+    shapes = {each: b.fact(each.outputs[0]).content for each in readers if each.op_type == "Shape"}
+    if not slices or len(slices) + len(shapes) < len(readers) or any(each.is_graph_output() for each in node.outputs):
+        return None
+    axis, count = attribute(node, "axis") % len(b.shape(x)), b.fact(k).content
+    bounds = {each: slice_operands(b, each) for each in slices}
+    most = max(_front_read(axis, *each) for each in bounds.values())
+    if count is None or None in shapes.values() or not attribute(node, "sorted") or most >= min(dims.largest(count[0]), FAR):
+        return None
+    b.only_moves = not b.program.is_legal(node)
+    fewer = dict(zip(node.outputs, b.copy(node, [x, [dims.minimum(count[0], most)]])))
+    for each, arguments in bounds.items():
+        b.replace(each.outputs[0], b.Slice(fewer[operands(each)[0]], *arguments))
+    for each, sizes in shapes.items():
+        b.replace(each.outputs[0], b.constant(sizes, I64))
+    return None
+
+
+def _front_read(axis: int, starts: list[Dim], ends: list[Dim], axes: list[int], steps: list[Dim]) -> int:
+    """How many elements at the front of `axis` decide the result of a Slice."""
+    for start, end, own, step in zip(starts, ends, axes, steps):
+        if own == axis and all(dims.at_most(*pair) for pair in ((0, start), (1, end), (1, step))):
+            return dims.largest(end)
+    return FAR
 
 
 @attrs.frozen

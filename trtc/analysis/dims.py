@@ -278,6 +278,11 @@ def maximum(left: Dim, right: Dim) -> Dim:
     return _extreme("max", left, right)
 
 
+def is_negative(number: Dim) -> Dim:
+    """1 or 0."""
+    return -maximum(minimum(number, 0), -1)
+
+
 def at_most(left: Dim, right: Dim) -> bool | None:
     lo, hi = interval(right - left)
     return True if lo >= 0 else False if hi < 0 else None

@@ -20,7 +20,7 @@ from trtc.ir.nodes import is_random, op_of, subgraphs
 from trtc.ir.plugins import PLUGINS, plain_op
 from trtc.ir.traits import READS_SHAPE
 
-_MAX_COMPLEXITY = 600  # a longer expression becomes a symbol, so no chain of nodes can make one explode
+_MAX_COMPLEXITY = 1000  # a longer expression becomes a symbol, so no chain of nodes can make one explode
 _MAX_NAMED_ELEMENTS = 16  # an integer vector this short gets a symbol for each unknown element
 _MAX_LOWER_BOUND_STEPS = 20_000
 # Sums and products of sizes with factors this small are taken not to overflow, as no tensor holds 2**31 elements.

@@ -12,14 +12,9 @@ from trtc.ir.dtypes import I32
 from trtc.rewrite.builder import Builder
 
 
-def is_negative(number: Dim) -> Dim:
-    """1 or 0."""
-    return -dims.maximum(dims.minimum(number, 0), -1)
-
-
 def step_count(start: Dim, end: Dim, step: Dim) -> Dim:
     """`len(range(start, end, step))`, whatever the sign of `step`."""
-    sign = 1 - 2 * is_negative(step)
+    sign = 1 - 2 * dims.is_negative(step)
     return dims.ceil_div(dims.maximum((end - start) * sign, 0), dims.maximum(step * sign, 1))
 
 

@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from trtc.rewrite.builder import Builder
 
 _MAX_RECOMPUTED = 60  # the complexity above which a size is read from a tensor that has it
+_MAX_SHIFT = 2**20  # far from overflowing 32-bit shape arithmetic
 
 
 class Unavailable(Exception):
@@ -93,6 +94,10 @@ class Sizes:
             raise Unavailable(f"the sign of {atom.right} is unknown")
         if atom.left == 1:  # onnxruntime's optimizer takes (1 / n) * m for m / n, even of integers
             return b.Max(b.Sub([2], bottom), [0])
+        if isinstance(atom.right, int) and -_MAX_SHIFT <= (least := dims.interval(atom.left)[0]) < 0:
+            # Whole divisors make the dividend positive. Inference reads this back as the same expression.
+            shift = -(least // atom.right)
+            return b.Sub(b.Div(self._element(b, atom.left + shift * atom.right), bottom), [shift])
         if not dims.at_most(0, atom.left):
             # Div truncates, so a negative dividend is first moved down by almost one divisor.
             is_negative = b.Max(b.Min(top, [0]), [-1])

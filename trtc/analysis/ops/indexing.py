@@ -46,6 +46,14 @@ def _position(size: Dim, index: Dim, lo: Dim, hi: Dim) -> Dim | None:
     return None
 
 
+def _from_front(size: Dim, index: Dim) -> Dim:
+    """A bound that changes sign with the inputs' sizes, as that of a centre crop does, as one that is never negative."""
+    least, most = dims.interval(index)
+    if not least < 0 <= most or dims.origin_of([index]) > Origin.SHAPE or not dims.follows_inputs(size, index):
+        return index
+    return dims.maximum(index + size * dims.is_negative(index), 0)
+
+
 @infers("Slice")
 def slice_(site: Site) -> Fact:
     shape, starts, ends = list(site.shape()), site.dims(1), site.dims(2)
@@ -56,6 +64,8 @@ def slice_(site: Site) -> Fact:
     picks: dict[int, slice] = {}
     for axis, start, end, step in zip(axes, starts, ends, steps, strict=True):
         axis = site.axis(axis, len(shape))
+        if isinstance(step, int) and step > 0:
+            start, end = _from_front(shape[axis], start), _from_front(shape[axis], end)
         extent = slice_extent(shape[axis], start, end, step) if isinstance(step, int) else None
         if extent is None:
             shape[axis] = site.unknown(dims.origin_of([start, end, step]), hi=dims.largest(shape[axis]))

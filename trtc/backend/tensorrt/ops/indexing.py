@@ -12,7 +12,7 @@ from trtc.backend.tensorrt.api import Tensor
 from trtc.backend.tensorrt.network import Network, Result, converts
 from trtc.ir.dtypes import BOOL, I32, I64
 from trtc.ir.nodes import attribute, operand
-from trtc.lowering.indices import is_negative, positions, step_count
+from trtc.lowering.indices import positions, step_count
 from trtc.rewrite.builder import Builder
 
 
@@ -28,7 +28,7 @@ def slice_(net: Network, b: Builder, node: ir.Node) -> Result:
     for named, *bounds in zip(axes, starts, ends, steps):
         start, end, step = (min(max(each, -MAX_SIZE), MAX_SIZE) if isinstance(each, int) else each for each in bounds)
         for axis, size in enumerate(shape):
-            gap = named + len(shape) * is_negative(named) - axis
+            gap = named + len(shape) * dims.is_negative(named) - axis
             chosen = 1 - dims.minimum(dims.maximum(gap, -gap), 1)  # known only at run time if the axes are computed
             if chosen != 0:
                 position, count = _extent(size, start, end, step)
@@ -43,9 +43,9 @@ def slice_(net: Network, b: Builder, node: ir.Node) -> Result:
 def _extent(size: Dim, start: Dim, end: Dim, step: Dim) -> tuple[Dim, Dim]:
     if isinstance(step, int) and (extent := slice_extent(size, start, end, step)):
         return extent
-    back = is_negative(step)
-    first = dims.minimum(dims.maximum(start + size * is_negative(start), 0), size - back)
-    last = dims.minimum(dims.maximum(end + size * is_negative(end), -back), size - back)
+    back = dims.is_negative(step)
+    first = dims.minimum(dims.maximum(start + size * dims.is_negative(start), 0), size - back)
+    last = dims.minimum(dims.maximum(end + size * dims.is_negative(end), -back), size - back)
     return first, step_count(first, last, step)
 
 

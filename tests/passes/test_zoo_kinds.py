@@ -1,0 +1,51 @@
+"""Kinds of graph that the zoo's exports showed, each in a few nodes."""
+
+import numpy as np
+import pytest
+
+import trtc
+from support import compiled_alike, floats, ops, parse
+
+NUMBERS = {f"v{n}": np.array([n]) for n in (0, 1, 2, 4, 8)} | {"back": np.array([-1])}
+SORT = "n = Shape <start = 1> (x) values, order = TopK <largest = 0> (x, n)"
+
+
+@pytest.mark.parametrize("dtype", ["float", "int64"])
+def test_the_front_of_a_sort_longer_than_any_top_k(dtype):
+    body = "y = Slice(values, v0, v4, v1) z = Slice(order, v1, v8, v1, v2) size = Shape(order)"
+    model = parse(f"g ({dtype}[2, m] x) => ({dtype}[2, ?] y, int64[2, ?] z, int64[2] size) {{ {SORT} {body} }}", **NUMBERS)
+    feeds = [{"x": (floats(2, m) * 3).round().astype(dtype.replace("float", "float32"))} for m in (1, 6, 5000)]
+    compiled_alike(model, *feeds, max_shapes={"x": [2, 300_000]})
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "y = Slice(order, v0, back, v1)",
+        "y = Slice(order, back, v8, v1)",
+        "y = Slice(order, v0, v1, v0)",
+        "y = Slice(order, v8, v1, v1, back)",
+        "front = Slice(order, v0, v1, v1) y = Add(front, order)",
+    ],
+)
+def test_a_sort_that_is_read_further_stays_whole(body):
+    model = parse(f"g (float[2, 9] x) => (int64[?, ?] y) {{ {SORT} {body} }}", **NUMBERS)
+    (stage,) = compiled_alike(model, {"x": floats(2, 9)}).stages
+    assert "TopK" in ops(stage)
+
+
+CENTRE = """n = Shape <end = 1> (x) spare = Sub(v8, n) start = Div(spare, v2) end = Add(start, n)
+    crop = Slice(table, start, end, v0)"""
+
+
+def test_a_centre_crop_of_a_table_bounds_the_default_range():
+    model = parse(f"g (float[length, 3] x) => (float[?, 3] y) {{ {CENTRE} y = Add(x, crop) }}", table=floats(8, 3), **NUMBERS)
+    result = compiled_alike(model, *({"x": floats(n, 3)} for n in (1, 5, 8)))
+    assert result.manifest.stages[0].inputs[0].max == [8, 3]
+    with pytest.raises(trtc.TrtcError, match="Add"):
+        trtc.compile(model, "orin", max_shapes={"x": [20, 3]})
+
+
+def test_the_size_of_a_crop_is_known_on_both_sides_of_zero():
+    model = parse(f"g (float[length] x) => (int64[2] y) {{ {CENTRE} y = Shape(crop) }}", table=floats(8, 3), **NUMBERS)
+    compiled_alike(model, *({"x": floats(n)} for n in range(1, 40)))
