@@ -32,7 +32,7 @@ def export_case(name: str, exporter: str, folder: Path) -> None:
         try:
             _export(model, example, architecture, exporter, path)
         except Exception as error:  # the exporters raise every kind
-            about["export_failure"] = one_line(error.__cause__ or error)
+            about["export_failure"] = one_line(_first_cause(error))
     if "export_failure" not in about:
         about |= _save_feeds(path, feeds)
     if "export_failure" in about:
@@ -40,17 +40,22 @@ def export_case(name: str, exporter: str, folder: Path) -> None:
     (folder / "case.json").write_text(json.dumps(about, indent=1) + "\n", encoding="utf-8")
 
 
+def _first_cause(error: BaseException) -> BaseException:
+    return error if error.__cause__ is None else _first_cause(error.__cause__)
+
+
 def _feed(architecture: Architecture, index: int) -> Feed:
-    random, feed = np.random.default_rng(index), {}
+    random, feed = np.random.default_rng(index), Feed()
     for name, each in architecture.inputs.items():
         shape = [architecture.sizes[size][index] if isinstance(size, str) else size for size in each.shape]
-        feed[name] = {
+        kinds: Feed = {
             "normal": random.standard_normal(shape, np.float32),
             "uniform": random.random(shape, np.float32),
             "tokens": random.integers(3, 100, shape),
             "ones": np.ones(shape, np.int64),
-        }[each.values]
-    return dict(feed)
+        }
+        feed[name] = kinds[each.values]
+    return feed
 
 
 def _model(architecture: Architecture) -> Any:
@@ -93,9 +98,11 @@ def _save_feeds(path: Path, feeds: list[Feed]) -> dict[str, str]:
     """Those that onnxruntime can run on the export, and what was wrong with the first that it cannot."""
     for index, feed in enumerate(feeds):
         try:
-            Reference(path, threads=1).run(feed)
+            outputs = Reference(path, threads=1).run(feed)
         except RunError as error:
             return {"one_size_only" if index else "export_failure": one_line(error)}
+        if not all(each.size and np.isfinite(each).all() for each in outputs.values()):
+            return {"export_failure": "an output is empty or not finite, so a comparison would show nothing"}
         arrays: dict[str, Any] = feed
         np.savez(path.with_name(f"feed{index}.npz"), **arrays)
     return {}

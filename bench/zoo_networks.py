@@ -47,7 +47,7 @@ class PointNet2(Module):
         members = torch.where(members == count, members[..., :1], members)
         features = self.local(_pick(points, members) - centres[:, :, None]).max(2).values
         distances, indices = _squared_distances(points, centres).sort(-1)
-        weights = functional.normalize(1 / (distances[..., :3] + 1e-8), p=1, dim=-1)
+        weights = functional.normalize(1 / distances[..., :3].clamp(min=1e-8), p=1, dim=-1)
         return self.head(torch.cat([points, (_pick(features, indices[..., :3]) * weights[..., None]).sum(2)], -1))
 
 

@@ -42,7 +42,8 @@ def _holds_sizes(program: Program, value: ir.Value) -> bool:
     if fact.dtype not in (I32, I64) or not fact.content or value.producer() is None:
         return False
     homes = program.analysis.homes
-    return sum(map(dims.complexity, fact.content)) <= _MAX_COMPLEXITY * len(fact.content) and all(
+    # Each element counts alone, or the Gather that reads a long one from its Shape would be rebuilt without end.
+    return max(map(dims.complexity, fact.content)) <= _MAX_COMPLEXITY and all(
         symbol.is_size and symbol in homes and homes[symbol].value is not value
         for symbol in dims.symbols(*fact.content)
     )

@@ -6,10 +6,10 @@ import attrs
 import onnx_ir as ir
 
 from trtc.analysis import dims
-from trtc.analysis.dims import MAX_SIZE, Dim
+from trtc.analysis.dims import MAX_SIZE
 from trtc.analysis.ops.indexing import FAR
 from trtc.ir.dtypes import I64
-from trtc.ir.nodes import attribute, operands, producer, use_count
+from trtc.ir.nodes import attribute, constant_of, operands, producer, use_count
 from trtc.lowering.tensor_ops import slice_operands, slice_range, sliced
 from trtc.pass_manager.manager import Pass
 from trtc.rewrite.patterns import Results, simplify
@@ -38,27 +38,35 @@ def partial_sort(b: Edit, node: ir.Node) -> Results:
     """A sort of which only the front is read, as in `argsort()[:, :k]`, need not order the rest."""
     x, k = operands(node)
     readers = dict.fromkeys(each for value in node.outputs for each, _ in value.uses())
-    slices = [each for each in readers if each.op_type == "Slice" and each.inputs[0] in node.outputs]
-    shapes = {each: b.fact(each.outputs[0]).content for each in readers if each.op_type == "Shape"}
-    if not slices or len(slices) + len(shapes) < len(readers) or any(each.is_graph_output() for each in node.outputs):
+    count, axis = b.fact(k).content, attribute(node, "axis") % len(b.shape(x))
+    if count is None or not attribute(node, "sorted") or any(each.is_graph_output() for each in node.outputs):
         return None
-    axis, count = attribute(node, "axis") % len(b.shape(x)), b.fact(k).content
-    bounds = {each: slice_operands(b, each) for each in slices}
-    most = max(_front_read(axis, *each) for each in bounds.values())
-    if count is None or None in shapes.values() or not attribute(node, "sorted") or most >= min(dims.largest(count[0]), FAR):
+    most = max((_front_read(b, each, node, axis) for each in readers), default=0)
+    if not 0 < most < min(dims.largest(count[0]), FAR):
         return None
     b.only_moves = not b.program.is_legal(node)
     fewer = dict(zip(node.outputs, b.copy(node, [x, [dims.minimum(count[0], most)]])))
-    for each, arguments in bounds.items():
-        b.replace(each.outputs[0], b.Slice(fewer[operands(each)[0]], *arguments))
-    for each, sizes in shapes.items():
-        b.replace(each.outputs[0], b.constant(sizes, I64))
+    for each in readers:  # their other operands may be computed further down, so they are built again here
+        front, (result,) = fewer[operands(each)[0]], each.outputs
+        if each.op_type == "Slice":
+            b.replace(result, b.Slice(front, *slice_operands(b, each)))
+        elif each.op_type == "Gather":
+            b.replace(result, b.copy(each, [front, each.inputs[1]])[0])
+        else:
+            b.replace(result, b.constant(b.fact(result).content, I64))
     return None
 
 
-def _front_read(axis: int, starts: list[Dim], ends: list[Dim], axes: list[int], steps: list[Dim]) -> int:
-    """How many elements at the front of `axis` decide the result of a Slice."""
-    for start, end, own, step in zip(starts, ends, axes, steps):
+def _front_read(b: Edit, reader: ir.Node, sort: ir.Node, axis: int) -> int:
+    """How many elements at the front of the sorted axis decide the reader's result."""
+    if [each for each in reader.inputs if each in sort.outputs] != [reader.inputs[0]]:
+        return FAR
+    if reader.op_type == "Shape" and b.fact(reader.outputs[0]).content is not None:
+        return 0
+    if reader.op_type == "Gather" and attribute(reader, "axis") % len(b.shape(reader.inputs[0])) == axis:
+        places = constant_of(reader.inputs[1])
+        return FAR if places is None or not places.size or places.min() < 0 else int(places.max()) + 1
+    for start, end, own, step in zip(*slice_operands(b, reader)) if reader.op_type == "Slice" else ():
         if own == axis and all(dims.at_most(*pair) for pair in ((0, start), (1, end), (1, step))):
             return dims.largest(end)
     return FAR

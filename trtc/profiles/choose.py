@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from typing import TypeAlias
@@ -137,7 +138,13 @@ class _Chooser:
             requests = [self.requests[symbol] for symbol in involved(constraint)]
             is_open = all(len({*requested.stated, *requested.seen}) <= 1 for requested in requests)
             if is_open and holds(constraint, usual) and not all(holds(constraint, sizes) for sizes in chosen):
-                yield from (each for group in self.groups if involved(constraint).intersection(group) for each in group)
+                groups = [group for group in self.groups if involved(constraint).intersection(group)]
+                # A batch is often a factor of both sides, and then may stay free.
+                sides = {
+                    each: usual[each] for group in groups if _role(group, self.requests) != BATCH for each in group
+                }
+                is_enough = all(holds(constraint, sizes | sides) for sizes in chosen)
+                yield from sides if is_enough else itertools.chain(*groups)
 
     def _largest(self, volumes: Collection[Dim]) -> dict[Symbol, int]:
         """The most generous maxima that keep the tensors small; if none do, that keep them within TensorRT's limit."""

@@ -47,7 +47,7 @@ def _position(size: Dim, index: Dim, lo: Dim, hi: Dim) -> Dim | None:
 
 
 def _from_front(size: Dim, index: Dim) -> Dim:
-    """A bound that changes sign with the inputs' sizes, as that of a centre crop does, as one that is never negative."""
+    """A bound that changes sign with the inputs' sizes, as a centre crop's does, as one that is never negative."""
     least, most = dims.interval(index)
     if not least < 0 <= most or dims.origin_of([index]) > Origin.SHAPE or not dims.follows_inputs(size, index):
         return index

@@ -67,6 +67,9 @@ def expand(net: Network, b: Builder, node: ir.Node) -> Result:
     x = node.inputs[0]
     after = b.shape(node.outputs[0])
     before = (1,) * (len(after) - len(b.shape(x))) + b.shape(x)
+    if not net.knows(after):  # a size too long for a fact; an empty axis wins over a 1, and otherwise the larger does
+        wanted = ((1,) * len(after) + net.elements(node.inputs[1]))[-len(after) :]
+        after = tuple(dims.maximum(*pair) * dims.minimum(dims.minimum(*pair), 1) for pair in zip(before, wanted))
     if before == after:
         return net.at_rank(x, len(after))
     # A stride of 0 repeats an axis of one element.
