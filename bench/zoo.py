@@ -64,3 +64,6 @@ def _export(case: Path) -> None:
         export_case(name, exporter, case)
     except ImportError as error:
         raise TrtcError(f"cannot export {case.name}: {one_line(error)} (pip install 'trtc[export]')") from None
+    except (AttributeError, RuntimeError, TypeError, ValueError) as error:  # in building it, before any exporter runs
+        help_ = "its library may be of another version; --only can leave it out"
+        raise TrtcError(f"cannot make the model of {case.name}: {one_line(error)}\n  help: {help_}") from None

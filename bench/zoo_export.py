@@ -45,7 +45,8 @@ def _first_cause(error: BaseException) -> BaseException:
 
 
 def _feed(architecture: Architecture, index: int) -> Feed:
-    random, feed = np.random.default_rng(index), Feed()
+    random = np.random.default_rng(index)
+    feed: Feed = {}
     for name, each in architecture.inputs.items():
         shape = [architecture.sizes[size][index] if isinstance(size, str) else size for size in each.shape]
         kinds: Feed = {

@@ -233,10 +233,8 @@ ZOO = {
         "segmentation", _transformers("Swin2SRModel", embed_dim=16, depths=[2], num_heads=[2]),
         _PIXELS, "last_hidden_state", _BATCH | {"height": (32, 40), "width": (48, 24)}),
     "superpoint": Architecture(
-        "matching",
-        _transformers("SuperPointForKeypointDetection", encoder_hidden_sizes=[8, 8, 16, 16], decoder_hidden_size=32,
-                      descriptor_decoder_dim=32, max_keypoints=50),
-        {"pixel_values": Input((1, 3, "height", "width"), "uniform")}, "keypoints scores descriptors", _AREA),
+        "matching", _from("trtc.bench.zoo_networks.SuperPoint"),
+        {"image": _GRAY}, "keypoints scores descriptors", _AREA),
     "lightglue": Architecture(
         "matching",
         _from("kornia.feature.LightGlue", features=None, input_dim=32, descriptor_dim=32, n_layers=2, num_heads=2,

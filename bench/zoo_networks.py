@@ -1,4 +1,4 @@
-"""The zoo's networks that no common library ships, written from their papers. It needs torch."""
+"""The zoo's networks that no common library ships in a form that exports, written from their papers. It needs torch."""
 
 from __future__ import annotations
 
@@ -65,6 +65,28 @@ class Dgcnn(Module):
             points = layer(torch.cat([neighbours - own, own], -1)).max(2).values
         channels = points.transpose(1, 2)
         return self.head(torch.cat([channels.amax(2), functional.adaptive_avg_pool1d(channels, 1).flatten(1)], 1))
+
+
+class SuperPoint(Module):
+    """The local maxima of a score map above a threshold, the best 50 of them, and descriptors sampled there."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.encode = nn.Sequential(nn.Conv2d(1, 8, 3, padding=1), nn.ReLU(), nn.MaxPool2d(8))
+        self.score, self.describe = nn.Conv2d(8, 65, 1), nn.Conv2d(8, 32, 1)
+
+    def forward(self, image: Any) -> Any:
+        features = self.encode(image)
+        scores = functional.pixel_shuffle(self.score(features).softmax(1)[:, :-1], 8)
+        scores = torch.where(scores == functional.max_pool2d(scores, 9, 1, 4), scores, 0)[0, 0]
+        scores[:4], scores[:, :4], scores[-4:], scores[:, -4:] = -1, -1, -1, -1
+        rows, columns = torch.where(scores > 0.005)
+        count = rows.shape[0]  # a tensor while it is traced
+        best = scores[rows, columns].topk(count.clamp(max=50) if torch.is_tensor(count) else torch.sym_min(count, 50))
+        x, y = columns[best.indices].float(), rows[best.indices].float()
+        grid = torch.stack([x / scores.shape[1], y / scores.shape[0]], -1)[None, None] * 2 - 1
+        sampled = functional.grid_sample(self.describe(features), grid, align_corners=True)
+        return torch.stack([x, y], -1), best.values, functional.normalize(sampled[0, :, 0].T, dim=-1)
 
 
 class PwcNet(Module):

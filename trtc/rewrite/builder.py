@@ -120,7 +120,8 @@ class Builder:
             except Unavailable as error:
                 raise Decline(str(error)) from None
         if dtype in LIMITS and not all(
-            LIMITS[dtype][0] <= each <= LIMITS[dtype][1] and each % 1 == 0 for each in elements.flat
+            not isinstance(each, str) and LIMITS[dtype][0] <= each <= LIMITS[dtype][1] and each % 1 == 0
+            for each in elements.flat
         ):
             raise Decline(f"{value} does not fit {dtype_name(dtype)}")
         with np.errstate(over="ignore"):
