@@ -86,3 +86,13 @@ def test_a_fixed_area_leaves_the_batch_free():
     model = parse(f"g (float[batch, height, width] x) => (float[?, ?] y) {{ {body} }}", area=np.array([24]))
     (x,) = trtc.compile(model, "orin").manifest.stages[0].inputs
     assert (x.min[0], x.max[0]) == (1, 8) and x.min[1:] == x.max[1:]
+
+
+def test_a_table_of_relative_positions_fixes_the_default_size():
+    sides = " ".join(
+        f"{side} = Shape <start = {axis}, end = {axis + 1}> (x) {side}2 = Mul({side}, v2) {side}1 = Sub({side}2, v1)"
+        for axis, side in enumerate("hw")
+    )
+    body = f"{sides} rows = Mul(h1, w1) shape = Concat <axis = 0> (rows, v2) y = Reshape(table, shape)"
+    model = parse(f"g (float[height, width] x) => (float[?, 2] y) {{ {body} }}", table=floats(15, 23, 2), **NUMBERS)
+    assert compiled_alike(model, {"x": floats(8, 12)}).manifest.stages[0].inputs[0].opt == [8, 12]

@@ -20,6 +20,7 @@ from trtc.ir.dtypes import INT32_MAX
 
 MAX_SIZE = INT32_MAX  # TensorRT's limit on a dimension
 _CASE_SPLIT_DEPTH = 3
+_MAX_RISING_DEGREE = 3  # the work doubles with each
 
 
 class Origin(enum.IntEnum):
@@ -316,7 +317,21 @@ def interval(dim: Dim, ranges: Ranges | None = None, depth: int = _CASE_SPLIT_DE
     if depth == _CASE_SPLIT_DEPTH and lo < 0 < hi and (factors := factored(dim)):
         finer = multiply_intervals(*(interval(each, ranges, depth - 1) for each in factors))
         lo, hi = max(lo, finer[0]), min(hi, finer[1])
+    if depth == _CASE_SPLIT_DEPTH and lo < 0 < hi and (least := _least_if_rising(dim, ranges)) is not None:
+        lo = max(lo, least)
     return lo, hi
+
+
+def _least_if_rising(dim: Expr, ranges: Ranges | None) -> int | None:
+    """The value at the atoms' lower bounds, if it only grows from there, as `(2*h - 1) * (2*w - 1)` does."""
+    degree = max(map(len, dim.terms))
+    if not 2 <= degree <= _MAX_RISING_DEGREE or any(len(m) == degree and factor < 0 for m, factor in dim.terms.items()):
+        return None
+    shifted: Dim = 0  # in which each atom stands for its excess over its lower bound
+    for monomial, factor in dim.terms.items():
+        shifted += factor * product(Expr({(atom,): 1}) + _atom_interval(atom, ranges)[0] for atom in monomial)
+    terms = _terms(shifted)
+    return terms.get((), 0) if all(factor > 0 for monomial, factor in terms.items() if monomial) else None
 
 
 def largest(size: Dim | None) -> int:

@@ -118,7 +118,9 @@ def solve(wanted: Sequence[tuple[Group, int]], given: Sizes, constraints: Constr
         if is_open and (pair := _interchangeable(constraint, given)):
             both = [each for each in order if not pair.isdisjoint(each[0])]
             joined = [symbol for group, _ in both for symbol in group]
-            move(joined, both[0][1], [constraint, *confined(constraints, joined)])
+            rules = [constraint, *confined(constraints, joined)]
+            if not move(joined, both[0][1], rules) and len(both) == 2 and given.keys().isdisjoint(joined):
+                sizes.update(_search_pair(both[::-1], rules, sizes))  # the nearest to a square
     settle()
     # A window that must tile an image needs the height and the width to move at once.
     if stuck := {symbol for each in constraints if not holds(each, sizes) for symbol in involved(each)}:
