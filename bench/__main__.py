@@ -12,6 +12,7 @@ _COMMANDS = {
     "frames": "measure requests a second from uint8 frames, beside OpenCV and a stock engine",
     "conformance": "build ONNX's own node tests with and without trtc, run them if there is a GPU, and compare",
     "corpus": "do the same for case folders",
+    "zoo": "do the same for architectures that it exports from PyTorch, with no flag but the target",
 }
 
 if __name__ == "__main__":
