@@ -13,6 +13,7 @@ _COMMANDS = {
     "int8": "measure INT8's accuracy, and calibration's time and memory, beside other quantizers",
     "conformance": "build ONNX's own node tests with and without trtc, run them if there is a GPU, and compare",
     "corpus": "do the same for case folders",
+    "zoo": "do the same for architectures that it exports from PyTorch, with no flag but the target",
 }
 
 if __name__ == "__main__":
