@@ -5,9 +5,10 @@ from __future__ import annotations
 import numpy as np
 
 from trtc.accuracy.deviation import deviation
+from trtc.quantization.budget import LEAD
 from trtc.support.arrays import Array, Feed
 
-_LEAD, _LEAD_IN_PROBABILITY = 0.5, 0.1  # of the float model's first class over its second, below which it is near a tie
+_LEAD_IN_PROBABILITY = 0.1  # of the float model's first class over its second, below which it is near a tie
 _CONFIDENT, _FOUND, _SAME_PLACE = 0.7, 0.5, 0.75  # a detection's score on one side and on the other; their boxes' IoU
 
 
@@ -31,7 +32,7 @@ def _labels(wanted: Array, got: Array) -> dict[str, float]:
     same, ordered = wanted.argmax(1) == got.argmax(1), np.sort(wanted)
     scores = np.exp(ordered - np.logaddexp.reduce(ordered, 1, keepdims=True))
     among = {
-        f"top-1, logit lead {_LEAD}": ordered[:, -1] - ordered[:, -2] >= _LEAD,
+        f"top-1, logit lead {LEAD}": ordered[:, -1] - ordered[:, -2] >= LEAD,
         f"top-1, probability lead {_LEAD_IN_PROBABILITY}": scores[:, -1] - scores[:, -2] >= _LEAD_IN_PROBABILITY,
         "top-1, all": np.ones_like(same),
     }

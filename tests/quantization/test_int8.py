@@ -23,10 +23,15 @@ from trtc.cli import main
 from trtc.errors import UsageError, VerificationError
 from trtc.ir.nodes import producer
 from trtc.onnx_io.emit import emit
+from trtc.quantization import shifting
+from trtc.quantization.budget import clear_labels, pooled
 from trtc.quantization.dequantize import dequantizing_rules
 from trtc.quantization.placement import placement_rules
 from trtc.quantization.qdq import unquantize
 from trtc.quantization.region import int8_layers, unconstrained
+from trtc.quantization.rounding import compensated
+from trtc.quantization.statistics import Statistics
+from trtc.quantization.weights import rounded
 from trtc.runtime.tensorrt import release_for
 from trtc.serving.trtexec import commands
 from trtc.verify.examples import run_examples
@@ -53,6 +58,15 @@ def resnet():
     return parse(graph, 17, **weights)
 
 
+def stem(pads=0):
+    """All that follows reads the pool's result, by two convolutions."""
+    graph = f"""g (float[n, 3, 16, 16] x) => (float[n, 32, ?, ?] y) {{
+        [stem] c0 = Conv<pads=[1, 1, 1, 1]>(x, w0)  r0 = Relu(c0)  p = MaxPool<kernel_shape=[2, 2], strides=[2, 2]>(r0)
+        [left] c1 = Conv<pads={[pads] * 4}>(p, w1, b)  [right] c2 = Conv<pads={[pads] * 4}>(p, w2)  y = Mul(c1, c2) }}"""
+    weights = {"w1": floats(32, 32, 1, 1, seed=1) / 6, "w2": floats(32, 32, 1, 1, seed=2) / 6}
+    return parse(graph, 17, w0=floats(32, 3, 3, 3) / 5, b=floats(32), **weights)
+
+
 def block():
     """A transformer's feed-forward half, with one channel of outliers."""
     gamma = np.where(np.arange(32) == 3, 60, 1).astype(np.float32)
@@ -63,7 +77,7 @@ def block():
     return parse(graph, 17, b32=floats(32) / 9, b64=floats(64) / 9, **weights)
 
 
-SHAPES = {resnet: (3, 16, 16), block: (64, 32)}
+SHAPES = {resnet: (3, 16, 16), stem: (3, 16, 16), block: (64, 32)}
 
 
 def stream(make, count=12, start=0):
@@ -120,7 +134,8 @@ def ops_reading(node):
 def test_uneven_channels_cost_little_and_the_reported_accuracy_is_true(saved):
     make, result, _ = saved
     assert snr(make, result.model) > 32
-    assert abs(snr(make, result.model) - result.manifest.accuracy.snr_db["y"]) < 4
+    unseen = [deviation(run(make(), **x)[0], run(result.model, **x)[0]) for x in stream(make, 6, start=99)]
+    assert abs(pooled(unseen).snr_db - result.manifest.accuracy.snr_db["y"]) < 4
     assert result.manifest.accuracy.judged_on == "6 held-out inputs"
     assert result.manifest.accuracy.int8.calibrated_on == 18
 
@@ -177,6 +192,44 @@ def test_the_most_harmful_layer_leaves_int8_first():
     assert result.manifest.accuracy.snr_db["y"] >= budget and snr(block, result.model) >= budget - 1
     assert in_int8(compiled(block, accuracy=lambda wanted, got: np.allclose(wanted["y"], got["y"], atol=0.01))) == []
     assert in_int8(compiled(block, fp16_nodes="up")) == ["down"]
+
+
+def test_a_shifted_relu_is_left_to_saturation_and_comes_back_with_floats(tmp_path):
+    result = compiled(stem)
+    assert result.manifest.rules[shifting.RULE] == 1 and not {"Relu", "Clip"} & set(ops(result.model))
+    assert len(in_int8(result)) == 3 and snr(stem, result.model) > 32
+    host = Host(tmp_path / "out", result.save(tmp_path / "out"))
+    for layers in (["left"], ["stem"], ["left", "right"]):
+        assert snr(stem, host.variant(0, BuildOptions(unquantized=frozenset(layers))).model) > 32
+    assert snr(stem, host.variant(0, BuildOptions(unquantized=frozenset(in_int8(result)))).model) > 50
+    assert snr(stem, host.variant(0, BuildOptions(widened=host.fp16_names(0))).model) > 90
+    assert snr(stem, compiled(stem, fp16_nodes="left").model) > 32
+
+
+def test_a_tensor_that_is_padded_is_not_shifted():
+    result = trtc.compile(stem(1), "orin", precision="int8", calibrate=stream(stem), batch="1:2:4", verify=False)
+    assert shifting.RULE not in result.manifest.rules and "Relu" in ops(result.model)
+
+
+def test_rounding_errors_cancel_on_channels_that_move_together():
+    rows, weights = floats(500, 4) @ floats(4, 32, seed=1), floats(16, 32, 1, 1, seed=2)
+    seen = Statistics(rows.min(0), rows.max(0), rows, np.ones(500), rows.max(0))
+    scales = np.abs(weights).max((1, 2, 3), keepdims=True) / 127
+    steps = compensated(weights, scales.ravel(), seen, False)
+    ours, nearest = (np.std((each - weights)[:, :, 0, 0] @ rows.T) for each in (steps, rounded(weights, scales)))
+    assert np.array_equal(rounded(steps, scales), steps) and ours < nearest / 2
+
+
+def test_the_default_budget_keeps_labels_that_are_away_from_ties():
+    """The classes share most of their weights, so noise that is small beside the logits decides between them."""
+    weights = floats(32, 1) * 15 + floats(32, 32, seed=1) / 4
+    model = parse("g (float[64, 32] x) => (y) { [head] y = MatMul(x, w) }", w=weights)
+    wanted = np.array([[3.0, 0], [0.1, 0], [0.1, 0.9], [500, 501]])
+    assert clear_labels(wanted, np.ones((4, 2))) == [True, False]
+    feeds = [{"x": floats(64, 32, seed=at)} for at in range(2, 26)]
+    settings = {"precision": "int8", "calibrate": feeds, "verify": False}
+    assert in_int8(trtc.compile(model, "orin", accuracy=20, **settings)) == ["head"]
+    assert in_int8(trtc.compile(model, "orin", **settings)) == []
 
 
 def test_memory_does_not_grow_with_the_samples():
@@ -298,7 +351,7 @@ def test_agreement_by_task():
 
 
 @needs_builder
-@pytest.mark.parametrize("make", [resnet, block])
+@pytest.mark.parametrize("make", [resnet, stem, block])
 def test_it_builds_both_ways(make, tmp_path):
     compiled(make, "native").save(tmp_path / "out")
     for parser in (False, True):
@@ -307,7 +360,7 @@ def test_it_builds_both_ways(make, tmp_path):
 
 @pytest.mark.gpu
 @needs_gpu
-@pytest.mark.parametrize(("make", "parser"), [(resnet, False), (resnet, True), (block, False), (block, True)])
+@pytest.mark.parametrize(("make", "parser"), [(resnet, False), (resnet, True), (stem, False), (block, False), (block, True)])
 def test_the_engine_is_right_without_repair(make, parser, tmp_path):
     compiled(make, "native").save(tmp_path / "out")
     (stage,) = build_folder(tmp_path / "out", parser=parser).stages

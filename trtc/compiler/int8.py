@@ -23,7 +23,7 @@ from trtc.pipeline.diagnosis import Diagnosis
 from trtc.precision.candidates import Reason
 from trtc.precision.plan import Plan
 from trtc.precision.sensitivity import Layer
-from trtc.quantization import equalization, qdq
+from trtc.quantization import equalization, qdq, shifting
 from trtc.quantization.budget import INT8_DB, default_budget
 from trtc.quantization.feeds import calibration_feeds
 from trtc.quantization.placement import Channels, Placement, place
@@ -65,7 +65,8 @@ def in_int8(job: Job, original: Original, wide: Assembly, manifest: Manifest, di
     job.progress("choosing scales", None)
     programs = lift_stages(wide, target)
     equalized = sum(equalization.equalize(each, at, seen.statistics) for at, each in enumerate(programs))
-    scales = choose_scales(programs, placement, seen.statistics, {} if seen.count else job.carried)
+    shifted = ChainMap(*(shifting.shift(each, at, seen.statistics) for at, each in enumerate(programs)))
+    scales = choose_scales(programs, placement, seen.statistics, {} if seen.count else job.carried, shifted)
     wide = attrs.evolve(wide, models=list(map(emit, programs)))
     del programs
     seen.statistics.clear()
@@ -102,7 +103,7 @@ def in_int8(job: Job, original: Original, wide: Assembly, manifest: Manifest, di
     checks = narrowing.checks(simulation, outcome, budget, switches)
     del simulation, search
 
-    fused, biases = qdq.quantize(narrowing.programs, scales, chosen.layers, set(plan.fp16))
+    fused, originals = qdq.quantize(narrowing.programs, scales, chosen.layers, set(plan.fp16))
     entries = {at: attrs.evolve(plan.entries[at], reason=Reason.QUANTIZED) for at in fused if at in plan.entries}
     outcome = attrs.evolve(outcome, deviations=[chosen.deviations], error_limit=None)
     compiled = narrowing.compiled(
@@ -115,10 +116,10 @@ def in_int8(job: Job, original: Original, wide: Assembly, manifest: Manifest, di
         judged_on=_judged_on(held_out, seen),
         int8=Int8(sum(each.multiply_adds for each in described if each.reason is None), seen.count, described),
     )
-    fired = {equalization.RULE: equalized, qdq.RULE: len(chosen.layers)}
+    fired = {equalization.RULE: equalized, shifting.RULE: len(shifted), qdq.RULE: len(chosen.layers)}
     rules = compiled.manifest.rules | {name: count for name, count in fired.items() if count}
     manifest = attrs.evolve(compiled.manifest, accuracy=accuracy, rules=rules)
-    return attrs.evolve(compiled, manifest=manifest, remainders=ChainMap(biases, compiled.remainders))  # type: ignore[arg-type]
+    return attrs.evolve(compiled, manifest=manifest, remainders=ChainMap(originals, compiled.remainders))  # type: ignore[arg-type]
 
 
 def calibrate(job: Job, host: Assembly, manifest: Manifest, placement: Placement) -> Calibration:

@@ -16,6 +16,8 @@ from trtc.support.compare import HUGE
 _ONE_INPUT_DB = 6.0  # by which a single input may fall short of a budget that was met on average
 INT8_DB = 20.0
 _VARYING_DB = 15.0  # against the part of an output that changes from one sample, token or row to the next
+LEAD = 0.5  # of the first logit over the second, below which a label is near a tie
+_LABELS_KEPT, _LARGEST_LOGIT = 0.98, 100
 
 
 def default_budget(samples: Sequence[Sample], outputs: Collection[str]) -> Budget:
@@ -50,6 +52,21 @@ def pooled(found: Sequence[Deviation]) -> Deviation:
 def is_within(found: Deviation, snr_db: float) -> bool:
     """As large a share of labels, or of selected rows, may change as the noise is of the signal."""
     return not found.misfit and found.snr_db >= snr_db and found.changed <= found.total * 10 ** (-snr_db / 20)
+
+
+def clear_labels(wanted: Array, got: Array) -> list[bool]:
+    """If the output can be a classifier's logits or probabilities: whether each label away from a tie is kept."""
+    if wanted.dtype.kind != "f" or wanted.ndim != 2 or wanted.shape != got.shape or wanted.shape[1] < 2:
+        return []
+    ordered = np.sort(wanted)
+    second, first = ordered[:, -2:].T
+    are_probabilities = (ordered[:, 0] >= 0) & (np.abs(wanted.sum(1) - 1) < 0.01)
+    leads = np.where(are_probabilities, first >= second * math.exp(LEAD), first >= second + LEAD)
+    return list((wanted.argmax(1) == got.argmax(1))[leads & (np.abs(first) < _LARGEST_LOGIT)])
+
+
+def keeps_labels(kept: Sequence[bool]) -> bool:
+    return sum(kept) >= _LABELS_KEPT * len(kept)
 
 
 def int8_limit(snr_db: float, wanted: Array) -> Limit:

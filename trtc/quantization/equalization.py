@@ -58,7 +58,7 @@ def _group(program: Program, start: ir.Value) -> _Group | None:
     for value in pending:
         if (writer := value.producer()) is None:
             return None
-        if _has_weights(writer) and writer.op_type == "Conv":
+        if has_weights(writer) and writer.op_type == "Conv":
             writers.append(writer)
         elif _passes_on(program, writer):
             pending.extend(operands(writer)[: 2 if writer.op_type == "Add" else 1])
@@ -67,7 +67,7 @@ def _group(program: Program, start: ir.Value) -> _Group | None:
         for reader in filter(reads_elements, value.consumers()):
             if reader.graph is not program.graph:
                 return None
-            if _has_weights(reader) and (reader.op_type == "Conv" or program.fact(value).rank == 2):
+            if has_weights(reader) and (reader.op_type == "Conv" or program.fact(value).rank == 2):
                 readers.append(reader)
             elif _passes_on(program, reader):
                 pending.extend(reader.outputs[:1])
@@ -76,7 +76,7 @@ def _group(program: Program, start: ir.Value) -> _Group | None:
     return _Group(pending.seen, writers, readers)
 
 
-def _has_weights(node: ir.Node) -> bool:
+def has_weights(node: ir.Node) -> bool:
     if op_of(node) not in ("Conv", "Gemm", "MatMul") or attribute(node, "transA"):
         return False
     weights = [each.const_value for each in operands(node)[1:]]

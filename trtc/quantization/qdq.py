@@ -24,14 +24,14 @@ from trtc.precision.candidates import data_operands
 from trtc.quantization.placement import Channels, Operand
 from trtc.quantization.region import int8_layers
 from trtc.quantization.scales import Encoding, Scales, nodes_by_place, smoothed_weights
-from trtc.quantization.weights import bias_of, by_input, output_axis, rounded_weights
+from trtc.quantization.weights import STEPS, bias_of, by_input, output_axis, rounded_weights
 from trtc.rewrite.builder import Builder
 from trtc.rewrite.program import Program
 from trtc.support.arrays import Array
 
 RULE = "quantize_to_int8"
 
-_BIAS = "trtc.corrected_bias."
+_CORRECTED = "trtc.corrected_bias."  # begins the name of a bias, or of weights, whose true values are kept apart
 _POINTWISE = frozenset(
     """Add BatchNormalization Clip Div Elu Erf Gelu HardSigmoid HardSwish LeakyRelu Mish Mul Pow PRelu Relu Sigmoid
     Softplus Sub Tanh""".split()  # noqa: SIM905
@@ -54,7 +54,8 @@ def alternatives(programs: Sequence[Program], scales: Scales) -> dict[Place, Alt
         if each.reader != each.layer:
             return b.copy(node, inputs)[0]
         own, frozen = scales.weights[each.layer], _detached(node)
-        inputs[1] = _lazy(b, node, lambda: rounded_weights(frozen, smoothed_weights(frozen, encoding), own.scales))
+        nearest = _lazy(b, node, lambda: rounded_weights(frozen, smoothed_weights(frozen, encoding), own.scales))
+        inputs[1] = nearest if own.steps is None else b.constant(own.steps)
         result = b.copy(node, inputs)[0]
         trailing = [1] * (len(b.shape(result)) - 2) if node.op_type == "Conv" else []
         return result if own.correction is None else b.Add(result, own.correction.reshape(-1, *trailing))
@@ -70,35 +71,45 @@ def quantize(
 ) -> tuple[list[Place], dict[str, Array]]:
     """`layers` are the most harmful first, and only nodes that `may_round` fuse into them.
 
-    Returns all of those nodes, and the biases as they were.
+    Returns all of those nodes, and the biases and weights that were corrected, as they were.
     """
-    nodes, biases = nodes_by_place(programs), dict[str, Array]()
+    nodes, originals = nodes_by_place(programs), dict[str, Array]()
+
+    def corrected(original: Array, array: Array) -> ir.Value:
+        originals[name := f"{_CORRECTED}{len(originals)}"] = original
+        return ir.Value(name=name, const_value=ir.Tensor(array))
+
     chosen = [(each, _index(nodes[each.reader], each)) for each in scales.operands if each.layer in layers]
     pairs: dict[Channels, ir.Value] = {}
     for each, index in chosen:
         node, encoding = nodes[each.reader], scales.encodings[each.tensor]
         with programs[each.reader[0]].edit(node, RULE) as b:
             b.name = f"{node.name}/Quantize"
-            pairs[each.tensor] = pairs.get(each.tensor) or _encoded(b, operands(node)[index], encoding)
+            value = operands(node)[index]
+            value = operands(known(value.producer()))[0] if encoding.is_shifted else value
+            pairs[each.tensor] = pairs.get(each.tensor) or _encoded(b, value, encoding)
             b.set_operand(node, index, pairs[each.tensor])
+            if encoding.is_shifted:
+                _quantizer(pairs[each.tensor]).metadata_props[SMOOTHING] = "1"  # its saturation stands for the Clip
             node.metadata_props[INT8_LAYER] = each.layer[1]
             if each.reader != each.layer:
                 continue
             own, weights = scales.weights[each.layer], operands(node)[1]
             if encoding.gain is not None:
                 weights = _lazy(b, node, functools.partial(smoothed_weights, _detached(node), encoding))
+            elif own.steps is not None:
+                weights = corrected(b.array(weights), own.steps)
             b.set_operand(node, 1, _pair(b, weights, own.scales, -output_axis(node)))
             if own.correction is not None:
                 holder, at = known(bias_of(node))
-                bias, name = b.array(holder.inputs[at]), f"{_BIAS}{len(biases)}"
-                biases[name], holder.metadata_props[INT8_LAYER] = bias, each.layer[1]
-                b.set_operand(holder, at, ir.Value(name=name, const_value=ir.Tensor(bias + own.correction)))
+                bias, holder.metadata_props[INT8_LAYER] = b.array(holder.inputs[at]), each.layer[1]
+                b.set_operand(holder, at, corrected(bias, bias + own.correction))
     for stage, program in enumerate(programs):
         _mark_fusions(program, {node for node in program.graph if place_of(stage, node) in may_round})
         for name, fused in int8_layers(program.graph).items():
             for node in fused:
                 node.metadata_props[RANK] = str(layers.index((stage, name)) - len(layers))  # before those in fp16
-    return [place for place, node in nodes.items() if INT8_LAYER in node.metadata_props], biases
+    return [place for place, node in nodes.items() if INT8_LAYER in node.metadata_props], originals
 
 
 def unquantize(
@@ -106,20 +117,21 @@ def unquantize(
 ) -> None:
     """Have these INT8 layers, and what is fused into them, compute in fp16, or else float32, with their true weights.
 
-    `layers` are keys of `int8_layers`; other names are ignored. `remainders` are the folder's, and have the biases.
+    `layers` are keys of `int8_layers`; other names are ignored. `remainders` are the folder's, with true values.
     """
     freed = [node for node in program.graph if node.metadata_props.get(INT8_LAYER) in layers]
-    for node in freed:
+    for node in list(freed):
         del node.metadata_props[INT8_LAYER]
         with program.edit(node, "unquantize") as b:
-            given = {at: _decoded(x) for at, x in enumerate(node.inputs) if x and producer(x, "DequantizeLinear")}
+            given = {at: _decoded(b, x) for at, x in enumerate(node.inputs) if x and producer(x, "DequantizeLinear")}
             for index, (value, _) in given.items():
                 b.set_operand(node, index, value)
             if node.op_type in GEMMS and (gain := given[0][1]) is not None:
                 b.set_operand(node, 1, b.constant(by_input(node, gain, b.array(given[1][0]))))
-            for index, value in enumerate(operands(node)):
-                if value.const_value is not None and (value.name or "").startswith(_BIAS):
+            for index, value in (dict(enumerate(operands(node))) | {at: x for at, (x, _) in given.items()}).items():
+                if value.const_value is not None and (value.name or "").startswith(_CORRECTED):
                     b.set_operand(node, index, b.constant(remainders[value.name or ""]))
+        freed += [each for each in b.created if each.op_type == "Clip"]
     if to_fp16:
         casts.narrow(program, freed, casts.Remainders())
 
@@ -154,9 +166,15 @@ def _pair(b: Builder, value: ir.Value, scale: Array, axis: int | None) -> ir.Val
     return b.DequantizeLinear(b.QuantizeLinear(value, scale, zero, axis=axis), scale, zero, axis=axis)
 
 
-def _decoded(value: ir.Value) -> tuple[ir.Value, Array | None]:
+def _quantizer(pair: ir.Value) -> ir.Node:
+    return known(operands(known(pair.producer()))[0].producer())
+
+
+def _decoded(b: Builder, pair: ir.Value) -> tuple[ir.Value, Array | None]:
     """What was quantized, and its gain."""
-    value, gain = operands(known(operands(known(value.producer()))[0].producer()))[0], None
+    (value, scale, _), gain = operands(_quantizer(pair)), None
+    if SMOOTHING in _quantizer(pair).metadata_props:
+        return b.Clip(value, -(STEPS + 1) * b.array(scale)), None
     while (step := value.producer()) and SMOOTHING in step.metadata_props:
         value, gain = operands(step)[0], constant_of(step.inputs[1])
     return value, gain

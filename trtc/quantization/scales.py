@@ -14,6 +14,7 @@ from trtc.analysis.context import known
 from trtc.ir.flow import upstream
 from trtc.ir.nodes import constant_of, is_anchor, operands
 from trtc.quantization.placement import Channels, Operand, Placement
+from trtc.quantization.rounding import can_compensate, compensated
 from trtc.quantization.smoothing import Reader, best_gain
 from trtc.quantization.statistics import Statistics
 from trtc.quantization.weights import STEPS, applied, bias_of, by_input, rounded, rounded_weights, weight_scales
@@ -37,12 +38,14 @@ class Encoding:
     method: str
     gain: Array | None = None
     offset: Array | None = None
+    is_shifted: bool = False  # a Clip gives the tensor, and does only what Q's saturation does
 
 
 @attrs.frozen(eq=False)
 class Weights:
     scales: Array
     correction: Array | None  # which is added to the bias
+    steps: Array | None = None  # the rounded weights, if they are not simply the nearest
 
 
 @attrs.frozen
@@ -65,6 +68,7 @@ def choose_scales(
     placement: Placement,
     statistics: Mapping[Channels, Statistics],
     carried: Mapping[str, float],
+    settled: Mapping[Channels, Encoding],
 ) -> Scales:
     """A tensor with no statistics takes its range from `carried`, by name. With neither, it is not quantized."""
     nodes = nodes_by_place(programs)
@@ -72,8 +76,9 @@ def choose_scales(
     for each in placement.operands:
         uses[each.tensor].append(each)
     encodings = {x: Encoding(carried[x.name] / STEPS, "the model's own") for x in uses if x.name in carried}
-    for tensor in (each for each in uses if each in statistics):
-        encodings[tensor] = _encoding([nodes[each.reader] for each in uses[tensor]], statistics[tensor])
+    encodings |= settled
+    for tensor in (each for each in uses if each in statistics and each not in settled):
+        encodings[tensor] = encoding_for([nodes[each.reader] for each in uses[tensor]], statistics[tensor])
     _share_scales(nodes, uses, encodings)
     weights = {
         each.layer: _weights(nodes[each.layer], encodings[each.tensor], statistics.get(each.tensor))
@@ -84,7 +89,7 @@ def choose_scales(
     return Scales([x for x in placement.operands if x.layer in weights and x.tensor in encodings], encodings, weights)
 
 
-def _encoding(nodes: Sequence[ir.Node], seen: Statistics) -> Encoding:
+def encoding_for(nodes: Sequence[ir.Node], seen: Statistics) -> Encoding:
     readers = [Reader(node, seen) for node in nodes if node.op_type in ("Conv", "Gemm", "MatMul")]
     importance = sum((x.importance / max(x.importance.sum(), 1e-30) for x in readers), np.zeros_like(seen.low))
     importance += (len(nodes) - len(readers)) / len(importance)
@@ -139,9 +144,12 @@ def _weights(layer: ir.Node, encoding: Encoding, seen: Statistics | None) -> Wei
     """The correction gives each output channel the mean that it has in floats."""
     weights = smoothed_weights(layer, encoding)
     scales = weight_scales(layer, weights)
-    if seen is None or bias_of(layer) is None:
-        return Weights(scales, None)
+    has_bias = bias_of(layer) is not None
+    steps = compensated(weights, scales, seen, has_bias) if seen and can_compensate(layer) else None
+    if seen is None or not has_bias:
+        return Weights(scales, None, steps)
     scaled = seen.rows if encoding.gain is None else seen.rows * encoding.gain
     shifted = scaled if encoding.offset is None else scaled + encoding.offset
-    actual = applied(layer, rounded_weights(layer, weights, scales), seen.mean(rounded(shifted, encoding.scale)))
-    return Weights(scales, applied(layer, weights, seen.mean(scaled)) - actual)
+    used = rounded_weights(layer, weights, scales) if steps is None else steps
+    actual = applied(layer, used, seen.mean(rounded(shifted, encoding.scale)))
+    return Weights(scales, applied(layer, weights, seen.mean(scaled)) - actual, steps)

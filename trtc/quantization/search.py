@@ -15,7 +15,7 @@ from trtc.accuracy.simulation import Place, Simulation
 from trtc.errors import RunError
 from trtc.precision.search import least
 from trtc.precision.sensitivity import Layer, by_sensitivity
-from trtc.quantization.budget import is_within, pooled
+from trtc.quantization.budget import clear_labels, is_within, keeps_labels, pooled
 from trtc.quantization.qdq import switch
 from trtc.runtime.stages import SizeOutOfRange
 from trtc.support.arrays import Feed
@@ -27,6 +27,13 @@ class Measured:
     layers: Sequence[Place]  # in INT8
     deviations: Mapping[str, Deviation]
     is_good: bool
+
+
+@attrs.frozen
+class _Trial:
+    deviations: Mapping[str, Deviation]
+    is_accepted: bool  # by the user's metric
+    labels: Sequence[bool]  # whether each is kept
 
 
 @attrs.frozen(slots=False)
@@ -56,7 +63,7 @@ class Search:
             return sum(noise(self._compare(at, switches, ())[0]) for at in worst) / len(worst)
 
         first = self._each(tuple(each.places[0] for each in layers))
-        worst = sorted(range(len(self.samples)), key=lambda at: -noise(first[at][0]))[:probes]
+        worst = sorted(range(len(self.samples)), key=lambda at: -noise(first[at].deviations))[:probes]
         return by_sensitivity(layers, noise_of)
 
     def best(self, layers: Sequence[Place]) -> Measured:
@@ -67,22 +74,26 @@ class Search:
 
     def measure(self, layers: Sequence[Place]) -> Measured:
         found = self._each(tuple(layers))
-        together = {name: pooled([each[name] for each, _ in found]) for name in found[0][0]}
+        together = {name: pooled([each.deviations[name] for each in found]) for name in found[0].deviations}
         if self.budget.metric:
-            return Measured(layers, together, all(accepted for _, accepted in found))
+            return Measured(layers, together, all(each.is_accepted for each in found))
+        if layers and self.budget.is_default and not keeps_labels([x for each in found for x in each.labels]):
+            return Measured(layers, together, False)
         return Measured(layers, together, all(is_within(x, self._least_db(name)) for name, x in together.items()))
 
-    def _each(self, layers: Collection[Place]) -> list[tuple[dict[str, Deviation], bool]]:
+    def _each(self, layers: Collection[Place]) -> list[_Trial]:
         if (key := frozenset(layers)) not in self._known:
             self._known[key] = list(self._on_every_sample([*map(switch, layers), *self.fp16], len(layers)))
         return self._known[key]
 
-    def _on_every_sample(self, places: Sequence[Place], count: int) -> Iterator[tuple[dict[str, Deviation], bool]]:
+    def _on_every_sample(self, places: Sequence[Place], count: int) -> Iterator[_Trial]:
         for at, sample in enumerate(self.samples):
             self.progress(f"simulating {count} layers in INT8", at / len(self.samples))
             found, actual = self._compare(at, places, self.tf32)
             metric = self.budget.metric
-            yield found, bool(actual and metric and metric(sample.expected, {x: actual[x] for x in sample.expected}))
+            accepted = bool(actual and metric and metric(sample.expected, {x: actual[x] for x in sample.expected}))
+            scores = (sample.expected.keys() & actual.keys()).difference(self.simulation.selections.selected)
+            yield _Trial(found, accepted, [each for x in scores for each in clear_labels(sample.expected[x], actual[x])])
 
     def _compare(self, at: int, places: Sequence[Place], tf32: Sequence[Place]) -> tuple[dict[str, Deviation], Feed]:
         sample, scores, rounded = self.samples[at], self._scores[at], self.simulation.selections.rounded
@@ -98,7 +109,7 @@ class Search:
         return self.budget.snr_db.get(name, min(self.budget.snr_db.values()))
 
     @functools.cached_property
-    def _known(self) -> dict[frozenset[Place], list[tuple[dict[str, Deviation], bool]]]:
+    def _known(self) -> dict[frozenset[Place], list[_Trial]]:
         return {}
 
     @functools.cached_property

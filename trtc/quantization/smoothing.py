@@ -7,11 +7,13 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 import onnx_ir as ir
 
+from trtc.quantization.rounding import can_compensate
 from trtc.quantization.statistics import Statistics
 from trtc.quantization.weights import STEPS, grouped
 from trtc.support.arrays import Array
 
 _STRENGTHS = (0.35, 0.5, 0.7, 1.0)
+_COMPENSATED = 0.25  # of the weights' noise is left, where their errors can be made to cancel
 # A channel that was quiet in calibration may be loud on other inputs, so none gets less range than a quantile of them.
 _STEADINESS, _QUANTILE = (0.3, 0.55), (0.9, 0.15)
 
@@ -21,7 +23,7 @@ class Reader:
 
     def __init__(self, layer: ir.Node, seen: Statistics) -> None:
         weights = grouped(layer)
-        self.seen, self._taps = seen, weights.shape[3]
+        self.seen, self._taps = seen, weights.shape[3] * (_COMPENSATED if can_compensate(layer) else 1)
         self._largest = np.ascontiguousarray(np.abs(weights).max(3))
         self.importance = np.einsum("goit,goit->gi", weights, weights).ravel()
         self.weight_peaks = self._largest.max(1).ravel()

@@ -13,6 +13,7 @@ import numpy as np
 import onnx_ir as ir
 
 from trtc.accuracy.simulation import add_input
+from trtc.ir.nodes import producer
 from trtc.onnx_io.emit import emit
 from trtc.quantization.placement import Channels
 from trtc.reference.running import load_assembly
@@ -146,14 +147,18 @@ def _reduced(b: Builder, value: ir.Value, axis: int, channels: int, draws: ir.Va
     """As a matrix with its channels along whichever axis spares a copy."""
     others = [each for each in range(len(b.shape(value))) if each != axis]
     across = int(axis != len(others))
-    matrix = (
-        b.Reshape(b.Transpose(value, perm=[axis, *others]), [channels, -1])
-        if across
-        else b.Reshape(value, [-1, channels])
-    )
-    peaks = b.ReduceMax(b.Abs(matrix), [1 - across], keepdims=0)
-    uniform = b.Gather(draws, b.Mod(b.Range(0, b.Size(peaks), 1), _DRAWS))
-    count = b.Min(b.Shape(peaks), [_rows_kept(channels) // _SHARE_OF_ONE + 1])
+    is_signed = not producer(value, "Relu")
+    if across and any(b.shape(value)[each] != 1 for each in range(axis)):
+        value = b.Transpose(value, perm=[axis, *others])
+    matrix = b.Reshape(value, [channels, -1] if across else [-1, channels])
+    peaks = b.ReduceMax(b.Abs(matrix) if is_signed else matrix, [1 - across], keepdims=0)
+    size = b.Shape(peaks)
+    uniform = b.Slice(b.Tile(draws, b.Add(b.Div(size, _DRAWS), 1)), [0], size)
+    count = b.Min(size, [_rows_kept(channels) // _SHARE_OF_ONE + 1])
     priorities, chosen = b.ops("TopK", 2, [b.Div(peaks, uniform), count])
-    rows = b.Transpose(b.Gather(matrix, chosen, axis=across), perm=[across, 1 - across])
+    if across:  # onnxruntime's Gather is slow on single elements
+        everywhere = b.Expand(chosen, b.Concat(np.array([channels]), count, axis=0))
+        rows = b.Transpose(b.GatherElements(matrix, everywhere, axis=1), perm=[1, 0])
+    else:
+        rows = b.Gather(matrix, chosen)
     return [b.ReduceMin(matrix, [across], keepdims=0), b.ReduceMax(matrix, [across], keepdims=0), rows, priorities]

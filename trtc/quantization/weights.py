@@ -32,7 +32,7 @@ def by_input(layer: ir.Node, factors: Array, weights: Array | None = None) -> Ar
     return np.asarray(view * factors.reshape(len(view), 1, -1, 1)).reshape(weights.shape)
 
 
-def applied(layer: ir.Node, weights: Array, channels: Array) -> Array:
+def applied(layer: ir.Node, weights: Array | None, channels: Array) -> Array:
     """What each output channel sums to, for an input that has these values everywhere."""
     summed = grouped(layer, weights).sum(3)
     return np.asarray(summed @ channels.reshape(len(summed), -1, 1)).ravel()
