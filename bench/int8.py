@@ -79,7 +79,8 @@ def measure_int8(name: str, model: Path, samples: Sequence[Feed], unseen: Sequen
                 continue
             for column, value in figures.items():
                 report.add(name, row, column, value, "")
-            report.add(name, row, "calibration", float(result.with_suffix(".seconds").read_text()), "s")
+            for column, seconds in zip(("calibration", "its CPU"), result.with_suffix(".seconds").read_text().split()):
+                report.add(name, row, column, float(seconds), "s")
             report.add(name, row, "in all", cost.seconds, "s")
             report.add(name, row, "peak memory", cost.megabytes, "MB")
 

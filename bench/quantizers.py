@@ -1,6 +1,6 @@
 """Quantizing one model with one tool, as a process of its own: `TOOL MODEL SAMPLES RESULT.onnx`.
 
-The seconds that calibration took are written beside the result. For a peer, that is all of its one call.
+Beside the result go the seconds of calibration, by the clock and of CPU. For a peer, that is all of its one call.
 """
 
 from __future__ import annotations
@@ -8,6 +8,7 @@ from __future__ import annotations
 import functools
 import importlib
 import itertools
+import os
 import sys
 import time
 from collections.abc import Callable, Iterable, Iterator
@@ -18,19 +19,24 @@ import numpy as np
 import onnx
 import onnx.version_converter
 
-from trtc.support.arrays import Feed
+from trtc.support.arrays import Array, Feed
 
 _PER_CHANNEL_OPSET = 13
 
 
-def _trtc(model: Path, samples: Iterable[Feed], result: Path) -> float:
+def _times() -> Array:
+    """CPU time counts the processes that have ended, as the one that ran the samples has when calibration is over."""
+    return np.array([time.perf_counter(), sum(os.times()[:4])])
+
+
+def _trtc(model: Path, samples: Iterable[Feed], result: Path) -> Array:
     import trtc
     from trtc.onnx_io.save import save_model
 
-    started: dict[str, float] = {}
+    started: dict[str, Array] = {}
 
     def progress(step: str, done: float | None) -> None:
-        started.setdefault(step, time.perf_counter())
+        started.setdefault(step, _times())
 
     samples = iter(samples)
     first = next(samples)
@@ -60,14 +66,14 @@ class _Reader:
         return next(self._left, None)
 
 
-def _onnxruntime(method: str, model: Path, samples: Iterable[Feed], result: Path) -> float:
+def _onnxruntime(method: str, model: Path, samples: Iterable[Feed], result: Path) -> Array:
     """In the form that TensorRT runs: symmetric, with weights by channel, and only on the inputs of layers."""
     tool, layers = importlib.import_module("onnxruntime.quantization"), ["Conv", "Gemm", "MatMul"]
     form = {"ActivationSymmetric": True, "QuantizeBias": False, "OpTypesToExcludeOutputQuantization": layers}
     loaded = onnx.load(model)
     if next(each.version for each in loaded.opset_import if not each.domain) < _PER_CHANNEL_OPSET:
         loaded = onnx.version_converter.convert_version(loaded, _PER_CHANNEL_OPSET)
-    start = time.perf_counter()
+    start = _times()
     tool.quantize_static(
         loaded,
         result,
@@ -77,21 +83,21 @@ def _onnxruntime(method: str, model: Path, samples: Iterable[Feed], result: Path
         calibrate_method=getattr(tool.CalibrationMethod, method),
         extra_options=form | {"MatMulConstBOnly": True},
     )
-    return time.perf_counter() - start
+    return _times() - start
 
 
-def _model_optimizer(model: Path, samples: Iterable[Feed], result: Path) -> float:
+def _model_optimizer(model: Path, samples: Iterable[Feed], result: Path) -> Array:
     """With its defaults, among them entropy calibration."""
     tool = importlib.import_module("modelopt.onnx.quantization")
-    start = time.perf_counter()
+    start = _times()
     tool.quantize(
         str(model), calibration_data_reader=_Reader(samples), calibration_eps=["cpu"], output_path=str(result)
     )
-    return time.perf_counter() - start
+    return _times() - start
 
 
 # By name: the module that must be installed, and the call.
-QUANTIZERS: dict[str, tuple[str, Callable[[Path, Iterable[Feed], Path], float]]] = {
+QUANTIZERS: dict[str, tuple[str, Callable[[Path, Iterable[Feed], Path], Array]]] = {
     "trtc": ("trtc", _trtc),
     "onnxruntime, min-max": ("onnxruntime", functools.partial(_onnxruntime, "MinMax")),
     "onnxruntime, percentile": ("onnxruntime", functools.partial(_onnxruntime, "Percentile")),
@@ -106,4 +112,4 @@ def _read(folder: Path) -> Iterator[Feed]:
 
 if __name__ == "__main__":
     name, (model, folder, result) = sys.argv[1], map(Path, sys.argv[2:])
-    result.with_suffix(".seconds").write_text(str(QUANTIZERS[name][1](model, _read(folder), result)))
+    result.with_suffix(".seconds").write_text(" ".join(map(str, QUANTIZERS[name][1](model, _read(folder), result))))

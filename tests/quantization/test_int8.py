@@ -360,7 +360,9 @@ def test_it_builds_both_ways(make, tmp_path):
 
 @pytest.mark.gpu
 @needs_gpu
-@pytest.mark.parametrize(("make", "parser"), [(resnet, False), (resnet, True), (stem, False), (block, False), (block, True)])
+@pytest.mark.parametrize(
+    ("make", "parser"), [(resnet, False), (resnet, True), (stem, False), (block, False), (block, True)]
+)
 def test_the_engine_is_right_without_repair(make, parser, tmp_path):
     compiled(make, "native").save(tmp_path / "out")
     (stage,) = build_folder(tmp_path / "out", parser=parser).stages

@@ -93,7 +93,9 @@ class Search:
             metric = self.budget.metric
             accepted = bool(actual and metric and metric(sample.expected, {x: actual[x] for x in sample.expected}))
             scores = (sample.expected.keys() & actual.keys()).difference(self.simulation.selections.selected)
-            yield _Trial(found, accepted, [each for x in scores for each in clear_labels(sample.expected[x], actual[x])])
+            yield _Trial(
+                found, accepted, [each for x in scores for each in clear_labels(sample.expected[x], actual[x])]
+            )
 
     def _compare(self, at: int, places: Sequence[Place], tf32: Sequence[Place]) -> tuple[dict[str, Deviation], Feed]:
         sample, scores, rounded = self.samples[at], self._scores[at], self.simulation.selections.rounded

@@ -45,7 +45,7 @@ def shift(program: Program, stage: int, statistics: MutableMapping[Channels, Sta
         with program.edit(last := known(value.producer()), RULE) as b:
             b.replace(value, clipped := b.Clip(raw if last is relu else b.copy(last, [raw])[0], floor))
         clipped.name = tensor.name
-        statistics[tensor] = seen.mapped(ones, floor)
+        statistics[tensor] = seen.mapped(ones, float(floor))
         encodings[tensor] = attrs.evolve(encoding, scale=float(scale), is_shifted=True)
     return encodings
 
