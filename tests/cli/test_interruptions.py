@@ -238,3 +238,13 @@ def test_a_signal_at_the_fork_waits_until_the_child_can_be_ended(monkeypatch, se
         signal.signal(number, earlier)
     gc.collect()
     assert not Path(f"/proc/{children[0]}").exists()
+
+
+def test_an_interrupt_while_a_class_is_being_made_gives_the_usual_status(tmp_path):
+    (tmp_path / "program.py").write_text(
+        "import trtc.cli.startup as startup\n"
+        "startup.main = lambda: exec('import signal; signal.raise_signal(signal.SIGINT)')\n"
+        "startup.run()\n"
+    )
+    done = subprocess.run([sys.executable, "-m", "program"], cwd=tmp_path, capture_output=True, preexec_fn=hear_ctrl_c)
+    assert (done.returncode, done.stderr) == (130, b"interrupted\n")

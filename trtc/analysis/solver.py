@@ -20,7 +20,8 @@ from trtc.ir.nodes import is_random, op_of, subgraphs
 from trtc.ir.plugins import PLUGINS, plain_op
 from trtc.ir.traits import READS_SHAPE
 
-_MAX_COMPLEXITY = 1000  # a longer expression becomes a symbol, so no chain of nodes can make one explode
+_MAX_COMPLEXITY = 600  # a longer expression becomes a symbol, so no chain of nodes can make one explode
+_MAX_OF_INPUTS = 1000  # for one of the inputs' sizes alone, which can narrow the profile
 _MAX_NAMED_ELEMENTS = 16  # an integer vector this short gets a symbol for each unknown element
 _MAX_LOWER_BOUND_STEPS = 20_000
 # Sums and products of sizes with factors this small are taken not to overflow, as no tensor holds 2**31 elements.
@@ -225,8 +226,13 @@ def _computed(site: Site) -> list[Fact]:
     return [fact for fact in site.facts if fact.origin > Origin.CONSTANT]
 
 
+def _is_too_long(dim: Dim) -> bool:
+    length = dims.complexity(dim)
+    return length > _MAX_COMPLEXITY and (length > _MAX_OF_INPUTS or not dims.follows_inputs(dim))
+
+
 def _shortened(site: Site, dim: Dim) -> Dim:
-    if dims.complexity(dim) <= _MAX_COMPLEXITY:
+    if not _is_too_long(dim):
         return dim
     lo, hi = dims.interval(dim)
     return site.unknown(dims.origin_of([dim]), lo=max(lo, 0), hi=min(hi, dims.MAX_SIZE))
@@ -234,7 +240,7 @@ def _shortened(site: Site, dim: Dim) -> Dim:
 
 def _holds(dtype: ir.DataType, element: Dim, span: dims.Interval) -> bool:
     """Whether arithmetic in `dtype` really gives `element`, and does not wrap around."""
-    if dims.complexity(element) > _MAX_COMPLEXITY:
+    if _is_too_long(element):
         return False
     if fits(span, dtype):
         return True

@@ -25,6 +25,8 @@ def run() -> NoReturn:
     for name in _SELDOM_NEEDED:
         sys.modules.setdefault(name, _Deferred(name))
     status = interruptibly(main)
+    # An interrupt inside `exec`, as in making a class, has Python kill itself on exit, unless a later `exec` ends well.
+    exec("")
     gc.freeze()  # nor need it take the graph apart on the way out
     sys.exit(status)
 

@@ -11,9 +11,9 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from trtc.cli.engines import show_engines
 from trtc.cli.output import columns, say, section
+from trtc.compiler.describe_precision import describe_accuracy, describe_quantization
 from trtc.pipeline.blockers import Blocker, describe_fix, grouped, name_nodes
 from trtc.pipeline.diagnosis import Diagnosis
-from trtc.precision.describe import describe_accuracy, describe_quantization
 from trtc.runtime.manifest import Manifest, Trim, Verification
 from trtc.stages.manifest_entries import Dimension
 

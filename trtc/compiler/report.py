@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Sequence
 from pathlib import Path
 
+from trtc.compiler.describe_precision import describe_accuracy
 from trtc.files.html import Html, details, section, table, tag, write_page
 from trtc.pipeline.blockers import Blocker, describe_fix, grouped, name_nodes
 from trtc.pipeline.diagnosis import Diagnosis
-from trtc.precision.describe import describe_accuracy
 from trtc.runtime.manifest import Accuracy, Int8, Manifest
 
 _MAX_LISTED = 6  # tensors on one arrow of the diagram
