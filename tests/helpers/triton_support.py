@@ -102,13 +102,18 @@ def live_triton(scratch):
         process = subprocess.Popen([*command, *flags], env=os.environ | env, stdout=output, stderr=output)
     try:
         deadline = time.monotonic() + 60
-        while "Started HTTPService" not in log.read_text():
+        while "Started HTTPService" not in log.read_text() or not listens(port):  # it says so before it does
             assert process.poll() is None and time.monotonic() < deadline, log.read_text()
             time.sleep(0.05)
         yield LiveTriton(http, f"127.0.0.1:{port}", repository, log)
     finally:
         process.terminate()
         process.wait(60)
+
+
+def listens(port):
+    with socket.socket() as client:
+        return client.connect_ex(("127.0.0.1", port)) == 0
 
 
 @attrs.frozen
