@@ -19,6 +19,7 @@ from trtc.compiler.quantized import TooFar, as_quantized
 from trtc.errors import RunError, UsageError, VerificationError
 from trtc.ir.traits import LAYERS
 from trtc.onnx_io.emit import emit
+from trtc.onnx_io.typed_feeds import source_feeds
 from trtc.pipeline.diagnosis import Diagnosis
 from trtc.precision.candidates import Reason
 from trtc.precision.plan import Plan
@@ -60,7 +61,7 @@ def in_int8(job: Job, original: Original, wide: Assembly, manifest: Manifest, di
     job.progress("placing Q/DQ", None)
     host = up_to_plugins(wide, target)
     placement, work = place(lift_stages(host, target), host.stages), _multiply_adds(job, host)
-    seen = Calibration() if options.calibrate is None else calibrate(job, host, manifest, placement)
+    seen = Calibration() if options.calibrate is None else calibrate(job, host, manifest, placement, work)
 
     job.progress("choosing scales", None)
     programs = lift_stages(wide, target)
@@ -122,12 +123,13 @@ def in_int8(job: Job, original: Original, wide: Assembly, manifest: Manifest, di
     return attrs.evolve(compiled, manifest=manifest, remainders=ChainMap(originals, compiled.remainders))  # type: ignore[arg-type]
 
 
-def calibrate(job: Job, host: Assembly, manifest: Manifest, placement: Placement) -> Calibration:
+def calibrate(job: Job, host: Assembly, manifest: Manifest, placement: Placement, work: float) -> Calibration:
     """One pass over the samples, which are never all in memory."""
     assert job.options.calibrate is not None
     feeds, total = calibration_feeds(job.options.calibrate, job.source, job.options.shapes)
+    fitted = source_feeds(job.source, job.options.shapes, None).finish
     by_rows, label = takes_rows(host), ""
-    held = HeldOut(_affordable(_multiply_adds(job, host), *_HELD_OUT))
+    held = HeldOut(_affordable(work, *_HELD_OUT))
     observer = Observer(host, lift_stages(host, job.options.target), (each.tensor for each in placement.operands))
 
     def samples() -> Iterator[Feed]:
@@ -135,7 +137,7 @@ def calibrate(job: Job, host: Assembly, manifest: Manifest, placement: Placement
         for index, (label, feed) in enumerate(feeds):
             job.progress("calibrating", index / total if total else None)
             try:
-                yield from checked_samples(job.fitted(feed), manifest, by_rows)
+                yield from checked_samples(fitted(feed), manifest, by_rows)
             except UsageError as error:
                 raise UsageError(f"--calibrate: {label}: {error}") from None
 

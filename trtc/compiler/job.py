@@ -31,7 +31,6 @@ from trtc.stages.assemble import give_ranges
 from trtc.stages.cuts import Cuts
 from trtc.stages.manifest_entries import shape_tensors, tensors
 from trtc.stages.partition import partition
-from trtc.support.arrays import Feed
 from trtc.support.progress import Progress
 from trtc.targets import Target
 
@@ -66,10 +65,6 @@ class Job:
             feeds=feeds,
         )
         return cls(options, source, progress, recorder=_recorder(options))
-
-    def fitted(self, feed: Feed) -> Feed:
-        """As the compiled model takes it."""
-        return source_feeds(self.source, self.options.shapes, None).finish(feed)
 
     def without(self, rules: Sequence[str]) -> Job:
         options = attrs.evolve(self.options, pipeline=without(self.options.pipeline, rules))

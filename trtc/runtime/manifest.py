@@ -317,6 +317,9 @@ class Manifest:
             if name
         }
 
+    def allows_tf32(self, stage: Stage) -> bool:
+        return self.precision == "tf32" or bool(stage.tf32)
+
     def to_json(self) -> str:
         return json.dumps(as_data(self), indent=2, ensure_ascii=False) + "\n"
 

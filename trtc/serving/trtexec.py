@@ -54,7 +54,7 @@ def commands(manifest: Manifest, models: Sequence[ir.Model], folder: Path, plans
                 groups[None, f"{obstacle}; use `trtc build`"].append(release)
             else:
                 previews = bool(ranged) and release.pads_to_profile
-                tf32 = manifest.precision == "tf32" or bool(stage.tf32)
+                tf32 = manifest.allows_tf32(stage)
                 needed = (*_shape_flags(stage, ranged), *_builder_flags(tf32, dtypes, release, previews))
                 groups[(*needed, *_constraints(pinned)), _caveat(manifest, dtypes, release, previews)].append(release)
         for (flags, note), releases in groups.items():

@@ -146,9 +146,7 @@ class _Search:
         part = excerpt(engines.host.programs[self.index], whole, nodes)
         with trying_to("write a part of the model"):
             save_model(part.model, path := engines.scratch / part.stage.name)
-        options = attrs.evolve(
-            engines.options, quick=self._quick, tf32=manifest.precision == "tf32" or bool(whole.tf32)
-        )
+        options = attrs.evolve(engines.options, quick=self._quick, tf32=manifest.allows_tf32(whole))
         step = f"building {len(nodes)} nodes of {whole.name}, to find those that fail"
         try:
             engines.device.build(path, part.stage, options, lambda *_: engines.progress(step, None))

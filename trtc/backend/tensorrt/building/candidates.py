@@ -32,11 +32,13 @@ class Candidates:
     is_right: Callable[[Engine], bool]
 
     def tuned(self, plain: Engine, rules: Sequence[str], processors: int | None) -> Engine:
-        is_float32 = not plain.options.tf32 and not self.engines.host.dtypes[self.index] & {F16, I8}
+        dtypes = self.engines.host.dtypes[self.index]
+        is_float32 = not plain.options.tf32 and not dtypes & {F16, I8}
         processors = processors if is_float32 and plain.options.preview else None
         built: list[Engine] = []
         tried: list[dict[str, int]] = [{}]
-        for chosen in dict.fromkeys([tuple(name for name in rules if name != UNFUSING), tuple(rules)]):
+        choices = [_keeping_fusions(rules), tuple(rules)] if F16 in dtypes else [_keeping_fusions(rules)]
+        for chosen in dict.fromkeys(choices):
             options = attrs.evolve(plain.options, tuning=chosen, processors=processors)
             if (variant := self.engines.host.variant(self.index, options)).fired not in tried:
                 tried.append(variant.fired)
@@ -49,7 +51,7 @@ class Candidates:
         layers = frozenset(int8_layers(self.engines.host.programs[self.index].graph)) - current.options.widened
         if UNQUANTIZING not in rules or not layers:
             return current
-        tuning = current.options.tuning or tuple(name for name in rules if name != UNFUSING)
+        tuning = current.options.tuning or _keeping_fusions(rules)
         try:
             options = attrs.evolve(current.options, unquantized=layers, tuning=tuning)
             built = [self.engines.build(self.index, options, " again, in fp16")]
@@ -103,6 +105,10 @@ class Candidates:
         sizes = [pair for each in inputs for pair in zip(feed[each.name].shape, each.opt)]
         sizes += [pair for each in inputs if each.values for pair in zip(feed[each.name].flat, each.values.opt)]
         return sum(abs(math.log(max(size, 1) / max(usual, 1))) for size, usual in sizes)
+
+
+def _keeping_fusions(rules: Sequence[str]) -> tuple[str, ...]:
+    return tuple(name for name in rules if name != UNFUSING)
 
 
 def _noted(engine: Engine, int8: str) -> Engine:

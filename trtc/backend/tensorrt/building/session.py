@@ -61,7 +61,7 @@ class Session:
 
     def _first(self, index: int, parser: bool) -> Engine:
         manifest = self.engines.host.manifest
-        tf32 = manifest.precision == "tf32" or bool(manifest.stages[index].tf32)
+        tf32 = manifest.allows_tf32(manifest.stages[index])
         options = attrs.evolve(self.engines.options, tf32=tf32, parser=parser)
         errors = []
         for changed, why in [(options, ""), *self._fallbacks(index, options)]:
