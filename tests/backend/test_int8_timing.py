@@ -11,7 +11,7 @@ from support import floats, needs_gpu, parse
 from trtc.backend.tensorrt import build_folder
 from trtc.backend.tensorrt.building.int8_parts import slower_in_int8
 from trtc.quantization.region import int8_layers
-from trtc.tuning import RULES, enabled_rules
+from trtc.tuning import FIXING, enabled_rules
 
 NAMES = ("a", "b", "c")
 
@@ -55,12 +55,12 @@ class Device(HostDevice):
     ],
 )
 def test_the_fastest_mixture_is_kept(folder, costs, found, builds):
-    (stage,) = build_on(device := Device(costs), folder, tuning=RULES)
+    (stage,) = build_on(device := Device(costs), folder, tuning=enabled_rules(FIXING, ()))
     assert (stage.int8, len(device.builds), stage.check[:6]) == (found, builds, "agrees")
 
 
 def test_the_comparison_can_be_disabled(folder):
-    (stage,) = build_on(device := Device((2, 2, 2)), folder, tuning=enabled_rules("fp16_where_faster", ()))
+    (stage,) = build_on(device := Device((2, 2, 2)), folder, tuning=enabled_rules(["fp16_where_faster", FIXING], ()))
     assert (stage.int8, len(device.builds)) == (None, 1)
 
 

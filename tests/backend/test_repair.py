@@ -9,9 +9,10 @@ from device_support import HostDevice, build_on, named, negate
 from support import floats, parse
 from trtc.backend.tensorrt.builder import CannotBuild
 from trtc.errors import VerificationError
-from trtc.tuning import RULES
+from trtc.tuning import FIXING, enabled_rules
 from tuning_support import encoder
 
+REWRITES = enabled_rules(FIXING, ())
 DEPTH = 110  # blocks of three nodes
 
 
@@ -95,7 +96,7 @@ def test_what_tensorrt_8_cannot_build_is_tried_without_the_option(folders, optio
 
 
 def test_a_right_engine_is_built_once(folders):
-    (stage,) = build_on(device := HostDevice(), folders / "fp16", tuning=RULES)
+    (stage,) = build_on(device := HostDevice(), folders / "fp16", tuning=REWRITES)
     assert (device.builds, stage.repairs, stage.tuning) == (["model.onnx"], None, None)
 
 
@@ -114,7 +115,7 @@ def divides(nodes):
 def test_a_tuned_engine_is_kept_only_if_it_is_faster_and_right(device, kept, tmp_path):
     graph = "g (float[n, 8] x) => (y) <float by = {3}> { a = MatMul(x, w)  d = Div(a, by)  [last] y = MatMul(d, w) }"
     trtc.compile(parse(graph, w=floats(8, 8)), "orin", precision="fp16").save(tmp_path / "out")
-    (stage,) = build_on(device, tmp_path / "out", tuning=RULES)
+    (stage,) = build_on(device, tmp_path / "out", tuning=REWRITES)
     assert (stage.tuning, len(device.builds)) == (kept, 2)
 
 
@@ -132,7 +133,7 @@ def test_projections_are_tried_both_ways_and_a_tie_is_decided_at_the_smallest_sh
             return 0.8 if stage.tuning else 1
 
     trtc.compile(encoder(layers=1), "orin", precision="fp16", dims={"n": (1, 4, 4)}).save(tmp_path / "out")
-    (stage,) = build_on(device := Device(), tmp_path / "out", tuning=RULES)
+    (stage,) = build_on(device := Device(), tmp_path / "out", tuning=REWRITES)
     assert ("merge_projections" in stage.tuning, len(device.builds)) == (is_kept, 3)
 
 

@@ -65,7 +65,7 @@ class Engine:
         self.outputs = [each.name for each in stage.outputs]
         self.inputs = {shadowed_input(x.name) if x.name in self.outputs else x.name: x for x in stage.inputs}
         self.on_host = {*on_host, *(name for name, each in self.inputs.items() if each.values)}
-        self.profiles = [dict(zip(self.inputs, each.values())) for each in by_profile(stage.inputs)]
+        self.profiles = [dict(zip(self.inputs, each.values())) for each in by_profile(stage.engine_inputs)]
         declared = self.inputs | dict(zip(self.outputs, stage.outputs))
         narrow = {"int64": "int32"} if api.release.version < (9,) else {}
         self.dtypes = {name: np.dtype(narrow.get(each.dtype, each.dtype)) for name, each in declared.items()}

@@ -29,7 +29,7 @@ class Engine:
         self.api, self.name = api, name
         self._runtime = api.trt.Runtime(api.logger)
         self._engine = engine = self._deserialize(plan)
-        self._has_context = False
+        self._has_context, self.profiles = False, engine.num_optimization_profiles
         names = [engine.get_tensor_name(index) for index in range(engine.num_io_tensors)]
         inputs = [each for each in names if engine.get_tensor_mode(each) == api.trt.TensorIOMode.INPUT]
         self.outputs = [self._port(each, each) for each in names if each not in inputs]
@@ -37,7 +37,7 @@ class Engine:
         self.inputs = [self._port(each, shadowed.get(each, each)) for each in inputs]
         is_dynamic = any(each.on_host or -1 in tuple(engine.get_tensor_shape(each.name)) for each in self.inputs)
         # Before TensorRT 10, no two contexts of an engine can use the same profile.
-        self._is_exclusive = api.release.version < (10, 0) and (is_dynamic or engine.num_optimization_profiles > 1)
+        self._is_exclusive = api.release.version < (10, 0) and (is_dynamic or self.profiles > 1)
         self.scratch_bytes = api.scratch_bytes(engine)
         self.context_bytes = self.scratch_bytes + len(plan) * self._is_exclusive  # what each further context takes
 

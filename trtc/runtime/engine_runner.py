@@ -85,6 +85,7 @@ class EngineRunner:
     ) -> Mapping[str, Any]:
         """With `place`, which offers a tensor to write an output into, no result comes back or is waited for."""
         inputs = [_accepted(port, feed[port.tensor]) for port in self.engine.inputs]
+        profile = profile if self.engine.profiles > 1 else 0  # a plan that trtexec built has no fixed batches
         key = profile, place is None, [_signature(*each) for each in zip(self.engine.inputs, inputs)]
         binding = self._bindings[-1]
         if binding.key == key:

@@ -69,5 +69,5 @@ class Executor:
         if self._has_values[index] or key not in self._profiles:
             if len(self._profiles) > _MOST_REMEMBERED:
                 self._profiles.clear()
-            self._profiles[key] = choose_profile(self.manifest.stages[index].inputs, feed)
+            self._profiles[key] = choose_profile(self.manifest.stages[index].engine_inputs, feed)
         return self._profiles[key]

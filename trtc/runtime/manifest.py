@@ -124,6 +124,10 @@ class StageInput:
         """Its extent in each profile."""
         return [Extent(self.min, self.opt, self.max, self.values), *(self.further_profiles or ())]
 
+    def also_fixed_at(self, batches: Sequence[int]) -> StageInput:
+        shapes = [self.opt if self.min == self.max else [batch, *self.opt[1:]] for batch in batches]
+        return attrs.evolve(self, further_profiles=[*self.extents[1:], *(Extent(x, x, x) for x in shapes)])
+
 
 def by_profile(inputs: Sequence[StageInput]) -> list[dict[str, Extent]]:
     """For each profile, the extent of each input by name."""
@@ -179,6 +183,12 @@ class Stage:
     exposed: list[Tensor] | None = None  # further outputs of the engine, which keep TensorRT from fusing across them
     tuning: dict[str, int] | None = None  # the rules that made the engine faster on this GPU, and how often each fired
     int8: str | None = None  # what timing its INT8 layers against fp16 found
+    fixed_batches: list[int] | None = None  # the engine has a further profile for each, with no dynamic dimension
+
+    @property
+    def engine_inputs(self) -> list[StageInput]:
+        """With the engine's own profiles after those that were compiled."""
+        return [each.also_fixed_at(self.fixed_batches) for each in self.inputs] if self.fixed_batches else self.inputs
 
     @property
     def read_by_host(self) -> list[str]:

@@ -75,8 +75,11 @@ def choose_profile(inputs: Sequence[StageInput], values: Mapping[str, Any]) -> i
         problem = f"{misfits[0]}; " if len(misfits) == 1 else f"no profile admits these inputs{listed}\n  help: "
         raise UsageError(f"{problem}compile with --min-shapes or --max-shapes to widen it")
 
-    def distance(index: int) -> int:
-        return sum(abs(a - b) for name, each in profiles[index].items() for a, b in zip(values[name].shape, each.opt))
+    def distance(index: int) -> tuple[int, bool]:
+        """Of two that are as near, one with fixed shapes is the faster."""
+        extents = profiles[index].items()
+        gap = sum(abs(a - b) for name, each in extents for a, b in zip(values[name].shape, each.opt))
+        return gap, any(each.min != each.max for _, each in extents)
 
     return min((index for index, misfit in enumerate(misfits) if not misfit), key=distance)
 

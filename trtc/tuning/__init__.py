@@ -8,11 +8,13 @@ from trtc.errors import UsageError, suggest
 
 # Here, so that `--disable` knows them without loading them.
 GROUP = "tuning"
-RULES = ("conv_as_matmul", "erf_as_tanh", "fp16_where_faster", "merge_projections", "multiply_by_reciprocal",
-         "pad_tokens", "patches_as_matmul", "scale_scores", "split_k")  # fmt: skip
+RULES = ("conv_as_matmul", "erf_as_tanh", "fixed_batches", "fp16_where_faster", "merge_projections",
+         "multiply_by_reciprocal", "pad_tokens", "patches_as_matmul", "scale_scores",
+         "split_k", "zero_scores")  # fmt: skip
 # It saves kernels where attention is not fused, and can prevent that fusion. So the others are tried without it too.
 UNFUSING = "merge_projections"
 UNQUANTIZING = "fp16_where_faster"  # no rewrite of its own: the build times INT8 against fp16
+FIXING = "fixed_batches"  # nor this: the engine gets further profiles
 
 
 def enabled_rules(disabled_now: str | Iterable[str], disabled_before: Collection[str]) -> list[str]:

@@ -15,6 +15,12 @@ simplify scale_scores "TensorRT's fused attention scales the scores, and not the
   example (q: f16[n, 2, 3, 4], k: f16[n, 2, 3, 4]) => MatMul(Mul(q, 0.5), Transpose(k, perm=[0, 1, 3, 2]))
   reject  (q: f16[n, 2, 3, 4], k: f16[n, 2, 3, 4]) => MatMul(Mul(q, 0.001), Transpose(k, perm=[0, 1, 3, 2]))
 
+simplify zero_scores "Zeroing the queries of wholly masked rows takes a kernel, whereas their scores are fused with Softmax."
+  match   MatMul(once Mul(q: f16[_, _, _, _], keep @ Cast(Cast(_: bool[_, _, _, 1], to=_), to=_)), k)
+  rewrite Mul(MatMul(q, k), keep)
+  example (q: f16[n, 2, 3, 4], k: f16[n, 2, 4, 3], on: bool[n, 1, 1, 1]) => MatMul(Mul(q, Cast(Cast(on, to=f32), to=f16)), k)
+  reject  (q: f16[n, 2, 3, 4], k: f16[n, 2, 4, 3], on: bool[n, 1, 1, 4]) => MatMul(Mul(q, Cast(Cast(on, to=f32), to=f16)), k)
+
 simplify erf_as_tanh "Myelin fuses GELU into a GEMM only in its tanh form, which is within one ulp of this in fp16."
   match   Erf(Mul{x: f16, ~0.70710678})
   rewrite Tanh(Mul(Add(x, Mul(Pow(x, 3), 0.044715)), 0.7978845608))

@@ -28,6 +28,7 @@ class BuildOptions:
     fp16_anywhere: bool = False  # TensorRT chooses each layer's precision, as under `trtexec --fp16`
     pins_fp16: bool = True  # if not, Myelin may run a whole region in float32
     types: Types | None = None  # with them, the parser needs no onnx package
+    fixed_batches: tuple[int, ...] = ()  # each gets a further profile, which `Engines` adds to the inputs
     # Changes to the graph, which `building.variant` makes before the build. Nodes go by their names in the ONNX.
     widened: frozenset[str] = frozenset()  # which compute in float32, although the ONNX says fp16
     unquantized: frozenset[str] = frozenset()  # INT8 layers that compute in fp16

@@ -15,11 +15,13 @@ from trtc.backend.tensorrt.layers import nodes_of_layers
 from trtc.errors import TrtcError, one_line
 from trtc.ir.dtypes import F16, I8
 from trtc.quantization.region import int8_layers
+from trtc.runtime.manifest import StageInput
 from trtc.stages.programs import lift_stage
 from trtc.support.arrays import Feed
-from trtc.tuning import UNFUSING, UNQUANTIZING
+from trtc.tuning import FIXING, UNFUSING, UNQUANTIZING
 
 _NOISE = 1.02  # between the times of two builds of one network
+_WORTH_MEMORY, _LARGEST_COPIED = 1.05, 256 << 20  # each profile may hold its own copy of the weights
 
 
 @attrs.frozen(slots=False)
@@ -69,6 +71,26 @@ class Candidates:
         returned = f"; {back} of {len(layers)} layers went back to fp16, in which they are faster" if back else ""
         return _noted(best, f"{gain:.2f} times as fast as fp16{returned}")
 
+    def with_fixed_batches(self, current: Engine) -> Engine:
+        """TensorRT picks kernels at one shape of a profile, and folds and fuses more where no dimension is dynamic."""
+        batches = _usual_batches(current.stage.inputs)
+        if not batches or self.engines.host.manifest.state or current.plan.stat().st_size > _LARGEST_COPIED:
+            return current
+        try:
+            options = attrs.evolve(current.options, fixed_batches=batches)
+            fixed = self.engines.build(self.index, options, " again, with fixed batches")
+        except TrtcError:
+            return current
+        gains = [self._time(current, feed) / self._time(fixed, feed) for feed in (self.feeds()[0], self._usual)]
+        # Other batches, and servers that load the plan themselves, run its first profile at these shapes too.
+        as_dynamic = attrs.evolve(fixed, stage=attrs.evolve(fixed.stage, fixed_batches=None))
+        is_faster = max(gains) >= _WORTH_MEMORY and min(gains) * _NOISE >= 1
+        if not (is_faster and self.is_right(as_dynamic) and self.is_right(fixed)):
+            return current
+        tuning = {**(fixed.stage.tuning or {}), FIXING: len(batches)}
+        kept = attrs.evolve(fixed.stage, tuning=tuning, repairs=current.stage.repairs, int8=current.stage.int8)
+        return attrs.evolve(fixed, stage=kept)
+
     def _layer_times(self, engine: Engine, wanted: Collection[str]) -> list[Timed]:
         host = self.engines.host
         program = lift_stage(host.variant(self.index, engine.options).model, engine.stage.inputs, host.target)
@@ -105,6 +127,14 @@ class Candidates:
         sizes = [pair for each in inputs for pair in zip(feed[each.name].shape, each.opt)]
         sizes += [pair for each in inputs if each.values for pair in zip(feed[each.name].flat, each.values.opt)]
         return sum(abs(math.log(max(size, 1) / max(usual, 1))) for size, usual in sizes)
+
+
+def _usual_batches(inputs: Sequence[StageInput]) -> tuple[int, ...]:
+    """The smallest and the optimum, if the batch is the only dynamic dimension. Other sizes seldom come twice."""
+    dynamic = [each for each in inputs if each.min != each.max]
+    ranges = {(each.min[0], each.opt[0], each.max[0]) for each in dynamic}
+    has_more = any(each.values or each.further_profiles or each.min[1:] != each.max[1:] for each in inputs)
+    return () if has_more or len(ranges) != 1 else tuple(sorted({*ranges.pop()[:2]} - {0}))
 
 
 def _keeping_fusions(rules: Sequence[str]) -> tuple[str, ...]:

@@ -41,7 +41,7 @@ class Gpu:
     keep_timings: Callable[[bytes], None] | None = None  # hears the timing cache after each build
 
     def build(self, model: Path, stage: Stage, options: BuildOptions, progress: Progress) -> Built:
-        job = model, stage.inputs, self.target, options, self.timing_cache
+        job = model, stage.engine_inputs, self.target, options, self.timing_cache
         try:
             built = self._call(_build, *job, what=f"the TensorRT build of {stage.name}", progress=progress)
         except CannotBuild as error:
@@ -114,7 +114,7 @@ def _runner(target: str, plan: Path, stage: Stage) -> EngineRunner:
 
 
 def _run(target: str, plan: Path, stage: Stage, feed: Feed) -> Feed:
-    found = _runner(target, plan, stage).run(feed, choose_profile(stage.inputs, feed))
+    found = _runner(target, plan, stage).run(feed, choose_profile(stage.engine_inputs, feed))
     return {each.name: np.asarray(found[each.name], each.dtype) for each in (*stage.outputs, *(stage.exposed or ()))}
 
 

@@ -40,7 +40,8 @@ class Engines:
     def build(self, index: int, options: BuildOptions, why: str = "", variant: Variant | None = None) -> Engine:
         """`variant` is the one for these options, if the caller has made it already."""
         stages, number = self.host.manifest.stages, sum(self.builds.values())
-        stage, model = stages[index], stages[index].onnx_in(self.host.folder)
+        stage = attrs.evolve(stages[index], fixed_batches=list(options.fixed_batches) or None)
+        model = stage.onnx_in(self.host.folder)
         self.builds[index] += 1
         if options.widened or options.unquantized or options.exposed or options.tuning:
             from trtc.onnx_io.save import save_model

@@ -44,6 +44,7 @@ class Session:
         if self.tuning and found.startswith("agrees"):
             for index in range(len(self._built)):
                 self._tune(index)
+            self._fault(*self._built)  # the summary is of the latest to pass, which may not have been kept
             found = self._check.summary()
         return [attrs.evolve(each, stage=attrs.evolve(each.stage, check=found)) for each in self._built]
 
@@ -96,6 +97,7 @@ class Session:
 
     def _tune(self, index: int) -> None:
         from trtc.backend.tensorrt.building.candidates import Candidates
+        from trtc.tuning import FIXING
 
         earlier, later = self._built[:index], self._built[index + 1 :]
         candidates = Candidates(
@@ -105,7 +107,8 @@ class Session:
             lambda engine: self._fault(*earlier, engine, *later) is None,
         )
         tuned = candidates.tuned(self._built[index], self.tuning, self.processors)
-        self._built[index] = candidates.without_slow_int8(tuned, self.tuning)
+        tuned = candidates.without_slow_int8(tuned, self.tuning)
+        self._built[index] = candidates.with_fixed_batches(tuned) if FIXING in self.tuning else tuned
 
     def _fault(self, *engines: Engine) -> Fault | None:
         return self._check.fault(functools.partial(self._run_stage, engines))
