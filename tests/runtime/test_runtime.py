@@ -148,9 +148,8 @@ def two_stages(folder, target):
         folder.mkdir(exist_ok=True)
         (part / "model.onnx").rename(folder / f"stage{index}.onnx")
     stages = [each["stages"][0] | {"onnx": f"stage{index}.onnx"} for index, each in enumerate(manifests)]
-    (folder / "manifest.json").write_text(
-        json.dumps(manifests[0] | {"stages": stages, "outputs": stages[1]["outputs"]})
-    )
+    whole = manifests[0] | {"stages": stages, "outputs": stages[1]["outputs"], "answers": None}
+    (folder / "manifest.json").write_text(json.dumps(whole))
 
 
 @pytest.mark.parametrize("backend", ["onnxruntime", "fake_gpu", pytest.param("tensorrt", marks=on_gpu)])
