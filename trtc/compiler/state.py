@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 import attrs
 import onnx_ir as ir
 
+from trtc.compiler.options import NARROW
 from trtc.errors import RunError, UsageError, VerificationError
 from trtc.ir.nodes import fresh_name
 from trtc.onnx_io.emit import emit
@@ -29,6 +30,7 @@ from trtc.stages.assemble import Assembly
 from trtc.stages.manifest_entries import tensors
 from trtc.state import ranges
 from trtc.state.fixed_cache import with_fixed_caches
+from trtc.state.indices import CheckIndices
 from trtc.state.lengths import Axis, Lengths, tied_axes
 from trtc.state.pairs import StateLike, find_pairs
 from trtc.support.arrays import Feed
@@ -138,7 +140,7 @@ def with_state(job: Job, given: StateLike, capacity: int | None) -> Job:
     stateful = attrs.evolve(stateful, state=state, lengths=lengths, padded=model, shared=shared)
     job = _with_steps(with_feeds(attrs.evolve(job, source=source), feeds), stateful)
     has_past = any(each[x.input].size for each in feeds for x in pairs if x.axis is not None)
-    if job.options.precision == "fp16" and job.stateful and not has_past:  # random keys say little about real ones
+    if _is_judged_on_feeds(job) and job.stateful and not has_past:  # random keys say little about real ones
         return with_feeds(job, [*feeds, *(each.feed for each in job.stateful.steps[-1:])])
     return job
 
@@ -157,8 +159,12 @@ def _simplified(job: Job, may_be_empty: Sequence[StatePair] = ()) -> Program:
     return program
 
 
+def _is_judged_on_feeds(job: Job) -> bool:
+    return job.options.precision in NARROW and job.options.calibrate is None
+
+
 def _with_steps(job: Job, stateful: Stateful) -> Job:
-    if job.options.verify or job.options.precision == "fp16":
+    if job.options.verify or _is_judged_on_feeds(job):
         job.progress("running the original for several steps", None)
         try:
             program, _ = attrs.evolve(job, recorder=None).lift()
@@ -166,4 +172,7 @@ def _with_steps(job: Job, stateful: Stateful) -> Job:
             stateful = attrs.evolve(stateful, steps=steps)
         except RunError as error:
             stateful = attrs.evolve(stateful, why_no_steps=str(error))
-    return attrs.evolve(job, stateful=stateful)
+    check, pipeline = CheckIndices(stateful.state.length), job.options.pipeline
+    if check.group not in job.options.disabled:
+        pipeline = attrs.evolve(pipeline, passes=[check, *pipeline.passes])
+    return attrs.evolve(job, stateful=stateful, options=attrs.evolve(job.options, pipeline=pipeline))

@@ -47,7 +47,7 @@ class Enforcer:
         pending = [each for each in requirements if not _is_proved(now, each)]
         by_inputs: dict[frozenset[ir.Value], list[Requirement]] = defaultdict(list)
         for each in pending:
-            by_inputs[self._inputs_behind(now, each.value)].append(each)
+            by_inputs[self.inputs_behind(now, each.value)].append(each)
         restricted = {each for inputs, group in by_inputs.items() for each in self._restrict(inputs, group)}
         add_flags(self.program, self.guards, [each for each in pending if each not in restricted])
 
@@ -58,7 +58,7 @@ class Enforcer:
         inputs.rely_on(used)
         return inputs.ranges()
 
-    def _inputs_behind(self, intervals: Intervals, value: ir.Value | None) -> frozenset[ir.Value]:
+    def inputs_behind(self, intervals: Intervals, value: ir.Value | None) -> frozenset[ir.Value]:
         for each in (pending := Worklist([value] if value else [])):
             pending.extend(intervals.sources(each))
         return frozenset(pending.seen.intersection(self.program.graph.inputs))

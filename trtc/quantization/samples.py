@@ -12,6 +12,7 @@ from trtc.batch.layout import Layout
 from trtc.errors import UsageError
 from trtc.onnx_io.lift import lift
 from trtc.quantization.feeds import NEEDS
+from trtc.runtime.capacity import padded_feed
 from trtc.runtime.manifest import Manifest
 from trtc.runtime.validate import checked_feed, choose_profile
 from trtc.stages.assemble import Assembly
@@ -32,7 +33,7 @@ def takes_rows(assembly: Assembly) -> bool:
 
 
 def checked_samples(feed: Feed, manifest: Manifest, by_rows: bool) -> list[Feed]:
-    feed = checked_feed(manifest.inputs, feed)
+    feed = checked_feed(manifest.inputs, padded_feed(manifest.state, manifest.inputs, feed))
     for name, array in feed.items():
         if array.dtype.kind == "f" and np.isnan(array).any():
             raise UsageError(f'input "{name}" holds NaN')
