@@ -4,16 +4,16 @@ from __future__ import annotations
 
 import argparse
 import functools
-import shutil
 import statistics
 import tempfile
 import time
 from collections.abc import Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from trtc.bench.report import RATIO, Report
+from trtc.bench.steps import add_step_arguments, check_can_finish, read_plan, shared_place, start
 from trtc.cli.flags import positive
 from trtc.cli.output import say
 from trtc.errors import TrtcError, UsageError, one_line
@@ -34,13 +34,11 @@ _LOOSEST_DB = 10  # a path that is noisier is not computing the model
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("models", nargs="*", metavar="MODEL", help="that take ImageNet's RGB, as for `speed`")
     parser.add_argument("--frame", action="append", metavar="HxW", help="the camera's size (default: 720x1280)")
-    parser.add_argument("-t", "--target", default="native")
-    parser.add_argument("-o", "--output", type=Path, default=Path("trtc-bench"), metavar="FOLDER", help="for results")
     parser.add_argument("--large-batch", type=positive, default=16, metavar="SIZE")
     parser.add_argument("--runs", type=positive, default=20, help="of each path in each of three rounds")
-    parser.add_argument("--engines", type=Path, metavar="FOLDER", help="keep them there, and reuse those it holds")
     parser.add_argument("--packed", type=Path, metavar="FILE", help="take the models from a bundle of `speed --pack`")
     parser.add_argument("--backend", choices=("tensorrt", "onnxruntime"), default="tensorrt", help="for a dry run")
+    add_step_arguments(parser)
     parser.set_defaults(precision="fp16")
 
 
@@ -48,16 +46,12 @@ def main(args: argparse.Namespace) -> int:
     from importlib.util import find_spec
 
     from trtc.bench.bundle import unpack
-    from trtc.bench.speed import find_models, start_report, written_workloads
-    from trtc.runtime.tensorrt import has_gpu
-    from trtc.targets import find_target
+    from trtc.bench.speed import find_models, written_workloads
 
     if find_spec("cv2") is None:
         raise UsageError("the usual path needs OpenCV: pip install 'trtc[bench]'")
-    if args.backend == "tensorrt" and not has_gpu():
-        raise UsageError("there is no GPU here; --backend onnxruntime makes a dry run")
-    args.target = find_target(args.target).name
-    report = start_report(args)
+    report = start(args)
+    check_can_finish(args)
     if args.backend != "tensorrt":
         report.note("a dry run in onnxruntime, which says nothing of an engine's speed")
     with tempfile.TemporaryDirectory(prefix="trtc-") as scratch:
@@ -66,41 +60,42 @@ def main(args: argparse.Namespace) -> int:
             workloads = [each for each in unpack(args.packed, folder) if each.name in (args.models or _MODELS)]
         else:
             workloads = list(written_workloads(find_models(args.models or _MODELS, report), folder, report))
-        _measure(args, workloads, args.engines or Path(scratch), report)
+        _measure(args, workloads, Path(scratch), report)
     say(f"{report}\nwrote {args.output}: results.json, chart.svg")
     return 0
 
 
-def _measure(args: argparse.Namespace, workloads: list[Workload], engines: Path, report: Report) -> None:
-    from trtc.bench.contenders import BASELINE, OURS, Builds, Plan
+def _measure(args: argparse.Namespace, workloads: list[Workload], scratch: Path, report: Report) -> None:
+    from trtc.bench.contenders import BASELINE, OURS, Builds, seconds_until
     from trtc.support.worker import isolated
 
-    plan = Plan(args.target, args.precision, args.large_batch, args.large_batch, times_builds=False)
-    place = engines / f"trtc-{plan.target}-{plan.precision}-{plan.usual_batch}-{plan.batch}"  # shared with `speed`
+    place = shared_place(args, plan := read_plan(args, args.precision, args.large_batch), scratch)
     cases = [(workload, frame) for workload in workloads for frame in args.frame or ["720x1280"]]
-    builds = args.backend == "tensorrt"
-    if builds:
-        Builds(plan, place, 2 * len(workloads), None, report).run(workloads)
+    is_dry = args.backend != "tensorrt"
+    builds = not (is_dry or args.compile_only)
 
     def make(case: tuple[Workload, str]) -> dict[str, Path] | None:
         workload, frame = case
         names = {_USUAL: BASELINE, _ENGINE: OURS, _FRAMES: f"frames {frame}"}
         folders = {path: place / workload.name / name for path, name in names.items()}
         try:
-            isolated(write_folders, workload, plan, frame, folders, builds, what="compiling for frames")
-        except TrtcError as error:
+            job = workload, plan, frame, folders, builds, is_dry
+            isolated(write_folders, *job, what="compiling for frames", timeout=seconds_until(args.deadline))
+        except Exception as error:  # a fault in one build must not cost the others
             report.skip(f"{workload.name}, {frame}", one_line(error))
             return None
         return folders
 
-    with ThreadPoolExecutor(len(cases) if builds and cases else 1) as pool:
-        made = list(pool.map(make, cases))
-    for (workload, frame), folders in zip(cases, made):
+    with ThreadPoolExecutor(args.jobs if builds else 1) as pool:
+        made = pool.map(make, cases)
+        if builds:
+            Builds(plan, place, args.jobs, args.deadline, report).run(workloads)
+    for (workload, frame), folders in () if args.compile_only or args.build_only else zip(cases, made):
         for batch in dict.fromkeys((1, plan.batch)) if folders else ():
             row = f"{workload.name}, {frame}"
             try:
                 found = isolated(time_paths, workload, folders, batch, args.runs, args.backend, what="timing")
-            except TrtcError as error:
+            except Exception as error:
                 report.skip(f"timing {row}, batch {batch}", one_line(error))
             else:
                 _report(report, row, batch, *found)
@@ -120,8 +115,10 @@ def _report(report: Report, row: str, batch: int, seconds: Mapping[str, float], 
 # These run in child processes.
 
 
-def write_folders(workload: Workload, plan: Plan, frame: str, folders: Mapping[str, Path], builds: bool) -> None:
-    """The one that takes frames, and for a dry run the other two, which are otherwise built already."""
+def write_folders(
+    workload: Workload, plan: Plan, frame: str, folders: Mapping[str, Path], builds: bool, is_dry: bool
+) -> None:
+    """What is missing of the one that takes frames. Where engines are built, `Builds` sees to the other two."""
     import attrs
 
     import trtc
@@ -130,26 +127,25 @@ def write_folders(workload: Workload, plan: Plan, frame: str, folders: Mapping[s
     from trtc.onnx_io.image_input import read_image
     from trtc.onnx_io.load import load
     from trtc.runtime.manifest import FILE_NAME, TIMING_CACHE, read_manifest
+    from trtc.runtime.tensorrt import has_gpu
 
-    if not builds:
+    lacking = {path for path, folder in folders.items() if not (folder / FILE_NAME).is_file()}
+    if is_dry and _USUAL in lacking:
         write_compiled(workload, attrs.evolve(plan, precision="fp32"), folders[_USUAL], ())
+    if not builds and _ENGINE in lacking:
         write_compiled(workload, plan, folders[_ENGINE], ())
-    folder = folders[_FRAMES]
-    if (folder / FILE_NAME).is_file() and read_manifest(folder).engines_in(folder):
-        return
-    ((name, given),) = _only_input(workload, 1).items()
+    folder, ((name, given),) = folders[_FRAMES], _only_input(workload, 1).items()
     image = f"imagenet,size={given.shape[2]}x{given.shape[3]},frames={frame}:bgr"
     described = read_image(image, load(workload.model).inputs)
     assert described is not None
     inputs, batch = {name: camera_frames(workload, described, min(2, plan.batch))}, (1, plan.usual_batch, plan.batch)
-    shutil.rmtree(folder, ignore_errors=True)
-    trtc.compile(workload.model, plan.target, precision=plan.precision, image=image, inputs=inputs, batch=batch).save(
-        folder
-    )
-    if builds:
-        if (timings := folders[_ENGINE] / TIMING_CACHE).is_file():  # so that like layers get like kernels
-            shutil.copyfile(timings, folder / TIMING_CACHE)
-        build_folder(folder, inputs=inputs)
+    if _FRAMES in lacking:
+        settings: dict[str, Any] = {"precision": plan.precision, "image": image, "inputs": inputs, "batch": batch}
+        trtc.compile(workload.model, plan.target, **settings).save(folder)
+    if builds and not read_manifest(folder).engines_in(folder):
+        timings = folders[_ENGINE] / TIMING_CACHE  # if that is built already, like layers get like kernels
+        (folder / TIMING_CACHE).write_bytes(timings.read_bytes() if timings.is_file() else plan.timing_cache)
+        build_folder(folder, inputs=inputs if has_gpu() else None)
 
 
 def _only_input(workload: Workload, batch: int) -> Mapping[str, Array]:

@@ -1,97 +1,75 @@
-"""`python -m trtc.bench int8 [MODEL...]`: INT8 accuracy, and calibration's time and memory, each beside its peers."""
+"""`python -m trtc.bench int8 [MODEL...]`: INT8's accuracy, latency and calibration cost, each beside its peers.
+
+What needs no GPU comes first and is kept in `--engines`, so that another machine has only to build and measure.
+"""
 
 from __future__ import annotations
 
 import argparse
-import itertools
 import tempfile
-from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from trtc.bench.models import fetch
 from trtc.bench.report import Report
-from trtc.bench.speed import start_report
+from trtc.bench.speed import find_models, written_workloads
+from trtc.bench.steps import add_step_arguments, read_plan, shared_place, start
 from trtc.cli.flags import positive
 from trtc.cli.output import say
-from trtc.errors import TrtcError, UsageError, suggest
+from trtc.errors import TrtcError
 
 if TYPE_CHECKING:
-    from trtc.support.arrays import Feed
+    from trtc.bench.workloads import Workload
 
 _USUAL = ("resnet-50", "minilm", "vit-base", "detr-resnet-50")
-_MORE = 10  # times the samples, to show that memory stays the same
+_TOOLS = ("trtc", "trtc-10x", "ort-minmax", "ort-percentile", "ort-entropy", "modelopt")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("models", nargs="*", metavar="MODEL", help=f"default: {', '.join(_USUAL)}")
+    parser.add_argument("models", nargs="*", metavar="MODEL", help=f"as for `speed`; default: {', '.join(_USUAL)}")
+    about = f"one of {', '.join(_TOOLS)} (default: all), or NAME of a folder int8-NAME beside theirs in --engines"
+    parser.add_argument("--tool", action="append", help=about)
     parser.add_argument("--samples", type=positive, default=32, help="to calibrate on")
     parser.add_argument("--unseen", type=positive, default=64, help="inputs to measure agreement on")
-    parser.add_argument("-o", "--output", type=Path, default=Path("trtc-bench"), metavar="FOLDER", help="for results")
-    parser.set_defaults(target="orin", precision="int8")
+    parser.add_argument("--large-batch", type=positive, default=16, metavar="SIZE")
+    add_step_arguments(parser)
+    parser.set_defaults(precision="int8")
 
 
 def main(args: argparse.Namespace) -> int:
-    from trtc.bench.samples import STREAMS
-
-    if unknown := [name for name in args.models if name not in STREAMS]:
-        raise UsageError(f'there are no samples for "{unknown[0]}"' + suggest(unknown[0], STREAMS))
-    report = start_report(args)
-    for name in args.models or _USUAL:
-        try:
-            samples, unseen = (
-                list(itertools.islice(STREAMS[name](is_unseen), count))
-                for is_unseen, count in ((False, _MORE * args.samples), (True, args.unseen))
-            )
-            measure_int8(name, fetch(name), samples, unseen, report)
-        except (TrtcError, ImportError) as error:
-            report.skip(name, error)
-    say(str(report))
-    say(f"wrote {args.output}: results.json")
+    report = start(args)
+    with tempfile.TemporaryDirectory(prefix="trtc-") as scratch:
+        models = find_models(args.models or _USUAL, report)
+        workloads = list(written_workloads(models, Path(scratch, "workloads"), report))
+        _measure(args, workloads, Path(scratch), report)
+    say(f"{report}\nwrote {args.output}: results.json, chart.svg")
     return 0
 
 
-def measure_int8(name: str, model: Path, samples: Sequence[Feed], unseen: Sequence[Feed], report: Report) -> None:
-    """Every tool gets the first tenth of `samples`, and trtc then all of them. The results run in onnxruntime."""
-    from trtc.bench.agreement import agreement
-    from trtc.bench.compile_time import is_installed, run_python
-    from trtc.bench.quantizers import QUANTIZERS
-    from trtc.files.npz import write_arrays
+def _measure(args: argparse.Namespace, workloads: list[Workload], scratch: Path, report: Report) -> None:
+    from trtc.backend.tensorrt.api import why_cannot_build
+    from trtc.bench.int8_engines import Int8Builds, measure_engines
+    from trtc.bench.int8_host import compile_fp16, quantize_all
+    from trtc.runtime.tensorrt import has_gpu
 
-    expected, few = _outputs(model, unseen), len(samples) // _MORE
-    for tool, count in (*((each, few) for each in QUANTIZERS), ("trtc", len(samples))):
-        row = f"{tool}, {count} samples"
-        if not is_installed(QUANTIZERS[tool][0]):
-            report.skip(f"{name}, {tool}", "it is not installed")
-            continue
-        with tempfile.TemporaryDirectory(prefix="trtc-") as scratch:
-            folder, result = Path(scratch, "samples"), Path(scratch, "result.onnx")
-            folder.mkdir()
-            for index, feed in enumerate(samples[:count]):
-                write_arrays(folder / f"{index:06}.npz", feed)
-            try:
-                cost = run_python(
-                    ["-m", "trtc.bench.quantizers", tool, "{model}", str(folder), "{result}"], model, result
-                )
-                figures = agreement(_joined(unseen), expected, _outputs(result, unseen))
-            except TrtcError as error:
-                report.skip(f"{name}, {tool}", error)
-                continue
-            for column, value in figures.items():
-                report.add(name, row, column, value, "")
-            for column, seconds in zip(("calibration", "its CPU"), result.with_suffix(".seconds").read_text().split()):
-                report.add(name, row, column, float(seconds), "s")
-            report.add(name, row, "in all", cost.seconds, "s")
-            report.add(name, row, "peak memory", cost.megabytes, "MB")
-
-
-def _outputs(model: Path, feeds: Sequence[Feed]) -> Feed:
-    from trtc.runtime.host import Reference
-
-    return _joined(list(map(Reference(model).run, feeds)))
-
-
-def _joined(feeds: Sequence[Feed]) -> Feed:
-    import numpy as np
-
-    return {name: np.concatenate([each[name] for each in feeds]) for name in feeds[0]}
+    place = shared_place(args, plan := read_plan(args, "fp16", args.large_batch), scratch)
+    obstacle, quantized = why_cannot_build(plan.target), {}
+    for workload in workloads:
+        try:
+            here = place / workload.name
+            quantized[workload] = quantize_all(
+                workload, plan, here, args.tool or _TOOLS, args.samples, args.unseen, report
+            )
+            if args.engines and (obstacle or args.compile_only):  # else beside the builds
+                compile_fp16(workload, plan, here)
+        except (TrtcError, ImportError) as error:
+            report.skip(workload.name, error)
+    if args.compile_only:
+        return
+    if obstacle:
+        report.skip("engines", obstacle)
+        return
+    (builds := Int8Builds(plan, place, args.jobs, args.deadline, report)).run_beside_fp16(quantized)
+    if not has_gpu():
+        report.skip("latency", "there is no GPU here")
+    elif not args.build_only:
+        measure_engines(builds.ready, plan.batch, report)

@@ -14,8 +14,8 @@ from trtc.cli import dispatch
 
 
 @pytest.fixture(scope="module")
-def measured(tmp_path_factory):
-    """A decoder under the names that the benchmark expects, and a dry run on it."""
+def prepared(tmp_path_factory):
+    """A decoder under the names that the benchmark expects, compiled for both sides."""
     (source := tmp_path_factory.mktemp("tokens") / "tiny").mkdir()
     model, names = decoder(positions=48), {"ids": "input_ids", "mask": "attention_mask", "y": "logits"}
     for value in (*model.graph.input, *model.graph.output):
@@ -26,25 +26,34 @@ def measured(tmp_path_factory):
         side[:] = [names.get(each, each) for each in side]
     (source / "model.onnx").write_bytes(model.SerializeToString())
     np.savez(source / "feed.npz", input_ids=[[3, 9, 14]])
-    flags = ["-t", "orin", "--backend", "onnxruntime", "--precision", "fp32", "--tokens", "8", "--capacity", "40"]
-    arguments = ["tokens", str(source), "-o", str(source.parent), *flags]
+    assert bench(source, "--compile-only") == []
+    (source / "model.onnx").unlink()  # all that follows has only what was prepared
+    return tokens._Case(source, source.parent / "tokens-orin-fp32-40" / "tiny", None, 40, 2, 8)
+
+
+def bench(source, *flags):
+    """Its notes. The prompt takes two calls."""
+    given = ["-t", "orin", "--precision", "fp32", "--tokens", "8", "--capacity", "40", "--prompt", "2", *flags]
+    arguments = ["tokens", str(source), "-o", str(source.parent), *given]
     assert dispatch(argparse.ArgumentParser(), "trtc.bench", {"tokens": ""}, arguments) == 0
-    return source, source.parent / "tokens-orin-fp32-40" / "tiny"
+    return json.loads((source.parent / "results.json").read_text())["notes"]
 
 
-def test_a_dry_run_compares_the_tokens(measured):
-    results = json.loads((measured[0].parent / "results.json").read_text())
-    assert results["notes"] == ["tiny: all 8 tokens are the same"]
+def test_a_dry_run_compares_the_tokens(prepared):
+    sides = "baseline and trtc", "baseline and the float model", "trtc and the float model"
+    assert bench(prepared.source, "--backend", "onnxruntime") == [
+        f"tiny, {x}: all 8 tokens are the same" for x in sides
+    ]
+    results = json.loads((prepared.source.parent / "results.json").read_text())
     assert {"baseline", "trtc", "gain"} <= {each["column"] for each in results["figures"]}
 
 
 @pytest.mark.parametrize("version", [(8, 5), (10, 3)])
-def test_both_loops_on_the_device_give_the_tokens_of_the_host(measured, monkeypatch, version):
-    source, place = measured
-    expected = tokens._measure("baseline", source, place / "baseline", "onnxruntime", 8)
+def test_both_loops_on_the_device_give_the_tokens_of_the_host(prepared, monkeypatch, version):
+    expected = tokens._measure(prepared, "baseline", "onnxruntime")
     monkeypatch.setattr("trtc.load", lambda folder, backend: load_on_fake_gpu(folder, FakeLibrary(version)))
     for side in ("baseline", "trtc"):
-        found = tokens._measure(side, source, place / side, "tensorrt", 8)
+        found = tokens._measure(prepared, side, "tensorrt")
         assert found.tokens == expected.tokens and found.margins == pytest.approx(expected.margins, abs=1e-5)
 
 
