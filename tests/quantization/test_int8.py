@@ -257,6 +257,7 @@ ONE = {"x": floats(1, 64, 32)}
         ([ONE, {"x": floats(1, 9, 32)}], r"feed 1: .* has shape \[1, 9, 32\], and must be"),
         ([{"z": ONE["x"]}], 'no input "z"'),
         ([{"x": ONE["x"] * np.nan}], "holds NaN"),
+        ([{"x": ONE["x"] * np.inf}], "holds infinity, for which the model gives NaN"),
         ([ONE["x"]], "maps input names to arrays"),
     ],
 )

@@ -7,7 +7,7 @@ import pytest
 
 import trtc
 from fake_gpu import load_on_fake_gpu
-from state_support import CONSTANTS, assert_follows, empty_caches
+from state_support import CONSTANTS, assert_follows, decoder as masked_decoder, empty_caches, tokens
 from support import floats, parse, saved_and_loaded
 from trtc.errors import UsageError
 from trtc.runtime.capacity import padded_feed
@@ -98,3 +98,13 @@ def test_int8_calibrates_on_the_feeds_of_the_original(tmp_path):
     assert_follows(saved_and_loaded(compiled, tmp_path).session(), model, feeds, empty, 0.05)
     with pytest.raises(UsageError, match='--calibrate: feed 0: input "k" is missing'):
         trtc.compile(model, "orin", state=True, precision="int8", calibrate=feeds, verify=False)
+
+
+def test_a_mask_must_have_the_batch_that_it_is_declared_with(tmp_path):
+    compiled = trtc.compile(masked_decoder("flattened"), "orin", state=True, batch=(1, 2, 2))
+    session, (feed,) = saved_and_loaded(compiled, tmp_path).session(), tokens(3, batch=2)
+    with pytest.raises(UsageError, match='"batch"'):
+        session.run(feed | {"mask": feed["mask"][:1]})
+    with pytest.raises(UsageError, match="this is a list"):
+        session.reset([feed])
+    assert_follows(session, masked_decoder("flattened"), [feed], empty_caches(2))

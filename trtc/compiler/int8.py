@@ -7,6 +7,7 @@ from collections import ChainMap
 from collections.abc import Iterator, Mapping, Sequence
 
 import attrs
+import numpy as np
 
 from trtc.accuracy.budget import Budget
 from trtc.accuracy.samples import Sample
@@ -137,9 +138,16 @@ def calibrate(job: Job, host: Assembly, manifest: Manifest, placement: Placement
         for index, (label, feed) in enumerate(feeds):
             job.progress("calibrating", index / total if total else None)
             try:
-                yield from checked_samples(fitted(feed), manifest, by_rows)
+                yield from map(without_harmful_infinity, checked_samples(fitted(feed), manifest, by_rows))
             except UsageError as error:
                 raise UsageError(f"--calibrate: {label}: {error}") from None
+
+    def without_harmful_infinity(feed: Feed) -> Feed:
+        """That of an additive mask does no harm."""
+        infinite = [name for name, each in feed.items() if each.dtype.kind == "f" and np.isinf(each).any()]
+        if infinite and any(x.dtype.kind == "f" and np.isnan(x).any() for x in with_outputs(feed).expected.values()):
+            raise UsageError(f'input "{infinite[0]}" holds infinity, for which the model gives NaN')
+        return feed
 
     def with_outputs(feed: Feed) -> Sample:
         return Sample(feed, host_outputs(host, observer.run, manifest, feed), is_given=True)

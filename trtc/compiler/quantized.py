@@ -50,7 +50,8 @@ def from_floats(job: Job, compile: Callable[[Job], Compiled]) -> Compiled:
             raise VerificationError(f"--precision int8: {error}") from None
         compiled = compile(job)
         return attrs.evolve(compiled, manifest=attrs.evolve(compiled.manifest, quantization=f"was kept: {error}"))
-    return attrs.evolve(compiled, manifest=attrs.evolve(compiled.manifest, source=job.source.identify()))
+    source = (job.stateful.original if job.stateful else job.source).identify()
+    return attrs.evolve(compiled, manifest=attrs.evolve(compiled.manifest, source=source))
 
 
 def as_quantized(source: Source, original: Original, samples: Sequence[Sample]) -> list[Sample]:

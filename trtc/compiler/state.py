@@ -24,7 +24,7 @@ from trtc.rewrite.builder import Decline
 from trtc.rewrite.patterns import PythonPattern
 from trtc.rewrite.program import Program
 from trtc.runtime.capacity import padded_feed
-from trtc.runtime.manifest import FORMAT_WITH_STATE, Manifest, State, StatePair, Verification
+from trtc.runtime.manifest import FORMAT_WITH_STATE, Manifest, State, StatePair, Tensor, Verification
 from trtc.runtime.stages import SizeOutOfRange
 from trtc.stages.assemble import Assembly
 from trtc.stages.manifest_entries import tensors
@@ -58,6 +58,9 @@ class Stateful:
 
     def describe(self, manifest: Manifest, assembly: Assembly, required: Level | None) -> Manifest:
         """The manifest of the float32 result, with the state and what the steps showed."""
+        if self.padded:
+            declared = {each.name: each.shape for each in self.padded.graph.inputs}
+            manifest = attrs.evolve(manifest, inputs=[_named_as(declared[x.name], x) for x in manifest.inputs])
         sizes = {(each.name, axis): size for each in manifest.inputs for axis, size in enumerate(each.shape or ())}
         ties = {str(sizes[own]): sizes[other] for own, other in self.ties.items() if isinstance(sizes[own], str)}
         state = attrs.evolve(self.state, sizes={own: other for own, other in ties.items() if own != other} or None)
@@ -96,6 +99,12 @@ class Stateful:
         return attrs.evolve(
             found, detail=detail, level=str(level), largest_error=max(whole.error, found.largest_error or 0)
         )
+
+
+def _named_as(declared: ir.Shape | None, described: Tensor) -> Tensor:
+    """Axes that the original ties keep one name, so that the runtime refuses two sizes. Padding can hide the tie."""
+    pairs = zip(described.shape or (), declared or ())
+    return attrs.evolve(described, shape=[size if isinstance(size, int) else str(label) for size, label in pairs])
 
 
 def with_state(job: Job, given: StateLike, capacity: int | None) -> Job:

@@ -45,10 +45,12 @@ class Session:
 
         Any other input in `start` holds for the whole sequence, and is left out of each feed.
         """
-        start = self._needed(start or {})
+        if not isinstance(start := self._needed({} if start is None else start), Mapping):
+            raise UsageError(f"reset() takes input names mapped to arrays, and this is a {type(start).__name__}")
+        keepable = [name for name in self._inputs if name not in (self._state.masks or ())]
         for name in start:
-            if name not in self._inputs or name in (self._state.masks or ()):
-                raise UsageError(f'"{name}" is not an input that can be kept' + suggest(str(name), self._inputs))
+            if name not in keepable:
+                raise UsageError(f'"{name}" is not an input that can be kept' + suggest(str(name), keepable))
         with self._executor.turn:
             declared = [self._inputs[name] for name in start]
             on_host = {name: np.asarray(x) for name, x in self._executor.accept(declared, start, Delivery()).items()}
