@@ -10,7 +10,7 @@ _COMMANDS = {
     "tokens": "measure tokens a second in a session, beside a stock engine whose cache grows",
     "overhead": "measure what a call on GPU tensors costs over replaying the engine",
     "frames": "measure requests a second from uint8 frames, beside OpenCV and a stock engine",
-    "int8": "measure INT8's accuracy, and calibration's time and memory, beside other quantizers",
+    "int8": "measure INT8's accuracy and latency, and calibration's time and memory, beside other quantizers",
     "conformance": "build ONNX's own node tests with and without trtc, run them if there is a GPU, and compare",
     "corpus": "do the same for case folders",
     "zoo": "do the same for architectures that it exports from PyTorch, with no flag but the target",

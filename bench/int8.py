@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from trtc.bench.workloads import Workload
 
 _USUAL = ("resnet-50", "minilm", "vit-base", "detr-resnet-50")
-_TOOLS = ("trtc", "trtc-10x", "ort-minmax", "ort-percentile", "ort-entropy", "modelopt")
+_TOOLS = ("trtc", "trtc-10x", "ort-minmax", "ort-percentile", "ort-entropy", "modelopt", "modelopt-fp32")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

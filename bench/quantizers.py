@@ -114,12 +114,16 @@ def _onnxruntime(method: str, job: _Job) -> Array:
     return _times() - start
 
 
-def _model_optimizer(job: _Job) -> Array:
+def _model_optimizer(job: _Job, **options: str) -> Array:
     """With its defaults, among them entropy calibration."""
     tool, result = importlib.import_module("modelopt.onnx.quantization"), _peers_file(job)
     start = _times()
     tool.quantize(
-        str(job.model), calibration_data_reader=_Reader(job.feeds()), calibration_eps=["cpu"], output_path=str(result)
+        str(job.model),
+        calibration_data_reader=_Reader(job.feeds()),
+        calibration_eps=["cpu"],
+        output_path=str(result),
+        **options,
     )
     return _times() - start
 
@@ -138,6 +142,8 @@ QUANTIZERS = {
     "ort-percentile": Quantizer("onnxruntime", functools.partial(_onnxruntime, "Percentile")),
     "ort-entropy": Quantizer("onnxruntime", functools.partial(_onnxruntime, "Entropy")),
     "modelopt": Quantizer("modelopt", _model_optimizer),
+    # Its default is Q/DQ in fp16, and TensorRT 8 takes only float32 scales.
+    "modelopt-fp32": Quantizer("modelopt", functools.partial(_model_optimizer, high_precision_dtype="fp32")),
 }
 
 if __name__ == "__main__":
