@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 import attrs
 import onnx_ir as ir
 
+from trtc.compiler.options import NARROW
 from trtc.errors import RunError, UsageError, VerificationError
 from trtc.ir.nodes import fresh_name
 from trtc.onnx_io.emit import emit
@@ -23,12 +24,13 @@ from trtc.rewrite.builder import Decline
 from trtc.rewrite.patterns import PythonPattern
 from trtc.rewrite.program import Program
 from trtc.runtime.capacity import padded_feed
-from trtc.runtime.manifest import FORMAT_WITH_STATE, Manifest, State, StatePair, Verification
+from trtc.runtime.manifest import FORMAT_WITH_STATE, Manifest, State, StatePair, Tensor, Verification
 from trtc.runtime.stages import SizeOutOfRange
 from trtc.stages.assemble import Assembly
 from trtc.stages.manifest_entries import tensors
 from trtc.state import ranges
 from trtc.state.fixed_cache import with_fixed_caches
+from trtc.state.indices import CheckIndices
 from trtc.state.lengths import Axis, Lengths, tied_axes
 from trtc.state.pairs import StateLike, find_pairs
 from trtc.support.arrays import Feed
@@ -56,6 +58,9 @@ class Stateful:
 
     def describe(self, manifest: Manifest, assembly: Assembly, required: Level | None) -> Manifest:
         """The manifest of the float32 result, with the state and what the steps showed."""
+        if self.padded:
+            declared = {each.name: each.shape for each in self.padded.graph.inputs}
+            manifest = attrs.evolve(manifest, inputs=[_named_as(declared[x.name], x) for x in manifest.inputs])
         sizes = {(each.name, axis): size for each in manifest.inputs for axis, size in enumerate(each.shape or ())}
         ties = {str(sizes[own]): sizes[other] for own, other in self.ties.items() if isinstance(sizes[own], str)}
         state = attrs.evolve(self.state, sizes={own: other for own, other in ties.items() if own != other} or None)
@@ -94,6 +99,12 @@ class Stateful:
         return attrs.evolve(
             found, detail=detail, level=str(level), largest_error=max(whole.error, found.largest_error or 0)
         )
+
+
+def _named_as(declared: ir.Shape | None, described: Tensor) -> Tensor:
+    """Axes that the original ties keep one name, so that the runtime refuses two sizes. Padding can hide the tie."""
+    pairs = zip(described.shape or (), declared or ())
+    return attrs.evolve(described, shape=[size if isinstance(size, int) else str(label) for size, label in pairs])
 
 
 def with_state(job: Job, given: StateLike, capacity: int | None) -> Job:
@@ -138,7 +149,7 @@ def with_state(job: Job, given: StateLike, capacity: int | None) -> Job:
     stateful = attrs.evolve(stateful, state=state, lengths=lengths, padded=model, shared=shared)
     job = _with_steps(with_feeds(attrs.evolve(job, source=source), feeds), stateful)
     has_past = any(each[x.input].size for each in feeds for x in pairs if x.axis is not None)
-    if job.options.precision == "fp16" and job.stateful and not has_past:  # random keys say little about real ones
+    if _is_judged_on_feeds(job) and job.stateful and not has_past:  # random keys say little about real ones
         return with_feeds(job, [*feeds, *(each.feed for each in job.stateful.steps[-1:])])
     return job
 
@@ -157,8 +168,12 @@ def _simplified(job: Job, may_be_empty: Sequence[StatePair] = ()) -> Program:
     return program
 
 
+def _is_judged_on_feeds(job: Job) -> bool:
+    return job.options.precision in NARROW and job.options.calibrate is None
+
+
 def _with_steps(job: Job, stateful: Stateful) -> Job:
-    if job.options.verify or job.options.precision == "fp16":
+    if job.options.verify or _is_judged_on_feeds(job):
         job.progress("running the original for several steps", None)
         try:
             program, _ = attrs.evolve(job, recorder=None).lift()
@@ -166,4 +181,7 @@ def _with_steps(job: Job, stateful: Stateful) -> Job:
             stateful = attrs.evolve(stateful, steps=steps)
         except RunError as error:
             stateful = attrs.evolve(stateful, why_no_steps=str(error))
-    return attrs.evolve(job, stateful=stateful)
+    check, pipeline = CheckIndices(stateful.state.length), job.options.pipeline
+    if check.group not in job.options.disabled:
+        pipeline = attrs.evolve(pipeline, passes=[check, *pipeline.passes])
+    return attrs.evolve(job, stateful=stateful, options=attrs.evolve(job.options, pipeline=pipeline))
