@@ -7,13 +7,14 @@ operator GridSample3D(x, grid, interpolation_mode=0, padding_mode=none, align_co
 legalize grid_sampler_plugin "GridSample under a plugin's name."
   for     Op in [mmdeploy.grid_sampler, GridSample3D]
   match   Op(x, grid, interpolation_mode=number, mode=name, padding_mode=padding, align_corners=aligned, **lookup)
-  let     mode     = default(name, number)
+  let     modes    = [new for new, old in zip(["linear", "nearest", "cubic"], range(3))
+                      if default(name, number) in [new, old] or default(name, number) == "bilinear" and old == 0]
   let     paddings = [new for new, old in zip(["zeros", "border", "reflection"], range(3))
                       if default(padding, 0) in [new, old]]
-  when    mode in [0, 1, "linear", "bilinear", "nearest"] and len(paddings) == 1 else "the plugin has no such mode"
-  rewrite GridSample(x, grid, mode="nearest" if mode in [1, "nearest"] else "linear", padding_mode=paddings[0],
-            align_corners=aligned)
+  when    len(modes) == 1 and len(paddings) == 1 else "the plugin has no such mode"
+  rewrite GridSample(x, grid, mode=modes[0], padding_mode=paddings[0], align_corners=aligned)
   example for padding in [0, 1, 2] (x: f32[n, 2, 4, m], grid: f32[n, 3, 2, 2]) => Op(x, grid, padding_mode=padding)
+  example (x: f32[n, 2, 4, m], grid: f32[n, 3, 2, 2]) => Op(x, grid, interpolation_mode=2)
   example (x: f32[n, 2, 4, 3, m], grid: f32[n, 3, 2, 2, 3]) =>
     Op(x, grid, interpolation_mode=1, align_corners=1), Op(x, grid, mode="bilinear", padding_mode="border")
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import onnx_ir as ir
@@ -12,8 +12,9 @@ from trtc.analysis import dims
 from trtc.ir.dtypes import F32, I64
 from trtc.lowering.subgraphs import stack
 from trtc.lowering.tensor_ops import clamped, padded, positions, sliced
-from trtc.passes.contrib.operands import arguments, settings
-from trtc.passes.data_dependent.nms import OUT, greedy_picks
+from trtc.passes.contrib.operands import arguments, as_declared, plugin_settings
+from trtc.passes.data_dependent.nms import OUT, at_most_boxes, greedy_picks, picked_in_turn
+from trtc.passes.data_dependent.padded_rows import coordinates
 from trtc.rewrite.builder import Builder, Decline
 from trtc.rewrite.patterns import Results, legalize
 from trtc.rewrite.program import Edit
@@ -21,9 +22,9 @@ from trtc.support.arrays import Array
 from trtc.targets.limits.operands import max_top_k
 
 _MOST_CANDIDATES = 5000  # of an image, that EfficientNMS looks at
+_MOST_BOXES = 2**24  # their numbers are floats inside the loop
 _TINY = 1e-14  # a rotated box of less area overlaps every other
 _VERTICES = np.array([[1, 1, -1, -1], [1, -1, -1, 1]], np.float32).reshape(2, 1, 4, 1) / 2
-_LOOKUP = {"plugin_version": "1", "plugin_namespace": ""}
 
 _Corners = Sequence[ir.Value]  # the low ends along both axes, and then the high ends; or a centre, sides and an angle
 
@@ -56,7 +57,7 @@ def efficient_nms(b: Edit, node: ir.Node) -> Results:
     """Decode the boxes, keep the best candidates, and pick from them in a loop."""
     flags = dict.fromkeys(("score_activation", "box_coding", "class_agnostic"), 0)
     required = dict.fromkeys(("score_threshold", "iou_threshold", "max_output_boxes"))
-    given = _settings(node, background_class=-1, **flags, **required)
+    given = plugin_settings(node, background_class=-1, **flags, **required)
     boxes, scores, anchors = arguments(node, 3, 2)
     batch, count, classes = b.shape(scores)[:3]
     threshold = np.float32(given["score_threshold"])
@@ -87,7 +88,7 @@ def efficient_nms(b: Edit, node: ir.Node) -> Results:
     rows = _detections(b, pick, corners, scores, labels, numbers)
     shown = b.Sigmoid(rows.scores) if given["score_activation"] else rows.scores
     results = rows.total(b), rows.table(b, rows.corners), rows.filled(b, shown), rows.filled(b, rows.classes)
-    return _as_declared(b, node, results)
+    return as_declared(b, node, results)
 
 
 @legalize(
@@ -100,7 +101,7 @@ def batched_nms(b: Edit, node: ir.Node) -> Results:
     """Keep the best candidates of each class, and pick from them in a loop."""
     flags = dict.fromkeys(("shareLocation", "isNormalized", "clipBoxes", "caffeSemantics"), 1)
     required = dict.fromkeys(("topK", "keepTopK", "scoreThreshold", "iouThreshold"))
-    given = _settings(node, backgroundLabelId=-1, numClasses=0, scoreBits=16, **flags, **required)
+    given = plugin_settings(node, backgroundLabelId=-1, numClasses=0, scoreBits=16, **flags, **required)
     pixel = 0.0 if given["isNormalized"] else 1.0
 
     def overlaps(inner: Builder, own: _Corners, others: _Corners) -> ir.Value:
@@ -110,7 +111,7 @@ def batched_nms(b: Edit, node: ir.Node) -> Results:
     limits = (given[name] for name in ("topK", "keepTopK", "scoreThreshold", "backgroundLabelId", "clipBoxes"))
     rows = _class_by_class(b, node, _ordered, overlaps, *limits)
     results = rows.total(b), rows.table(b, rows.corners), rows.filled(b, rows.scores), rows.filled(b, rows.classes, -1)
-    return _as_declared(b, node, results)
+    return as_declared(b, node, results)
 
 
 @legalize(
@@ -125,7 +126,7 @@ def mmdeploy_batched_nms(b: Edit, node: ir.Node) -> Results:
     """Keep the best candidates of each class, and pick from them in a loop."""
     required = dict.fromkeys(("topk", "keep_topk", "score_threshold", "iou_threshold"))
     unused = dict.fromkeys(("num_classes", "is_normalized", "return_index"), 0)
-    given = _settings(node, background_label_id=-1, clip_boxes=1, **unused, **required)
+    given = plugin_settings(node, background_label_id=-1, clip_boxes=1, **unused, **required)
 
     def overlaps(inner: Builder, own: _Corners, others: _Corners) -> ir.Value:
         iou = _rotated_iou if is_rotated else _iou
@@ -135,14 +136,73 @@ def mmdeploy_batched_nms(b: Edit, node: ir.Node) -> Results:
     limits = (given[name] for name in ("topk", "keep_topk", "score_threshold", "background_label_id", "clip_boxes"))
     rows = _class_by_class(b, node, _with_direction if is_rotated else lambda _, corners: corners, overlaps, *limits)
     table = rows.table(b, [*rows.corners, rows.scores])
-    return _as_declared(b, node, [table, rows.filled(b, rows.classes, -1), rows.filled(b, rows.boxes, -1)])
+    return as_declared(b, node, [table, rows.filled(b, rows.classes, -1), rows.filled(b, rows.boxes, -1)])
 
 
-def _settings(node: ir.Node, **defaults: Any) -> dict[str, Any]:
-    given = settings(node, **_LOOKUP, **defaults)
-    if missing := [name for name, value in given.items() if value is None]:
-        raise Decline(f"it lacks its attribute {missing[0]}")
-    return given
+@legalize("NMSRotated", example="(b: f32[n, 9, 5] in 0.1..4, s: f32[n, 2, 9]) => NMSRotated(b, s, iou_threshold=0.1)")
+def mmdeploy_rotated_nms(b: Edit, node: ir.Node) -> Results:
+    """Pick from each class in a loop, and list the picks as NonMaxSuppression does."""
+    limit, threshold = plugin_settings(node, iou_threshold=None, score_threshold=0.0).values()
+    boxes, scores = (b.cast(each, F32) for each in arguments(node, 2, 2))
+    batch, classes, count = b.shape(scores)
+    copies = b.Expand(b.Unsqueeze(boxes, [1]), [1, classes, 1, 1])
+    sets = b.reshape(copies, [batch * classes, 1, count, 5]), b.reshape(scores, [batch * classes, 1, count])
+    corners, scores = _in_one_row(b, sets[0], b.Where(b.Greater(sets[1], threshold), sets[1], OUT))
+
+    def overlaps(inner: Builder, own: _Corners, others: _Corners) -> ir.Value:
+        return inner.Greater(_rotated_iou(inner, own, others), limit)
+
+    most = b.upper(b.shape(scores)[2])
+    picks = b.reshape(_picker(b, scores, _with_direction(b, corners), None, overlaps, most), [batch * classes * most])
+    owners = coordinates(b, positions(b, batch * classes * most), (batch, classes, most))[:2]
+    for each in b.created:
+        b.full_precision(each.outputs[0])
+    return b.Compress(stack(b, [*owners, b.cast(picks, I64)], axis=1), b.Greater(picks, -1.0), axis=0)
+
+
+@legalize(
+    "SoftNonMaxSuppression",
+    example="""for method in [0, 1, 2] (b: f32[9, 4] in 0..3, s: f32[9] in 0..1) =>
+        SoftNonMaxSuppression(b, s, iou_threshold=0.2, sigma=0.5, min_score=0.1, method=method, offset=1)""",
+)
+def soft_nms(b: Edit, node: ir.Node) -> Results:
+    """Pick the best box in a loop, and lower the scores of those that it overlaps."""
+    given = plugin_settings(node, iou_threshold=None, sigma=None, min_score=None, method=None, offset=0)
+    boxes, scores = (b.cast(each, F32) for each in arguments(node, 2, 2))
+    grown = b.Add(boxes, [0, 0, given["offset"], given["offset"]])
+    corners, scores = _in_one_row(b, b.Unsqueeze(grown, [0, 1]), b.Unsqueeze(scores, [0, 1]))
+
+    def rescored(inner: Builder, own: _Corners, is_chosen: ir.Value, left: ir.Value) -> ir.Value:
+        iou = _iou(inner, own, corners)
+        if given["method"] == 2:
+            weight = inner.Exp(inner.Div(inner.Mul(iou, iou), -given["sigma"]))
+        else:
+            weight = inner.Where(
+                inner.Less(iou, given["iou_threshold"]), 1.0, inner.Sub(1, iou) if given["method"] else 0.0
+            )
+        lowered = inner.Mul(left, weight)
+        goes = inner.Or(inner.Or(is_chosen, inner.Equal(left, OUT)), inner.Less(lowered, given["min_score"]))
+        return inner.Where(goes, OUT, lowered)
+
+    most = b.upper(b.shape(scores)[2])
+    found = picked_in_turn(b, corners, scores, rescored, b.constant(float(most)), most, with_scores=True)
+    picks, best = (b.reshape(each, [most]) for each in found)
+    for each in b.created:
+        b.full_precision(each.outputs[0])
+    kept = b.Squeeze(b.NonZero(b.Greater(picks, -1.0)), [0])
+    numbers = b.Gather(b.cast(b.Max(picks, 0.0), I64), kept)
+    rows = b.Concat(b.Gather(boxes, numbers), b.Unsqueeze(b.Gather(best, kept), [1]), axis=1)
+    return [b.cast(rows, b.fact(node.inputs[0]).dtype), numbers][: len(node.outputs)]
+
+
+def _in_one_row(b: Edit, boxes: ir.Value, scores: ir.Value) -> tuple[_Corners, ir.Value]:
+    """From boxes [batch, 1, box, number], their columns and scores, of a static length that is not 0."""
+    if not dims.at_most(1, b.shape(scores)[2]):
+        boxes, scores = padded(b, boxes, 2, 0, 1), padded(b, scores, 2, 0, 1, OUT)
+    if not isinstance(width := b.shape(boxes)[3], int) or b.upper(b.shape(scores)[2]) > _MOST_BOXES:
+        raise Decline(f"it needs boxes of a static width, and at most {_MOST_BOXES} of them")
+    columns = [b.Gather(boxes, at, axis=3) for at in range(width)]
+    return (columns, scores) if isinstance(b.shape(scores)[2], int) else at_most_boxes(b, columns, scores)
 
 
 _Overlaps = Callable[[Builder, _Corners, _Corners], ir.Value]
@@ -290,9 +350,3 @@ def _detections(b: Builder, picks: ir.Value, corners: _Corners, *others: ir.Valu
     places = b.within(b.cast(b.Max(picks, 0.0), I64), 0, dims.MAX_SIZE)
     taken = [b.reshape(b.GatherElements(b.cast(x, F32), places, axis=2), [batch, count]) for x in (*corners, *others)]
     return _Detections(b.Greater(b.reshape(picks, [batch, count]), -1.0), taken[: len(corners)], *taken[len(corners) :])
-
-
-def _as_declared(b: Edit, node: ir.Node, results: Sequence[ir.Value]) -> list[ir.Value]:
-    for each in b.created:
-        b.full_precision(each.outputs[0])
-    return [b.reshape(b.cast(new, b.fact(old).dtype), b.shape(old)) for old, new in zip(node.outputs, results)]

@@ -107,7 +107,7 @@ def padded_suppression(padded: PaddedRows, node: ir.Node) -> list[Rows]:
     if isinstance(boxes, int) or b.upper(boxes) > _MAX_BOXES:
         picks = greedy_picks(b, corners, scores, overlaps, wanted, slots)
     else:
-        picks = greedy_picks(b, *_at_most_boxes(b, corners, scores), overlaps, wanted, b.upper(slots))
+        picks = greedy_picks(b, *at_most_boxes(b, corners, scores), overlaps, wanted, b.upper(slots))
         picks = b.Slice(picks, [0], [slots], [2])
     picks = b.reshape(picks, [batch * classes * slots])
 
@@ -152,7 +152,7 @@ def _candidates(padded: PaddedRows, node: ir.Node) -> tuple[list[ir.Value], ir.V
     return [b.op(op, *pair) for pair in pairs for op in ("Min", "Max")], scores
 
 
-def _at_most_boxes(b: Edit, corners: Sequence[ir.Value], scores: ir.Value) -> tuple[list[ir.Value], ir.Value]:
+def at_most_boxes(b: Edit, corners: Sequence[ir.Value], scores: ir.Value) -> tuple[list[ir.Value], ir.Value]:
     """Padded to the profile's maximum. On a dynamic dimension, TensorRT 8.5's loop keeps boxes that it should not."""
     boxes = b.shape(scores)[2]
     numbers = b.Range(0, b.upper(boxes), 1)
@@ -164,7 +164,24 @@ def _at_most_boxes(b: Edit, corners: Sequence[ir.Value], scores: ir.Value) -> tu
 def greedy_picks(
     b: Edit, columns: Sequence[ir.Value], scores: ir.Value, suppresses: Suppresses, wanted: ir.Value, slots: Dim
 ) -> ir.Value:
-    """The boxes picked for each image and class, best first, and then -1.
+    """The boxes picked for each image and class, best first, and then -1."""
+
+    def rescored(b: Builder, own: Sequence[ir.Value], is_chosen: ir.Value, left: ir.Value) -> ir.Value:
+        return b.Where(b.Or(is_chosen, suppresses(b, own, columns)), OUT, left)
+
+    return picked_in_turn(b, columns, scores, rescored, wanted, slots)[0]
+
+
+def picked_in_turn(
+    b: Edit,
+    columns: Sequence[ir.Value],
+    scores: ir.Value,
+    rescored: Callable[[Builder, Sequence[ir.Value], ir.Value, ir.Value], ir.Value],
+    wanted: ir.Value,
+    slots: Dim,
+    with_scores: bool = False,
+) -> list[ir.Value]:
+    """The picks, and perhaps the score that each had. `rescored` gives the scores that are left after a pick.
 
     An iteration picks one for every class and compares it with all the others, so memory is linear in the boxes. It
     uses elementwise layers and reductions only, and the loop ends when no box is left.
@@ -173,22 +190,23 @@ def greedy_picks(
     numbers, slot_numbers = (b.reshape(b.Cast(b.Range(0, size, 1), to=F32), [1, 1, size]) for size in (boxes, slots))
 
     def pick(b: Builder, _: ir.Value, state: list[ir.Value]) -> list[ir.Value]:
-        left, picks, done = state
+        left, *records, done = state
         best = b.ReduceMax(left, [2])
         chosen = b.ReduceMin(b.Where(b.Less(left, best), float(_MAX_BOXES), numbers), [2])  # the first of equals
         is_chosen = b.Equal(numbers, chosen)
         own = [b.ReduceMax(b.Where(is_chosen, each, OUT), [2]) for each in columns]
-        left = b.Where(b.Or(is_chosen, suppresses(b, own, columns)), OUT, left)
+        left = rescored(b, own, is_chosen, left)
         counts = b.And(b.Greater(best, OUT), b.Less(done, wanted))
-        picks = b.Where(b.And(counts, b.Equal(slot_numbers, done)), chosen, picks)
+        is_next = b.And(counts, b.Equal(slot_numbers, done))
+        records = [b.Where(is_next, new, old) for new, old in zip((chosen, best), records)]
         done = b.Add(done, 1.0)
         goes_on = b.And(b.Less(done, wanted), b.Greater(b.ReduceMax(left, [0, 1, 2], keepdims=0), OUT))
         for node in b.created:
             b.full_precision(node.outputs[0])
-        return [goes_on, left, picks, done]
+        return [goes_on, left, *records, done]
 
-    initial = [scores, b.Expand(b.constant(-1.0), [batch, classes, slots]), b.constant(0.0)]
-    return make_loop(b, None, b.constant(True), initial, pick)[1]
+    initial = [scores, *[b.Expand(b.constant(-1.0), [batch, classes, slots])] * (1 + with_scores), b.constant(0.0)]
+    return make_loop(b, None, b.constant(True), initial, pick)[1:-1]
 
 
 def _area(b: Builder, corners: Sequence[ir.Value]) -> ir.Value:

@@ -1,5 +1,6 @@
 """Operators of other makers, as their exporters write them: in any domain, and with results of no declared type."""
 
+import numpy as np
 from converter_cases import Case
 
 
@@ -15,12 +16,19 @@ def case(inputs, body):
     return Undeclared(inputs, body)
 
 
+def weights(*shape):
+    """As a tensor attribute."""
+    elements = np.random.default_rng(shape).standard_normal(shape).round(2).ravel().tolist()
+    return f"float{list(shape)} {{{str(elements)[1:-1]}}}"
+
+
 DETECTIONS = "float[n, 30, 4] b<0..4>, float[n, 30, 3] s<0..1>"
 EFFICIENT = "score_threshold=0.4, iou_threshold=0.3, max_output_boxes=9"
 REQUIRED = 'background_class=-1, score_activation=0, box_coding=0, plugin_version="1"'
 LEVELS = "float[n, m, 2, 2, 3, 2] at<0..1>, float[n, m, 2, 2, 3] w"
 REGIONS = "float[2, 3, 8, 8] x, float[m, 5] given<0..1>"
 BINS = "output_height=2, output_width=3"
+LIDAR = "point_cloud_range=[0.0, 0.0, -1.0, 3.0, 2.0, 3.0]"
 SPREAD = "a = Mul(given, #[1.9, 4.0, 4.0, 4.0, 4.0])  r = Add(a, #[0.0, 0.0, 0.0, 4.0, 4.0])"
 
 # The samples of these are independent, along `n`.
@@ -72,6 +80,24 @@ BATCHED = {
         """size = Shape(x)  at = Expand(#i32([[0, 0, 1, 2], [0, 0, 0, 1], [0, 0, 2, 0]]), size)
         y = PillarScatterPlugin<dense_shape=[3, 4]>(x, at, count)""",
     ),
+    "point_pillars": case(
+        "float[n, 60, 4] p<-1..4>, int32[n] count<20..60>",
+        f"""v, at, used = VoxelGeneratorPlugin<{LIDAR}, voxel_size=[1.0, 0.5, 4.0], max_voxels=9,
+            max_num_points_per_voxel=2, voxel_feature_num=10>(p, count)
+        w = MatMul(v, #(10, 32))  f = ReduceMax<axes=[2], keepdims=0>(w)
+        map = PillarScatterPlugin<dense_shape=[4, 3]>(f, at, used)  heads = Transpose<perm=[0, 2, 3, 1]>(map)
+        s, turns = Split<axis=3>(heads, #[8, 24])  d = MatMul(turns, #(24, 28))  a = Neg(s)
+        boxes, found = DecodeBbox3DPlugin<{LIDAR}, anchor_bottom_height=[-1.0, -0.5], dir_offset=0.8, num_dir_bins=2,
+            anchors={[4.0, 2.0, 1.0, 0.0, 4.0, 2.0, 1.0, 1.5] * 2}, dir_limit_offset=0.0, score_thresh=0.6>(s, d, a)""",
+    ),
+    "carafe": case(
+        "float[n, 4, 3, 5] x, float[n, 18, 6, 10] masks<0..1>",
+        "y = mmcv.MMCVCARAFE<kernel_size=3, group_size=2, scale_factor=2.0>(x, masks)",
+    ),
+    "deberta": case(
+        "float[n, m, m] a, float[n, m, 8] b, float[n, m, 8] c",
+        "y = DisentangledAttention_TRT<span=4, factor=0.5>(a, b, c)",
+    ),
     "layers": case(
         "float[n, 4, 3, m] x",
         """a = GroupNormalizationPlugin<num_groups=2, eps=0.001>(x, #(4,), #(4,))
@@ -109,6 +135,25 @@ CASES = BATCHED | {
     ),
     "mmcv_nms": case(
         "float[m, 4] b<0..4>, float[m] s", "y = mmcv.NonMaxSuppression<iou_threshold=0.1, offset=1>(b, s)"
+    ),
+    "soft_nms": case(
+        "float[m, 4] given<0..4>, float[m] s<0..1>",
+        """b = Add(given, #[0.0, 0.0, 4.0, 4.0])
+        y, i = mmcv.SoftNonMaxSuppression<iou_threshold=0.3, sigma=0.5, min_score=0.2, method=2, offset=0>(b, s)""",
+    ),
+    "rotated_nms_rows": case(
+        "float[n, m, 5] given<0..4>, float[n, 2, m] s<0..1>",
+        "b = Abs(given)  y = mmdeploy.NMSRotated<iou_threshold=0.1, score_threshold=0.2>(b, s)",
+    ),
+    "bert": case(
+        "int32[m, n] ids<0..4>, int32[m, n] kinds<0..1>, int32[m, n] mask<0..6>",
+        f"""x, lengths = CustomEmbLayerNormPluginDynamic<bert_embeddings_word_embeddings={weights(5, 8)},
+            bert_embeddings_token_type_embeddings={weights(2, 8)}, bert_embeddings_position_embeddings={weights(12, 8)},
+            bert_embeddings_layernorm_gamma={weights(8)}, bert_embeddings_layernorm_beta={weights(1, 8)}>(ids, kinds, mask)
+        qkv = CustomFCPluginDynamic<out_dims=24, type_id=0, W={weights(8, 24)}>(x)
+        c = CustomQKVToContextPluginDynamic<type_id=0, hidden_size=8, num_heads=2, has_mask=1>(qkv, lengths)
+        s = CustomSkipLayerNormPluginDynamic<ld=8, type_id=0, gamma={weights(8)}, beta={weights(8, 1)}>(c, x)
+        y = CustomGeluPluginDynamic<type_id=0, bias={weights(8)}>(s)""",
     ),
     "levels_from_data": case(
         f"float[n, 12, 2, 4] v, int32[2, 2] sides<1..3>, {LEVELS}",

@@ -34,7 +34,7 @@ REPORTS = [
     "ms-groupnorm-nhwcconv",
 ]
 SMALL = {"n": "1:2:2", "m": "7:7:10"}
-BUILT = ("efficient_nms", "mmdeploy_nms", "deformable_attention", "pillars", "diffusion")
+BUILT = ("efficient_nms", "mmdeploy_nms", "deformable_attention", "point_pillars", "diffusion", "soft_nms")
 
 
 def small(model):

@@ -173,7 +173,11 @@ def _deformable_attention(site: Site) -> list[Lane]:
     return _in_place(site, [0], (0, 3, 4))
 
 
-@_lanes_of(*SUPPRESSIONS, "PillarScatterPlugin PyramidROIAlign_TRT GatherTopk CustomSkipLayerNormPluginDynamic")
+@_lanes_of(
+    *SUPPRESSIONS,
+    "PillarScatterPlugin PyramidROIAlign_TRT GatherTopk CustomSkipLayerNormPluginDynamic DisentangledAttention_TRT",
+    "VoxelGeneratorPlugin DecodeBbox3DPlugin MMCVCARAFE MMCVCARAFENaive",
+)
 def _sample_by_sample(site: Site) -> list[Lane]:
     shares_anchors = site.node.op_type == "EfficientNMS_TRT" and site.has(2) and site.shape(2)[0] == 1
     return _in_place(site, [0], range(2 if shares_anchors else len(site.node.inputs)))

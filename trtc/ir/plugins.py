@@ -16,6 +16,8 @@ PLUGINS = SUPPRESSIONS | _names(
     """Clip_TRT CropAndResize CropAndResizeDynamic CustomGeluPluginDynamic CustomSkipLayerNormPluginDynamic
     GroupNormalizationPlugin InstanceNormalization_TRT LReLU_TRT ModulatedDeformConv2d
     MultiscaleDeformableAttnPlugin_TRT PillarScatterPlugin PyramidROIAlign_TRT ROIAlign_TRT
+    CustomEmbLayerNormPluginDynamic CustomFCPluginDynamic CustomQKVToContextPluginDynamic DisentangledAttention_TRT
+    DecodeBbox3DPlugin VoxelGeneratorPlugin MMCVCARAFE MMCVCARAFENaive NMSRotated SoftNonMaxSuppression
     GatherTopk GridPriorsTRT MMCVCornerPool MMCVDeformConv2d MMCVModulatedDeformConv2d
     MMCVMultiLevelRoiAlign MMCVMultiScaleDeformableAttention MMCVRoiAlign MMCVRoIAlignRotated
     MMCVMultiLevelRotatedRoiAlign

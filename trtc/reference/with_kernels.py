@@ -127,6 +127,8 @@ class WithKernels:
         found = {}
         for name, result in zip(node.output, map(np.asarray, results if isinstance(results, tuple) else [results])):
             dtype = floats[0] if floats and result.dtype.kind == "f" else result.dtype
+            if node.op_type == "CustomEmbLayerNormPluginDynamic" and result.dtype.kind == "f":
+                dtype = np.dtype("f2" if _attributes(node).get("output_fp16") else "f4")
             if node.op_type in SUPPRESSIONS and self._declared.get(name):
                 dtype = helper.tensor_dtype_to_np_dtype(self._declared[name])
             found[name] = result.astype(dtype, order="C", copy=False)

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import attrs
+import numpy as np
 
 from trtc.analysis.context import Site, infers, known
+from trtc.analysis.dims import Origin
 from trtc.analysis.facts import Fact
-from trtc.ir.dtypes import I32
+from trtc.ir.dtypes import F16, F32, I32, I64
 from trtc.ir.plugins import SUPPRESSIONS
 
 DEFORMABLE_CONVOLUTIONS = "ModulatedDeformConv2d MMCVDeformConv2d MMCVModulatedDeformConv2d"
@@ -20,6 +22,46 @@ LIKE_INPUT = (
 @infers(LIKE_INPUT, "CustomSkipLayerNormPluginDynamic")
 def like_input(site: Site) -> Fact:
     return Fact(site[0].dtype, site[0].shape)
+
+
+@infers("CustomEmbLayerNormPluginDynamic")
+def embed_layer_norm(site: Site) -> list[Fact]:
+    tokens, batch = (site.same(site.same(*pair), last) for *pair, last in zip(*map(site.shape, range(3))))
+    channels, dtype = np.size(known(site.attr("bert_embeddings_layernorm_gamma"))), site.attr("output_fp16")
+    return [Fact(F16 if dtype else F32, (tokens, batch, channels, 1, 1)), Fact(I32, (batch, 1))]
+
+
+@infers("CustomQKVToContextPluginDynamic")
+def qkv_to_context(site: Site) -> Fact:
+    tokens, batch, channels, *units = site.shape()
+    batch = site.same(batch, site.shape(1)[0]) if site.has(1) else batch
+    return Fact(site[0].dtype, (tokens, batch, channels // 3, *units))
+
+
+@infers("CustomFCPluginDynamic")
+def fully_connected(site: Site) -> Fact:
+    return Fact(site[0].dtype, (*site.shape()[:2], known(site.attr("out_dims")), 1, 1))
+
+
+@infers("DisentangledAttention_TRT")
+def disentangled_attention(site: Site) -> Fact:
+    batch, tokens = (site.same(site.same(*pair), last) for *pair, last in zip(*(site.shape(i)[:2] for i in range(3))))
+    return Fact(site[0].dtype, (batch, tokens, site.same(tokens, site.shape()[2])))
+
+
+@infers("NMSRotated")
+def rotated_suppression(site: Site) -> Fact:
+    (batch, count, _), (images, _, boxes) = site.shape(0), site.shape(1)
+    site.same(batch, images)
+    site.same(count, boxes)
+    return Fact(I64, (site.unknown(Origin.DATA), 3))
+
+
+@infers("SoftNonMaxSuppression")
+def soft_suppression(site: Site) -> list[Fact]:
+    site.same(site.shape(0)[0], site.shape(1)[0])
+    count = site.unknown(Origin.DATA)
+    return [Fact(site[0].dtype, (count, 5)), Fact(I64, (count,))]
 
 
 @infers(*SUPPRESSIONS)
@@ -76,6 +118,34 @@ def pyramid_roi_align(site: Site) -> Fact:
 def crop_and_resize(site: Site) -> Fact:
     batch, size = site.same(site.shape(0)[0], site.shape(1)[0]), (site.attr("crop_height"), site.attr("crop_width"))
     return Fact(site[0].dtype, (batch, site.shape(1)[1], site.shape(0)[1], *map(known, size)))
+
+
+@infers("MMCVCARAFE MMCVCARAFENaive")
+def carafe(site: Site) -> Fact:
+    (batch, channels, *sizes), scale = site.shape(), int(site.attr("scale_factor", 1))
+    grown = (site.same(size * scale, given) for size, given in zip(sizes, site.shape(1)[2:]))
+    return Fact(site[0].dtype, (site.same(batch, site.shape(1)[0]), channels, *grown))
+
+
+@infers("VoxelGeneratorPlugin")
+def voxel_generator(site: Site) -> list[Fact]:
+    pillars, *point = (
+        known(site.attr(each)) for each in ("max_voxels", "max_num_points_per_voxel", "voxel_feature_num")
+    )
+    (batch, _, _), integers = site.shape(), site[1].dtype
+    batch = site.same(batch, site.shape(1)[0])
+    return [
+        Fact(site[0].dtype, (batch, pillars, *point)),
+        Fact(integers, (batch, pillars, 4)),
+        Fact(integers, (batch,)),
+    ]
+
+
+@infers("DecodeBbox3DPlugin")
+def decode_boxes(site: Site) -> list[Fact]:
+    grid = (site.same(site.same(*pair), last) for *pair, last in zip(*(site.shape(i)[:3] for i in range(3))))
+    (batch, rows, columns), anchors = grid, 2 * np.size(known(site.attr("anchor_bottom_height")))
+    return [Fact(site[0].dtype, (batch, rows * columns * anchors, 9)), Fact(I32, (batch,))]
 
 
 @infers("PillarScatterPlugin")

@@ -79,6 +79,7 @@ _SHORT: dict[str, Any] = {
     "_upsample_bicubic2d_aa": functools.partial(_antialiased, True),
 }
 KERNELS.update({f"aten.{name}": function for name, function in _SHORT.items()})
+KERNELS.update({f"mmcv.{name}": _SHORT[name] for name in ("cummax", "cummin")})
 
 
 @kernel("aten.layer_norm")

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -69,6 +68,43 @@ def gelu(x: Array, *, bias: Any = 0, type_id: int = 0) -> Array:
     return tanh_gelu(x.reshape(-1, np.size(bias)) + np.ravel(bias)).reshape(x.shape)
 
 
+@kernel("CustomEmbLayerNormPluginDynamic")
+def embed_layer_norm(ids: Array, segments: Array, mask: Array, **given: Any) -> tuple[Array, Array]:
+    weights = {name.removeprefix("bert_embeddings_"): np.ravel(each).astype("f4") for name, each in given.items()}
+    gamma, rows = (
+        weights["layernorm_gamma"],
+        {"word": ids, "token_type": segments, "position": np.indices(ids.shape)[0]},
+    )
+    total = np.sum([weights[f"{name}_embeddings"].reshape(-1, gamma.size)[at] for name, at in rows.items()], 0)
+    y = standardized(total, ids.size, 0) * gamma + weights["layernorm_beta"]
+    return y[..., None, None], np.cumprod(mask != 0, 0).sum(0, np.int32)[:, None]
+
+
+@kernel("CustomQKVToContextPluginDynamic")
+def qkv_to_context(x: Array, lengths: Array | None = None, *, num_heads: int = 1, **_: Any) -> Array:
+    packed = x.reshape(*x.shape[:2], num_heads, 3, -1)
+    y = np.zeros_like(packed[:, :, :, 0])
+    for sample, count in enumerate([len(x)] * x.shape[1] if lengths is None else lengths.ravel()):
+        q, k, v = packed[:, sample].transpose(2, 1, 0, 3)
+        if count > 0:
+            y[:, sample] = attention(q, k[:, :count], v[:, :count])[0].swapaxes(0, 1)
+    return y.reshape(*x.shape[:2], -1, *x.shape[3:])
+
+
+@kernel("CustomFCPluginDynamic")
+def fully_connected(x: Array, *, out_dims: int, **given: Any) -> Array:
+    return np.asarray(x.reshape(x.shape[:3]) @ np.reshape(given["W"], (-1, out_dims)))[..., None, None]
+
+
+@kernel("DisentangledAttention_TRT")
+def disentangled_attention(c2c: Array, c2p: Array, p2c: Array, *, span: int, factor: float = 1.0) -> Array:
+    (query, key), mid = np.indices(c2c.shape[1:]), span // 2
+    gap, slope = query - key, (mid - 1) / math.log((c2p.shape[2] - 1) / mid) * (1 - 1e-7)
+    bucket = np.where(abs(gap) <= mid, gap, np.sign(gap) * (np.ceil(np.log(abs(gap) / mid) * slope) + mid))
+    at = (bucket.astype(int) + span).clip(0, 2 * span - 1)
+    return np.asarray((c2c + c2p[:, query, at] + p2c[:, key, at]) * factor)
+
+
 @kernel("LReLU_TRT")
 def leaky_relu(x: Array, **given: float) -> Array:
     return np.where(x > 0, x, x * given.get("negSlope", 0))
@@ -77,17 +113,6 @@ def leaky_relu(x: Array, **given: float) -> Array:
 @kernel("Clip_TRT")
 def clip(x: Array, **given: float) -> Array:
     return x.clip(given.get("clipMin", 0), given.get("clipMax", 0))
-
-
-@kernel("PillarScatterPlugin")
-def pillar_scatter(features: Array, at: Array, counts: Array, *, dense_shape: Sequence[int]) -> Array:
-    dense = np.zeros((len(features), features.shape[2], math.prod(dense_shape)), features.dtype)
-    for sample, count in enumerate(counts.astype(int).ravel().clip(0)):
-        cells = np.ravel_multi_index(tuple(at[sample, :count, 2:].astype(int).T), tuple(dense_shape))
-        if len(np.unique(cells)) < np.size(cells):
-            raise ValueError("two pillars lie in one cell, where the plugin's threads race")
-        dense[sample][:, cells] = features[sample, :count].T
-    return dense.reshape(*dense.shape[:2], *dense_shape)
 
 
 @kernel("GatherTopk")
@@ -113,3 +138,15 @@ def attention(q: Array, k: Array, v: Array, mask: Array | None = None) -> tuple[
 def corner_pool(x: Array, *, mode: int = 0) -> Array:
     axis, backwards = {0: (2, True), 1: (2, False), 2: (3, True), 3: (3, False)}[mode]
     return np.flip(np.maximum.accumulate(np.flip(x, axis), axis), axis) if backwards else np.maximum.accumulate(x, axis)
+
+
+@kernel("MMCVCARAFE MMCVCARAFENaive")
+def carafe(x: Array, masks: Array, *, kernel_size: int = 1, group_size: int = 1, scale_factor: float = 1) -> Array:
+    rows, columns = np.indices(masks.shape[2:]) // int(scale_factor)
+    bordered = np.pad(x, [(0, 0)] * 2 + [(kernel_size // 2,) * 2] * 2)
+    weights = masks.reshape(len(x), group_size, kernel_size, kernel_size, *rows.shape)
+    taps = (
+        bordered[:, :, rows + i, columns + j] * weights[:, :, i, j].repeat(x.shape[1] // group_size, 1)
+        for i, j in np.ndindex(kernel_size, kernel_size)
+    )
+    return np.asarray(sum(taps))

@@ -201,3 +201,28 @@ def mmcv_nms(boxes: Array, scores: Array, *, iou_threshold: float, offset: int =
     order = np.argsort(-scores, kind="stable")
     found = boxes[order] + np.array([0, 0, offset, offset], np.float32)
     return order[_survivors(len(found), lambda at: _jaccard(found[at], found) > np.float32(iou_threshold), len(found))]
+
+
+@kernel("NMSRotated")
+def rotated_nms(boxes: Array, scores: Array, *, iou_threshold: float, score_threshold: float = 0.0) -> Array:
+    def kept(found: Array, own: Array) -> Array:
+        found = found[order := _ranked(own, own > np.float32(score_threshold))]
+        return order[_survivors(len(found), lambda at: _rotated_jaccard(found[at], found) > iou_threshold, len(found))]
+
+    rows = [(*pair, box) for pair in np.ndindex(scores.shape[:2]) for box in kept(boxes[pair[0]], scores[pair])]
+    return np.array(rows, np.int64).reshape(-1, 3)
+
+
+@kernel("SoftNonMaxSuppression")
+def soft_nms(
+    boxes: Array, scores: Array, *, iou_threshold: float, sigma: float, min_score: float, method: int, offset: int = 0
+) -> tuple[Array, Array]:
+    grown, scores = boxes + np.array([0, 0, offset, offset], np.float32), scores.copy()
+    kept, left = [], np.arange(len(boxes))
+    while left.size:
+        kept.append(best := left[scores[left].argmax()])
+        iou = _jaccard(grown[best], grown[left := left[left != best]])
+        hard = np.where(iou >= np.float32(iou_threshold), 1 - iou if method else 0, 1)
+        scores[left] *= np.exp(-iou * iou / sigma) if method == 2 else hard
+        left = left[scores[left] >= np.float32(min_score)]
+    return np.column_stack([boxes[kept], scores[kept]]), np.array(kept, np.int64)
