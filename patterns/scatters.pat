@@ -3,10 +3,11 @@
 legalize scatter_into_longer_axis "Lengthen the data to the number of updates, and cut it back afterwards."
   match   ScatterElements(data, indices, updates, axis=axis)
   let     length, count = [shape(data)[axis], shape(indices)[axis]]
-  when    length < count
-  let     longer = padded(data, axis, 0, count - length)
+  when    not proved(count <= length)
+  let     longer = padded(data, axis, 0, max(count, length) - length)
   rewrite sliced(ScatterElements(longer, from_front(indices, length), updates, axis=axis), axis, 0, length)
   example (x: f32[n, 2], i: i64[n, 5] in -2..1, u: f32[n, 5]) => ScatterElements(x, i, u, axis=1)
+  example (x: f32[2], i: i64[m] in -2..1, u: f32[m]) => ScatterElements(x, i, u)
 
 legalize scatter_mean "A mean is a sum divided by a count, rounded down for integers."
   for     Op in [ScatterElements, ScatterND]
