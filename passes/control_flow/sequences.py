@@ -49,7 +49,7 @@ def concat_from_sequence(b: Edit, node: ir.Node) -> Results:
     sequence, axis, adds_axis = operands(node)[0], attribute(node, "axis"), attribute(node, "new_axis")
     if split := producer(sequence, "SplitToSequence"):
         rank = len(b.shape(split.inputs[0]))
-        if not adds_axis and _keeps_axis(split) and axis % rank == attribute(split, "axis") % rank:
+        if not adds_axis and _keeps_axis(b, split) and axis % rank == attribute(split, "axis") % rank:
             return split.inputs[0]
         if _is_even(b, split):
             stacked = _stacked(b, sequence)
@@ -170,7 +170,7 @@ def _stacked(b: Builder, sequence: ir.Value) -> ir.Value:
         return stack(b, parts)
     whole, shape, length = operands(node)[0], b.shape(node.inputs[0]), _length(b, sequence)
     axis = attribute(node, "axis") % len(shape)
-    if _keeps_axis(node) and not isinstance(size := _sizes(b, node), tuple):
+    if _keeps_axis(b, node) and not isinstance(size := _sizes(b, node), tuple):
         whole = b.reshape(whole, [*shape[:axis], length, size, *shape[axis + 1 :]])
     return moved(b, whole, axis, 0)
 
@@ -190,8 +190,9 @@ def _extent(b: Builder, split: ir.Node) -> Dim:
     return b.shape(split.inputs[0])[int(attribute(split, "axis"))]
 
 
-def _keeps_axis(split: ir.Node) -> bool:
-    return operand(split, 1) is not None or bool(attribute(split, "keepdims"))
+def _keeps_axis(b: Builder, split: ir.Node) -> bool:
+    """ONNX says that sizes override `keepdims`. But PyTorch's `unbind` gives a scalar 1, and onnxruntime obliges."""
+    return bool(attribute(split, "keepdims")) or _sizes(b, split) != 1
 
 
 def _sizes(b: Builder, split: ir.Node) -> Dim | tuple[Dim, ...]:
@@ -214,7 +215,7 @@ def _is_even(b: Builder, split: ir.Node) -> bool:
 
 def _part(b: Builder, split: ir.Node, index: Dim) -> ir.Value:
     whole, axis, sizes = split.inputs[0], attribute(split, "axis"), _sizes(b, split)
-    if not _keeps_axis(split):
+    if not _keeps_axis(b, split):
         return b.Gather(whole, b.constant(index, I64), axis=axis)
     if not isinstance(sizes, tuple):
         return b.Slice(whole, [index * sizes], [(index + 1) * sizes], [axis])

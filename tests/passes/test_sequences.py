@@ -21,6 +21,7 @@ CASES = {
     "uneven chunks of a free axis": "s = SplitToSequence(x, four)  y = SequenceAt(s, last)",
     "sizes": "s = SplitToSequence<axis = -1>(x, sizes)  r = SequenceErase(s)  y = ConcatFromSequence<axis = 1>(r)",
     "rows": "s = SplitToSequence<keepdims = 0>(x)  y = SequenceAt(s, at)",
+    "unbind": "one = Neg(last)  s = SplitToSequence<keepdims = 0>(x, one)  y = SequenceAt(s, at)",
     "rows side by side": "s = SplitToSequence(x)  y = ConcatFromSequence<axis = 1>(s)",
     "rows edited": """s = SplitToSequence<keepdims = 0>(x)  v = SequenceAt(s, last)  a = SequenceInsert(s, v, zero)
         b = SequenceErase(a)  y = ConcatFromSequence<axis = 1, new_axis = 1>(b)""",
