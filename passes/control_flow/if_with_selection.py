@@ -7,6 +7,7 @@ import onnx_ir as ir
 from trtc.analysis import dims
 from trtc.analysis.dims import Dim, Origin, Symbol
 from trtc.ir.dtypes import I64
+from trtc.ir.flow import look_through
 from trtc.ir.nodes import attribute, op_of, operands, producer
 from trtc.ir.traits import ELEMENTWISE
 from trtc.lowering.subgraphs import Copier, branch, inline, make_if
@@ -42,12 +43,19 @@ def needless_empty_guard(b: Edit, node: ir.Node) -> Results:
 
     for each in work:
         is_safe_gather = op_of(each) == "Gather" and isinstance(b.shape(each.inputs[0])[attribute(each, "axis")], int)
-        if op_of(each) not in _TAKE_EMPTY and not (is_safe_gather and b.fact(each.inputs[1]).ints):
+        picks_nothing = op_of(each) in ("Gather", "GatherND") and 0 in shape_if_none(each.inputs[1])
+        if (
+            op_of(each) not in _TAKE_EMPTY
+            and not (is_safe_gather and b.fact(each.inputs[1]).ints)
+            and not picks_nothing
+        ):
             return None
         if each.op_type in _SELECTS_FROM and 0 in shape_if_none(each.inputs[_SELECTS_FROM[each.op_type]]):
             zeros |= dict.fromkeys(dims.symbols(*b.shape(each.outputs[0])), 0)
     for skipped, worked in zip(branch(node, bool(if_none)).outputs, work.outputs):
-        if 0 not in shape_if_none(skipped) or shape_if_none(skipped) != shape_if_none(worked):
+        joined = producer(look_through(worked, "Identity"), "Concat")
+        is_kept = joined and look_through(skipped, "Identity") in joined.inputs  # and nothing is appended to it
+        if (0 not in shape_if_none(skipped) and not is_kept) or shape_if_none(skipped) != shape_if_none(worked):
             return None
     b.only_moves = True
     return inline(b, work)

@@ -41,7 +41,7 @@ class _Growth:
 def join_ragged_pieces(b: Edit, node: ir.Node) -> Results:
     """Stack the pieces that a Loop joins, uncut, with their lengths, and gather the result's rows after it."""
     loop, is_ragged = Loop.of(node), functools.partial(varies, Site(b.program.analysis, node))
-    growths = [each for each in _growths(b, node) if any(is_ragged(b.shape(x)[each.axis]) for x in each.parts)]
+    growths = [each for each in growths_of(b, node) if any(is_ragged(b.shape(x)[each.axis]) for x in each.parts)]
     if not growths:
         return None
     inner = Builder(b.program, loop.body)  # the old body, where the shapes are known
@@ -63,7 +63,7 @@ def join_ragged_pieces(b: Edit, node: ir.Node) -> Results:
     return None
 
 
-def _growths(b: Builder, node: ir.Node) -> Iterator[_Growth]:
+def growths_of(b: Builder, node: ir.Node) -> Iterator[_Growth]:
     loop = Loop.of(node)
     for index, (value, initial, final) in enumerate(zip(loop.body.inputs[2:], loop.initial, node.outputs)):
         update = returned(loop.body, index + 1)

@@ -15,7 +15,7 @@ from trtc.ir.nodes import attribute, constant_of, operand, operands, producer
 from trtc.lowering.exact_float import divided, halves, less_product, summed
 from trtc.lowering.tensor_ops import along, clamped, gathered_or_filled, positions, rank_of
 from trtc.passes.ops.grid_sample import SUPPORT, interpolation_weight
-from trtc.rewrite.builder import Decline
+from trtc.rewrite.builder import Builder, Decline
 from trtc.rewrite.patterns import Results, legalize
 from trtc.rewrite.program import Edit
 
@@ -40,7 +40,7 @@ def resize_by_gathers(b: Edit, node: ir.Node) -> Results:
     return resized_at(b, node, {})
 
 
-def resized_at(b: Edit, node: ir.Node, at: Mapping[int, ir.Value]) -> ir.Value:
+def resized_at(b: Builder, node: ir.Node, at: Mapping[int, ir.Value]) -> ir.Value:
     """The result of a Resize; on the axes in `at`, only at those positions."""
     x, mode = operands(node)[0], attribute(node, "mode")
     in_fixed_point = b.fact(x).dtype == U8 and attribute(node, "antialias")
@@ -58,7 +58,7 @@ def resized_at(b: Edit, node: ir.Node, at: Mapping[int, ir.Value]) -> ir.Value:
     return b.Where(functools.reduce(b.Or, misses), attribute(node, "extrapolation_value"), x) if misses else x
 
 
-def _element(b: Edit, vector: ir.Value | None, index: int) -> ir.Value:
+def _element(b: Builder, vector: ir.Value | None, index: int) -> ir.Value:
     """One element. That of a constant in a Concat is a constant, which tells the axes that do not change."""
     if concat := producer(vector, "Concat"):
         for part in operands(concat):
@@ -70,12 +70,12 @@ def _element(b: Edit, vector: ir.Value | None, index: int) -> ir.Value:
     return b.Gather(vector, index)
 
 
-def _division(b: Edit, node: ir.Node) -> Callable[[ir.Value, ir.Value], ir.Value]:
+def _division(b: Builder, node: ir.Node) -> Callable[[ir.Value, ir.Value], ir.Value]:
     """The last bit of a quotient can pick another nearest pixel."""
     return functools.partial(divided, b) if attribute(node, "mode") == "nearest" else b.Div
 
 
-def _axes(b: Edit, node: ir.Node) -> Iterator[_Axis]:
+def _axes(b: Builder, node: ir.Node) -> Iterator[_Axis]:
     """The axes that change."""
     shape, result = b.shape(node.inputs[0]), b.shape(node.outputs[0])
     policy = attribute(node, "keep_aspect_ratio_policy")
@@ -105,7 +105,7 @@ def _axes(b: Edit, node: ir.Node) -> Iterator[_Axis]:
             yield _Axis(axis, size, count, scale, region)
 
 
-def _unless_copied(b: Edit, node: ir.Node, axes: list[_Axis]) -> list[_Axis]:
+def _unless_copied(b: Builder, node: ir.Node, axes: list[_Axis]) -> list[_Axis]:
     """onnxruntime copies a tensor whose shape a scale leaves as it was; with antialias, it copies each such axis."""
     if operand(node, 3) and attribute(node, "keep_aspect_ratio_policy") == "stretch":
         return axes  # such a scale is 1
@@ -128,7 +128,7 @@ def _unless_copied(b: Edit, node: ir.Node, axes: list[_Axis]) -> list[_Axis]:
     return [axis for group in groups for axis in copied_together(group)]
 
 
-def _source(b: Edit, node: ir.Node, axis: _Axis, output: ir.Value) -> ir.Value:
+def _source(b: Builder, node: ir.Node, axis: _Axis, output: ir.Value) -> ir.Value:
     """Where along the input each output lies, in onnxruntime's order of operations, which decides ties."""
     mode, last = attribute(node, "coordinate_transformation_mode"), axis.size - 1
     count, divide = b.cast(axis.count, F32), _division(b, node)
@@ -156,11 +156,11 @@ def _source(b: Edit, node: ir.Node, axis: _Axis, output: ir.Value) -> ir.Value:
     return b.Where(is_several, b.Sub(centre, 0.5), 0) if mode == "pytorch_half_pixel" else b.Sub(centre, 0.5)
 
 
-def _pixels(b: Edit, x: ir.Value, axis: _Axis, pixels: ir.Value) -> ir.Value:
+def _pixels(b: Builder, x: ir.Value, axis: _Axis, pixels: ir.Value) -> ir.Value:
     return b.Gather(x, b.cast(clamped(b, pixels, 0, axis.size - 1), I64), axis=axis.index)
 
 
-def _nearest(b: Edit, node: ir.Node, x: ir.Value, axis: _Axis, source: ir.Value) -> ir.Value:
+def _nearest(b: Builder, node: ir.Node, x: ir.Value, axis: _Axis, source: ir.Value) -> ir.Value:
     mode = attribute(node, "nearest_mode")
     if mode in ("floor", "ceil"):
         return _pixels(b, x, axis, b.op(mode.capitalize(), source))
@@ -171,7 +171,7 @@ def _nearest(b: Edit, node: ir.Node, x: ir.Value, axis: _Axis, source: ir.Value)
     return _pixels(b, x, axis, b.Where(b.Less(past_half, -_TIE), below, above))
 
 
-def _interpolated(b: Edit, node: ir.Node, x: ir.Value, axis: _Axis, source: ir.Value) -> ir.Value:
+def _interpolated(b: Builder, node: ir.Node, x: ir.Value, axis: _Axis, source: ir.Value) -> ir.Value:
     mode = attribute(node, "mode")
     reach, squeeze = b.constant(SUPPORT[mode]), b.constant(1.0)
     if attribute(node, "antialias"):

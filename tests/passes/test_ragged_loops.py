@@ -28,24 +28,35 @@ PIECES = {
     "expand": "row = Gather(image, two)  size = Concat<axis=0>(count, four)  piece = Expand(row, size)",
     "tile": "times = Concat<axis=0>(count, ones)  piece = Tile(image, times)",
 }
+# Neither slices nor repetitions.
+OTHERS = {
+    "softmax": "cut = Slice(image, first, count)  piece = Softmax<axis=0>(cut)",
+    "stepped": "piece = Slice(image, first, count, first, most)",
+    "sum": "cut = Slice(image, first, count)  piece = ReduceSum(cut, first)",
+}
 # The initial value, the next one, and the result.
 JOINS = {
     "tensor": ("start = Identity(none)", "Concat<axis=0>(so_far, piece)", "Identity(all)"),
     "prepended": ("start = Gather(x, zero)", "Concat<axis=0>(piece, image, piece, so_far)", "Neg(all)"),
     "list": ("start = SequenceEmpty()", "SequenceInsert(so_far, piece)", "ConcatFromSequence<axis=0>(all)"),
+    "stack": (
+        "start = SequenceEmpty()",
+        "SequenceInsert(so_far, piece)",
+        "ConcatFromSequence<axis=0, new_axis=1>(all)",
+    ),
     "list_front": ("start = SequenceEmpty()", "SequenceInsert(so_far, piece, zero)", "ConcatFromSequence<axis=0>(all)"),
 }
 
 
-def joining(piece, join="tensor", goes_on="Identity(go)"):
-    start, update, result = JOINS[join]
-    kind = "seq(float[?, 4])" if "list" in join else "float[?, 4]"
-    return parse(f"""g (float[n, 5, 4] x, int64[n] k) => (float[?, 4] y, float[5, 4] sum) {CONSTANTS} {{
+def joining(piece, join="tensor", goes_on="Identity(go)", update=None):
+    start, usual, result = JOINS[join]
+    kind = "seq(float[?, 4])" if "Sequence" in start else "float[?, 4]"
+    return parse(f"""g (float[n, 5, 4] x, int64[n] k) => (float[] y, float[5, 4] sum) {CONSTANTS} {{
         shape = Shape(x)  n = Gather(shape, zero)  seed = Gather(x, zero)  {start.replace("start", "initial")}
         all, sum = Loop(n, yes, initial, seed) <body = b (int64 i, bool go, {kind} so_far, float[5, 4] total)
                 => (bool on, {kind} grown, float[5, 4] more) {{
-            image = Gather(x, i)  own = Gather(k, i)  count = Unsqueeze(own, first)  {PIECES.get(piece, piece)}
-            grown = {update}  more = Add(total, image)  on = {goes_on}
+            image = Gather(x, i)  own = Gather(k, i)  count = Unsqueeze(own, first)  {(PIECES | OTHERS).get(piece, piece)}
+            grown = {update or usual}  more = Add(total, image)  on = {goes_on}
         }}>
         y = {result}
     }}""")
@@ -72,14 +83,55 @@ def test_data_may_end_the_loop(piece):
 @pytest.mark.parametrize(
     ("piece", "reason"),
     [
-        ("cut = Slice(image, first, count)  piece = Softmax<axis=0>(cut)", "does not keep to each row"),
+        ("softmax", "does not keep to each row"),
         (f"{PIECES['expand'].replace('piece', 'same')}  piece = RandomNormalLike(same)", "does not keep to each row"),
-        ("piece = Slice(image, first, count, first, most)", "has a step"),
+        ("stepped", "has a step"),
     ],
 )
-def test_a_piece_that_is_no_slice_or_repetition_is_refused(piece, reason):
+def test_a_piece_that_is_no_slice_or_repetition_is_refused_over_a_large_batch(piece, reason):
     with pytest.raises(IllegalModel, match=f"join_ragged_pieces did not apply: .*{reason}"):
-        trtc.compile(joining(piece), "orin")
+        trtc.compile(joining(piece), "orin", dims={"n": "1:4:99"})
+
+
+@pytest.mark.parametrize(
+    ("piece", "join", "target"),
+    [
+        ("softmax", "list_front", "rtx"),
+        ("stepped", "prepended", "orin"),
+        ("sum", "tensor", "orin"),
+        ("sum", "stack", "rtx"),
+    ],
+)
+def test_over_a_small_batch_it_is_unrolled(piece, join, target):
+    assert "Loop" not in compiled_ops(joining(piece, join), FEEDS, target, dims={"n": "1:2:5"})
+
+
+def test_skipping_an_image_with_no_rows_changes_nothing():
+    rows = """column = Gather<axis=1>(image, zero)  mask = Greater(column, half)  where = NonZero(mask)
+        at = Transpose(where)  size = Size(where)  some = Greater(size, zero)"""
+    update = """If(some) <else_branch = e () => (float[?, 4] same) { same = Identity(so_far) },
+        then_branch = t () => (float[?, 4] longer) { piece = GatherND(image, at)  longer = Concat<axis=0>(so_far, piece) }>"""
+    compiled_alike(joining(rows, update=update), *FEEDS)
+
+
+# As Keypoint R-CNN finds the peak of each heatmap, at the size of its box.
+PEAKS = f"""g (float[n, 3, 6, 5] x, int64[n, 2] sides) => (int64[n, 3] at, float[n, 3, 3, 1] seen) {CONSTANTS} {{
+    shape = Shape(x)  n = Gather(shape, zero)
+    at, seen = Loop(n, yes) <body = b (int64 i, bool go) => (bool on, int64[3] peak, float[3, 3, 1] near) {{
+        maps = Gather(x, i)  batch = Unsqueeze(maps, first)
+        given = Gather(sides, i)  limit = Constant<value_int=277>()  own = Min(given, limit)
+        size = Concat<axis=0>(ones, most, own)  large = Resize<mode="MODE">(batch, "", "", size)  map = Gather(large, zero)
+        merged = Concat<axis=0>(most, back)  flat = Reshape(map, merged)  peak = ArgMax<axis=1, keepdims=0>(flat)
+        width = Gather(own, ones)  row = Div(peak, width)  lines = Gather<axis=1>(map, row)
+        near = Gather<axis=2>(lines, back)  on = Identity(go)
+    }}>
+}}"""
+BOXES = {"x": floats(4, 3, 6, 5), "sides": np.array([[1, 1], [9, 4], [271, 131], [2, 257]])}
+
+
+@pytest.mark.parametrize(("mode", "target"), [("cubic", "rtx"), ("nearest", "orin")])  # the second has many ties
+def test_a_peak_is_found_at_any_size(mode, target):
+    assert compiled_ops(parse(PEAKS.replace("MODE", mode)), [BOXES], target).count("Loop") == 2
 
 
 # As PyTorch writes the repetition of one `row` by its `count`.
@@ -123,9 +175,12 @@ def test_repeat_interleave_of_a_static_length_reads_back_one_size():
 
 @pytest.mark.gpu
 @needs_gpu
-@pytest.mark.parametrize("piece", ["nms", "mask", "tile", "repeat_interleave"])
+@pytest.mark.parametrize("piece", ["nms", "mask", "tile", "softmax", "repeat_interleave", "peaks"])
 def test_the_engines_are_right(piece, tmp_path):
-    model, feeds = (joining(piece), FEEDS) if piece in PIECES else (parse(REPEAT_INTERLEAVE), [repeats(1), repeats(99)])
+    model, feeds = {
+        "repeat_interleave": (parse(REPEAT_INTERLEAVE), [repeats(1), repeats(99)]),
+        "peaks": (parse(PEAKS.replace("MODE", "cubic")), [BOXES]),
+    }.get(piece) or (joining(piece), FEEDS)
     trtc.compile(model, "native").save(tmp_path / "out")
     build_folder(tmp_path / "out", quick=True, check=False, recover=False)
     loaded = trtc.load(tmp_path / "out", "tensorrt")
