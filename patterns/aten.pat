@@ -24,6 +24,17 @@ legalize aten_exp2 "A power of 2."
   rewrite Pow(tensor(2, dtype(x)), x)
   example (x: f32[n, 4]) => aten.exp2(x)
 
+legalize aten_angle "Multiply by the size of one unit in the other."
+  for     Op, factor in [[aten.deg2rad, 0.017453292519943295], [aten.rad2deg, 57.29577951308232]]
+  match   Op(x: float)
+  rewrite Mul(x, factor)
+  example (x: f32[n, 4]) => Op(x)
+
+legalize aten_not "The logical or bitwise operator."
+  match   aten.bitwise_not(x: T)
+  rewrite Not(x) if T == bool else BitwiseNot(x)
+  example (x: i32[n, 4]) => aten.bitwise_not(x), aten.bitwise_not(Less(x, 9))
+
 legalize aten_truncation "Round towards zero, or take what that leaves."
   for     Op in [aten.trunc, aten.frac]
   match   Op(x: float)
@@ -161,6 +172,21 @@ legalize aten_col2im "Col2Im."
   rewrite Squeeze(y, [0]) if rank(x) == 2 else y
   example (x: f32[n, 8, 6]) => aten.col2im(x, [4, 4], [2, 2], [1, 2], [1, 0], [2, 1])
 
+legalize aten_nearest_exact "Gather the pixel under the centre of each new one, along each axis."
+  for     Op in [aten._upsample_nearest_exact1d, aten._upsample_nearest_exact2d, aten._upsample_nearest_exact3d]
+  match   Op(x, sizes?, scales?)
+  when    present(sizes) != present(scales) else "it needs either sizes or scales"
+  let     given = values(default(sizes, scales))
+  let     first, others, old = [given[0], given[1:], shape(x)[-len(given)]]
+  when    present(sizes) or first % 1 == 0 or constant(old) else "a fractional scale needs a static size"
+  let     new   = first if present(sizes) else old * value(tensor(first, i64)) if first % 1 == 0
+                  else value(tensor(old * first // 1, i64))
+  let     step  = divided(tensor(old, f32), tensor(new, f32)) if present(sizes) else tensor(1 / first, f32)
+  let     at    = Cast(full_precision(Mul(Add(tensor(positions(new, 0, 1), f32), 0.5), step)), to=i64)
+  let     y     = Gather(x, Min(at, old - 1), axis=-len(given))
+  rewrite y if len(others) == 0 else Op(y, others) if present(sizes) else Op(y, none, others)
+  example (x: f32[n, 2, 6, m]) => Op(x, [9, 4]), Op(x, none, [1.5, 2.0])
+
 # [size, count]: each column averages the elements of one window.
 define windows(size, count, type)
   let     at, window = [positions(size, 0, 2), positions(count, 1, 2)]
@@ -170,11 +196,85 @@ define windows(size, count, type)
   gives   tensor(Div(ones, ReduceSum(ones, [0])), type)
 
 legalize aten_adaptive_average "A MatMul along each axis."
-  for     Op in [aten.adaptive_avg_pool2d, aten._adaptive_avg_pool2d]
-  match   Op(x: T[..., height, width], sizes)
-  let     rows, columns = values(sizes)
-  rewrite MatMul(Transpose(windows(height, rows, T)), MatMul(x, windows(width, columns, T)))
-  example (x: f32[n, 2, m, 7]) => Op(x, [3, 4])
+  for     Op in [aten.adaptive_avg_pool1d, aten.adaptive_avg_pool2d, aten._adaptive_avg_pool2d, aten.adaptive_avg_pool3d]
+  match   Op(x: T, sizes)
+  let     axis, others = [-size(sizes), values(sizes)[1:]]
+  let     weights = windows(shape(x)[axis], values(sizes)[0], T)
+  let     y = MatMul(Transpose(weights), x) if axis == -2 else moved(MatMul(moved(x, axis, -1), weights), -1, axis)
+  rewrite Op(y, others) if len(others) > 0 else y
+  example (x: f32[n, 5, m, 7]) => Op(x, [3, 4]), Op(x, [2]), Op(x, [2, 3, 4])
+
+# A window that is shorter than the longest repeats its last element.
+define window_maxima(x, axis, count)
+  let     size, window = [shape(x)[axis], positions(count, 0, 2)]
+  let     last = Div(Sub(Mul(Add(window, 1), size), 1), count)
+  let     at   = Min(Add(Div(Mul(window, size), count), positions((size + count - 1) // count + 1, 1, 2)), last)
+  gives   ReduceMax(Gather(x, at, axis=axis), [axis], keepdims=0)
+
+legalize aten_adaptive_maximum "Gather the windows along each axis."
+  match   aten.adaptive_max_pool2d(x, sizes)
+  rewrite window_maxima(window_maxima(x, -2, values(sizes)[0]), -1, values(sizes)[1])
+  example (x: f32[n, 2, m, 7]) => aten.adaptive_max_pool2d(x, [3, 4])
+
+define kth_smallest(x, k, axis, keeps)
+  let     smallest, places = TopK(x, [k], axis=axis, largest=0)
+  gives   [Gather(each, [k - 1] if keeps != 0 else k - 1, axis=axis) for each in [smallest, places]]
+
+legalize aten_kth_value "The last of the smallest."
+  match   aten.kthvalue(x, k, dim, keeps)
+  rewrite *kth_smallest(x, value(k), value(dim), value(keeps))
+  example (x: f32[n, 5]) => aten.kthvalue(x, 2, -1, true), aten.kthvalue(x, 4, 1, false)[1]
+
+legalize aten_median "The middle value; of two, the lower."
+  match   aten.median(x, dim?, keeps?)
+  let     flat, axis = [x if present(dim) else Reshape(x, [-1]), number(dim, 0)]
+  let     middle, place = kth_smallest(flat, (shape(flat)[axis] + 1) // 2, axis, number(keeps, 0))
+  rewrite middle, place
+  example (x: f32[n, 4]) => aten.median(x), aten.median(x, 0, true), aten.median(x, -1, false)[1]
+
+legalize aten_flip "Reverse one axis."
+  for     Op, axis in [[aten.flipud, 0], [aten.fliplr, 1]]
+  match   Op(x)
+  rewrite mirrored(x, axis)
+  example (x: f32[n, 3]) => Op(x)
+
+legalize aten_matrix_transpose "Swap the last two axes."
+  match   aten.mT(x)
+  rewrite moved(x, -1, -2)
+  example (x: f32[n, 2, 3]) => aten.mT(x)
+
+legalize aten_rot90 "Reverse one axis or both, and for an odd number of turns swap them."
+  match   aten.rot90(x, given, dims)
+  let     turns, axes = [value(given) % 4, wrap(values(dims), rank(x))]
+  let     half  = mirrored(x, axes[1]) if turns in [1, 2] else x
+  let     whole = mirrored(half, axes[0]) if turns in [2, 3] else half
+  rewrite Transpose(whole, perm=put(range(rank(x)), axes, reversed(axes))) if turns % 2 == 1 else whole
+  example for turns in [-1, 0, 1, 2] (x: f32[n, 2, 3]) => aten.rot90(x, turns, [-1, 0])
+
+legalize aten_fft_shift "Roll each axis by half its length."
+  for     Op, sign in [[aten.fft_fftshift, 1], [aten.fft_ifftshift, -1]]
+  match   Op(x, dims?)
+  let     axes = values(dims) if present(dims) else range(rank(x))
+  rewrite aten.roll(x, [sign * (length // 2) for length in take(shape(x), wrap(axes, rank(x)))], axes)
+  example (x: f32[2, 3, 5]) => Op(x), Op(x, [-1])
+
+legalize aten_take_along "GatherElements, once the other axes are broadcast."
+  match   aten.take_along_dim(x, indices, dim)
+  let     axis = wrap(value(dim), rank(x))
+  rewrite GatherElements(Expand(x, put(shape(indices), [axis], [1])), Expand(indices, put(shape(x), [axis], [1])),
+            axis=axis)
+  example (x: f32[n, 4, 3], i: i64[n, 2, 1] in 0..3) => aten.take_along_dim(x, i, 1)
+
+legalize aten_isin "Compare each element with every one of the set."
+  match   aten.isin(x: T, set: T, _, inverts)
+  let     count = ReduceSum(Where(Equal(Unsqueeze(x, [-1]), Reshape(set, [-1])), 1.0, 0.0), [-1], keepdims=0)
+  rewrite Less(count, 1) if value(inverts) != 0 else Greater(count, 0)
+  example for inverts in [true, false] (x: i64[n, 4] in 0..5) => aten.isin(x, [1, 4], false, inverts)
+
+legalize aten_count_nonzero "Sum a mask."
+  match   aten.count_nonzero(x, dims?)
+  rewrite ReduceSum(Where(Cast(x, to=bool), 1, 0), Reshape(dims, [-1]) if present(dims) else none, keepdims=0)
+  example (x: f32[n, 4]) => aten.count_nonzero(Relu(x), -1), aten.count_nonzero(Relu(x))
 
 legalize aten_roll "Swap the two ends of an axis."
   match   aten.roll(x, shifts, dims)
@@ -219,6 +319,11 @@ legalize aten_diag_embed "Spread the last axis over the main diagonal."
           else "the diagonal must lie in the last two axes"
   rewrite Where(Equal(positions(length, 0, 2), positions(length, 1, 2)), Unsqueeze(x, [-1]), 0)
   example (x: f32[n, m]) => aten.diag_embed(x, 0, -2, -1)
+
+legalize aten_diag "The diagonal of a matrix, or the matrix of a diagonal."
+  match   aten.diag(x, offset)
+  rewrite aten.diag_embed(x, offset, 0, 1) if rank(x) == 1 else aten.diagonal(x, offset, 0, 1)
+  example (x: f32[3, n], v: f32[n]) => aten.diag(x, 1), aten.diag(v, 0)
 
 legalize aten_diagonal "Gather along the two axes, laid out as one."
   match   aten.diagonal(x, given, first, second)

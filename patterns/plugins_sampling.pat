@@ -136,9 +136,9 @@ legalize mmcv_roi_align "RoiAlign, with each region's image taken from its first
 
 # The regions of other levels are emptied, so that they take no samples where the size sets how many.
 define pooled_where(is_here, x, corners, images, aligned, height, width, ratio)
-  let     pooled = RoiAlign(x, tensor(Where(is_here, corners, 0), dtype(x)), images, output_height=height,
+  let     pooled = RoiAlign(tensor(x, f32), Where(is_here, corners, 0), images, output_height=height,
                      output_width=width, sampling_ratio=ratio, coordinate_transformation_mode=coordinates(aligned))
-  gives   Where(Unsqueeze(is_here, [2, 3]), pooled, 0)
+  gives   Where(Unsqueeze(is_here, [2, 3]), tensor(pooled, dtype(x)), 0)
 
 # From whether each region is too large for each level but the last, whether it belongs to each level.
 define levels_of(beyond)

@@ -163,6 +163,12 @@ def test_an_operator_with_no_kernel_beside_one_with_a_kernel_is_not_blamed_on_th
     assert not found.verified and "no operator acme.Minus" in found.detail
 
 
+def test_a_fallback_with_a_text_argument_is_named():
+    body = 'how = Constant<value="linear">()  y = ATen<operator="quantile">(x, #0.5, #1, #False, how)'
+    with pytest.raises(IllegalModel, match=r"aten\.quantile"):
+        trtc.compile(case("float[n, 4] x", body).model(), "orin")
+
+
 def test_an_unknown_fallback_is_named_and_a_rule_can_match_it(tmp_path):
     model = case("float[n, 4] x", 'y = org.pytorch.aten.ATen<operator="sinc", overload_name="">(x)').model()
     with pytest.raises(IllegalModel, match=r"(?s)aten\.sinc.*newer opset"):

@@ -98,6 +98,7 @@ CASES = [
     ("rtx", "reduction attribute",
      '(float[4] x, int64[2] i, float[2] u) => (y) {y = ScatterElements<reduction="add">(x, i, u)}'),
     ("trt-8.5", "negative indices", "(float[4] x, int64[2,1] i) => (y) {y = GatherND(x, i)}"),
+    ("rtx", "updates must not be longer", "(float[2] x, int64[n] i, float[n] u) => (y) {y = ScatterElements(x, i, u)}"),
     ("rtx", "updates must not be longer", "(float[2] x, int64[4] i, float[4] u) => (y) {y = ScatterElements(x, i, u)}"),
     ("trt-8.5", "at most 7 dimensions", "(float[2,2,2,2,2] x, int64[2,2,2,2] i) => (y) {y = Gather(x, i)}"),
     ("rtx", "at most 3840", "(float[5000] x) => (y) <int64[1] k = {3841}> {y, i = TopK(x, k)}"),

@@ -124,7 +124,8 @@ class Lifter:
         ((name, each),) = given.items()
         if name in _CONSTANT_TYPES:
             return b.constant(np.array(each.value, _CONSTANT_TYPES[name].numpy()))
-        return self._constant(b, each.value if name == "value" else ir.tensor(each.value), node.outputs[0].name)
+        is_tensor = each.type == ir.AttributeType.TENSOR  # PyTorch gives the `value` of a text argument as a string
+        return self._constant(b, each.value if is_tensor else ir.tensor(each.value), node.outputs[0].name)
 
     def _constant(self, b: Builder, tensor: ir.TensorProtocol | None, name: str | None) -> ir.Value:
         if tensor is None:

@@ -13,6 +13,7 @@ import trtc.patterns
 from trtc import tuning
 from trtc.pass_manager.disable import without
 from trtc.pass_manager.manager import Pass, PassManager
+from trtc.passes.control_flow.bounded_unrolling import UnrollToMaximum
 from trtc.passes.data_dependent.cut_stages import CutStages
 from trtc.passes.data_dependent.dense_masks import DenseMasks
 from trtc.passes.data_dependent.padded_outputs import BoundSelections
@@ -39,6 +40,7 @@ PASSES: tuple[Pass, ...] = (
     MergeProjections(),
     CutStages(),
     BoundSelections(),
+    UnrollToMaximum(),
     SlicesIntoSplit(),
     CheckInt64(),
 )  # fmt: skip
@@ -99,6 +101,7 @@ GROUPS = (
     Group("noise", ["noise.pat"]),
     Group("padding", ["padding.pat", "ops.padding"]),
     Group("plugins", ["plugins.pat", "plugins_sampling.pat", "contrib.plugins", "contrib.suppression"]),
+    Group("point_clouds", ["contrib.point_clouds"]),
     Group("pooling", ["pooling.pat", "ops.pooling"]),
     Group("quantization", ["dtypes.quantization", "quantization.pat"]),
     Group("quantized_lstm", ["contrib.quantized_lstm"]),

@@ -75,7 +75,7 @@ class Driver:
         pending = list(reversed(graph))
         while pending:
             node = pending.pop()
-            if node.graph is None:
+            if node.graph is not graph:  # gone; or built in a subgraph, where its own sweep will find it
                 continue
             if node in analysis.stale:
                 analysis.infer(node)

@@ -30,6 +30,10 @@ def _running(function: np.ufunc, x: Array, dim: Any) -> tuple[Array, Array]:
     return best, np.maximum.accumulate(np.where(x == best, np.indices(x.shape)[int(dim)], 0), int(dim))
 
 
+def _shifted(function: Any, x: Array, dims: Any = None) -> Any:
+    return function(x, None if dims is None else tuple(dims))
+
+
 def _resampled(x: Array, matrices: list[Array]) -> Array:
     """Each matrix has the weights of a new pixel in each row."""
     rows, columns = (each / each.sum(1, keepdims=True) for each in matrices)
@@ -52,12 +56,20 @@ def _antialiased(is_cubic: bool, x: Array, sizes: Any, aligned: Any, scales: Any
 _SHORT: dict[str, Any] = {
     **{name: getattr(np, name) for name in ("sinh", "cosh", "expm1", "log1p", "hypot", "logaddexp", "copysign")},
     **{name: getattr(np, f"arc{name[1:]}") for name in ("asinh", "acosh", "atanh")},
-    **{name: getattr(np, name) for name in ("fmax", "fmin", "exp2", "trunc")},
+    **{name: getattr(np, name) for name in ("fmax", "fmin", "exp2", "trunc", "deg2rad", "rad2deg", "flipud", "fliplr")},
     **{
         name: functools.partial(_in_first_type, getattr(np, f"bitwise_{kind}"))
         for kind in ("and", "or", "xor")
         for name in (f"__{kind}_", f"bitwise_{kind}")
     },
+    **{f"fft_{name}": functools.partial(_shifted, getattr(np.fft, name)) for name in ("fftshift", "ifftshift")},
+    "bitwise_not": np.invert,
+    "mT": lambda x: x.swapaxes(-1, -2),
+    "rot90": lambda x, turns, dims: np.rot90(x, int(turns), tuple(dims)),
+    "diag": lambda x, offset: np.diag(x, int(offset)),
+    "take_along_dim": lambda x, indices, dim: np.take_along_axis(x, indices, int(dim)),
+    "isin": lambda x, among, _, inverts: np.isin(x, among, invert=bool(inverts)),
+    "count_nonzero": lambda x, dims=None: np.count_nonzero(x, None if dims is None else tuple(np.ravel(dims))),
     "frac": lambda x: x - np.trunc(x),
     "diagonal": lambda x, *numbers: np.diagonal(x, *map(int, numbers)),
     "diff": lambda x, times, dim: np.diff(x, int(times), int(dim)),
@@ -139,14 +151,39 @@ def col2im(x: Array, sizes: Array, window: Array, dilation: Array, padding: Arra
     return y[..., padding[0] : padding[0] + sizes[0], padding[1] : padding[1] + sizes[1]]
 
 
-@kernel("aten.adaptive_avg_pool2d aten._adaptive_avg_pool2d")
-def adaptive_average(x: Array, sizes: Array) -> Array:
-    matrices = [np.zeros((new, old)) for old, new in zip(x.shape[-2:], sizes, strict=True)]
-    for matrix in matrices:
-        new, old = matrix.shape
-        for at, row in enumerate(matrix):
-            row[at * old // new : -(-(at + 1) * old // new)] = 1
-    return _resampled(x, matrices)
+def _adaptive(reduce: Any, x: Array, sizes: Array) -> Array:
+    for axis, new in enumerate(sizes, -len(sizes)):
+        windows = (range(at * x.shape[axis] // new, -(-(at + 1) * x.shape[axis] // new)) for at in range(new))
+        x = np.stack([reduce(x.take(each, axis), axis) for each in windows], axis)
+    return x
+
+
+kernel("aten.adaptive_max_pool2d")(functools.partial(_adaptive, np.max))
+kernel("aten.adaptive_avg_pool1d aten.adaptive_avg_pool2d aten._adaptive_avg_pool2d aten.adaptive_avg_pool3d")(
+    functools.partial(_adaptive, np.mean)
+)
+
+
+@kernel("aten._upsample_nearest_exact1d aten._upsample_nearest_exact2d aten._upsample_nearest_exact3d")
+def nearest_exact(x: Array, sizes: Any = None, scales: Any = None) -> Array:
+    for axis in range(-len(_or(sizes, scales)), 0):
+        old = x.shape[axis]
+        new = sizes[axis] if scales is None else int(old * scales[axis])
+        step = np.float32(old / new if scales is None else 1 / scales[axis])
+        x = x.take(((np.arange(new, dtype=np.float32) + 0.5) * step).astype(int).clip(0, old - 1), axis)
+    return x
+
+
+@kernel("aten.kthvalue")
+def kth_value(x: Array, k: Any, dim: Any, keeps: Any) -> tuple[Array, ...]:
+    at = int(k) - 1
+    return tuple(each(x, int(dim), "stable").take([at] if keeps else at, int(dim)) for each in (np.sort, np.argsort))
+
+
+@kernel("aten.median")
+def median(x: Array, dim: Any = None, keeps: Any = False) -> tuple[Array, ...]:
+    x, dim = (x.ravel(), 0) if dim is None else (x, dim)
+    return kth_value(x, (x.shape[int(dim)] + 1) // 2, dim, keeps)
 
 
 @kernel("aten.unfold")

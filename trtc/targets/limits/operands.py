@@ -49,7 +49,9 @@ def _may_be_negative(site: Site) -> bool:
 def _outnumbers_data(site: Site) -> bool:
     axis = site.attr("axis")
     size, count = site.shape(0)[axis], site.shape(1)[axis]
-    return isinstance(size, int) and isinstance(count, int) and count > size
+    fits = dims.at_most(count, size)
+    # A fixed number of updates to a dynamic axis is taken to fit, as TopK's indices do.
+    return fits is False or (not fits and dims.origin_of([count]) == dims.origin_of([size, count]) == Origin.SHAPE)
 
 
 def _crops(site: Site) -> bool:
