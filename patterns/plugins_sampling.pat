@@ -7,13 +7,14 @@ operator GridSample3D(x, grid, interpolation_mode=0, padding_mode=none, align_co
 legalize grid_sampler_plugin "GridSample under a plugin's name."
   for     Op in [mmdeploy.grid_sampler, GridSample3D]
   match   Op(x, grid, interpolation_mode=number, mode=name, padding_mode=padding, align_corners=aligned, **lookup)
-  let     mode     = default(name, number)
+  let     modes    = [new for new, old in zip(["linear", "nearest", "cubic"], range(3))
+                      if default(name, number) in [new, old] or default(name, number) == "bilinear" and old == 0]
   let     paddings = [new for new, old in zip(["zeros", "border", "reflection"], range(3))
                       if default(padding, 0) in [new, old]]
-  when    mode in [0, 1, "linear", "bilinear", "nearest"] and len(paddings) == 1 else "the plugin has no such mode"
-  rewrite GridSample(x, grid, mode="nearest" if mode in [1, "nearest"] else "linear", padding_mode=paddings[0],
-            align_corners=aligned)
+  when    len(modes) == 1 and len(paddings) == 1 else "the plugin has no such mode"
+  rewrite GridSample(x, grid, mode=modes[0], padding_mode=paddings[0], align_corners=aligned)
   example for padding in [0, 1, 2] (x: f32[n, 2, 4, m], grid: f32[n, 3, 2, 2]) => Op(x, grid, padding_mode=padding)
+  example (x: f32[n, 2, 4, m], grid: f32[n, 3, 2, 2]) => Op(x, grid, interpolation_mode=2)
   example (x: f32[n, 2, 4, 3, m], grid: f32[n, 3, 2, 2, 3]) =>
     Op(x, grid, interpolation_mode=1, align_corners=1), Op(x, grid, mode="bilinear", padding_mode="border")
 
@@ -135,9 +136,9 @@ legalize mmcv_roi_align "RoiAlign, with each region's image taken from its first
 
 # The regions of other levels are emptied, so that they take no samples where the size sets how many.
 define pooled_where(is_here, x, corners, images, aligned, height, width, ratio)
-  let     pooled = RoiAlign(x, tensor(Where(is_here, corners, 0), dtype(x)), images, output_height=height,
+  let     pooled = RoiAlign(tensor(x, f32), Where(is_here, corners, 0), images, output_height=height,
                      output_width=width, sampling_ratio=ratio, coordinate_transformation_mode=coordinates(aligned))
-  gives   Where(Unsqueeze(is_here, [2, 3]), pooled, 0)
+  gives   Where(Unsqueeze(is_here, [2, 3]), tensor(pooled, dtype(x)), 0)
 
 # From whether each region is too large for each level but the last, whether it belongs to each level.
 define levels_of(beyond)

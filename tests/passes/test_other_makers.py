@@ -34,7 +34,7 @@ REPORTS = [
     "ms-groupnorm-nhwcconv",
 ]
 SMALL = {"n": "1:2:2", "m": "7:7:10"}
-BUILT = ("efficient_nms", "mmdeploy_nms", "deformable_attention", "pillars", "diffusion")
+BUILT = ("efficient_nms", "mmdeploy_nms", "deformable_attention", "point_pillars", "diffusion", "soft_nms")
 
 
 def small(model):
@@ -161,6 +161,12 @@ def test_an_operator_with_no_kernel_beside_one_with_a_kernel_is_not_blamed_on_th
     model = case("float[2, 4] x", "a = LReLU_TRT<negSlope=0.5>(x)  y = acme.Minus(a)").model()
     found = trtc.compile(model, "orin", rules=rules, inputs={"x": floats(2, 4)}).manifest.verification
     assert not found.verified and "no operator acme.Minus" in found.detail
+
+
+def test_a_fallback_with_a_text_argument_is_named():
+    body = 'how = Constant<value="linear">()  y = ATen<operator="quantile">(x, #0.5, #1, #False, how)'
+    with pytest.raises(IllegalModel, match=r"aten\.quantile"):
+        trtc.compile(case("float[n, 4] x", body).model(), "orin")
 
 
 def test_an_unknown_fallback_is_named_and_a_rule_can_match_it(tmp_path):
