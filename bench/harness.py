@@ -30,8 +30,7 @@ from trtc.onnx_io.lift import lift
 from trtc.onnx_io.load import load
 from trtc.onnx_io.save import save_model, to_proto
 from trtc.profiles.request import ShapeRequest
-from trtc.reference.with_kernels import WithKernels, needs_kernels
-from trtc.runtime.host import Reference
+from trtc.reference.with_kernels import WithKernels, load_standard, needs_kernels
 from trtc.runtime.manifest import Manifest, Stage
 from trtc.runtime.tensorrt import has_gpu
 from trtc.stages.manifest_entries import stage_inputs, tensors
@@ -199,7 +198,7 @@ def answers(case: Path, stored: bool = True) -> Iterator[tuple[Feed, Feed]]:
 
 def _reference(path: Path) -> Runnable:
     model = load(path).model
-    return WithKernels(to_proto(model), 1) if needs_kernels(model) else Reference(path, threads=1)
+    return WithKernels(to_proto(model), 1) if needs_kernels(model) else load_standard(path, 1)
 
 
 def _has_stored_answers(case: Path) -> bool:

@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 
 import trtc
-from support import floats, parse, run, verified
+from support import assert_same, floats, ops, parse, run, verified
+from trtc.reference.with_kernels import load_standard
 from trtc.rewrite.patterns import simplify
 from trtc.runtime.host import Reference
 
@@ -42,6 +43,17 @@ def test_a_fault_of_onnxruntime_is_not_called_ours(monkeypatch):
     model.producer_name = "exporter"
     with pytest.raises(trtc.VerificationError, match="matches the original in ONNX's reference evaluator"):
         trtc.compile(model, "orin")
+
+
+def test_only_the_node_that_onnxruntime_lacks_goes_to_the_evaluator(monkeypatch):
+    graph = """g (float[n, 4] x) => (float[n, 4] y, float[n, 4] a) {
+        a = Abs(x)  wide = Cast<to=11>(a)  t = Asinh(wide)  narrow = Cast<to=1>(t)  y = Add(narrow, a) }"""
+    evaluated, evaluate = [], Reference._evaluate
+    monkeypatch.setattr(Reference, "_evaluate", lambda self, part: (evaluated.append(ops(part)), evaluate(self, part)))
+    found = load_standard(parse(graph), 1).run({"x": (x := floats(3, 4))})
+    assert_same(list(found.values()), [np.arcsinh(abs(x)) + abs(x), abs(x)])
+    assert evaluated == [["Asinh"]]
+    assert "in onnxruntime and ONNX's reference evaluator" in verified(parse(graph)).manifest.verification.detail
 
 
 def test_heavy_weights_are_verified_with_or_without_room_for_a_copy(monkeypatch, tmp_path):

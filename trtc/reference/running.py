@@ -22,8 +22,7 @@ from trtc.onnx_io.save import is_large, save_apart, to_proto, weight_bytes
 from trtc.reference.exact_fourier import has_fourier, with_exact_fourier
 from trtc.reference.finite_masks import has_added_masks, with_finite_masks
 from trtc.reference.fixed_noise import has_noise, with_fixed_noise
-from trtc.reference.with_kernels import WithKernels, needs_kernels
-from trtc.runtime.host import Reference
+from trtc.reference.with_kernels import WithKernels, load_standard, needs_kernels
 from trtc.runtime.stages import SizeOutOfRange, run_stages
 from trtc.stages.assemble import Assembly
 from trtc.support.arrays import Feed
@@ -87,16 +86,16 @@ def load_reference(
             lambda: WithKernels(variant(_repeatable(model)) if variant else _repeatable(model), threads), seconds
         )
     if variant:
-        return guarded(lambda: Reference(variant(_repeatable(model)), threads), seconds)
+        return guarded(lambda: load_standard(variant(_repeatable(model)), threads), seconds)
     if has_noise(model) or has_fourier(model):
-        return guarded(lambda: Reference(_repeatable(model), threads), seconds)
+        return guarded(lambda: load_standard(_repeatable(model), threads), seconds)
     if not path and (is_large(model) or weight_bytes(model) > _MOST_IN_MEMORY):
         try:
             return _from_scratch_file(model, threads, seconds)
         except UsageError:  # there is no room for the copy
             if is_large(model):
                 raise
-    return guarded(lambda: Reference(path or to_proto(model), threads), seconds)
+    return guarded(lambda: load_standard(path or to_proto(model), threads), seconds)
 
 
 def _from_scratch_file(model: ir.Model, threads: int, seconds: float | None) -> Runnable:
@@ -104,7 +103,7 @@ def _from_scratch_file(model: ir.Model, threads: int, seconds: float | None) -> 
         with trying_to("write a temporary copy of the model"):
             copy = Path(scratch.enter_context(tempfile.TemporaryDirectory(prefix="trtc-")), "model.onnx")
             save_apart(model, copy)
-        runnable = guarded(lambda: Reference(copy, threads), seconds)
+        runnable = guarded(lambda: load_standard(copy, threads), seconds)
         weakref.finalize(runnable, scratch.pop_all().close)
     return runnable
 

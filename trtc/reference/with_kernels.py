@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -20,7 +21,7 @@ from trtc.ir.aten import ATEN_OPS, positional
 from trtc.ir.nodes import attributes, bodies, op_of
 from trtc.ir.plugins import SUPPRESSIONS, plain_name
 from trtc.ir.schema import schema_of
-from trtc.runtime.host import Reference
+from trtc.runtime.host import EVALUATOR, LacksKernel, Reference
 from trtc.support.arrays import Array, Feed
 
 _IN_ONNXRUNTIME = ("com.microsoft.", "ai.onnx.ml.", "SimplifiedLayerNormalization")
@@ -35,6 +36,16 @@ _Kernel = Callable[..., Any]
 def needs_kernels(model: ir.Model) -> bool:
     nodes = (node for body in bodies(model) for node in body if node.op_identifier() not in model.functions)
     return any(_kernel(op_of(node), node.inputs, attributes(node)) for node in nodes if not schema_of(op_of(node)))
+
+
+def load_standard(source: Path | onnx.ModelProto, threads: int) -> Reference | WithKernels:
+    """ONNX's evaluator is slow, and fails on some valid nodes. So it gets only those that onnxruntime cannot run."""
+    try:
+        return Reference(source, threads, can_split=True)
+    except LacksKernel:
+        in_parts = WithKernels(onnx.load(source) if isinstance(source, Path) else source, threads)
+        in_parts.runtime = f"onnxruntime and {EVALUATOR}"
+        return in_parts
 
 
 def _kernel(op: str, operands: Sequence[object], given: Mapping[str, Any]) -> _Kernel | None:
@@ -98,7 +109,7 @@ class WithKernels:
         self._weights = {each.name: each for each in graph.initializer}
         self._declared = {each.name: each.type.tensor_type.elem_type for each in (*graph.value_info, *graph.output)}
         self._steps = list(_steps(graph))
-        self._sessions: dict[object, Reference] = {}
+        self._sessions: dict[object, Reference | None] = {}  # None for nodes that run as two halves
         self._last_read = {name: at for at, nodes in enumerate(self._steps) for node in nodes for name in _reads(node)}
         self._last_read |= {each.name: len(self._steps) for each in graph.output}
 
@@ -137,20 +148,34 @@ class WithKernels:
     def _run_standard(self, at: int, values: Feed) -> Feed:
         nodes = self._steps[at]
         results = [name for node in nodes for name in node.output if name and self._last_read.get(name, at) > at]
+        return self._run_part(nodes, results, values)
+
+    def _run_part(self, nodes: list[onnx.NodeProto], results: list[str], values: Feed) -> Feed:
         if not results:
             return {}
         read = dict.fromkeys(name for node in nodes for name in _reads(node))
         feed = {name: values[name] for name in read if name in values}
         inputs = [helper.make_value_info(name, _type_of(value)) for name, value in feed.items()]
-        if (key := (at, *(each.SerializeToString() for each in inputs))) not in self._sessions:
+        if (key := (len(nodes), *results, *(each.SerializeToString() for each in inputs))) not in self._sessions:
             weights = [self._weights[name] for name in read if name in self._weights and name not in feed]
             graph = helper.make_graph(
                 nodes, "part", inputs, list(map(helper.make_empty_tensor_value_info, results)), weights
             )
             version = max(self._model.ir_version, 4)  # in older ones, every initializer is an input too
             part = helper.make_model(graph, ir_version=version, opset_imports=self._model.opset_import)
-            self._sessions[key] = Reference(part, self._threads)
-        return self._sessions[key].run(feed)
+            self._sessions[key] = self._load(part)
+        if session := self._sessions[key]:
+            return session.run(feed)
+        first, second = nodes[: len(nodes) // 2], nodes[len(nodes) // 2 :]
+        wanted = {*results, *(name for node in second for name in _reads(node))}
+        found = self._run_part(first, [name for node in first for name in node.output if name in wanted], values)
+        return found | self._run_part(second, [name for name in results if name not in found], values | found)
+
+    def _load(self, part: onnx.ModelProto) -> Reference | None:
+        try:
+            return Reference(part, self._threads, can_split=True)
+        except LacksKernel:  # the evaluator needs the outputs' types
+            return None if len(part.graph.node) > 1 else Reference(onnx.shape_inference.infer_shapes(part))
 
 
 def _op_of(node: onnx.NodeProto) -> str:

@@ -21,14 +21,20 @@ ONNXRUNTIME, EVALUATOR = "onnxruntime", "ONNX's reference evaluator"
 _FATAL_ONLY = 4  # onnxruntime logs what it also raises
 
 
-class Reference:
-    """A loaded model. `runtime` says what runs it."""
+class LacksKernel(RunError):
+    """onnxruntime knows every operator of the model, and lacks one of them for its types."""
 
-    def __init__(self, source: Path | onnx.ModelProto, threads: int = 0) -> None:
+
+class Reference:
+    """A loaded model. `runtime` says what runs it. With `can_split`, the caller sees to a lacking kernel."""
+
+    def __init__(self, source: Path | onnx.ModelProto, threads: int = 0, can_split: bool = False) -> None:
         try:
             self._session, self.runtime = _session(source, threads), ONNXRUNTIME
             self._output_names = [each.name for each in self._session.get_outputs()]
         except Exception as error:  # its errors share no base class
+            if can_split and type(error).__name__ == "NotImplemented":
+                raise LacksKernel(one_line(error)) from None
             try:
                 self._evaluate(source)
             except Exception:
