@@ -53,8 +53,8 @@ def paste_on_canvas(b: Edit, node: ir.Node) -> Results:
 
 @legalize(
     "Loop",
-    example="""(x: f32[n, 4], k: i64[n, 1] in 1..400) => Loop(n, true, body={i: i64, go => go,
-        ArgMax(Resize(Gather(x, i), none, none, Gather(k, i), mode="cubic"))})""",
+    example="""(x: f32[n, 4, 4], k: i64[n, 2] in 1..400) => Loop(n, true, body={i: i64, go => go,
+        ArgMax(Reshape(Resize(Gather(x, i), none, none, Gather(k, i), mode="cubic"), [-1]))})""",
 )
 def peak_by_tiles(b: Edit, node: ir.Node) -> Results:
     """Search a tensor of data-dependent size one tile at a time, and compute only the elements gathered from it."""

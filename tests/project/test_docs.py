@@ -28,8 +28,8 @@ SWITCHED_MODEL = """g (float[n,4] x, bool use_cache, int64[2] size) => (float[n,
 PLUGIN_MODEL = "g (float[n,4] x) => (float[n,4] y) { y = acme.Warp(x) }"
 SPEECH_MODEL = "g (float[n,4] x, int64 sr) => (float[n,4] y) { rate = Cast<to=1>(sr)  y = Div(x, rate) }"
 
-# Installing is tested in test_packaging.py, the zoo needs PyTorch, and the rest needs a GPU.
-NOT_RUN_HERE = re.compile(r"bench zoo|python3 -m venv|# on the device|pytest -m gpu")
+# Installing and the INT8 benchmark have their own tests, the zoo needs PyTorch, and the rest needs a GPU.
+NOT_RUN_HERE = re.compile(r"bench zoo|bench int8|python3 -m venv|# on the device|pytest -m gpu")
 
 
 def blocks(page, *languages):

@@ -59,7 +59,7 @@ def inconsistency(source: Source) -> UsageError | None:
     """For the first node whose inputs break its operator's rules, whatever the file declares of computed tensors."""
     try:
         onnx.shape_inference.infer_shapes(_undeclared(source.model), check_type=True, strict_mode=True)
-    except (onnx.shape_inference.InferenceError, onnx.checker.ValidationError) as error:
+    except (onnx.shape_inference.InferenceError, onnx.checker.ValidationError, ValueError) as error:
         if found := _location(str(error).partition("\n")[0]):
             program = lift(source)
             nodes = (node for node in walk(program.graph) if (node.op_type, node.name) == (found["op"], found["name"]))
