@@ -130,6 +130,20 @@ def test_values_are_refused_as_on_the_host(load, name, bad):
         model.run({"x": uploaded(model, example(name, 300))})
 
 
+def test_a_large_host_array_is_checked_on_the_device(load, monkeypatch):
+    model, x = load("half"), example("half", 40)
+    (bad := x.copy()).flat[-1] = 1e9
+    with pytest.raises(UsageError) as on_host:
+        model.run({"x": bad})
+    monkeypatch.setattr("trtc.runtime.device_executor._FEWEST_FOR_KERNEL", x.size)
+    for options in ({}, {}, {}, {"stream": 0}):
+        with pytest.raises(UsageError) as on_device:
+            model.run({"x": bad}, **options)
+        assert str(on_device.value) == str(on_host.value)
+    monkeypatch.setattr("trtc.runtime.ranges.outside", None)
+    assert_same([model.run({"x": x})["y"]], run(original("half"), x=x), 2e-3)
+
+
 def test_nan_passes_as_on_the_host(load):
     model, x = load("half"), example("half", 2)
     x[0, 0] = np.nan

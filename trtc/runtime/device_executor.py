@@ -23,6 +23,7 @@ from trtc.runtime.validate import checked_feed, converted
 from trtc.support.arrays import numpy_dtype
 
 _MOST_SPARE, _MOST_REMEMBERED = 2, 64
+_FEWEST_FOR_KERNEL = 1 << 17  # elements: the host checks fewer in less time than a launch takes
 
 
 def executors(manifest: Manifest, runners: Sequence[Any], count: int) -> list[Executor]:
@@ -64,6 +65,13 @@ class DeviceExecutor(Executor):
             for at, each in enumerate(manifest.outputs, len(manifest.inputs))
             if suits_kernel(each)
         }
+        self._float_ports = {  # where the engine holds a host array as it was given
+            port.tensor: at
+            for at, port in enumerate(runners[0].engine.inputs if manifest.state is None else ())
+            if self._input_checks.get(port.tensor)
+            and port.dtype == self._declared[port.tensor].dtype == "float32"
+            and not port.on_host
+        }
         self._mover: Mover | None = None
         self._launches: dict[object, Callable[[int], None]] = {}
         self._accepted: set[object] = set()  # names, shapes and types
@@ -78,7 +86,7 @@ class DeviceExecutor(Executor):
         signature = len(declared), *[(name, each.shape, each.dtype) for name, each in found.items()]
         if len(found) == len(feed) and signature in self._accepted:
             return found
-        inputs = checked_feed(declared, {**feed, **found}, found)
+        inputs = checked_feed(declared, {**feed, **found}, {*found, *self._large(feed)})
         if len(found) == len(feed) and len(self._accepted) < _MOST_REMEMBERED:
             self._accepted.add(signature)
         return inputs
@@ -110,6 +118,20 @@ class DeviceExecutor(Executor):
     def state_store(self) -> DeviceStateStore:
         return DeviceStateStore(self.manifest, self._stream, self._dtypes)
 
+    def _large(self, feed: Mapping[str, Any]) -> list[str]:
+        """The host arrays whose range is checked on the device, where the engine has them anyway."""
+        arrays = ((name, feed.get(name)) for name in self._float_ports)
+        return [name for name, each in arrays if type(each) is np.ndarray and each.size >= _FEWEST_FOR_KERNEL]
+
+    def _run_stage(self, index: int, feed: Mapping[str, Any]) -> Mapping[str, Any]:
+        found = super()._run_stage(index, feed)
+        if index == 0 and (large := self._large(feed)):
+            view = self._engines[0].binding.view
+            self._launch([Move(view(self._float_ports[name]), None, self._input_checks[name]) for name in large])
+            self._stream.wait()
+            self._explain_alarm({name: feed[name] for name in large}, (), {})
+        return found
+
     def _run_on_device(
         self, inputs: Mapping[str, Any], kept: Mapping[str, Any], outputs: Sequence[Tensor], delivery: Delivery
     ) -> tuple[dict[str, Any], Mapping[str, Any]]:
@@ -117,6 +139,8 @@ class DeviceExecutor(Executor):
         stream, checks = self._stream, self._input_checks
         results = self._targets(delivery, inputs, outputs) if delivery.out else {}
         given, conversions, moves = {**inputs, **kept}, [], []
+        for name in self._large(inputs):
+            check_values(self._declared[name], inputs[name])
         for name, value in inputs.items():
             if type(value) is not DeviceArray:
                 continue
