@@ -119,6 +119,15 @@ def test_a_tuned_engine_is_kept_only_if_it_is_faster_and_right(device, kept, tmp
     assert (stage.tuning, len(device.builds)) == (kept, 2)
 
 
+def test_a_wrong_engine_gives_way_to_the_tuned_one_if_that_is_right(tmp_path):
+    graph = "g (float[n, 8] x) => (y) <float by = {3}> { a = MatMul(x, w)  d = Div(a, by)  [last] y = MatMul(d, w) }"
+    trtc.compile(parse(graph, w=floats(8, 8)), "orin", precision="fp16").save(tmp_path / "out")
+    device = HostDevice(lambda graph, _: divides(graph) and negate(named(graph, "last")))
+    (stage,) = build_on(device, tmp_path / "out", tuning=REWRITES)
+    assert (stage.tuning, stage.exposed, len(device.builds)) == ({"multiply_by_reciprocal": 1}, None, 2)
+    assert stage.repairs[0].startswith("the tuned form (multiply_by_reciprocal); without that, output")
+
+
 @pytest.mark.parametrize(
     ("merged", "merged_at_smallest", "is_kept"),
     [(0.7, 1, True), (0.9, 0.1, False), (0.81, 0.7, True), (0.79, 1, False)],

@@ -38,7 +38,7 @@ class Candidates:
         is_float32 = not plain.options.tf32 and not dtypes & {F16, I8}
         processors = processors if is_float32 and plain.options.preview else None
         built: list[Engine] = []
-        tried: list[dict[str, int]] = [{}]
+        tried = [{}, plain.stage.tuning]
         choices = [_keeping_fusions(rules), tuple(rules)] if F16 in dtypes else [_keeping_fusions(rules)]
         for chosen in dict.fromkeys(choices):
             options = attrs.evolve(plain.options, tuning=chosen, processors=processors)

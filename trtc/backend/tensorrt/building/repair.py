@@ -34,10 +34,11 @@ class Repair:
     feed: Feed
     fault_of: Callable[[Engine], Fault | None]
     has_preview: bool  # whether the release has a second way to fuse
+    tuning: Sequence[str]  # the rules that may be tried
     _suspects: list[list[str]] = attrs.field(factory=list)  # node names: after each probe, a closer set
 
     def run(self) -> Engine:
-        return self._with_less_rounding() or self._by_locating()
+        return self._with_less_rounding() or self._in_tuned_form() or self._by_locating()
 
     def _with_less_rounding(self) -> Engine | None:
         """Kernels that sum in fp16 add noise everywhere, so no place is at fault. The most sensitive layers go back."""
@@ -54,6 +55,14 @@ class Repair:
             if (remaining := self.fault_of(engine)) is None:
                 return self._repaired(engine, f"float32 for {count} more of its layers: {self._named(names)}")
             fault = remaining
+        return None
+
+    def _in_tuned_form(self) -> Engine | None:
+        """It is fused differently, and unlike the other repairs it seldom costs speed."""
+        options = attrs.evolve(self.wrong.options, tuning=tuple(self.tuning))
+        fired = self.tuning and not self.fault.is_slight and self.engines.host.variant(self.index, options).fired
+        if fired and (engine := self._build(options, "tuned")) and self.fault_of(engine) is None:
+            return self._repaired(engine, f"the tuned form ({', '.join(fired)})")
         return None
 
     def _by_locating(self) -> Engine:

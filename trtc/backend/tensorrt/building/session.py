@@ -92,7 +92,7 @@ class Session:
             fault_of = functools.partial(self._fault, *self._built[:index])
             if fault := whole if len(self._built) == 1 else fault_of(engine):
                 feed = self._stage_feeds(index, [fault.sample.feed])[0]
-                repair = Repair(self.engines, index, engine, fault, feed, fault_of, bool(self.processors))
+                repair = Repair(self.engines, index, engine, fault, feed, fault_of, bool(self.processors), self.tuning)
                 self._built[index] = repair.run()
 
     def _tune(self, index: int) -> None:
