@@ -37,6 +37,12 @@ def suggest(wrong: str, known: Iterable[str]) -> str:
     return "; choose from " + ", ".join(f'"{name}"' for name in names) if 0 < len(names) <= 20 else ""
 
 
+def listed(entries: Iterable[str], most: int = 8) -> str:
+    """The first few, and how many more there are."""
+    every = list(entries)
+    return ", ".join(every[:most]) + f" and {len(every) - most} more" * (len(every) > most)
+
+
 def one_line(error: BaseException) -> str:
     """Another library's message, made to fit in one of ours."""
     return " ".join(str(error).split()) or type(error).__name__

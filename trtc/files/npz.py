@@ -10,7 +10,7 @@ from typing import Mapping, Union
 
 import numpy as np
 
-from trtc.errors import UsageError, one_line, trying_to
+from trtc.errors import UsageError, listed, one_line, trying_to
 from trtc.files.atomic import replacing_file
 from trtc.files.ownership import check_file
 from trtc.support.arrays import Array, Feed
@@ -59,4 +59,4 @@ def write_arrays(path: Path, arrays: Mapping[str, Array] | Iterable[tuple[str, A
 def describe_feed(feed: Feed, most: int = 6) -> str:
     """A decoder has dozens of inputs."""
     shown = [f"{name} {'x'.join(map(str, array.shape)) or 'scalar'}" for name, array in feed.items()]
-    return ", ".join(shown[:most]) + f" and {len(shown) - most} more" * (len(shown) > most)
+    return listed(shown, most)

@@ -9,6 +9,7 @@ import attrs
 import onnx_ir as ir
 
 from trtc.analysis.dims import Origin, origin_of
+from trtc.errors import listed
 from trtc.ir.nodes import captures, describe, is_anchor, op_of, walk
 from trtc.ir.schema import schema_of
 from trtc.pipeline.costs import Cost
@@ -86,9 +87,8 @@ def grouped(blockers: Sequence[Blocker]) -> list[list[Blocker]]:
 
 
 def name_nodes(group: Sequence[Blocker], most: int = _MAX_NAMED) -> str:
-    names = list(dict.fromkeys(each.node for each in group))
-    more = f" and {len(names) - most} more" if len(names) > most else ""
-    return f"{group[0].op} " + ", ".join(f'"{name}"' for name in names[:most]) + more + group[0].place
+    names = dict.fromkeys(f'"{each.node}"' for each in group)
+    return f"{group[0].op} {listed(names, most)}{group[0].place}"
 
 
 def _illegal_nodes(program: Program) -> list[tuple[ir.Node, Blocker]]:

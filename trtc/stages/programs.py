@@ -32,8 +32,12 @@ def lift_stages(assembly: Assembly, target: Target) -> list[Program]:
 
 
 def work_at_optimum(program: Program, inputs: Sequence[StageInput]) -> Work:
-    shapes = {each.name: each.opt for each in inputs}
-    elements = {each.name: each.values.opt for each in inputs if each.values}
+    return work_at(program, by_profile(inputs)[0], "opt")
+
+
+def work_at(program: Program, profile: Mapping[str, Extent], corner: str) -> Work:
+    shapes = {name: getattr(each, corner) for name, each in profile.items()}
+    elements = {name: getattr(each.values, corner) for name, each in profile.items() if each.values}
     return Work.at(program.analysis, program.graph.inputs, shapes, elements)
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
+from trtc.errors import listed
 from trtc.runtime.manifest import Manifest
 
 _MOST_NAMED = 3
@@ -12,8 +13,7 @@ _MOST_NAMED = 3
 def describe_state(manifest: Manifest) -> Iterator[str]:
     if (state := manifest.state) is None:
         return
-    named = ", ".join(f'"{each.output}" feeds "{each.input}"' for each in state.pairs[:_MOST_NAMED])
-    yield named + (f", and {len(state.pairs) - _MOST_NAMED} more" if len(state.pairs) > _MOST_NAMED else "")
+    yield listed((f'"{each.output}" feeds "{each.input}"' for each in state.pairs), _MOST_NAMED)
     kept = {each.input for each in state.pairs}
     if narrow := {x.name for stage in manifest.stages for x in stage.inputs if x.name in kept and x.dtype == "float16"}:
         yield f"{len(narrow)} of {len(kept)} are kept in fp16"

@@ -9,7 +9,6 @@ import onnx_ir as ir
 
 from trtc.analysis import dims
 from trtc.analysis.dims import Origin
-from trtc.analysis.work import Work
 from trtc.ir.dtypes import BOOL, F16, F32, I32, I64, dtype_name
 from trtc.ir.flow import Worklist, reads
 from trtc.ir.nodes import fresh_name, is_anchor, use_count
@@ -17,6 +16,7 @@ from trtc.onnx_io.emit import Part, emit_part
 from trtc.rewrite.program import Program
 from trtc.runtime.manifest import Extent, Stage, StageInput, Tensor, by_profile
 from trtc.stages.manifest_entries import tensor
+from trtc.stages.programs import work_at
 
 _CORNERS = ("min", "opt", "max")
 
@@ -69,12 +69,7 @@ def _stage_input(program: Program, stage: Stage, name: str, value: ir.Value) -> 
         return next(each for each in stage.inputs if each.name == name)
     fact, extents = program.fact(value), []
     for profile in by_profile(stage.inputs):
-        at_corners = []
-        for corner in _CORNERS:
-            shapes = {key: getattr(each, corner) for key, each in profile.items()}
-            elements = {key: getattr(each.values, corner) for key, each in profile.items() if each.values}
-            work = Work.at(program.analysis, program.graph.inputs, shapes, elements)
-            at_corners.append([work.number(size) for size in fact.shape or ()])
+        at_corners = [list(map(work_at(program, profile, corner).number, fact.shape or ())) for corner in _CORNERS]
         by_axis = list(zip(*at_corners))
         extents.append(Extent([*map(min, by_axis)], at_corners[1], [*map(max, by_axis)]))
     first, *further = extents

@@ -13,7 +13,7 @@ import onnx_ir as ir
 
 from trtc.backend.tensorrt.building.engines import Engine, Engines
 from trtc.backend.tensorrt.excerpt import Excerpt, data_nodes, excerpt
-from trtc.errors import TrtcError, UsageError, one_line, trying_to
+from trtc.errors import TrtcError, UsageError, listed, one_line, trying_to
 from trtc.ir.flow import upstream
 from trtc.onnx_io.save import save_model
 from trtc.runtime.manifest import Manifest
@@ -21,7 +21,6 @@ from trtc.support.worker import CrashError
 
 MOST_BUILDS, MOST_SECONDS = 48, 300  # for narrowing down; a build that has begun is not cut short
 
-_MOST_NAMED = 8
 _REFUSAL = re.compile(r"TensorRT\S*( [\d.]+)? cannot (build|parse|take) ")
 # Neither another way nor a smaller model says more than these do.
 _KNOWN_CAUSE = re.compile(r"out ?of ?memory|insufficient (memory|workspace)|\(Killed\)|plugin", re.IGNORECASE)
@@ -77,9 +76,8 @@ def _report(engines: Engines, index: int, failure: TrtcError) -> list[str]:
         return [f"it could not be narrowed down: {one_line(error)}"]
     program = engines.host.programs[index]
     named = [f'{node.op_type} "{(program.sources.of([node]) or [node.name or ""])[0]}"' for node in found.nodes]
-    more = f" and {len(named) - _MOST_NAMED} more" if len(named) > _MOST_NAMED else ""
     return [
-        f"it still fails with only {', '.join(named[:_MOST_NAMED])}{more}",
+        f"it still fails with only {listed(named)}",
         f"help: {folder} holds those nodes and their weights, for a bug report; "
         f"`trtc build {folder}{' --parser' * engines.options.parser}` fails on it too",
     ]

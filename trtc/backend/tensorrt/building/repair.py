@@ -11,7 +11,7 @@ from trtc.backend.tensorrt.builder import BuildOptions
 from trtc.backend.tensorrt.building.check import Fault
 from trtc.backend.tensorrt.building.engines import Engine, Engines
 from trtc.backend.tensorrt.building.locate import Segments
-from trtc.errors import TrtcError, VerificationError
+from trtc.errors import TrtcError, VerificationError, listed
 from trtc.ir.dtypes import F32
 from trtc.ir.traits import LAYERS
 from trtc.precision.apply import layers_by_sensitivity
@@ -146,6 +146,4 @@ class Repair:
         """By the original's nodes."""
         program = self.engines.host.programs[self.index]
         nodes = {node.name: node for node in program.graph}
-        sources = [f'"{each}"' for each in program.sources.of(nodes[name] for name in names if name in nodes)]
-        more = f" and {len(sources) - _MOST_NAMED} more" if len(sources) > _MOST_NAMED else ""
-        return ", ".join(sources[:_MOST_NAMED]) + more
+        return listed(f'"{each}"' for each in program.sources.of(nodes[name] for name in names if name in nodes))
