@@ -1,12 +1,14 @@
-"""Pads with negative or computed amounts, or wrapping."""
+"""Pads with negative or computed amounts, that wrap, or that are in a loop."""
 
 from __future__ import annotations
 
+import numpy as np
 import onnx_ir as ir
 
 from trtc.analysis import dims
+from trtc.analysis.context import known
 from trtc.ir.nodes import attribute, operand, operands
-from trtc.lowering.tensor_ops import clamped, positions, sliced
+from trtc.lowering.tensor_ops import along, clamped, positions, sliced
 from trtc.rewrite.builder import Decline
 from trtc.rewrite.patterns import Results, legalize
 from trtc.rewrite.program import Edit
@@ -65,3 +67,27 @@ def pad_by_gathers(b: Edit, node: ir.Node) -> Results:
             places = b.Sub(positions(b, before + size + after), before - 1 if before != 0 else 0)
             y = b.Gather(y, clamped(b, places, 0, b.shape(y)[axis] - 1), axis=axis)
     return y
+
+
+@legalize(
+    "Pad",
+    example="(x: f32[n, 4]) => Loop(3, true, body={i: i64, go => go, Pad(Add(x, Cast(i, to=f32)), [0, 1, 0, 2])})",
+)
+def pad_without_layer(b: Edit, node: ir.Node) -> Results:
+    """Gather the nearest or the mirrored element, and select the constant outside."""
+    (x, pads), mode = operands(node)[:2], attribute(node, "mode")
+    amounts, shape = b.fact(pads).content, b.shape(x)
+    if node.graph is b.program.graph or operand(node, 3) or amounts is None or mode == "wrap":
+        return None
+    fill = b.reshape(operand(node, 2) or b.constant(np.zeros((), known(b.fact(x).dtype).numpy())), ())
+    for axis, (size, before, after) in enumerate(zip(shape, amounts, amounts[len(shape) :])):
+        if before == 0 and after == 0:
+            continue
+        if not (dims.at_most(1, size) and dims.at_most(0, before) and dims.at_most(0, after)):
+            raise Decline("the axis must not be empty, nor the amounts negative")
+        places = b.Sub(positions(b, before + size + after), before)
+        nearest = clamped(b, places, 0, size - 1)
+        x = b.Gather(x, b.Sub(b.Add(nearest, nearest), places) if mode == "reflect" else nearest, axis=axis)
+        if mode == "constant":
+            x = b.Where(along(b, b.Equal(nearest, places), axis, len(shape)), x, fill)
+    return x

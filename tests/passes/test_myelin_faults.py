@@ -7,8 +7,9 @@ import pytest
 from operator_cases import CASES
 
 import trtc
-from support import assert_same, corpus_feeds, floats, needs_gpu, ops, parse, run
+from support import assert_same, compiled_alike, corpus_feeds, floats, needs_gpu, ops, parse, run
 from trtc.analysis import dims
+from trtc.backend.tensorrt import build_folder
 from trtc.bench.harness import Trial, case_shapes, judge_in
 from trtc.errors import UsageError
 from trtc.onnx_io.lift import lift
@@ -155,6 +156,49 @@ def test_given_inputs_beyond_32_bits_are_refused():
     with pytest.raises(UsageError, match=r'"x" holds 1099511627776.*32 bits'):
         trtc.compile(model, "orin", inputs=[feed])
     assert trtc.compile(model, "rtx", inputs=[feed]).manifest.verification.verified
+
+
+IN_A_LOOP = {
+    "conv": "t = Conv<pads=[1, 1, 1, 1]>(h, w)",
+    "strided": "s = Conv<strides=[2, 2], pads=[1, 0, 1, 2]>(h, w)  t = Resize<mode='linear'>(s, , twice)",
+    "transposed": "t = ConvTranspose<pads=[1, 1, 1, 1]>(h, w)",
+    "counted": "t = AveragePool<kernel_shape=[3, 3], pads=[1, 1, 1, 1], count_include_pad=1>(h)",
+    "filled": "p = Pad(h, pads, half)  t = Conv(p, w)",
+    "edge": "p = Pad<mode='edge'>(h, pads)  t = Conv(p, w)",
+    "reflect": "p = Pad<mode='reflect'>(h, pads)  t = Conv(p, w)",
+}
+
+
+def looping(name):
+    image, body = "float[n, 2, 6, 6]", IN_A_LOOP[name].replace("'", '"')
+    graph = f"""g ({image} x) => ({image} y) {{ y = Loop(trips, , x) <body = b (int64 i, bool go, {image} h) => (bool on, {image} next)
+        {{ on = Identity(go)  {body}  u = Tanh(t)  next = Add(u, x) }}> }}"""
+    constants = {"pads": [0, 0, 2, 1, 0, 0, 0, 1], "half": np.float32(0.5), "twice": np.float32([1, 1, 2, 2])}
+    return parse(graph, trips=3, w=floats(2, 2, 3, 3) / 4, **constants)
+
+
+@pytest.mark.parametrize("name", IN_A_LOOP)
+def test_a_loop_keeps_nothing_that_myelin_lacks(name):
+    lacking = {"Conv", "ConvTranspose", "Pad", "Resize", "AveragePool"}
+    for target, keeps_some in (("orin", False), ("rtx", True)):
+        result = compiled_alike(looping(name), {"x": floats(3, 2, 6, 6)}, target=target)
+        assert any(node.op_type in lacking for node in result.model.graph.all_nodes()) == keeps_some
+
+
+@pytest.mark.gpu
+@needs_gpu
+@pytest.mark.parametrize("name", IN_A_LOOP)
+def test_the_loop_builds_and_agrees(name, tmp_path):
+    trtc.compile(looping(name), "native").save(tmp_path / "out")
+    (stage,) = build_folder(tmp_path / "out", quick=True, recover=False).stages
+    assert stage.check.startswith("agrees") and not stage.repairs
+
+
+def test_an_average_with_no_padding_to_count_stays_a_layer():
+    """Gathered windows have sizes that TensorRT 8 cannot tell from those of a Conv that they are added to."""
+    graph = """g (float[n, 2, h, w] x) => (y) {
+        y = AveragePool<kernel_shape=[2, 2], strides=[2, 2], ceil_mode=1, count_include_pad=1>(x) }"""
+    assert ops(compiled_alike(parse(graph), {"x": floats(1, 2, 5, 8)}).model) == ["AveragePool"]
 
 
 @pytest.mark.gpu

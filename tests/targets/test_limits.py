@@ -237,6 +237,9 @@ CASES = [
     ("trt-8.5", "one-element infinite constant", "(float[2] x) => (y) <float k = {-inf}> {y = Max(x, k)}"),
     ("trt-8.5", "broadcast as [N,1] x [1,M]", "(float[n,1] a, float[1,m] b) => (y) {c = Less(a, b) y = Cast<to=1>(c)}"),
     # rtx_branches.py
+    ("trt-8.5", "cannot build this operator there", loop("p = Constant<value_ints=[0, 0]>() next = Pad(v, p)")),
+    ("trt-8.5", "has no count_include_pad",
+     loop("s = Constant<value_ints=[1, 1, 2]>() r = Reshape(v, s) a = AveragePool<kernel_shape=[1], count_include_pad=1>(r) next = Squeeze(a)")),
     ("rtx", "a Loop or Scan in a branch",
      branch("float[2] x, int64 n, bool k",
             "t = Loop(n, k, x) <body = b (int64 i, bool go, float[2] v) => (on, next) "

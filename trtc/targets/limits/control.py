@@ -79,6 +79,11 @@ def _is_in_branch(site: Site) -> bool:
     return owner is not None and owner.op_type == "If"
 
 
+def _is_in_loop(site: Site) -> bool:
+    owner = site.analysis.owners.get(known(site.node.graph))
+    return owner is not None and (owner.op_type != "If" or _is_in_loop(Site(site.analysis, owner)))
+
+
 def _squeezes_in_branch(site: Site) -> bool:
     return _is_in_branch(site) and site.node in site.analysis.conditional_constraints
 
@@ -183,6 +188,10 @@ LIMITS = (
     Limit("Loop", rtx, _counts_in_branch,
           "the build fails inside an If branch if the body reads the iteration number and the trip count is constant"),
     Limit("Loop", rtx, unread_in_branch, "in an If branch, the final value of a loop-carried tensor must be used"),
+    Limit("Conv ConvTranspose Pad Resize", before(10, 0), _is_in_loop,
+          "Myelin compiles every loop, and cannot build this operator there"),
+    Limit("AveragePool", before(10, 0), lambda s: s.attr("count_include_pad") and _is_in_loop(s),
+          "Myelin compiles every loop, and has no count_include_pad"),
     Limit("Scan", every, lambda s: not _carried_count(s), "at least one state variable is required"),
     Limit("Scan", every, _scans_negative_axis, "negative scan_input_axes and scan_output_axes are misread"),
     Limit(_RNNS, every, given("layout"), "the layout attribute is ignored"),
