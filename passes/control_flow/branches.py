@@ -13,8 +13,10 @@ from trtc.analysis.context import Site, known
 from trtc.analysis.dims import Origin
 from trtc.analysis.facts import Constraint, Fact
 from trtc.analysis.fallback import refuses_ranks
+from trtc.ir.flow import look_through
 from trtc.ir.nodes import READ_BACK, captures, describe, is_anchor, op_of, operands, producer, use_count
 from trtc.ir.schema import CANONICAL_OPSET
+from trtc.ir.traits import RESHAPES
 from trtc.lowering.subgraphs import Copier, branch, inline, make_if, node_count
 from trtc.passes.control_flow.select_padded import Packing, choose
 from trtc.passes.control_flow.speculation import CHEAP, Speculation, can_be_speculated, may_fail
@@ -56,6 +58,25 @@ def cheap_if(b: Edit, node: ir.Node) -> Results:
     if sum(map(node_count, graphs)) > _MAX_CHEAP_NODES or not all(_is_cheap(b, each) for g in graphs for each in g):
         return None
     return _choose_between(b, node) if _branch_gap(b, node) == _SAME else None
+
+
+@simplify(
+    "If",
+    example="(x: f32[n, 4]) => Reshape(If(Equal(n, 1), then_branch={=> Squeeze(x, [0])}, else_branch={=> x}), [-1, 2])",
+)
+def reshape_of_either(b: Edit, node: ir.Node) -> Results:
+    """PyTorch's squeeze of a dynamic dimension is an If, which a Reshape after it does not need."""
+    result, *others = node.outputs
+    source, *rest = {look_through(branch(node, side).outputs[0], "Identity", *RESHAPES) for side in _SIDES}
+    if others or rest or source.graph is not node.graph:
+        return None
+    for reader in list(result.consumers()):
+        sizes = b.fact(reader.inputs[1]).content if reader.op_type == "Reshape" else None
+        # A 0 would copy a dimension, which depends on the branch.
+        if sizes and reader.inputs[0] is result and all(each == -1 or dims.at_most(1, each) for each in sizes):
+            b.move_before(reader)
+            b.replace(reader.outputs[0], b.Reshape(source, reader.inputs[1]))
+    return None
 
 
 @legalize("If", example="(c: bool[], x: f32[n]) => ReduceSum(If(c, then_branch={=> x}, else_branch={=> Tile(x, [2])}))")

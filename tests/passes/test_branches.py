@@ -5,7 +5,18 @@ import pytest
 
 import trtc
 from control_support import compiled_ops
-from support import HAS_RTX, assert_same, corpus_cases, corpus_feeds, corpus_shapes, floats, parse, run
+from support import (
+    HAS_RTX,
+    assert_same,
+    compiled_alike,
+    corpus_cases,
+    corpus_feeds,
+    corpus_shapes,
+    floats,
+    ops,
+    parse,
+    run,
+)
 from trtc.bench.models import fetch
 from trtc.errors import UsageError, VerificationError
 from trtc.pipeline.diagnosis import IllegalModel
@@ -238,3 +249,14 @@ def test_branches_that_no_one_shape_suits_are_refused():
 def test_runtime_axes(declared, node, values, target):
     model = parse(f"g (float[n, 3, 4] x, {declared} axes) => (float[] y) {{ y = {node} }}")
     compiled_ops(model, [{"x": floats(2, 3, 4), "axes": np.array(each)} for each in values], target)
+
+
+@both_targets
+@pytest.mark.parametrize(("sizes", "is_dropped"), [("-1, 2", True), ("0, -1", False)])
+def test_a_reshape_needs_no_squeeze_before_it_unless_it_copies_a_dimension(sizes, is_dropped, target):
+    graph = f"""g (float[n, 4] x) => (y) <int64[1] zero = {{0}}, int64[1] one = {{1}}, int64[2] to = {{{sizes}}}> {{
+        s = Shape<end=1>(x)  c = Equal(s, one)
+        r = If(c) <then_branch = a () => (t) {{ t = Squeeze(x, zero) }}, else_branch = b () => (e) {{ e = Identity(x) }}>
+        y = Reshape(r, to) }}"""
+    result = compiled_alike(parse(graph), {"x": floats(1, 4)}, {"x": floats(3, 4)}, target=target)
+    assert (ops(result.model) == ["Reshape"]) == is_dropped

@@ -66,3 +66,17 @@ def test_memory_counts_what_is_alive_at_the_largest_shape():
     model = parse(graph, u=floats(10, 100), v=floats(100, 50), w=floats(50, 10))
     memory = trtc.check(model, "rtx", dims={"n": "1:1000"}).memory
     assert (memory.weights, memory.tensors) == (4 * 6500, 4 * 1000 * (10 + 100 + 50))
+
+
+@pytest.mark.parametrize(
+    ("declared", "usual"),
+    [
+        ("[1, 4, height, width] sample", [1, 4, 64, 64]),
+        ("[1, 3, height, width] sample", [1, 3, 224, 224]),
+        ("[1, num_points, 2] point_coords", [1, 2, 2]),
+        ("[1, m, 2] keypoints", [1, 256, 2]),
+    ],
+)
+def test_latents_and_prompts_are_tuned_for_their_own_sizes(declared, usual):
+    model = parse(f"g (float{declared}) => (y) {{ y = Neg({declared.split()[-1]}) }}")
+    assert trtc.compile(model, "orin", verify=False).manifest.stages[0].inputs[0].opt == usual

@@ -31,10 +31,12 @@ LAST_SHRINK_LEVEL = 7
 #                       min    opt   max at shrink level 0, 1, 2, ...
 BATCH           = Role(   1,     1, (     8,      4,      4,      2))  # few need 8, and many need large inputs
 IMAGE_SIDE      = Role(   1,   224, (  1920,   1920,   1344,   1344,   1024,    640,   320))  # detectors pad 1333
+LATENT_SIDE     = Role(   1,    64, IMAGE_SIDE.maxima)
 VOLUME_SIDE     = Role(   1,    64, (   256,    256,    192,    192,    128,    128,    64))
 CHANNELS        = Role(   1,     3, (  2048,   1024,    512,    256,    256,    128,    64))
 VOLUME_CHANNELS = Role(   1,     3, (   256,    128,     64,     32))
 LENGTH          = Role(   1,   128, (   512,    512,    512,    512,    512,    512,   128, 32))
+PROMPTS         = Role(   1,     2, LENGTH.maxima)  # clicks on an image
 PAST            = Role(   0,   128, (  2048,   2048,   2048,   2048,   1024,    512,   128, 32))  # a KV cache
 FRAMES          = Role(   1,   256, (  4096,   4096,   4096,   4096,   2048,   1024,   512))
 POINTS          = Role(   1,  1024, (262144, 262144, 131072, 131072,  32768,  16384,  4096))  # of a lidar's sweep
@@ -125,7 +127,9 @@ class _Guess:
 # fmt: off
 _GUESSES = (
     _Guess(BATCH,           "batch|^(b|bs|bsz)$"),
-    _Guess(POINTS,          "point",       lambda a: a.is_float and a.width >= 3),  # a prompt's points have 2
+    _Guess(PROMPTS,         "",            lambda a: a.index > 0 and a.width <= 2,
+                                           input="(^|_)(point_(coord|label)|input_(point|label))"),
+    _Guess(POINTS,          "point",       lambda a: a.is_float and a.width >= 3),
     _Guess(POINTS,          "",            lambda a: a.is_float and a.rank <= 3 and a.width >= 3 and a.is_last
                                                      and (a.index > 0 or a.rank == 2), input="point|lidar|cloud"),
     _Guess(BATCH,           "^n$",         lambda a: a.index == 0 and a.rank > 2),
@@ -142,6 +146,8 @@ _GUESSES = (
     _Guess(CHANNELS,        "channel|^c$", lambda a: a.rank == 4),
     _Guess(VOLUME_CHANNELS, "channel|^c$", lambda a: a.rank >= 5),
     _Guess(VOLUME_SIDE,     "",            lambda a: a.index > 0 and a.rank >= 5),
+    _Guess(LATENT_SIDE,     "",            lambda a: a.index > 1 and a.rank == 4 and a.width >= 4,
+                                           input="latent|^sample$|^hidden_states$"),
     _Guess(IMAGE_SIDE,      "height|width|^[hw]$"),
     _Guess(IMAGE_SIDE,      "",            lambda a: a.index > 0 and a.rank == 4),
     _Guess(LENGTH,          "",            lambda a: a.index == 0 and (a.rank == 1 or (a.rank == 2 and a.is_named))),
