@@ -152,6 +152,8 @@ CASES = [
     ("rtx", "antialias", resize("1,1,4,4", "1,1,2,2", 'mode="linear", antialias=1')),
     ("rtx", "coordinate_transformation_mode",
      resize("1,1,4,4", "1,1,2,2", 'coordinate_transformation_mode="half_pixel_symmetric"')),
+    ("rtx", "a size such as 2 * n - 1",
+     "(float[n] x) => (y) <float[2] t = {1, 2}, int64[1] one = {1}> {n = Shape(x) d = Add(n, n) s = Sub(d, one) y = Resize(t, , , s)}"),
     ("trt-8.2", "scales input must be a constant", "(float[1,1,4,4] x, float[4] s) => (y) {y = Resize(x, , s)}"),
     ("trt-8.2", "mode=cubic is not supported", resize("1,1,4,4", "1,1,2,2", 'mode="cubic"')),
     ("rtx", "innermost dimensions", resize("2,1,4,4", "2,1,1,1", 'mode="linear"')),

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import contextlib
 import math
 from fractions import Fraction
 
 from trtc.analysis import dims
 from trtc.analysis.context import Site, known
-from trtc.analysis.dims import Dim
+from trtc.analysis.dims import Dim, Origin
 from trtc.analysis.ops.neural import whole_quotient
 from trtc.analysis.windows import sliding_windows
 from trtc.targets.limits.predicates import Limit, before, computed, every, given, rtx, uses_result
@@ -21,6 +22,14 @@ def _resizes_outer_axes(site: Site) -> bool:
     inner = {"nearest": 8, "linear": 3, "cubic": 2}[site.attr("mode")]
     result = known(site.result.shape)
     return not all(map(dims.equal, site.shape()[:-inner], result[:-inner]))
+
+
+def _resizes_table_by_difference(site: Site) -> bool:
+    """Myelin takes such a size for negative, as it would be for an empty input."""
+    sizes = site.result.shape or () if site[0].origin == Origin.CONSTANT else ()
+    with contextlib.suppress(ZeroDivisionError):
+        return any(dims.evaluate(size, dict.fromkeys(dims.symbols(size), 0)) < 0 for size in sizes)
+    return False
 
 
 def _scales_whole(size: Dim, scale: float) -> bool:
@@ -94,6 +103,8 @@ LIMITS = (
     Limit("Resize", every, _rounds_size, "the sampling positions are wrong unless size * scale is a whole number"),
     Limit("Resize", rtx, lambda s: len(s.shape()) < 4 and s[0].static_shape is None,
           "a dynamic input of fewer than 4 dimensions fails to build after an RNN, GRU or LSTM"),
+    Limit("Resize", rtx, _resizes_table_by_difference,
+          "the build can fail on a constant that is resized to a size such as 2 * n - 1"),
     Limit("GridSample", every, lambda s: len(s.shape()) != 4, "the input must be 4-D"),
     Limit("GridSample", every, lambda s: s.attr("mode") == "cubic", "mode=cubic uses different weights from ONNX"),
 )
