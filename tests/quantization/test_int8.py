@@ -294,6 +294,16 @@ def test_a_detector_with_nms_in_two_stages():
     assert result.manifest.accuracy.int8.multiply_adds > 0.9 and result.manifest.accuracy.snr_db["y"] > 30
 
 
+def test_near_ties_that_fp16_itself_turns_do_not_count_against_int8():
+    """Each pair of classes is nearer than fp16 can tell."""
+    pairs = np.repeat(floats(32, 16) / 5, 2, axis=1) + floats(32, 32, seed=1) * 1e-5
+    model = parse("g (float[1, 50, 32] x) => (y) { s = MatMul(x, w)  y = ArgMax<axis=2>(s) }", w=pairs)
+    feeds = [{"x": floats(1, 50, 32, seed=at)} for at in range(24)]
+    result = trtc.compile(model, "orin", precision="int8", calibrate=feeds)
+    (wanted,), (got,) = (run(each, x=floats(1, 50, 32, seed=99)) for each in (model, result.model))
+    assert result.manifest.accuracy.int8.multiply_adds == 1 and (wanted // 2 == got // 2).mean() >= 0.9
+
+
 def test_the_command(tmp_path, capsys):
     onnx.save(resnet(), tmp_path / "model.onnx")
     (tmp_path / "samples").mkdir()

@@ -41,7 +41,6 @@ from trtc.stages.runnable import up_to_plugins
 from trtc.support.arrays import Feed
 from trtc.verify.original import Original
 
-_MISSED = "the accuracy budget is missed on the held-out samples even with no layer in INT8"
 _FP16_MARGIN_DB = 1.0  # more would put layers in float32 to make room for INT8, which is slower than all in fp16
 # Samples that are held out, and those that rank the layers: the fewest, the most, and the multiply-adds to spend.
 _HELD_OUT, _PROBES = (8, 32, 2.5e11), (1, 4, 1.5e10)
@@ -92,14 +91,15 @@ def in_int8(job: Job, original: Original, wide: Assembly, manifest: Manifest, di
         outcome = narrowing.search(simulation, finer)
         plan, tf32 = outcome.plan, outcome.plan.tf32() if outcome.allows_tf32 else []
         free = [at for at in scales.weights if plan.entries[at].reason is None and not plan.entries[at].is_forced]
-        search = Search(simulation, held_out, narrowing.rows, budget, plan.fp16, tf32, job.progress)
+        is_excused = judged is held_out and not job.quantized
+        search = Search(simulation, held_out, narrowing.rows, budget, plan.fp16, tf32, job.progress, is_excused)
         layers = [Layer([at], plan.entries[at].multiply_adds) for at in free]
         ranked = search.ranked(layers, _affordable(work, *_PROBES))
         chosen = search.best([layer.places[0] for layer, _ in ranked])
         if chosen.is_good or job.quantized:
             break
     if not chosen.is_good:
-        raise TooFar(chosen.deviations, budget) if job.quantized else VerificationError(_MISSED)
+        raise TooFar(chosen.deviations, budget) if job.quantized else _missed(chosen)
     switches = [qdq.switch(at) for at in chosen.layers]
     narrowing.quieten_stored(simulation, switches)
     checks = narrowing.checks(simulation, outcome, budget, switches)
@@ -122,6 +122,14 @@ def in_int8(job: Job, original: Original, wide: Assembly, manifest: Manifest, di
     rules = compiled.manifest.rules | {name: count for name, count in fired.items() if count}
     manifest = attrs.evolve(compiled.manifest, accuracy=accuracy, rules=rules)
     return attrs.evolve(compiled, manifest=manifest, remainders=ChainMap(originals, compiled.remainders))  # type: ignore[arg-type]
+
+
+def _missed(found: Measured) -> VerificationError:
+    name, worst = min(found.deviations.items(), key=lambda each: each[1].snr_db)
+    return VerificationError(
+        f'the accuracy budget is missed on the held-out samples even with no layer in INT8: "{name}" {worst}\n'
+        "  help: a choice inside the model may flip at a near tie; --fp32-nodes can name what it is made from"
+    )
 
 
 def calibrate(job: Job, host: Assembly, manifest: Manifest, placement: Placement, work: float) -> Calibration:

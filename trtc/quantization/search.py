@@ -47,6 +47,7 @@ class Search:
     fp16: Sequence[Place]
     tf32: Sequence[Place]
     progress: Progress
+    excuses_fp16: bool = False  # fp16 alone was accepted on these samples, so what it changes is a near tie
 
     def ranked(self, layers: Sequence[Layer], probes: int) -> list[tuple[Layer, float]]:
         """On the `probes` samples with the most noise. What is selected jumps, so its scores stand for it."""
@@ -79,7 +80,12 @@ class Search:
             return Measured(layers, together, all(each.is_accepted for each in found))
         if layers and self.budget.is_default and not keeps_labels([x for each in found for x in each.labels]):
             return Measured(layers, together, False)
-        return Measured(layers, together, all(is_within(x, self._least_db(name)) for name, x in together.items()))
+        in_fp16 = self._each(()) if self.excuses_fp16 else []
+        beyond_ties = {
+            name: attrs.evolve(x, changed=x.changed - sum(each.deviations[name].changed for each in in_fp16))
+            for name, x in together.items()
+        }
+        return Measured(layers, together, all(is_within(x, self._least_db(name)) for name, x in beyond_ties.items()))
 
     def _each(self, layers: Collection[Place]) -> list[_Trial]:
         if (key := frozenset(layers)) not in self._known:
