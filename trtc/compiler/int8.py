@@ -95,7 +95,7 @@ def in_int8(job: Job, original: Original, wide: Assembly, manifest: Manifest, di
         search = Search(simulation, held_out, narrowing.rows, budget, plan.fp16, tf32, job.progress, is_excused)
         layers = [Layer([at], plan.entries[at].multiply_adds) for at in free]
         ranked = search.ranked(layers, _affordable(work, *_PROBES))
-        chosen = search.best([layer.places[0] for layer, _ in ranked])
+        chosen = search.best(ranked)
         if chosen.is_good or job.quantized:
             break
     if not chosen.is_good:

@@ -17,7 +17,7 @@ from trtc.accuracy.samples import Sample
 from trtc.accuracy.simulation import Place, Simulation
 from trtc.errors import RunError, VerificationError
 from trtc.precision.plan import Plan
-from trtc.precision.sensitivity import Layer, by_sensitivity
+from trtc.precision.sensitivity import Layer, bargains, by_sensitivity
 from trtc.runtime.manifest import Manifest
 from trtc.runtime.stages import SizeOutOfRange
 from trtc.support.arrays import Feed
@@ -25,8 +25,8 @@ from trtc.support.progress import Progress
 
 # A good ratio can hide a few gross errors. So under the default budget, if an error is above _GROSS of its output's
 # peak, layers are kept in float32 until none is above _AIM, unless that takes more than _AIM_COST of the work. Then
-# only bargains are: layers whose share of the noise is _BARGAIN times their share of the work.
-_GROSS, _AIM, _AIM_COST, _BARGAIN = 0.02, 0.01, 1 / 3, 6
+# only bargains are.
+_GROSS, _AIM, _AIM_COST = 0.02, 0.01, 1 / 3
 _HEADROOM = 0.7  # a GPU rounds in another order, and its largest error is another draw
 # How the layers that are kept compute, from the fastest: whether in TF32, and how many have split precision.
 _FLOAT32_MODES = ((True, 0), (True, 1), (True, 4), (False, 0))
@@ -97,7 +97,7 @@ class Search:
             self._outliers = self._ill_conditioned()
             keeping.cache_clear()
             first = keeping(0) if first.fault else attrs.evolve(first, outliers=self._outliers)
-            bargain = keeping(cheap) if (cheap := _bargains(ranked)) else first
+            bargain = keeping(cheap) if (cheap := bargains(ranked)) else first
             if bargain.fault is None and 2 * bargain.noise < first.noise:
                 return bargain
         if first.fault is None:
@@ -210,13 +210,6 @@ class Search:
         usual = next((each.opt[0] for stage in self.manifest.stages for each in stage.inputs if each.name == name), 1)
         of_a_row = sum(each.multiply_adds for each in self.plan.entries.values()) / max(usual, 1)
         return int(min(max(_PROBED_MULTIPLY_ADDS / max(of_a_row, 1), 1), _PROBED_ROWS))
-
-
-def _bargains(ranked: Sequence[tuple[Layer, float]]) -> int:
-    """How many of the first layers are far noisier than they are costly, if together they cause half the noise."""
-    noise, cost = sum(each for _, each in ranked), sum(layer.cost for layer, _ in ranked)
-    cheap = [each for layer, each in ranked if each * cost >= _BARGAIN * layer.cost * noise]
-    return len(cheap) if 2 * sum(cheap) > noise else 0
 
 
 def _noise(deviations: Mapping[str, Deviation]) -> float:

@@ -11,6 +11,7 @@ import attrs
 from trtc.accuracy.simulation import Place
 
 _FIRST_BLOCKS, _MOST_RUNS = 8, 48
+_BARGAIN = 6  # a layer's share of the noise, over its share of the work
 
 
 @attrs.frozen
@@ -46,3 +47,10 @@ def by_sensitivity(layers: Sequence[Layer], noise_of: Callable[[Sequence[Layer]]
             runs += parts
     found = [(each, -noise / (end - start)) for noise, start, end in (*single, *blocks) for each in layers[start:end]]
     return sorted(found, key=lambda each: -each[1] / max(each[0].cost, 1))
+
+
+def bargains(ranked: Sequence[tuple[Layer, float]]) -> int:
+    """How many of the first layers are far noisier than they are costly, if together they cause half the noise."""
+    noise, cost = sum(each for _, each in ranked), sum(layer.cost for layer, _ in ranked)
+    cheap = [each for layer, each in ranked if each * cost >= _BARGAIN * layer.cost * noise]
+    return len(cheap) if 2 * sum(cheap) > noise else 0

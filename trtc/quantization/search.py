@@ -14,7 +14,7 @@ from trtc.accuracy.samples import Sample
 from trtc.accuracy.simulation import Place, Simulation
 from trtc.errors import RunError
 from trtc.precision.search import least
-from trtc.precision.sensitivity import Layer, by_sensitivity
+from trtc.precision.sensitivity import Layer, bargains, by_sensitivity
 from trtc.quantization.budget import clear_labels, is_within, keeps_labels, pooled
 from trtc.quantization.qdq import switch
 from trtc.runtime.stages import SizeOutOfRange
@@ -67,8 +67,12 @@ class Search:
         worst = sorted(range(len(self.samples)), key=lambda at: -noise(first[at].deviations))[:probes]
         return by_sensitivity(layers, noise_of)
 
-    def best(self, layers: Sequence[Place]) -> Measured:
-        """`layers` are the most harmful first. With none of them in INT8, the result is fp16's, good or not."""
+    def best(self, ranked: Sequence[tuple[Layer, float]]) -> Measured:
+        """The most harmful come first. With none of them in INT8, the result is fp16's, good or not."""
+        layers = [layer.places[0] for layer, _ in ranked]
+        # So few samples cannot show that 98% of the labels are kept. A margin that costs little is taken in any case.
+        if self.budget.is_default and any(each.labels for each in self._each(layers)):
+            layers = layers[bargains(ranked) :]
         if (whole := self.measure(layers)).is_good:
             return whole
         return self.measure(layers[least(len(layers), lambda count: self.measure(layers[count:]).is_good) :])
