@@ -196,6 +196,12 @@ def test_a_maximum_above_tensorrts_limit_is_refused_with_the_largest_that_fits(s
         ranges(ATTENTION, **settings)
 
 
+def test_newer_releases_take_a_larger_maximum_if_it_is_asked_for():
+    asked, usual = (trtc.compile(ATTENTION, "rtx", dims=dims) for dims in (["h=8:256", "w=8:256"], []))
+    assert asked.manifest.stages[0].inputs[0].max[2:] == [256, 256]
+    assert max(usual.manifest.stages[0].inputs[0].max[2:]) <= 215
+
+
 def test_the_largest_size_that_fits_is_one_that_runs():
     model = parse(
         """g (float[1, 1, h, w] x) => (float[] y) {

@@ -90,7 +90,7 @@ class Job:
         if parts:
             program.inputs.heed_branches()
             give_ranges(program, parts)
-            program.inputs.check_profiles()
+            program.inputs.check_profiles(self.options.target.has_large_tensors)
         elif program.inputs.has_oversized_tensor():
             # A size that the user fixed is a plain number in the facts. Only as a symbol can it show what would fit.
             doubted, _ = self._lift_with(self.options.pipeline, attrs.evolve(self.options.shapes, is_fact=False), None)

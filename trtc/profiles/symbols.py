@@ -72,12 +72,12 @@ class Inputs:
             self._constraint_count = len(constraints)
         return self._chosen
 
-    def check_profiles(self) -> None:
+    def check_profiles(self, has_large_tensors: bool = False) -> None:
         """Once rewriting is over: refuse ranges that TensorRT cannot build for."""
         volumes, constraints = self._volumes(), decidable(self.constraints(), self.symbols)
         if any(oversized(profile, volumes) for profile in self.profiles()):
             self._constraint_count = None  # a rewrite may have added the tensor since the defaults were chosen
-            for profile in self.profiles():
+            for profile in () if has_large_tensors else self.profiles():
                 check_volumes(profile, volumes, constraints)
         for profile in self.profiles():
             check_corners(profile, self.symbols, constraints)

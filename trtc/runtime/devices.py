@@ -62,6 +62,11 @@ class Target:
         return all(release.has_int64 for release in self.releases)
 
     @functools.cached_property
+    def has_large_tensors(self) -> bool:
+        """Whether a dynamic tensor may reach 2^31 elements."""
+        return all(release.version >= (10, 16) for release in self.releases)
+
+    @functools.cached_property
     def has_bfloat16(self) -> bool:
         return all(release.version >= (9, 0) for release in self.releases)
 
