@@ -8,7 +8,7 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 import attrs
 import numpy as np
 
-from trtc.accuracy.budget import Budget
+from trtc.accuracy.budget import FP16_DB, Budget
 from trtc.accuracy.deviation import Deviation, deviation
 from trtc.accuracy.samples import Sample
 from trtc.accuracy.simulation import Place, Simulation
@@ -70,8 +70,9 @@ class Search:
     def best(self, ranked: Sequence[tuple[Layer, float]]) -> Measured:
         """The most harmful come first. With none of them in INT8, the result is fp16's, good or not."""
         layers = [layer.places[0] for layer, _ in ranked]
-        # So few samples cannot show that 98% of the labels are kept. A margin that costs little is taken in any case.
-        if self.budget.is_default and any(each.labels for each in self._each(layers)):
+        # So few samples cannot show that 98% of the labels are kept, so a margin that costs little is taken.
+        is_noisy = any(each.snr_db < FP16_DB for each in self.measure(layers).deviations.values())
+        if self.budget.is_default and is_noisy and any(each.labels for each in self._each(layers)):
             layers = layers[bargains(ranked) :]
         if (whole := self.measure(layers)).is_good:
             return whole
