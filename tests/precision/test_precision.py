@@ -283,6 +283,27 @@ def test_a_detector_is_narrowed_up_to_its_selection():
     assert narrowed(graph, corners=floats(8, 4)).manifest.accuracy.multiply_adds == 1
 
 
+@pytest.mark.parametrize("target", ["orin", "rtx"])
+def test_boxes_with_their_class_offsets_stay_wide(target):
+    """The last class, which no input tried has, would put its boxes where fp16 steps by 8."""
+    graph = """g (float[1, 200, 8] x) => (rows) <int64[1] most = {50}, float[1] overlap = {0.5}, float apart = {2000}> {
+        boxes = MatMul(x, corners)  logits = MatMul(x, w)  biased = Add(logits, prior)  scores = Sigmoid(biased)
+        label = ArgMax<axis = 2>(scores)  number = Cast<to = 1>(label)  offset = Mul(number, apart)
+        moved = Add(boxes, offset)  best = ReduceMax(scores, last)  turned = Transpose<perm = [0, 2, 1]>(best)
+        rows = NonMaxSuppression(moved, turned, most, overlap)
+    }"""
+    prior, last = np.float32([0, *[-20] * 7]), np.array([2])
+    assert in_fp16(narrowed(graph, target, corners=floats(8, 4), prior=prior, last=last)) == ["MatMul", "MatMul"]
+
+
+def test_scores_stay_wide_though_what_they_select_meets_a_product():
+    graph = """g (float[200, 8] x) => (y) <int64[1] k = {20}, int64[1] flat = {200}> {
+        logits = MatMul(x, column)  scores = Sigmoid(logits)  row = Reshape(scores, flat)  top, at = TopK(row, k)
+        chosen = Gather(x, at)  y = MatMul(chosen, w)
+    }"""
+    assert in_fp16(narrowed(graph, column=floats(8, 1) * 2)) == ["MatMul", "MatMul"]
+
+
 def test_a_selection_is_judged_by_its_scores_too():
     graph = "g (float[n, 8] x) => (y) <float far = {3000}> { up = Add(x, far)  a = MatMul(up, turn)  b = Sub(a, far)  y = ArgMax<axis = 1>(b) }"
     assert in_fp16(narrowed(graph, turn=np.eye(8, dtype=np.float32))) == []

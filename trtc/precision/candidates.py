@@ -3,15 +3,15 @@
 from __future__ import annotations
 
 import enum
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 
 import onnx_ir as ir
 
 from trtc.accuracy.selections import RANKING, rounds_to_integer
 from trtc.analysis.work import Work
 from trtc.ir.dtypes import F32
-from trtc.ir.flow import reads_elements, upstream
-from trtc.ir.nodes import FULL_PRECISION, attribute, captures, op_of, operand, operands, producer, subgraphs
+from trtc.ir.flow import contains, reads, reads_elements, upstream
+from trtc.ir.nodes import FULL_PRECISION, attribute, op_of, operand, operands, producer
 from trtc.ir.traits import GEMMS, INEQUALITIES, LAYOUT, REDUCTIONS
 from trtc.precision.ranges import LARGEST, constant_peak
 from trtc.rewrite.program import Program
@@ -57,7 +57,7 @@ _SELECTING = RANKING | INEQUALITIES | {"NonZero"}
 # The operand that is a position, a count or a phase: a small relative error in it is a large one in the result.
 _POSITIONS = {"Mod": 0, "Sin": 0, "Cos": 0, "Tan": 0, "GridSample": 1, "RoiAlign": 1}
 _SQUASHING = ("Softmax", "Sigmoid", "Tanh", "Exp", "Sin", "Cos")
-_SHORT_SUM = 16  # terms; tensor cores gain nothing below
+_SHORT_SUM, _CORNERS = 15, 4  # terms: too few for tensor cores, and those of a MatMul that converts boxes
 
 
 def data_operands(program: Program, node: ir.Node, dtype: ir.DataType = F32) -> list[ir.Value]:
@@ -74,7 +74,7 @@ def feeding_sizes(program: Program, outputs: Collection[str]) -> set[ir.Value]:
     roots: list[ir.Value | None] = [value for value in program.graph.outputs if value.name in outputs]
     for node in program.graph:
         roots += [operand(node, index) for index in SHAPE_OPERANDS.get(node.op_type, ())]
-    return upstream(roots, lambda node: reads_elements(node) and not _selects(node))
+    return upstream(roots, _passes_on)
 
 
 def reasons(program: Program, work: Work, for_sizes: Collection[ir.Value]) -> dict[ir.Node, Reason | None]:
@@ -85,8 +85,9 @@ def reasons(program: Program, work: Work, for_sizes: Collection[ir.Value]) -> di
         Reason.STATISTIC: _statistics(program),
         Reason.HUGE_CONSTANT: carrying_huge_constants(program),
     }
-    before_gemms = upstream(value for node in program.graph if node.op_type in GEMMS for value in node.inputs)
-    before_gemms |= upstream(value for node in program.graph for value in captures(node))
+    # Scores do not count: near 1, fp16 makes ties of what a Sigmoid gives.
+    with_gemms = (node for node in program.graph if contains(node, _is_gemm))
+    before_gemms = upstream((value for node in with_gemms for value in reads(node)), _passes_on)
 
     def reason(node: ir.Node) -> Reason | None:
         if FULL_PRECISION in node.metadata_props:
@@ -112,23 +113,37 @@ def is_narrowable(node: ir.Node) -> bool:
     return op_of(node) in NARROWABLE and not is_scaled and not attribute(node, "training_mode")
 
 
+def _is_gemm(node: ir.Node) -> bool:
+    return node.op_type in GEMMS
+
+
 def _selects(node: ir.Node) -> bool:
-    return node.op_type in _SELECTING or any(_selects(inner) for graph in subgraphs(node) for inner in graph)
+    return contains(node, lambda each: each.op_type in _SELECTING)
+
+
+def _passes_on(node: ir.Node) -> bool:
+    return reads_elements(node) and not _selects(node)
 
 
 def _index_arithmetic(program: Program, work: Work) -> set[ir.Value]:
     """Back to the nearest Conv or MatMul. One of short sums is part of it, as when it makes a grid or rotary angles."""
 
-    def is_arithmetic(node: ir.Node) -> bool:
-        return node.op_type not in GEMMS or (not node.op_type.startswith("Conv") and work.depth(node) < _SHORT_SUM)
+    def leading_to(roots: Iterable[ir.Value | None], most_terms: int) -> set[ir.Value]:
+        def is_arithmetic(node: ir.Node) -> bool:
+            return not _is_gemm(node) or (not node.op_type.startswith("Conv") and work.depth(node) <= most_terms)
 
-    roots = [
+        chain = upstream(roots, lambda node: _passes_on(node) and is_arithmetic(node))
+        return {value for value in chain if (node := value.producer()) and is_arithmetic(node)}
+
+    positions = (
         node.inputs[_POSITIONS.get(node.op_type, 0)]
         for node in program.graph
         if node.op_type in _POSITIONS or rounds_to_integer(program, node)
-    ]
-    chain = upstream(roots, lambda node: reads_elements(node) and is_arithmetic(node) and not _selects(node))
-    return {value for value in chain if (node := value.producer()) and is_arithmetic(node)}
+    )
+    # Exporters add a multiple of the class to each box. Where a release lacks NMS, a Loop compares the boxes.
+    suppressing = (node for node in program.graph if node.op_type in ("NonMaxSuppression", "Loop") and _selects(node))
+    boxes = (value for node in suppressing if not contains(node, _is_gemm) for value in reads(node))
+    return leading_to(positions, _SHORT_SUM) | leading_to(boxes, _CORNERS)
 
 
 def _statistics(program: Program) -> set[ir.Value]:
