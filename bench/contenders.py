@@ -72,6 +72,15 @@ class Builds:
     def run(self, workloads: Sequence[Workload]) -> None:
         _side_by_side(self._both, workloads)
 
+    def compile(self, workloads: Sequence[Workload]) -> None:
+        """The step that needs no GPU. One model at a time, as each takes all the cores."""
+        for workload in workloads:
+            self._attempt(self._compile_once, workload, OURS)
+
+    def _compile_once(self, workload: Workload, folder: Path) -> None:
+        if not (folder / FILE_NAME).is_file():
+            self._call(write_compiled, workload, self._plan, folder, ())
+
     def _both(self, workload: Workload) -> None:
         with ThreadPoolExecutor(1) as pool:
             baseline = pool.submit(self._attempt, self._baseline, workload, BASELINE)
@@ -106,8 +115,7 @@ class Builds:
         self._report.note(f"{workload.name}: the baseline is {source}")
 
     def _ours(self, workload: Workload, folder: Path, baseline: Future[None]) -> None:
-        if not (folder / FILE_NAME).is_file():
-            self._call(write_compiled, workload, self._plan, folder, ())
+        self._compile_once(workload, folder)
         if not self._plan.times_builds:
             baseline.result()
             self._call(build_ours, workload, self._plan, folder, self._timings(folder.with_name(BASELINE)), True)

@@ -3,24 +3,20 @@
 from __future__ import annotations
 
 import argparse
-import importlib.metadata
-import os
-import platform
-import shlex
-import subprocess
-import sys
 import tempfile
 import time
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+import attrs
+
 from trtc.bench.models import MODELS, Unavailable, fetch
 from trtc.bench.report import Report
+from trtc.bench.steps import add_step_arguments, read_plan, shared_place, start
 from trtc.cli.flags import positive
 from trtc.cli.output import say
-from trtc.errors import TrtcError, UsageError, suggest, trying_to
+from trtc.errors import TrtcError, UsageError, suggest
 
 if TYPE_CHECKING:
     from trtc.bench.workloads import Workload
@@ -29,37 +25,21 @@ _SECTIONS = ("compile", "scaling", "build", "latency")
 _FOR_COMPILING = ("piper", "kokoro", "minilm")
 _FOR_ENGINES = ("resnet-50", "dinov2-small", "minilm", "detr-resnet-50", "whisper-tiny-encoder", "ppocr-rec")
 _SHARE_FOR_BUILDS = 0.85  # of the time limit, when engines are to be timed afterwards
-_PACKAGES = (
-    "trtc",
-    "onnx",
-    "onnxruntime",
-    "nvidia-modelopt",
-    "onnxslim",
-    "onnxsim",
-    "polygraphy",
-    "tensorrt",
-    "tensorrt-rtx",
-)
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     about = f"an ONNX file; a folder with model.onnx files at any depth; or one of {', '.join(MODELS)}"
     parser.add_argument("models", nargs="*", metavar="MODEL", help=about)
     parser.add_argument("--section", action="append", choices=_SECTIONS, help="may be repeated (default: all)")
-    parser.add_argument("-t", "--target", help="default: the installed TensorRT if it can build here, and else orin")
-    parser.add_argument("-o", "--output", type=Path, default=Path("trtc-bench"), metavar="FOLDER", help="for results")
     parser.add_argument("--repeats", type=positive, default=1, help="runs of each compile, of which the best counts")
+    add_step_arguments(parser)
     engines = parser.add_argument_group("engines")
     engines.add_argument("--precision", default="fp16", choices=("fp32", "tf32", "fp16"), help="of both sides")
     engines.add_argument("--large-batch", type=positive, default=16, metavar="SIZE")
     engines.add_argument("--usual-batch", type=positive, metavar="SIZE", help="to tune for (default: the large one)")
-    engines.add_argument("--engines", type=Path, metavar="FOLDER", help="keep them there, and reuse those it holds")
-    engines.add_argument("--timing-cache", type=Path, metavar="FILE", help="timings that every build starts from")
     engines.add_argument(
         "--without", action="append", default=[], metavar="RULE,...", help="also time an engine with these disabled"
     )
-    engines.add_argument("--jobs", type=positive, default=min(os.cpu_count() or 1, 16), help="builds side by side")
-    engines.add_argument("--time-limit", type=float, metavar="SECONDS", help="what is not done by then is skipped")
     engines.add_argument("--pack", type=Path, metavar="FILE", help="measure nothing: bundle the models for --packed")
     engines.add_argument("--packed", type=Path, metavar="FILE", help="take the models from a bundle")
 
@@ -68,17 +48,16 @@ def main(args: argparse.Namespace) -> int:
     from trtc.backend.tensorrt.api import why_cannot_build
     from trtc.pipeline.default import default_pipeline
     from trtc.runtime.tensorrt import has_gpu
-    from trtc.targets import find_target
 
     if args.packed and (args.models or args.pack):
         raise UsageError("--packed brings its own models, so it goes with neither MODEL nor --pack")
     args.usual_batch = args.usual_batch or args.large_batch
     if args.usual_batch > args.large_batch:
         raise UsageError("--usual-batch cannot be more than --large-batch")
-    args.target = find_target(args.target or ("orin" if why_cannot_build("native") else "native")).name
     default_pipeline(disable=[name for each in args.without for name in each.split(",")])  # checks the names
-    sections = () if args.pack else args.section or (_SECTIONS[2:] if args.packed else _SECTIONS)
-    report = start_report(args)
+    is_step = args.compile_only or args.build_only
+    sections = () if args.pack else args.section or (() if is_step else _SECTIONS[2:] if args.packed else _SECTIONS)
+    report = start(args)
     own = find_models(args.models, report)
 
     def models(usual: Sequence[str]) -> Mapping[str, Path]:
@@ -90,14 +69,15 @@ def main(args: argparse.Namespace) -> int:
         measure_compile_time(models(_FOR_COMPILING), args.target, args.repeats, report)
     if "scaling" in sections:
         measure_scaling(args.target, args.repeats, report)
-    args.builds, args.times = "build" in sections, "latency" in sections
-    if (args.builds or args.times) and (obstacle := why_cannot_build(args.target)):
-        report.skip("engines", obstacle)
-        args.builds = args.times = False
-    if args.times and not has_gpu():
-        report.skip("latency", "there is no GPU here")
-        args.times = False
-    if args.builds or args.times or args.pack:
+    args.builds, args.times = "build" in sections, "latency" in sections and not is_step
+    if (args.builds or args.times or args.build_only) and not args.compile_only:
+        if obstacle := why_cannot_build(args.target):
+            report.skip("engines", obstacle)
+            args.builds = args.times = is_step = False
+        elif args.times and not has_gpu():
+            report.skip("latency", "there is no GPU here")
+            args.times = False
+    if args.builds or args.times or args.pack or is_step:
         with tempfile.TemporaryDirectory(prefix="trtc-") as scratch:
             _engines(args, models(_FOR_ENGINES), Path(scratch), report)
     say(str(report))
@@ -107,25 +87,22 @@ def main(args: argparse.Namespace) -> int:
 
 def _engines(args: argparse.Namespace, models: Mapping[str, Path], scratch: Path, report: Report) -> None:
     from trtc.bench.bundle import pack, unpack
-    from trtc.bench.contenders import Builds, Plan
+    from trtc.bench.contenders import Builds
     from trtc.bench.latency import measure_latency
 
-    start, limit = time.monotonic(), args.time_limit
+    began, limit = time.monotonic(), args.time_limit
     folder = scratch / "workloads"
     workloads = unpack(args.packed, folder) if args.packed else list(written_workloads(models, folder, report))
     if args.pack:
         pack(workloads, args.pack)
         return
-    with trying_to(f"read {args.timing_cache}"):
-        timings = args.timing_cache.read_bytes() if args.timing_cache else b""
-    plan = Plan(args.target, args.precision, args.large_batch, args.usual_batch, args.without, args.builds, timings)
-    # Engines for other settings are kept apart.
-    place = (args.engines or scratch) / f"trtc-{plan.target}-{plan.precision}-{plan.usual_batch}-{plan.batch}"
+    plan = read_plan(args, args.precision, args.large_batch)
+    plan = attrs.evolve(plan, usual_batch=args.usual_batch, ablations=args.without, times_builds=args.builds)
     share = _SHARE_FOR_BUILDS if args.times else 1
-    builds = Builds(plan, place, args.jobs, limit and start + limit * share, report)
-    builds.run(workloads)
+    builds = Builds(plan, shared_place(args, plan, scratch), args.jobs, limit and began + limit * share, report)
+    (builds.compile if args.compile_only else builds.run)(workloads)
     if args.times:
-        measure_latency(builds.ready, args.large_batch, limit and start + limit, report)
+        measure_latency(builds.ready, args.large_batch, limit and began + limit, report)
 
 
 def written_workloads(models: Mapping[str, Path], folder: Path, report: Report) -> Iterator[Workload]:
@@ -155,29 +132,3 @@ def find_models(wanted: Sequence[str], report: Report) -> dict[str, Path]:
     if wanted and not found and not report.notes:
         raise UsageError(f"there is no model.onnx in {', '.join(wanted)}")
     return found
-
-
-def start_report(args: argparse.Namespace) -> Report:
-    versions = []
-    for name in _PACKAGES:
-        with suppress(importlib.metadata.PackageNotFoundError):
-            versions.append(f"{name} {importlib.metadata.version(name)}")
-    setting = {
-        "command": shlex.join(["python", "-m", "trtc.bench", *sys.argv[1:]]),
-        "machine": f"{platform.system()} {platform.machine()}, {os.cpu_count()} cores, {_gpu_name()}",
-        "software": ", ".join([f"Python {platform.python_version()}", *versions]),
-        "target": f"{args.target}, {args.precision}",
-    }
-    report = Report(args.output, setting)
-    with trying_to(f"write {args.output}"):
-        args.output.mkdir(parents=True, exist_ok=True)
-        report.save()
-    return report
-
-
-def _gpu_name() -> str:
-    try:
-        query = ["nvidia-smi", "--query-gpu=name", "--format=csv,noheader"]
-        return subprocess.run(query, capture_output=True, text=True, check=True).stdout.strip().partition("\n")[0]
-    except (OSError, subprocess.CalledProcessError):
-        return "no GPU found"

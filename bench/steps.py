@@ -3,17 +3,35 @@
 from __future__ import annotations
 
 import argparse
+import importlib.metadata
 import os
+import platform
+import shlex
+import subprocess
+import sys
 import time
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from trtc.bench.report import Report
 from trtc.cli.flags import positive
 from trtc.errors import UsageError, trying_to
 
 if TYPE_CHECKING:
     from trtc.bench.contenders import Plan
-    from trtc.bench.report import Report
+
+_PACKAGES = (
+    "trtc",
+    "onnx",
+    "onnxruntime",
+    "nvidia-modelopt",
+    "onnxslim",
+    "onnxsim",
+    "polygraphy",
+    "tensorrt",
+    "tensorrt-rtx",
+)
 
 
 def add_step_arguments(parser: argparse.ArgumentParser) -> None:
@@ -31,12 +49,13 @@ def add_step_arguments(parser: argparse.ArgumentParser) -> None:
 def start(args: argparse.Namespace) -> Report:
     """Sets `args.target` and `args.deadline`."""
     from trtc.backend.tensorrt.api import why_cannot_build
-    from trtc.bench.speed import start_report
     from trtc.targets import find_target
 
+    if args.compile_only or args.build_only:  # or the step's work would go with the scratch folder
+        args.engines = args.engines or args.output
     args.target = find_target(args.target or ("orin" if why_cannot_build("native") else "native")).name
     args.deadline = args.time_limit and time.monotonic() + args.time_limit
-    return start_report(args)
+    return _start_report(args)
 
 
 def check_can_finish(args: argparse.Namespace) -> None:
@@ -59,6 +78,32 @@ def read_plan(args: argparse.Namespace, precision: str, batch: int) -> Plan:
 
 
 def shared_place(args: argparse.Namespace, plan: Plan, scratch: Path) -> Path:
-    """Where `speed` keeps its engines for the same settings."""
+    """Engines for other settings are kept apart, and the benchmarks share those for the same."""
     engines: Path = args.engines or scratch
     return engines.absolute() / f"trtc-{plan.target}-{plan.precision}-{plan.usual_batch}-{plan.batch}"
+
+
+def _start_report(args: argparse.Namespace) -> Report:
+    versions = []
+    for name in _PACKAGES:
+        with suppress(importlib.metadata.PackageNotFoundError):
+            versions.append(f"{name} {importlib.metadata.version(name)}")
+    setting = {
+        "command": shlex.join(["python", "-m", "trtc.bench", *sys.argv[1:]]),
+        "machine": f"{platform.system()} {platform.machine()}, {os.cpu_count()} cores, {_gpu_name()}",
+        "software": ", ".join([f"Python {platform.python_version()}", *versions]),
+        "target": f"{args.target}, {args.precision}",
+    }
+    report = Report(args.output, setting)
+    with trying_to(f"write {args.output}"):
+        args.output.mkdir(parents=True, exist_ok=True)
+        report.save()
+    return report
+
+
+def _gpu_name() -> str:
+    try:
+        query = ["nvidia-smi", "--query-gpu=name", "--format=csv,noheader"]
+        return subprocess.run(query, capture_output=True, text=True, check=True).stdout.strip().partition("\n")[0]
+    except (OSError, subprocess.CalledProcessError):
+        return "no GPU found"

@@ -151,6 +151,25 @@ def test_a_model_needs_no_command_and_a_missing_tensorrt_is_a_reason(model, tmp_
     assert (tmp_path / "trtc-bench" / "chart.svg").is_file()
 
 
+@needs_rtx
+def test_the_steps_run_apart_and_the_second_builds_what_the_first_compiled(model, tmp_path):
+    given = [model, "-t", "rtx", "--precision", "fp32", "--engines", "kept"]
+    assert bench(*given, "--compile-only", cwd=tmp_path).returncode == 0
+    (folder,) = (tmp_path / "kept").glob(f"*/tiny/{OURS}")
+    compiled = read_manifest(folder).stages[0].onnx_in(folder)
+    written = compiled.stat().st_mtime_ns
+    assert read_manifest(folder).engines_in(folder) is None
+    assert bench(*given, "--build-only", cwd=tmp_path).returncode == 0
+    assert all(read_manifest(each).engines_in(each) for each in (folder, folder.with_name(BASELINE)))
+    assert compiled.stat().st_mtime_ns == written
+
+
+def test_a_step_keeps_its_work_with_the_results_unless_told_where(model, tmp_path):
+    assert bench(model, "-t", "nano", "--compile-only", cwd=tmp_path).returncode == 0
+    (folder,) = (tmp_path / "trtc-bench").glob(f"*/tiny/{OURS}")
+    assert read_manifest(folder).accuracy.multiply_adds == 1
+
+
 def test_an_unknown_model_is_bad_usage(tmp_path):
     done = bench("pipr", cwd=tmp_path)
     assert (done.returncode, 'did you mean "piper"' in done.stderr) == (2, True)
