@@ -59,9 +59,11 @@ class Gauge:
         self.assembly, self.programs = assembly, programs
         self._probes: dict[str, tuple[int, ir.Value]] = {}
         for stage, program in enumerate(programs):
-            b = Builder(program, program.graph)
-            for value in [*program.graph.inputs, *(each for node in program.nodes() for each in node.outputs)]:
-                if b.fact(value).dtype == F32 and value.graph is program.graph:
+            # Each is read as soon as it is made, or onnxruntime would hold all of them to the end.
+            nodes = [node for node in program.nodes() if node.graph is program.graph]
+            for values, following in zip([program.graph.inputs, *(x.outputs for x in nodes)], [*nodes, None]):
+                b = Builder(program, program.graph, following)
+                for value in (each for each in values if b.fact(each).dtype == F32):
                     self._probes[name := f"trtc.peak.{len(self._probes)}"] = stage, value
                     b.output(b.ReduceMax(b.Abs(value), keepdims=0), name)
         self._run = load_assembly(attrs.evolve(assembly, models=list(map(emit, programs))))

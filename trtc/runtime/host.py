@@ -78,6 +78,8 @@ def _session(model: Path | onnx.ModelProto, threads: int) -> Any:
 
     options = onnxruntime.SessionOptions()
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    options.execution_order = onnxruntime.ExecutionOrder.PRIORITY_BASED  # the file's, which frees tensors early
+    options.enable_mem_pattern = False  # a second run at one shape would allocate everything again
     options.log_severity_level = _FATAL_ONLY
     options.intra_op_num_threads = threads
     options.add_session_config_entry("session.intra_op.allow_spinning", "0")
