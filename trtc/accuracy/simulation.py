@@ -15,6 +15,7 @@ import attrs
 import numpy as np
 import onnx_ir as ir
 
+from trtc.accuracy.samples import PERIOD
 from trtc.accuracy.selections import RANKING, Selections, scores
 from trtc.analysis.facts import Fact
 from trtc.analysis.work import Work
@@ -178,15 +179,24 @@ def _disturbed(b: Builder, value: ir.Value | None, amount: ir.Value, is_score: b
     """A score near 0 is as far off as the others are."""
 
     def shaken(inner: Builder) -> ir.Value:
-        steps = inner.Range(0.0, inner.Cast(inner.Size(value), to=F32), 1.0)
-        wave = inner.Mul(inner.Reshape(inner.Sin(inner.Mul(steps, _GOLDEN_ANGLE)), inner.Shape(value)), amount)
-        result = inner.Mul(value, inner.Add(wave, 1))
+        def spread(period: ir.Value) -> ir.Value:
+            return inner.Reshape(repeated(inner, period, count), inner.Shape(value), allowzero=1)
+
+        count = inner.Reshape(inner.Size(value), [1])
+        steps = inner.Range(0.0, inner.Cast(inner.Min(inner.Size(value), PERIOD), to=F32), 1.0)
+        wave = inner.Mul(inner.Sin(inner.Mul(steps, _GOLDEN_ANGLE)), amount)
+        result = inner.Mul(value, spread(inner.Add(wave, 1)))
         if not is_score:
             return result
         usual = inner.ReduceMean(inner.Where(inner.Less(size := inner.Abs(value), _MASKED), size, 0), keepdims=0)
-        return inner.Add(result, inner.Mul(wave, inner.Add(usual, _BREAKS_TIES)))
+        return inner.Add(result, spread(inner.Mul(wave, inner.Add(usual, _BREAKS_TIES))))
 
     return _unless_zero(b, amount, value, shaken)
+
+
+def repeated(b: Builder, period: ir.Value, count: ir.Value) -> ir.Value:
+    """`count` elements, from a vector that has PERIOD of them or enough. Copying is far cheaper than computing."""
+    return b.Slice(b.Tile(period, b.Add(b.Div(count, PERIOD), 1)), [0], count)
 
 
 def _write_backwards(b: Edit, node: ir.Node, amount: ir.Value) -> None:

@@ -94,6 +94,8 @@ class Search:
                 if keeping(most := self._affordable(layers), mode).is_within(_AIM):
                     found = fewest(most, mode, lambda each: each.is_within(_AIM * _HEADROOM))
                     return attrs.evolve(found, error_limit=_AIM)
+                if not keeping(most, _FLOAT32_MODES[-1]).is_within(_GROSS):  # no coarser mode will then be within _AIM
+                    break
             self._outliers = self._ill_conditioned()
             keeping.cache_clear()
             first = keeping(0) if first.fault else attrs.evolve(first, outliers=self._outliers)

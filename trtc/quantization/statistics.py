@@ -12,7 +12,8 @@ import attrs
 import numpy as np
 import onnx_ir as ir
 
-from trtc.accuracy.simulation import add_input
+from trtc.accuracy.samples import PERIOD
+from trtc.accuracy.simulation import add_input, repeated
 from trtc.ir.nodes import producer
 from trtc.onnx_io.emit import emit
 from trtc.quantization.placement import Channels
@@ -25,7 +26,7 @@ from trtc.support.arrays import Array, Feed
 
 _ELEMENTS, _FEWEST_ROWS, _MOST_ROWS = 1 << 18, 256, 4096  # that are kept of a tensor
 _SHARE_OF_ONE = 8  # one sample offers at most an eighth of the rows
-_UNIFORM, _DRAWS = "trtc.uniform", 65521
+_UNIFORM = "trtc.uniform"
 _PARTS = ("low", "high", "rows", "priorities")
 
 
@@ -80,7 +81,7 @@ class Observer:
         self._least: dict[Channels, float] = {}  # the highest priority that was left out
         self._random, self._count = np.random.default_rng(0), 0
         values = [{x.name: x for node in each.graph for x in node.inputs if x is not None} for each in programs]
-        draws = [add_input(program, _UNIFORM, np.zeros(_DRAWS, np.float32)) for program in programs]
+        draws = [add_input(program, _UNIFORM, np.zeros(PERIOD, np.float32)) for program in programs]
         for tensor in dict.fromkeys(tensors):
             b, value = Builder(programs[tensor.stage], programs[tensor.stage].graph), values[tensor.stage][tensor.name]
             if isinstance(channels := b.shape(value)[tensor.axis], int):
@@ -94,7 +95,7 @@ class Observer:
         self._run = load_assembly(attrs.evolve(assembly, models=list(map(emit, programs)), stages=stages))
 
     def run(self, feed: Feed) -> Feed:
-        return self._run(feed | {_UNIFORM: 1 - self._random.random(_DRAWS, np.float32)})
+        return self._run(feed | {_UNIFORM: 1 - self._random.random(PERIOD, np.float32)})
 
     def observe(self, feed: Feed) -> None:
         found, self._count = self.run(feed), self._count + 1
@@ -153,7 +154,7 @@ def _reduced(b: Builder, value: ir.Value, axis: int, channels: int, draws: ir.Va
     matrix = b.Reshape(value, [channels, -1] if across else [-1, channels])
     peaks = b.ReduceMax(b.Abs(matrix) if is_signed else matrix, [1 - across], keepdims=0)
     size = b.Shape(peaks)
-    uniform = b.Slice(b.Tile(draws, b.Add(b.Div(size, _DRAWS), 1)), [0], size)
+    uniform = repeated(b, draws, size)
     count = b.Min(size, [_rows_kept(channels) // _SHARE_OF_ONE + 1])
     priorities, chosen = b.ops("TopK", 2, [b.Div(peaks, uniform), count])
     if across:  # onnxruntime's Gather is slow on single elements
