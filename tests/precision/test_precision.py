@@ -2,6 +2,7 @@
 
 import re
 
+import attrs
 import numpy as np
 import onnx
 import onnx_ir as ir
@@ -14,6 +15,7 @@ from trtc.backend.tensorrt import build_folder
 from trtc.bench.models import fetch
 from trtc.bench.samples import SAMPLES
 from trtc.cli import main
+from trtc.compiler.describe_precision import describe_accuracy
 from trtc.errors import TrtcError, UsageError, VerificationError
 from trtc.onnx_io.lift import lift
 from trtc.precision.candidates import Reason
@@ -187,6 +189,16 @@ def test_probabilities_at_a_near_tie_keep_no_layer_in_float32():
     found = narrowed(graph, settings={"inputs": {"x": x}}, w=2 * np.eye(8, dtype=np.float32)).manifest.accuracy
     assert (found.multiply_adds, found.probabilities) == (1, ["y"])
     assert found.largest_error > 0.02 and found.snr_db["y"] > 30
+
+
+@pytest.mark.parametrize(
+    ("changes", "is_explained"),
+    [({}, True), ({"snr_db": {"y": 31}}, False), ({"by_metric": True}, False), ({"outliers": ["y"]}, False)],
+)
+def test_the_summary_says_why_an_output_below_its_budget_passes(changes, is_explained):
+    found = narrowed("g (float[n, 8] x) => (y) { y = MatMul(x, w) }").manifest.accuracy
+    lines = describe_accuracy(attrs.evolve(found, **{"snr_db": {"y": 26}} | changes))
+    assert any('near ties or rounding move "y"' in line for line in lines) == is_explained
 
 
 def test_each_output_can_have_its_own_budget():

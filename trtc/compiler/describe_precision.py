@@ -42,6 +42,9 @@ def describe_accuracy(accuracy: Accuracy) -> Iterator[str]:
         f'"{name}" has {accuracy.snr_db[name]:.0f} dB of signal to noise ({budget}); '
         f"largest error {accuracy.largest_error:.1g} of the peak"
     )
+    is_short = accuracy.snr_db[name] < accuracy.budget_db[name]
+    if is_short and not accuracy.by_metric and name not in (accuracy.outliers or ()):
+        yield f'near ties or rounding move "{name}" in float32 too, so the budget allows for that'
     if accuracy.outliers:
         names = ", ".join(f'"{each}"' for each in accuracy.outliers)
         yield f"even TF32 moves a few elements of {names} far, so the budget leaves out the worst 1%"
