@@ -16,6 +16,7 @@ from trtc.rewrite.program import Program
 
 _REBUILT = "trtc.rebuilt_sizes"  # on a reader: the operands done already, so that the pass reaches a fixpoint
 _MAX_COMPLEXITY = 400
+_MAX_SIZES = 16  # a vector is rebuilt element by element, so one with more, like Min(arange(64), n), would only grow
 
 
 @attrs.frozen
@@ -40,6 +41,8 @@ def _holds_sizes(program: Program, value: ir.Value) -> bool:
     """Whether a value is arithmetic on symbols that exist without it."""
     fact = program.fact(value)
     if fact.dtype not in (I32, I64) or not fact.content or value.producer() is None:
+        return False
+    if len({element for element in fact.content if not isinstance(element, int)}) > _MAX_SIZES:
         return False
     homes = program.analysis.homes
     # Each element counts alone, or the Gather that reads a long one from its Shape would be rebuilt without end.

@@ -96,3 +96,20 @@ def test_a_table_of_relative_positions_fixes_the_default_size():
     body = f"{sides} rows = Mul(h1, w1) shape = Concat <axis = 0> (rows, v2) y = Reshape(table, shape)"
     model = parse(f"g (float[height, width] x) => (float[?, 2] y) {{ {body} }}", table=floats(15, 23, 2), **NUMBERS)
     assert compiled_alike(model, {"x": floats(8, 12)}).manifest.stages[0].inputs[0].opt == [8, 12]
+
+
+@pytest.mark.parametrize(("parts", "times"), [(2, 1), (70, 0)])
+def test_a_scatters_data_is_lengthened_only_where_that_proves_it_long_enough(parts, times):
+    names = [f"x{index}" for index in range(parts)]
+    inputs = ", ".join(f"float[n_{name}] {name}" for name in names)
+    body = f"all = Concat <axis = 0> ({', '.join(names)}) y = ScatterElements(all, at, new)"
+    model = parse(f"g ({inputs}, int64[m] at, float[m] new) => (float[?] y) {{ {body} }}")
+    feed = {name: floats(2) for name in names} | {"at": np.array([3, 0]), "new": floats(2)}
+    assert compiled_alike(model, feed, target="rtx").manifest.rules.get("scatter_into_longer_axis", 0) == times
+
+
+def test_a_long_vector_of_sizes_is_not_rebuilt_element_by_element():
+    body = "n = Shape(x) low = Min(places, n) y = Add(z, low)"
+    model = parse(f"g (float[length] x, int64[60] z) => (int64[60] y) {{ {body} }}", places=np.arange(60))
+    result = compiled_alike(model, *({"x": floats(n), "z": np.arange(60)} for n in (1, 30, 70)), target="rtx")
+    assert ops(result.model) == ["Shape", "Min", "Add"]

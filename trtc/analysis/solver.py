@@ -226,13 +226,14 @@ def _computed(site: Site) -> list[Fact]:
     return [fact for fact in site.facts if fact.origin > Origin.CONSTANT]
 
 
-def _is_too_long(dim: Dim) -> bool:
+def is_too_long(dim: Dim) -> bool:
+    """Whether inference puts a symbol in its place, of which it knows only the bounds."""
     length = dims.complexity(dim)
     return length > _MAX_COMPLEXITY and (length > _MAX_OF_INPUTS or not dims.follows_inputs(dim))
 
 
 def _shortened(site: Site, dim: Dim) -> Dim:
-    if not _is_too_long(dim):
+    if not is_too_long(dim):
         return dim
     lo, hi = dims.interval(dim)
     return site.unknown(dims.origin_of([dim]), lo=max(lo, 0), hi=min(hi, dims.MAX_SIZE))
@@ -240,7 +241,7 @@ def _shortened(site: Site, dim: Dim) -> Dim:
 
 def _holds(dtype: ir.DataType, element: Dim, span: dims.Interval) -> bool:
     """Whether arithmetic in `dtype` really gives `element`, and does not wrap around."""
-    if _is_too_long(element):
+    if is_too_long(element):
         return False
     if fits(span, dtype):
         return True

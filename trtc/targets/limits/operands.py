@@ -5,6 +5,7 @@ from __future__ import annotations
 from trtc.analysis import dims
 from trtc.analysis.context import Site, known
 from trtc.analysis.dims import Origin
+from trtc.analysis.solver import is_too_long
 from trtc.ir.dtypes import BOOL, F32
 from trtc.ir.traits import REDUCTIONS
 from trtc.runtime.devices import Release
@@ -49,9 +50,12 @@ def _may_be_negative(site: Site) -> bool:
 def _outnumbers_data(site: Site) -> bool:
     axis = site.attr("axis")
     size, count = site.shape(0)[axis], site.shape(1)[axis]
-    fits = dims.at_most(count, size)
+    if (fits := dims.at_most(count, size)) is not None:
+        return not fits
     # A fixed number of updates to a dynamic axis is taken to fit, as TopK's indices do.
-    return fits is False or (not fits and dims.origin_of([count]) == dims.origin_of([size, count]) == Origin.SHAPE)
+    is_dynamic = dims.origin_of([count]) == dims.origin_of([size, count]) == Origin.SHAPE
+    # So are sizes whose difference inference cannot follow: no padding would ever prove that they fit.
+    return is_dynamic and not is_too_long(dims.maximum(count, size) - size)
 
 
 def _crops(site: Site) -> bool:
