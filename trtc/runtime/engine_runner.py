@@ -12,6 +12,7 @@ import numpy as np
 
 from trtc.errors import TrtcError, UsageError
 from trtc.runtime.binding import Binding
+from trtc.runtime.copying import copy_into
 from trtc.runtime.cuda import Stream
 from trtc.runtime.device_array import DeviceArray
 from trtc.runtime.engine import Engine, Port
@@ -167,7 +168,7 @@ class EngineRunner:
         direct = binding.direct
         for at, value in enumerate(inputs):
             if at in pinned:
-                pinned[at][...] = value
+                copy_into(pinned[at], value)
             elif not direct[at]:
                 self.stream.copy(binding.view(at).address, value.address, value.nbytes)
         binding.launch()
