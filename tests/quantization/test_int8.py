@@ -233,16 +233,18 @@ def test_the_default_budget_keeps_labels_that_are_away_from_ties():
 
 
 @pytest.mark.parametrize(
-    ("rows", "shared", "is_kept_out"),
-    [("4", 4, True), ("1, 4", 4, False), ("4", 1, False)],
-    ids=["logits", "features", "quiet logits"],
+    ("rows", "shared", "bias", "is_kept_out"),
+    [("4", 4, 0, True), ("4", 4, -10, True), ("1, 4", 4, 0, False), ("4", 1, 0, False)],
+    ids=["logits", "logits with a common bias", "features", "quiet logits"],
 )
-def test_a_classifier_keeps_a_small_noisy_layer_out_even_within_the_budget(rows, shared, is_kept_out):
+def test_a_classifier_keeps_a_small_noisy_layer_out_even_within_the_budget(rows, shared, bias, is_kept_out):
     """The first layer's input has a large part that all channels share, and that its weights cancel."""
     graph = f"""g (float[{rows}, 32] x) => (y) {{
-        [small] a = MatMul(x, u)  t = Tanh(a)  [up] b = MatMul(t, v)  s = Tanh(b)  [down] y = MatMul(s, w) }}"""
+        [small] a = MatMul(x, u)  t = Tanh(a)  [up] b = MatMul(t, v)  s = Tanh(b)  [down] d = MatMul(s, w)  y = Add(d, bias) }}"""
     u, shape = floats(32, 32) / 6, [int(each) for each in rows.split(",")]
-    model = parse(graph, u=u - u.mean(0), v=floats(32, 256, seed=1) / 6, w=floats(256, 32, seed=2) / 8)
+    model = parse(
+        graph, u=u - u.mean(0), v=floats(32, 256, seed=1) / 6, w=floats(256, 32, seed=2) / 8, bias=np.float32(bias)
+    )
     feeds = [{"x": floats(*shape, 32, seed=at) + shared * floats(*shape, 1, seed=at + 99)} for at in range(64)]
     settings = {"precision": "int8", "calibrate": feeds, "verify": False}
     assert in_int8(trtc.compile(model, "orin", accuracy=20, **settings)) == ["down", "small", "up"]

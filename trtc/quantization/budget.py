@@ -21,20 +21,19 @@ _LABELS_KEPT, _LARGEST_LOGIT = 0.98, 100
 
 
 def default_budget(samples: Sequence[Sample], outputs: Collection[str]) -> Budget:
-    """A large constant part, such as a bias on every logit, would otherwise hide noise that changes the answers."""
+    needed = {name: min(max(_VARYING_DB + constant_db(samples, name), INT8_DB), FP16_DB) for name in outputs}
+    return Budget({name: round(each, 1) for name, each in needed.items()}, None, True)
 
-    def needed(arrays: Sequence[Array]) -> float:
-        if not arrays or len({each.shape[-1:] for each in arrays}) > 1 or not all(each.size for each in arrays):
-            return INT8_DB
-        rows = np.concatenate([each.reshape(-1, *each.shape[-1:]) for each in arrays]).astype(np.float64)
-        rows = np.where(np.abs(rows) < HUGE, rows, 0)
-        if not (varying := float(rows.var(0).mean())):
-            return INT8_DB
-        return round(min(max(_VARYING_DB + 10 * math.log10(np.square(rows).mean() / varying), INT8_DB), FP16_DB), 1)
 
-    return Budget(
-        {x: needed([each.expected[x] for each in samples if x in each.expected]) for x in outputs}, None, True
-    )
+def constant_db(samples: Sequence[Sample], name: str) -> float:
+    """By how much a constant part, such as a bias on every logit, raises an output's SNR and so hides its noise."""
+    arrays = [each.expected[name] for each in samples if name in each.expected]
+    if not arrays or len({each.shape[-1:] for each in arrays}) > 1 or not all(each.size for each in arrays):
+        return 0
+    rows = np.concatenate([each.reshape(-1, *each.shape[-1:]) for each in arrays]).astype(np.float64)
+    rows = np.where(np.abs(rows) < HUGE, rows, 0)
+    varying = float(rows.var(0).mean())
+    return 10 * math.log10(np.square(rows).mean() / varying) if varying else 0
 
 
 def pooled(found: Sequence[Deviation]) -> Deviation:

@@ -15,7 +15,7 @@ from trtc.accuracy.simulation import Place, Simulation
 from trtc.errors import RunError
 from trtc.precision.search import least
 from trtc.precision.sensitivity import Layer, bargains, by_sensitivity
-from trtc.quantization.budget import clear_labels, is_within, keeps_labels, pooled
+from trtc.quantization.budget import clear_labels, constant_db, is_within, keeps_labels, pooled
 from trtc.quantization.qdq import switch
 from trtc.runtime.stages import SizeOutOfRange
 from trtc.support.arrays import Feed
@@ -71,7 +71,8 @@ class Search:
         """The most harmful come first. With none of them in INT8, the result is fp16's, good or not."""
         layers = [layer.places[0] for layer, _ in ranked]
         # So few samples cannot show that 98% of the labels are kept, so a margin that costs little is taken.
-        is_noisy = any(each.snr_db < FP16_DB for each in self.measure(layers).deviations.values())
+        found = self.measure(layers).deviations
+        is_noisy = any(each.snr_db - constant_db(self.samples, name) < FP16_DB for name, each in found.items())
         if self.budget.is_default and is_noisy and any(each.labels for each in self._each(layers)):
             layers = layers[bargains(ranked) :]
         if (whole := self.measure(layers)).is_good:
