@@ -191,6 +191,15 @@ def test_probabilities_at_a_near_tie_keep_no_layer_in_float32():
     assert found.largest_error > 0.02 and found.snr_db["y"] > 30
 
 
+def test_a_model_that_drowns_float32s_rounding_is_no_excuse_for_fp16():
+    layers = "  ".join(f"[m{at}] a{at} = MatMul(x{at}, w)  x{at + 1} = Tanh(a{at})" for at in range(40))
+    graph, feed = f"g (float[4, 64] x0) => (y) {{ {layers}  [last] y = MatMul(x40, w) }}", {"x0": floats(4, 64)}
+    result = narrowed(graph, settings={"inputs": feed}, w=floats(64, 64, seed=1))
+    wide = kept(result, Reason.SENSITIVE)
+    assert "m0" in wide and "last" not in wide
+    assert result.manifest.accuracy.snr_db["y"] >= 30
+
+
 @pytest.mark.parametrize(
     ("changes", "is_explained"),
     [({}, True), ({"snr_db": {"y": 31}}, False), ({"by_metric": True}, False), ({"outliers": ["y"]}, False)],

@@ -30,6 +30,7 @@ _GROSS, _AIM, _AIM_COST = 0.02, 0.01, 1 / 3
 _HEADROOM = 0.7  # a GPU rounds in another order, and its largest error is another draw
 # How the layers that are kept compute, from the fastest: whether in TF32, and how many have split precision.
 _FLOAT32_MODES = ((True, 0), (True, 1), (True, 4), (False, 0))
+_DROWNED_DB = 10
 _PROBED_ROWS, _PROBED_MULTIPLY_ADDS = 4, 3e10
 
 
@@ -137,7 +138,8 @@ class Search:
             is_good = self.budget.metric(sample.expected, {name: actual[name] for name in sample.expected})
             return found, None if is_good else f"the metric refuses the outputs for inputs {sample}"
         if beyond:
-            found, beyond = self._judged(sample, actual, self._tie_limits(at))
+            standard, limits = self._allowance(at)
+            found, beyond = self._judged(standard, actual, limits)
         faults = [f'output "{name}" {found[name]}' for name in beyond]
         # Near ties excuse a selection only if its scores are within the budget too.
         for name, wanted in self._scores(at).items():
@@ -155,12 +157,20 @@ class Search:
         return self.budget.snr_db.get(name, min(self.budget.snr_db.values()))
 
     @functools.cached_property
-    def _tie_limits(self) -> Callable[[int], Mapping[str, Limit]]:
-        def limits(at: int) -> Mapping[str, Limit]:
-            strict = {name: Limit(self._least_db(name)) for name in self.samples[at].expected}
-            return allowing_for_ties(strict, self.samples[at], self.rows, self.simulation)
+    def _allowance(self) -> Callable[[int], tuple[Sample, Mapping[str, Limit]]]:
+        """Where float32's rounding drowns an output, any fp16 would pass. It is held to the float32 result instead."""
 
-        return functools.cache(limits)
+        def allowance(at: int) -> tuple[Sample, Mapping[str, Limit]]:
+            sample, selected = self.samples[at], self.simulation.selections.selected
+            strict = {name: Limit(self._least_db(name)) for name in sample.expected}
+            limits = allowing_for_ties(strict, sample, self.rows, self.simulation)
+            low = (x for x in limits if limits[x].snr_db < min(_DROWNED_DB, strict[x].snr_db))
+            if drowned := [x for x in low if x not in selected and sample.expected[x].dtype.kind == "f"]:
+                exact = self.simulation.run(sample.feed)
+                sample = attrs.evolve(sample, expected=sample.expected | {x: exact[x] for x in drowned})
+            return sample, limits | {x: attrs.evolve(limits[x], snr_db=strict[x].snr_db) for x in drowned}
+
+        return functools.cache(allowance)
 
     @functools.cached_property
     def _scores(self) -> Callable[[int], Feed]:
