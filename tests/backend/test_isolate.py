@@ -5,9 +5,13 @@ import sys
 import time
 from pathlib import Path
 
+import numpy as np
+import onnx_ir as ir
 import pytest
 
+from support import parse
 from trtc.errors import UsageError
+from trtc.reference.running import load_reference
 from trtc.support.worker import CrashError, TimedOutError, Worker, isolated
 
 
@@ -17,6 +21,27 @@ def run(source, **keywords):
 
 def test_result_comes_from_another_process():
     assert isolated(os.getpid, what="the job") != os.getpid()
+
+
+@pytest.mark.parametrize("array", [np.arange(6.0), np.ones((3, 1 << 18), "f").T, np.arange(9)[::2], np.empty((0, 2))])
+def test_arrays_of_any_layout_go_there_and_back_and_can_be_written(array):
+    found = isolated(np.asarray, array, what="the job")
+    np.testing.assert_array_equal(found, array, strict=True)
+    assert found.flags.writeable and found.flags.aligned
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="elsewhere a reference runs in this process")
+def test_a_reference_does_not_keep_the_memory_of_its_last_run():
+    model = parse("g (float[1] x, int64[1] n) => (y) { a = Expand(x, n)  b = Neg(a)  y = ReduceMax(b) }")
+    reference = load_reference(ir.from_proto(model))
+
+    def megabytes_after(count):
+        assert reference.run({"x": np.float32([2]), "n": np.int64([count])})["y"] == -2
+        pages = Path(f"/proc/{reference._worker._child._pid}/statm").read_text().split()[1]
+        return int(pages) * os.sysconf("SC_PAGE_SIZE") >> 20
+
+    idle = megabytes_after(1)
+    assert megabytes_after(1 << 26) < idle + 50
 
 
 def test_printing_does_not_corrupt_the_result():

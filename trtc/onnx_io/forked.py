@@ -12,7 +12,7 @@ from collections.abc import Callable, Mapping
 from typing import Any, Protocol
 
 from trtc.errors import RunError, one_line
-from trtc.runtime.host import ONNXRUNTIME
+from trtc.runtime.host import ONNXRUNTIME, free_memory_after_runs
 from trtc.support.arrays import Array, Feed
 from trtc.support.worker import CrashError, Worker
 
@@ -52,7 +52,13 @@ class _Guarded:
 def _in_child(load: Callable[[], Runnable], feed: Feed | None) -> Feed | str:
     """The outputs, or without a feed the name of the runtime."""
     try:
-        return load().runtime if feed is None else load().run(feed)
+        if feed is not None:
+            return load().run(feed)
+        with contextlib.suppress(
+            Exception
+        ):  # there is no onnxruntime, or the caller has registered an arena of its own
+            free_memory_after_runs()
+        return load().runtime
     except RunError:
         raise
     except Exception as error:

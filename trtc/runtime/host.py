@@ -19,6 +19,8 @@ if TYPE_CHECKING:
 ONNXRUNTIME, EVALUATOR = "onnxruntime", "ONNX's reference evaluator"
 
 _FATAL_ONLY = 4  # onnxruntime logs what it also raises
+_GROW_AS_REQUESTED = 1  # an arena that doubles cannot free the region that an output lies in
+_run_options: list[Any] = []  # none, or those of `free_memory_after_runs`
 
 
 class LacksKernel(RunError):
@@ -31,7 +33,7 @@ class Reference:
     def __init__(self, source: Path | onnx.ModelProto, threads: int = 0, can_split: bool = False) -> None:
         try:
             self._session, self.runtime = _session(source, threads), ONNXRUNTIME
-            self._output_names = [each.name for each in self._session.get_outputs()]
+            self._output_names, self._options = [each.name for each in self._session.get_outputs()], _run_options
         except Exception as error:  # its errors share no base class
             if can_split and type(error).__name__ == "NotImplemented":
                 raise LacksKernel(one_line(error)) from None
@@ -42,13 +44,13 @@ class Reference:
 
     def _evaluate(self, source: Path | onnx.ModelProto) -> None:
         self._session, self.runtime = _evaluator(source), EVALUATOR
-        self._output_names = self._session.output_names
+        self._output_names, self._options = self._session.output_names, []
 
     def run(self, feed: Mapping[str, Array]) -> dict[str, Array]:
         try:
             with np.errstate(all="ignore"), warnings.catch_warnings():
                 warnings.simplefilter("ignore")  # numpy remarks on every NaN that the evaluator makes
-                results = self._session.run(None, dict(feed))
+                results = self._session.run(None, dict(feed), *self._options)
         except Exception as error:
             raise RunError(f"{self.runtime} cannot run it: {one_line(error)}") from None
         arrays = (np.asarray(each) if isinstance(each, np.generic) else each for each in results)
@@ -73,6 +75,16 @@ def falling_back(folder: Path, reason: str | None) -> Iterator[None]:
         warnings.warn(f"{folder} runs on the CPU, in onnxruntime, since {reason}", RuntimeWarning, stacklevel=4)
 
 
+def free_memory_after_runs() -> None:
+    """From now on, so that the models that are being compared do not each keep their peak. It changes the process."""
+    import onnxruntime as ort
+
+    cpu = ort.OrtMemoryInfo("Cpu", ort.OrtAllocatorType.ORT_ARENA_ALLOCATOR, 0, ort.OrtMemType.DEFAULT)
+    ort.create_and_register_allocator(cpu, ort.OrtArenaCfg(0, _GROW_AS_REQUESTED, -1, -1))
+    _run_options[:] = [ort.RunOptions()]
+    _run_options[0].add_run_config_entry("memory.enable_memory_arena_shrinkage", "cpu:0")
+
+
 def _session(model: Path | onnx.ModelProto, threads: int) -> Any:
     import onnxruntime
 
@@ -83,6 +95,7 @@ def _session(model: Path | onnx.ModelProto, threads: int) -> Any:
     options.log_severity_level = _FATAL_ONLY
     options.intra_op_num_threads = threads
     options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+    options.add_session_config_entry("session.use_env_allocators", "1" if _run_options else "0")
     source = str(model) if isinstance(model, Path) else model.SerializeToString()
     return onnxruntime.InferenceSession(source, options, providers=["CPUExecutionProvider"])
 

@@ -22,7 +22,7 @@ import warnings
 import weakref
 from collections.abc import Callable
 from queue import SimpleQueue
-from typing import IO, Any, TypeVar
+from typing import IO, Any, NamedTuple, TypeVar
 
 from trtc.errors import RunError, TrtcError, trying_to
 from trtc.support.progress import Progress
@@ -79,7 +79,7 @@ class Worker:
         The function must be importable, and its arguments and result picklable. With `progress`, it also gets a
         keyword of that name whose calls are repeated here. `what` is the subject of the message about a crash.
         """
-        request = pickle.dumps((function, args, progress is not None), pickle.HIGHEST_PROTOCOL)
+        request = _pack((function, args, progress is not None))
         self._child = self._child or (self._interpreter() if self._inherited is None else _Fork(self._inherited))
         try:
             kind, payload = self._exchange(self._child, request, what, progress, timeout)
@@ -110,7 +110,7 @@ class Worker:
     def _exchange(
         self,
         child: subprocess.Popen[bytes] | _Fork,
-        request: bytes,
+        request: _Packed,
         what: str,
         progress: Progress | None,
         timeout: float | None,
@@ -127,9 +127,8 @@ class Worker:
             if timeout is not None:
                 timer.start()
             with contextlib.suppress(OSError):  # A dead child is reported below.
-                pickle.dump(request, child.stdin, pickle.HIGHEST_PROTOCOL)
-                child.stdin.flush()
-            while (message := _receive(child.stdout)) and message[0] == "progress":
+                _send(request, child.stdin)
+            while (reply := _receive(child.stdout)) and (message := _unpack(reply))[0] == "progress":
                 if progress:
                     progress(*message[1])
         finally:
@@ -138,7 +137,7 @@ class Worker:
             timer.join()  # or it might kill the child during the next call
         if expired.is_set():
             raise TimedOutError(f"{what} did not finish in {timeout:g} s")
-        if message:
+        if reply:
             return message[0], message[1]
         status, last_words = child.wait(), []
         cause = (signal.strsignal(-status) if status < 0 else None) or f"exit status {status}"
@@ -208,10 +207,31 @@ def _reap(child: int, parent: int, requests: IO[bytes], replies: IO[bytes]) -> i
     return status
 
 
-def _receive(pipe: IO[bytes]) -> Any:
+class _Packed(NamedTuple):
+    """A pickle with its arrays apart, so that neither end makes a copy of them."""
+
+    head: bytes
+    buffers: list[pickle.PickleBuffer]
+
+
+def _pack(message: object) -> _Packed:
+    buffers: list[pickle.PickleBuffer] = []
+    return _Packed(pickle.dumps(message, pickle.HIGHEST_PROTOCOL, buffer_callback=buffers.append), buffers)
+
+
+def _unpack(packed: _Packed) -> Any:
+    return pickle.loads(packed.head, buffers=packed.buffers)
+
+
+def _send(packed: _Packed, pipe: IO[bytes]) -> None:
+    pickle.dump(tuple(packed), pipe, pickle.HIGHEST_PROTOCOL)
+    pipe.flush()
+
+
+def _receive(pipe: IO[bytes]) -> _Packed | None:
     """The next message, or None when the other end has gone."""
     try:
-        return pickle.load(pipe)
+        return _Packed(*pickle.load(pipe))
     except (EOFError, pickle.UnpicklingError):
         return None
 
@@ -229,7 +249,7 @@ def _main() -> None:
     _end_with_parent()
     replies = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)  # What libraries print must not end up among the replies.
-    requests: SimpleQueue[bytes] = SimpleQueue()
+    requests: SimpleQueue[_Packed] = SimpleQueue()
 
     def listen() -> None:
         while request := _receive(sys.stdin.buffer):
@@ -240,22 +260,24 @@ def _main() -> None:
     _serve(requests.get, replies)
 
 
-def _serve(next_request: Callable[[], bytes | None], replies: IO[bytes], *inherited: object) -> None:
+def _serve(next_request: Callable[[], _Packed | None], replies: IO[bytes], *inherited: object) -> None:
     sending = threading.Lock()
 
     def reply(kind: str, payload: object) -> None:
         with sending:
-            replies.write(pickle.dumps((kind, payload), pickle.HIGHEST_PROTOCOL))
-            replies.flush()
+            _send(_pack((kind, payload)), replies)
 
-    while request := next_request():
+    def answer(request: _Packed) -> None:
         try:
-            function, args, wants_progress = pickle.loads(request)
-            del request  # it is a second copy of the arguments
+            function, args, wants_progress = _unpack(request)
             keywords = {"progress": lambda *news: reply("progress", news)} if wants_progress else {}
             reply("returned", function(*inherited, *args, **keywords))
         except Exception as error:
             reply("raised", (_portable(error), traceback.format_exc()))
+
+    while request := next_request():
+        answer(request)
+        del request  # or its arrays would stay until the next one has come
 
 
 def _portable(error: Exception) -> Exception:
