@@ -270,6 +270,24 @@ def test_ranges_hold_up_to_the_profiles_maximum(longest, expected):
     assert kept(result, Reason.TOO_LARGE) == expected
 
 
+RMS = "gram = MatMul(s, x)  square = Mul(gram, gram)  mean = ReduceMean(square)  "
+
+
+@pytest.mark.parametrize(
+    "middle",
+    [
+        RMS + "root = Sqrt(mean)  factor = Reciprocal(root)  a = Mul(gram, factor)",
+        RMS + "factor = Pow(mean, exponent)  a = Mul(gram, factor)",
+        "p = Softmax(s)  keep = Greater(s, exponent)  mask = Cast<to=1>(keep)  masked = Mul(p, mask)  a = MatMul(masked, x)",
+    ],
+    ids=["Reciprocal", "Pow", "masked weights"],
+)
+def test_what_is_normalized_does_not_grow_with_the_profile(middle):
+    graph = f"g (float[t, 8] x) => (y) {{ s = Transpose(x)  {middle}  [last] y = MatMul(a, w) }}"
+    settings = {"dims": {"t": (1, 16, 1 << 20)}, "inputs": {"x": floats(16, 8)}}
+    assert "last" not in kept(narrowed(graph, settings=settings, exponent=np.float32(-0.5)), Reason.TOO_LARGE)
+
+
 ATTENTION = """g (float[n, 6, 8] x, bool[n, 1, 6] keep) => (y) <float zero = {{0}}, float two = {{2}}> {{
     q = MatMul(x, w)  k = Transpose<perm = [0, 2, 1]>(x)  raw = MatMul(q, k)  scores = Div(raw, two)
     mask = Where(keep, zero, masked)  both = Add(scores, mask)  p = Softmax(both)  {} }}"""

@@ -80,7 +80,7 @@ class Gauge:
         peaks: Peaks = {}
         for name, (stage, value) in self._probes.items():
             peak = math.inf if math.isnan(found := float(seen[name])) else max(found, 0.0)
-            peaks[stage, value.name or ""] = Peak(peak, peak * growth.get(value, 1.0))
+            peaks[stage, value.name or ""] = Peak(peak, peak * max(growth.get(value, 1.0), 1.0))
         return peaks
 
 
@@ -117,7 +117,9 @@ def _growth(
         given = [growth.get(value, 1.0) if counts else 1.0 for value, counts in zip(reads(node), is_data)]
         own, inherited = _own_growth(program, node, tried, most), _inherited(node, given)
         factor = 1.0 if dtype == BOOL else max(own, inherited) if node.op_type in ("Cast", "Range") else own * inherited
-        growth.update(dict.fromkeys(node.outputs, min(max(factor, 1.0), _MOST_GROWTH)))
+        # A normalization's factor shrinks as the tensor that it multiplies grows.
+        least = 1 / _MOST_GROWTH if node.op_type in ("Pow", "Reciprocal") else 1.0
+        growth.update(dict.fromkeys(node.outputs, min(max(factor, least), _MOST_GROWTH)))
     return growth
 
 
@@ -146,6 +148,8 @@ def _own_growth(program: Program, node: ir.Node, tried: Work, most: Work) -> flo
 def _are_weights(value: ir.Value | None) -> bool:
     while node := producer(value, "Cast", "Reshape", "Transpose", "Where"):
         value = operands(node)[2 if node.op_type == "Where" else 0]
+    if masking := producer(value, "Mul"):
+        return any(producer(each, "Softmax") for each in masking.inputs)
     return producer(value, "Softmax") is not None
 
 
@@ -156,6 +160,8 @@ def _inherited(node: ir.Node, given: Sequence[float]) -> float:
         return math.prod(given[:2])
     if node.op_type == "Div":
         return given[0] / given[1]
+    if node.op_type == "Reciprocal":
+        return 1 / given[0]
     if node.op_type == "Pow" and (exponent := constant_of(node.inputs[1])) is not None and exponent.size == 1:
-        return float(given[0] ** min(exponent.item(), 8))
+        return float(given[0] ** min(max(exponent.item(), -8), 8))
     return math.sqrt(given[0]) if node.op_type == "Sqrt" else max(given, default=1.0)
