@@ -48,7 +48,7 @@ def main(args: argparse.Namespace) -> int:
 def _measure(args: argparse.Namespace, workloads: list[Workload], scratch: Path, report: Report) -> None:
     from trtc.backend.tensorrt.api import why_cannot_build
     from trtc.bench.int8_engines import Int8Builds, measure_engines
-    from trtc.bench.int8_host import compile_fp16, quantize_all
+    from trtc.bench.int8_host import quantize_all
     from trtc.runtime.tensorrt import has_gpu
 
     place = shared_place(args, plan := read_plan(args, "fp16", args.large_batch), scratch)
@@ -60,7 +60,7 @@ def _measure(args: argparse.Namespace, workloads: list[Workload], scratch: Path,
                 workload, plan, here, args.tool or _TOOLS, args.samples, args.unseen, report
             )
             if args.engines and (obstacle or args.compile_only):  # else beside the builds
-                compile_fp16(workload, plan, here)
+                Int8Builds(plan, place, 1, None, report).compile([workload])
         except (TrtcError, ImportError) as error:
             report.skip(workload.name, error)
     if args.compile_only:

@@ -14,7 +14,7 @@ import numpy as np
 import trtc
 from trtc.bench.agreement import agreement
 from trtc.bench.compile_time import is_installed, run_python
-from trtc.bench.contenders import OURS, Plan, write_compiled
+from trtc.bench.contenders import Plan
 from trtc.bench.quantizers import QUANTIZERS
 from trtc.bench.report import Report
 from trtc.bench.samples import STREAMS
@@ -24,7 +24,6 @@ from trtc.files.npz import read_feed, write_arrays
 from trtc.runtime.host import Reference
 from trtc.runtime.manifest import FILE_NAME
 from trtc.support.arrays import Feed
-from trtc.support.worker import isolated
 
 _UNSEEN, _EXPECTED = "unseen.npz", "unseen-outputs.npz"
 
@@ -53,11 +52,6 @@ def quantize_all(
             report.add(f"{workload.name} on the host", tool, column, value, unit)
         names += [folder.name] if (folder / FILE_NAME).is_file() else []
     return names
-
-
-def compile_fp16(workload: Workload, plan: Plan, place: Path) -> None:
-    if not (place / OURS / FILE_NAME).is_file():
-        isolated(write_compiled, workload, plan, place / OURS, (), what="compiling in fp16")
 
 
 def agreement_of(folder: Path, backend: str, batch: int) -> dict[str, float]:
