@@ -54,9 +54,7 @@ def _in_child(load: Callable[[], Runnable], feed: Feed | None) -> Feed | str:
     try:
         if feed is not None:
             return load().run(feed)
-        with contextlib.suppress(
-            Exception
-        ):  # there is no onnxruntime, or the caller has registered an arena of its own
+        with contextlib.suppress(Exception):  # onnxruntime is absent, or the caller has registered an arena
             free_memory_after_runs()
         return load().runtime
     except RunError:

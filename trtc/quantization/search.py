@@ -71,10 +71,10 @@ class Search:
         """The most harmful come first. With none of them in INT8, the result is fp16's, good or not."""
         layers = [layer.places[0] for layer, _ in ranked]
         # So few samples cannot show that 98% of the labels are kept, so a margin that costs little is taken.
-        found = self.measure(layers).deviations
-        is_noisy = any(each.snr_db - constant_db(self.samples, name) < FP16_DB for name, each in found.items())
-        if self.budget.is_default and is_noisy and any(each.labels for each in self._each(layers)):
-            layers = layers[bargains(ranked) :]
+        if self.budget.is_default and any(each.labels for each in self._each(layers)):
+            found = self.measure(layers).deviations
+            if any(each.snr_db - constant_db(self.samples, name) < FP16_DB for name, each in found.items()):
+                layers = layers[bargains(ranked) :]
         if (whole := self.measure(layers)).is_good:
             return whole
         return self.measure(layers[least(len(layers), lambda count: self.measure(layers[count:]).is_good) :])
